@@ -1,0 +1,1 @@
+"""Hyperparameter tuning that never loses work."""

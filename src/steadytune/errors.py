@@ -1,0 +1,115 @@
+"""The exceptions that steadytune raises, and the checks that keep their messages short."""
+
+import functools
+import logging
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+log = logging.getLogger("steadytune")
+
+_Class = TypeVar("_Class", bound=type)
+
+
+class TuneError(Exception):
+    """A run cannot start or go on. The message names the cause and the fix."""
+
+
+class StorageError(TuneError):
+    """An experiment's store cannot be read or written."""
+
+
+class DamagedError(StorageError):
+    """Stored bytes are missing, or are not the bytes that were written."""
+
+
+class TrialError(Exception):
+    """What a trial failed with: `Result.error`.
+
+    It is also an instance of the original exception's class where that class is already
+    imported, so `isinstance(result.error, ValueError)` works. Nothing is unpickled to build it.
+    """
+
+    def __init__(self, summary: str, traceback: str = "") -> None:
+        self.args = (summary, traceback)
+        self.summary = summary
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        return f"{self.summary}\n\n{self.traceback}".rstrip()
+
+    def __repr__(self) -> str:
+        return f"TrialError({self.summary!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrialError, (self.summary, self.traceback)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the known name nearest to `name`, or ""."""
+    import difflib
+
+    by_lower = {option.lower(): option for option in known}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=1) or sorted(
+        (option for option in by_lower if name.lower() in option or option in name.lower()),
+        key=lambda option: abs(len(option) - len(name)),
+    )
+    return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
+
+
+def refuses_unknown_arguments(cls: _Class) -> _Class:
+    """Make a class answer a misspelt keyword with the nearest one that it takes."""
+    init: Callable[..., None] = cls.__init__  # type: ignore[misc]
+    code = init.__code__
+    known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+
+    @functools.wraps(init)
+    def checked(self: object, *args: Any, **kwargs: Any) -> None:
+        for name in kwargs:
+            if name not in known:
+                fix = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'nothing'}."
+                raise TypeError(f"{cls.__name__} has no argument {name!r}.{fix}")
+        init(self, *args, **kwargs)
+
+    cls.__init__ = checked  # type: ignore[misc]
+    return cls
+
+
+def check_number(
+    name: str,
+    value: Any,
+    *,
+    least: float = -math.inf,
+    above: float = -math.inf,
+    most: float = math.inf,
+    whole: bool = False,
+) -> None:
+    """Raise ValueError unless `value` is a number within the given bounds."""
+    kind = numbers.Integral if whole else numbers.Real
+    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    if is_number and least <= value <= most and value > above:
+        return
+    bounds = {"of at least": least, "above": above, "at most": most}
+    wanted = " and".join(f" {words} {at:g}" for words, at in bounds.items() if math.isfinite(at))
+    raise ValueError(f"{name} must be a {'whole ' if whole else ''}number{wanted}, not {value!r}.")
+
+
+def check_mode(name: str, mode: object) -> None:
+    """Raise ValueError unless `mode` is "min", "max" or None."""
+    if mode not in (None, "min", "max"):
+        raise ValueError(f'{name} must be "min" or "max", not {mode!r}.')
+
+
+def old_spelling(old: str, new: str, stacklevel: int = 3) -> None:
+    """Warn that a spelling which Ray Tune dropped was used. It keeps working here."""
+    warnings.warn(f"{old} is an old spelling; use {new}.", FutureWarning, stacklevel=stacklevel)
+
+
+def missing_extra(package: str, feature: str, extra: str) -> ImportError:
+    """The error for a feature whose optional dependency is not installed."""
+    return ImportError(
+        f"{feature} needs {package}, which is not installed. "
+        f"Run `pip install {package}`, or install steadytune with its [{extra}] extra."
+    )

@@ -1,0 +1,258 @@
+"""The records of the journal: every fact and decision of a run.
+
+These classes are the stored format (docs/format.md). A field may be added with a default; any
+other change needs a new format version.
+"""
+
+import enum
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from steadytune.experiment.values import Encoded, Json
+
+Mode: TypeAlias = Literal["min", "max"]
+
+
+class Status(enum.StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    TERMINATED = "TERMINATED"
+    ERROR = "ERROR"
+
+
+class Cause(enum.StrEnum):
+    """Why a trial has its status. Code reads this; people read the reason beside it."""
+
+    NEW = "new"
+    STARTED = "started"
+    COMPLETED = "completed"  # the trainable ended by itself
+    LIMIT = "limit"  # a stop rule or a scheduler's max_t, which a resume may raise
+    PRUNED = "pruned"  # a scheduler gave up on it
+    HELD = "held"  # paused until its scheduler says otherwise
+    YIELDED = "yielded"  # paused only until a slot is free
+    INTERRUPTED = "interrupted"
+    RETRY = "retry"
+    FAILED = "failed"
+    REOPENED = "reopened"
+    ABANDONED = "abandoned"  # a resume was told to skip it
+    REPLACED = "replaced"  # a new trial restarts its config
+
+
+class Fault(enum.StrEnum):
+    """What kind of thing ended an attempt badly."""
+
+    EXCEPTION = "exception"
+    CRASH = "crash"
+    STALL = "stall"
+    DISK_FULL = "disk_full"
+    RESOURCES = "resources"
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """A part of a record."""
+
+
+class Failure(Value, frozen=True):
+    fault: Fault
+    summary: str
+    traceback: str = ""
+    classes: tuple[str, ...] = ()  # "module:name" of the exception's class and its bases
+
+
+class Manifest(Value, frozen=True):
+    files: dict[str, tuple[int, str]]  # relative name: size and xxh3_128
+    folders: tuple[str, ...] = ()  # those that hold no file
+
+    @property
+    def size(self) -> int:
+        return sum(size for size, _ in self.files.values())
+
+
+class Process(Value, frozen=True):
+    host: str
+    pid: int
+    ip: str = ""
+
+
+class Resources(Value, frozen=True):
+    bundles: tuple[dict[str, float], ...] = ({"CPU": 1.0},)
+    strategy: str = "PACK"
+
+    @property
+    def total(self) -> dict[str, float]:
+        total: dict[str, float] = {}
+        for bundle in self.bundles:
+            for name, amount in bundle.items():
+                total[name] = total.get(name, 0) + amount
+        return total
+
+
+class Retention(Value, frozen=True):
+    num_to_keep: int | None = None
+    score: str | None = None
+    order: Mode = "max"
+    keep_best_trials: int | None = None
+
+
+class Record(Struct, frozen=True, omit_defaults=True, tag_field="record", tag=str.lower):
+    """One fact or decision."""
+
+
+class Opened(Record, frozen=True):
+    """A driver took the run. Its settings hold from here on."""
+
+    run_id: str
+    driver: Process
+    version: str
+    trainable: str
+    seed: int
+    metric: str | None = None
+    mode: Mode | None = None
+    retention: Retention = Retention()
+    planned: int | None = None  # how many trials the run will have, if that is known
+    time_budget_s: float | None = None
+    searcher: str = ""
+    scheduler: str = ""
+    definition: str = ""  # the key of the pickled definition
+
+
+class Closed(Record, frozen=True):
+    """The driver left in order: exports are written and released checkpoints are deleted."""
+
+    reason: str
+    complete: bool
+
+
+class Snapshot(Record, frozen=True):
+    """A user's plug-in was pickled at `key`, having been told of `entries` entries."""
+
+    plugin: str
+    key: str
+    entries: int
+
+
+class TrialRecord(Record, frozen=True):
+    trial: str
+
+
+class Created(TrialRecord, frozen=True):
+    name: str
+    folder: str
+    config: Json
+    varied: Encoded = {}  # the searched values, by "a/b" name
+    origin: Encoded = {}  # what the searcher needs to remember about this suggestion
+    resources: Resources = Resources()
+    replaces: str | None = None
+
+
+class Started(TrialRecord, frozen=True):
+    attempt: int
+    checkpoint: str | None = None
+
+
+class Reported(TrialRecord, frozen=True):
+    metrics: Encoded
+    iteration: int
+    took: float
+    total: float
+    done: bool = False
+    worker: Process | None = None  # with an attempt's first result
+
+
+class Amended(TrialRecord, frozen=True):
+    """A callback changed the trial's last result."""
+
+    metrics: Encoded
+
+
+class Staged(TrialRecord, frozen=True):
+    """A checkpoint of the trial's last result exists, but might not survive its machine."""
+
+    checkpoint: str
+    manifest: Manifest
+
+
+class Stored(TrialRecord, frozen=True):
+    """The checkpoint is on the disk or in the bucket."""
+
+    checkpoint: str
+
+
+class Released(TrialRecord, frozen=True):
+    """Nothing needs the checkpoint. It may be deleted once this record is durable."""
+
+    checkpoint: str
+
+
+class Lost(TrialRecord, frozen=True):
+    """The checkpoint was found missing or damaged."""
+
+    checkpoint: str
+    reason: str
+
+
+class Failed(TrialRecord, frozen=True):
+    failure: Failure
+
+
+class Decided(TrialRecord, frozen=True):
+    """The trial's next status. It takes effect with `Settled`, unless decided anew before."""
+
+    status: Status
+    cause: Cause
+    reason: str
+
+
+class Exited(TrialRecord, frozen=True):
+    """The attempt is over, and its worker reads and writes nothing more."""
+
+
+class Settled(TrialRecord, frozen=True):
+    """The attempt has exited and the checkpoints are stored, so the decision takes effect."""
+
+
+class Rewound(TrialRecord, frozen=True):
+    """The trial went back to its restore point, where its history held `length` results."""
+
+    length: int
+
+
+class Cloned(TrialRecord, frozen=True):
+    """The trial's restore point is now another trial's checkpoint, with a new config."""
+
+    donor: str
+    checkpoint: str
+    config: Json
+    changes: Encoded = {}  # "a/b" name: [the donor's value, the new one]
+
+
+AnyRecord: TypeAlias = (
+    Opened
+    | Closed
+    | Snapshot
+    | Created
+    | Started
+    | Reported
+    | Amended
+    | Staged
+    | Stored
+    | Released
+    | Lost
+    | Failed
+    | Decided
+    | Exited
+    | Settled
+    | Rewound
+    | Cloned
+)
+
+
+class Entry(Struct, frozen=True):
+    """Records that are stored together or not at all: one line of the journal."""
+
+    time: float  # seconds since the epoch
+    elapsed: float  # seconds that the run's drivers have run, all together
+    records: list[AnyRecord]
+    synced: int = 0  # how many bytes of its segment were on the disk when it was written

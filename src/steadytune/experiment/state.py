@@ -1,0 +1,341 @@
+"""The state of a run, which is a fold over its records.
+
+`RunState.apply` is the only code that changes it, for a live driver and for a reader alike. It
+holds a summary of each trial and the checkpoints that are kept, not every result.
+"""
+
+import bisect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct, field, structs
+
+from steadytune.experiment import records as r
+from steadytune.experiment import transitions
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.steps import Attempt, Rank, Step, rank
+from steadytune.experiment.values import Json
+
+
+class CheckpointState(Struct):
+    key: str  # "<trial folder>/checkpoint_000007"
+    trial: str
+    number: int
+    manifest: r.Manifest
+    step: Step
+    stored: bool = False
+    borrowers: tuple[str, ...] = ()  # the trials that were cloned from it
+
+
+class Point(Struct, frozen=True):
+    """Somewhere that a trial can start from: a checkpoint, a config and a place in its history."""
+
+    checkpoint: str | None
+    config: Json
+    length: int
+    last: Step | None
+
+
+class Clone(Struct, frozen=True):
+    record: r.Cloned
+    length: int  # of the trial's history at the time
+    donor_step: Step
+
+
+class TrialState(Struct):
+    index: int
+    created: r.Created
+    config: Json
+    driver: int  # the number of the last driver that changed its folder
+    status: Status = Status.PENDING
+    cause: Cause = Cause.NEW
+    reason: str = "waiting to start"
+    decision: r.Decided | None = None  # made, and not yet in effect
+    attempts: int = 0
+    attempt: Attempt | None = None  # until it has exited
+    failures: int = 0
+    failure: r.Failure | None = None  # the latest
+    length: int = 0
+    last: Step | None = None
+    checkpoints_made: int = 0
+    checkpoints: dict[str, CheckpointState] = {}  # its own that are kept, oldest first
+    staged: tuple[str, ...] = ()  # those of them that are not stored yet
+    points: dict[str, Point] = {}  # by checkpoint, oldest first
+    clones: tuple[Clone, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.created.trial
+
+    @property
+    def restore_point(self) -> Point:
+        return next(reversed(self.points.values()), None) or Point(
+            None, self.created.config, 0, None
+        )
+
+    @property
+    def latest_checkpoint(self) -> CheckpointState | None:
+        return next(reversed(self.checkpoints.values()), None)
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether it can start again without repeating a step."""
+        return self.restore_point.length == self.length
+
+    @property
+    def next_status(self) -> Status:
+        return self.decision.status if self.decision else self.status
+
+    @property
+    def next_cause(self) -> Cause:
+        return self.decision.cause if self.decision else self.cause
+
+    @property
+    def is_runnable(self) -> bool:
+        waits = self.status in (Status.PENDING, Status.PAUSED)
+        return waits and self.decision is None and self.cause is not Cause.HELD
+
+
+class RunState(Struct):
+    opened: r.Opened = r.Opened("", r.Process("", 0), "", "", 0)
+    closed: r.Closed | None = None
+    drivers: int = 0
+    tidy: int = 0  # the number of the last driver that closed
+    entries: int = 0
+    time: float = 0.0
+    elapsed: float = 0.0
+    trials: dict[str, TrialState] = {}
+    counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(Status, 0))
+    running: dict[str, TrialState] = {}  # those with an attempt
+    checkpoints: dict[str, CheckpointState] = {}
+    best: CheckpointState | None = None  # by the run's metric
+    best_stored: CheckpointState | None = None
+    ranking: list[tuple[Rank, int, str]] = []  # of TERMINATED trials, worst first
+    snapshots: dict[str, r.Snapshot] = {}
+
+    @property
+    def unfinished(self) -> int:
+        counts = self.counts
+        return counts[Status.PENDING] + counts[Status.RUNNING] + counts[Status.PAUSED]
+
+    def listed(self) -> list[TrialState]:
+        """The trials that results show: all but those that a restart replaced."""
+        return [trial for trial in self.trials.values() if trial.cause is not Cause.REPLACED]
+
+    def begin_entry(self, time: float, elapsed: float) -> None:
+        self.entries += 1
+        self.time = time
+        self.elapsed = elapsed
+
+    def apply(self, record: r.Record) -> None:
+        _APPLY[type(record)](self, record)
+
+    def score(self, step: Step | None) -> Rank:
+        """How good a result is by the run's metric."""
+        metric = self.opened.metric
+        return rank(step.number(metric) if step and metric else None, self.opened.mode)
+
+    def standing(self, trial: TrialState) -> tuple[Rank, int, str]:
+        """A trial's place in `ranking`. Ties go to the earlier trial."""
+        return self.score(trial.last), -trial.index, trial.id
+
+    def _better(self, best: CheckpointState | None, new: CheckpointState) -> CheckpointState | None:
+        def merit(checkpoint: CheckpointState) -> tuple[Rank, int, int]:
+            index = self.trials[checkpoint.trial].index
+            return self.score(checkpoint.step), -index, checkpoint.number
+
+        is_scored = self.score(new.step)[0]
+        return new if is_scored and (best is None or merit(new) > merit(best)) else best
+
+    def _consider(self, checkpoint: CheckpointState) -> None:
+        self.best = self._better(self.best, checkpoint)
+        if checkpoint.stored:
+            self.best_stored = self._better(self.best_stored, checkpoint)
+
+    def _find_best(self) -> None:
+        self.best = self.best_stored = None
+        for checkpoint in self.checkpoints.values():
+            self._consider(checkpoint)
+
+    def _move(self, trial: TrialState, status: Status, cause: Cause, reason: str) -> None:
+        transitions.check(trial.id, trial.status, status)
+        if self.opened.retention.keep_best_trials is not None:
+            if trial.status is Status.TERMINATED:
+                self.ranking.remove(self.standing(trial))
+            if status is Status.TERMINATED:
+                bisect.insort(self.ranking, self.standing(trial))
+        self.counts[trial.status] -= 1
+        self.counts[status] += cause is not Cause.REPLACED
+        trial.status, trial.cause, trial.reason = status, cause, reason
+        trial.driver = self.drivers
+
+    def _opened(self, record: r.Opened) -> None:
+        self.opened, self.closed = record, None
+        self.drivers += 1
+        self._find_best()
+        ranked = self.trials.values() if record.retention.keep_best_trials is not None else ()
+        self.ranking = sorted(self.standing(t) for t in ranked if t.status is Status.TERMINATED)
+
+    def _closed(self, record: r.Closed) -> None:
+        self.closed, self.tidy = record, self.drivers
+
+    def _snapshot(self, record: r.Snapshot) -> None:
+        self.snapshots[record.plugin] = record
+
+    def _created(self, record: r.Created) -> None:
+        self.trials[record.trial] = TrialState(
+            len(self.trials), record, record.config, self.drivers
+        )
+        self.counts[Status.PENDING] += 1
+
+    def _started(self, record: r.Started) -> None:
+        trial = self.running[record.trial] = self.trials[record.trial]
+        self._move(trial, Status.RUNNING, Cause.STARTED, "running")
+        base = self.checkpoints[record.checkpoint].step if record.checkpoint else None
+        counters = (base.iteration, base.total) if base else (0, 0.0)
+        trial.attempts = record.attempt
+        trial.attempt = Attempt(
+            record.trial, record.attempt, trial.config, record.checkpoint, *counters
+        )
+
+    def _reported(self, record: r.Reported) -> None:
+        trial = self.trials[record.trial]
+        attempt = trial.attempt
+        assert attempt is not None
+        if record.worker:
+            attempt.worker = record.worker
+        trial.length += 1
+        trial.last = Step(
+            record.metrics,
+            record.iteration,
+            record.took,
+            record.total,
+            self.time,
+            record.done,
+            attempt,
+        )
+
+    def _amended(self, record: r.Amended) -> None:
+        trial = self.trials[record.trial]
+        assert trial.last is not None
+        old, new = trial.last, structs.replace(trial.last, metrics=record.metrics)
+        trial.last = new
+        point = trial.restore_point
+        if point.checkpoint and point.last is old:
+            trial.points[point.checkpoint] = structs.replace(point, last=new)
+        checkpoint = trial.latest_checkpoint
+        if checkpoint and checkpoint.step is old:
+            checkpoint.step = new
+            if checkpoint is self.best and self.score(new) < self.score(old):
+                self._find_best()
+            self._consider(checkpoint)
+
+    def _staged(self, record: r.Staged) -> None:
+        trial, key = self.trials[record.trial], record.checkpoint
+        assert trial.last is not None
+        checkpoint = CheckpointState(
+            key, trial.id, trial.checkpoints_made, record.manifest, trial.last
+        )
+        self.checkpoints[key] = trial.checkpoints[key] = checkpoint
+        trial.checkpoints_made += 1
+        trial.staged += (key,)
+        trial.points[key] = Point(key, trial.config, trial.length, trial.last)
+        self._consider(checkpoint)
+
+    def _stored(self, record: r.Stored) -> None:
+        trial, checkpoint = self.trials[record.trial], self.checkpoints[record.checkpoint]
+        checkpoint.stored = True
+        trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
+        self._consider(checkpoint)
+
+    def _gone(self, record: r.Released | r.Lost) -> None:
+        trial, checkpoint = self.trials[record.trial], self.checkpoints.pop(record.checkpoint)
+        del trial.checkpoints[checkpoint.key]
+        trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
+        trial.driver = self.drivers
+        for user in (trial.id, *checkpoint.borrowers):
+            self.trials[user].points.pop(checkpoint.key, None)
+        if checkpoint is self.best or checkpoint is self.best_stored:
+            self._find_best()
+
+    def _failed(self, record: r.Failed) -> None:
+        trial = self.trials[record.trial]
+        trial.failures += 1
+        trial.failure = record.failure
+
+    def _decided(self, record: r.Decided) -> None:
+        trial = self.trials[record.trial]
+        transitions.check(trial.id, trial.status, record.status)
+        trial.decision = record
+
+    def _exited(self, record: r.Exited) -> None:
+        self.running.pop(record.trial).attempt = None
+
+    def _settled(self, record: r.Settled) -> None:
+        trial = self.trials[record.trial]
+        decision, trial.decision = trial.decision, None
+        assert decision is not None
+        self._move(trial, decision.status, decision.cause, decision.reason)
+
+    def _rewound(self, record: r.Rewound) -> None:
+        trial = self.trials[record.trial]
+        point = trial.restore_point
+        trial.config, trial.length, trial.last = point.config, point.length, point.last
+        trial.driver = self.drivers
+        trial.clones = tuple(
+            clone
+            for clone in trial.clones
+            if clone.length < point.length or clone.record.checkpoint == point.checkpoint
+        )
+
+    def _cloned(self, record: r.Cloned) -> None:
+        trial, checkpoint = self.trials[record.trial], self.checkpoints[record.checkpoint]
+        if trial.id not in checkpoint.borrowers:
+            checkpoint.borrowers += (trial.id,)
+        trial.config = record.config
+        trial.points.pop(checkpoint.key, None)
+        trial.points[checkpoint.key] = Point(checkpoint.key, trial.config, trial.length, trial.last)
+        trial.clones += (Clone(record, trial.length, checkpoint.step),)
+        trial.driver = self.drivers
+
+
+_APPLY: dict[type, Callable[[RunState, Any], None]] = {
+    r.Opened: RunState._opened,
+    r.Closed: RunState._closed,
+    r.Snapshot: RunState._snapshot,
+    r.Created: RunState._created,
+    r.Started: RunState._started,
+    r.Reported: RunState._reported,
+    r.Amended: RunState._amended,
+    r.Staged: RunState._staged,
+    r.Stored: RunState._stored,
+    r.Released: RunState._gone,
+    r.Lost: RunState._gone,
+    r.Failed: RunState._failed,
+    r.Decided: RunState._decided,
+    r.Exited: RunState._exited,
+    r.Settled: RunState._settled,
+    r.Rewound: RunState._rewound,
+    r.Cloned: RunState._cloned,
+}
+
+
+class Observer(Protocol):
+    """Something that learns from the records."""
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        """Take note of a record, which `state` already includes."""
+
+
+def fold(
+    entries: Iterable[r.Entry], observers: Sequence[Observer] = (), state: RunState | None = None
+) -> RunState:
+    """Apply entries to a state, by default an empty one, telling observers of each record."""
+    state = state or RunState()
+    for entry in entries:
+        state.begin_entry(entry.time, entry.elapsed)
+        for record in entry.records:
+            _APPLY[type(record)](state, record)
+            for observer in observers:
+                observer.observe(record, state)
+    return state

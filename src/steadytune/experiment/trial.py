@@ -1,0 +1,138 @@
+"""`Trial`: what callbacks, schedulers and name creators see of a trial."""
+
+from typing import Any, Protocol
+
+from steadytune.experiment.records import Status
+from steadytune.experiment.state import CheckpointState, TrialState
+from steadytune.experiment.transitions import FINISHED
+from steadytune.experiment.values import Json, decode, flatten
+
+
+class Surroundings(Protocol):
+    """What a `Trial` shows beyond the state."""
+
+    trainable_name: str
+
+    def decode(self, value: Json) -> Any: ...
+    def path(self, trial: TrialState) -> str: ...
+    def local_path(self, trial: TrialState) -> str: ...
+    def checkpoint(self, checkpoint: CheckpointState) -> Any: ...
+    def resources(self, trial: TrialState) -> Any: ...
+    def metric_analysis(self, trial: TrialState) -> dict[str, dict[str, float]]: ...
+
+
+class Trial:
+    """A read-only view of one trial, which follows it as the run goes on."""
+
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    PAUSED = "PAUSED"
+    TERMINATED = "TERMINATED"
+    ERROR = "ERROR"
+
+    def __init__(self, state: TrialState, surroundings: Surroundings) -> None:
+        self._state = state
+        self._surroundings = surroundings
+
+    @property
+    def trial_id(self) -> str:
+        return self._state.id
+
+    @property
+    def trainable_name(self) -> str:
+        return self._surroundings.trainable_name
+
+    @property
+    def config(self) -> dict[Any, Any]:
+        """A copy of the current config."""
+        config: dict[Any, Any] = self._surroundings.decode(self._state.config)
+        return config
+
+    @property
+    def evaluated_params(self) -> dict[str, Any]:
+        """The values that the search chose, under flat names such as "model/depth"."""
+        params: dict[str, Any] = self._surroundings.decode(self._state.created.varied)
+        return params
+
+    @property
+    def experiment_tag(self) -> str:
+        return experiment_tag(self._state)
+
+    @property
+    def status(self) -> str:
+        return self._state.status.value
+
+    @property
+    def reason(self) -> str:
+        """Why the trial has its status, as prose that may change between releases."""
+        return self._state.reason
+
+    @property
+    def last_result(self) -> dict[str, Any]:
+        return last_result(self._state, self._surroundings.decode)
+
+    @property
+    def metric_analysis(self) -> dict[str, dict[str, float]]:
+        """For each numeric metric: max, min, avg, last, last-5-avg and last-10-avg."""
+        return self._surroundings.metric_analysis(self._state)
+
+    @property
+    def checkpoint(self) -> Any:
+        """The latest `Checkpoint`, or None."""
+        latest = self._state.latest_checkpoint
+        return self._surroundings.checkpoint(latest) if latest else None
+
+    @property
+    def path(self) -> str:
+        return self._surroundings.path(self._state)
+
+    @property
+    def local_path(self) -> str:
+        """The trial's folder on the driver's machine. It differs from `path` with a bucket."""
+        return self._surroundings.local_path(self._state)
+
+    @property
+    def num_failures(self) -> int:
+        return self._state.failures
+
+    @property
+    def error_file(self) -> str | None:
+        return f"{self.local_path}/error.txt" if self._state.failure else None
+
+    @property
+    def placement_group_factory(self) -> Any:
+        return self._surroundings.resources(self._state)
+
+    def is_finished(self) -> bool:
+        return self._state.status in FINISHED
+
+    def __repr__(self) -> str:
+        return self._state.created.name
+
+
+def experiment_tag(trial: TrialState) -> str:
+    """The trial's number and searched values, as in `3_lr=0.0100,size=8`."""
+
+    def listing(values: dict[str, Any]) -> str:
+        return ",".join(
+            f"{name.rpartition('/')[2]}={f'{value:.4f}' if isinstance(value, float) else value}"
+            for name, value in sorted(values.items())
+        )
+
+    varied = listing(decode(trial.created.varied))
+    tag = f"{trial.index}_{varied}" if varied else str(trial.index)
+    if trial.clones:
+        config = flatten(decode(trial.config))
+        changed = {name: config.get(name) for name in trial.clones[-1].record.changes}
+        tag += f"@perturbed[{listing(changed)}]"
+    return tag
+
+
+def last_result(trial: TrialState, decode_config: Any = decode) -> dict[str, Any]:
+    """The trial's last result as `Result.metrics` has it. Before any, only its id and config."""
+    if trial.last is None:
+        return {"trial_id": trial.id, "config": decode_config(trial.config)}
+    result = trial.last.result(decode_config)
+    result["done"] = trial.next_status is Status.TERMINATED
+    result["experiment_tag"] = experiment_tag(trial)
+    return result

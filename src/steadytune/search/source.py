@@ -1,0 +1,40 @@
+"""What the engine asks of a search: the next config, given the records so far."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from steadytune.experiment.records import Record
+from steadytune.experiment.state import RunState
+from steadytune.experiment.values import Encoded
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    config: dict[Any, Any]
+    varied: dict[str, Any] = field(default_factory=dict)  # the searched values, by "a/b" name
+    origin: Encoded = field(default_factory=dict)  # JSON; it comes back as `Created.origin`
+
+
+class NoSuggestion(enum.Enum):
+    LATER = enum.auto()
+    FINISHED = enum.auto()
+
+
+class Source(Protocol):
+    """One driver's search. It knows of earlier drivers only through the records."""
+
+    planned: int | None
+    """How many trials the run will have in all, if that is known. Read after `begin`."""
+
+    is_quick: bool
+    """Whether `suggest` runs no user code and takes microseconds, so that it needs no thread."""
+
+    def begin(self, state: RunState) -> None:
+        """Take account of the trials that exist. Called once, before anything else."""
+
+    def observe(self, record: Record, state: RunState) -> None:
+        """Take note of a new record. Called on the driver's loop, so it must be quick."""
+
+    def suggest(self, index: int, trial_id: str) -> Suggestion | NoSuggestion:
+        """The config of the run's trial number `index`. One call at a time, maybe on a thread."""

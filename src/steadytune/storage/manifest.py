@@ -1,0 +1,116 @@
+"""A checkpoint's files: copying them, listing them with their hashes, and verifying them."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import xxhash
+
+from steadytune.errors import DamagedError
+from steadytune.experiment.records import Manifest
+from steadytune.experiment.values import clean
+from steadytune.storage.folder import PARTIAL, Folder
+from steadytune.storage.store import Store
+
+METADATA = ".metadata.json"  # may change, so it is in no manifest
+CHECKPOINT_NAME = re.compile(rf"checkpoint_\d{{6,}}(_\d+)?({re.escape(PARTIAL)})?")
+
+
+def checkpoint_name(number: int, attempt: int) -> str:
+    """Each attempt has names of its own, so a stale worker can overwrite nothing."""
+    return f"checkpoint_{number:06d}" + (f"_{attempt}" if attempt > 1 else "")
+
+
+def walk(root: Path) -> tuple[list[str], list[str]]:
+    """The relative names of the files and of the empty folders below `root`, through links."""
+    files: list[str] = []
+    empty: list[str] = []
+
+    def visit(prefix: str, above: frozenset[str]) -> None:
+        real = os.path.realpath(root / prefix)
+        if real in above:
+            raise ValueError(f"The link {root / prefix} leads to a folder that holds it. Remove it.")
+        entries = sorted(os.scandir(real), key=lambda entry: entry.name)
+        if prefix and not entries:
+            empty.append(prefix[:-1])
+        for entry in entries:
+            name = prefix + entry.name
+            if clean(name) != name:
+                raise ValueError(f"The checkpoint's file name {name!r} is not UTF-8. Rename it.")
+            if entry.is_dir():
+                visit(f"{name}/", above | {real})
+            elif entry.is_file():
+                files.append(name)
+            else:
+                raise ValueError(
+                    f"{root / name} is a broken link or a special file, which a checkpoint "
+                    "cannot hold. Keep it out of the checkpoint's folder."
+                )
+
+    visit("", frozenset())
+    return files, empty
+
+
+def digest(chunks: Iterable[bytes]) -> tuple[int, str]:
+    size, hasher = 0, xxhash.xxh3_128()
+    for chunk in chunks:
+        size += len(chunk)
+        hasher.update(chunk)
+    return size, hasher.hexdigest()
+
+
+def _written(chunks: Iterable[bytes], path: Path) -> Iterator[bytes]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        for chunk in chunks:
+            file.write(chunk)
+            yield chunk
+
+
+def copy_in(source: Path, target: Path) -> Manifest:
+    """Copy a folder to a new one, hashing on the way."""
+    names, empty = walk(source)
+    target.mkdir(parents=True)
+    reader = Folder(source)
+    files = {}
+    for name in names:
+        files[name] = digest(_written(reader.chunks(name), target / name))
+        if os.access(source / name, os.X_OK):
+            shutil.copymode(source / name, target / name)
+    for name in empty:
+        (target / name).mkdir(parents=True)
+    files.pop(METADATA, None)
+    return Manifest(files, tuple(empty))
+
+
+def survey(folder: Path) -> Manifest:
+    """The manifest of a folder as it is."""
+    names, empty = walk(folder)
+    reader = Folder(folder)
+    files = {name: digest(reader.chunks(name)) for name in names if name != METADATA}
+    return Manifest(files, tuple(empty))
+
+
+def check_names(manifest: Manifest) -> None:
+    for name in (*manifest.files, *manifest.folders):
+        if {"", ".", ".."} & set(name.replace(os.sep, "/").split("/")) or Path(name).drive:
+            raise DamagedError(f"its manifest names {name!r}, which would leave its folder")
+
+
+def verify(store: Store, key: str, manifest: Manifest, copy_to: Path | None = None) -> None:
+    """Raise `DamagedError`, saying what is wrong, unless the checkpoint at `key` is whole."""
+    check_names(manifest)
+    for name, (size, hashed) in manifest.files.items():
+        chunks = store.chunks(f"{key}/{name}" if key else name)
+        try:
+            found_size, found_hash = digest(_written(chunks, copy_to / name) if copy_to else chunks)
+        except FileNotFoundError:
+            raise DamagedError(f"{name!r} is missing") from None
+        if found_size != size:
+            raise DamagedError(f"{name!r} has {found_size} bytes instead of {size}")
+        if found_hash != hashed:
+            raise DamagedError(f"{name!r} has changed since it was saved")
+    for name in manifest.folders if copy_to else ():
+        Path(copy_to or "", name).mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,87 @@
+"""Finding a run in an experiment's folder, and reading it."""
+
+import itertools
+import os
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from steadytune.errors import DamagedError, StorageError
+from steadytune.experiment.history import Histories
+from steadytune.experiment.state import Observer, RunState, fold
+from steadytune.experiment.steps import Step
+from steadytune.storage.folder import Folder
+from steadytune.storage.journal import Reader
+from steadytune.storage.store import Store
+
+RUNS = "runs"
+LOCK = "driver.lock"
+
+
+def open_store(path: str | os.PathLike[str]) -> Store:
+    """The store at a path or URI."""
+    text = os.fspath(path).removeprefix("file://")
+    if "://" in text:
+        raise ValueError(f"{text!r} is not a folder. Give a local or mounted path.")
+    return Folder(text)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One search in an experiment, however often resumed. Runs count from 1."""
+
+    store: Store
+    number: int
+
+    def key(self, name: str) -> str:
+        return f"{RUNS}/{self.number:04d}/{name}"
+
+    def reader(self) -> Reader:
+        return Reader(self.store, self.key("journal"))
+
+    def read(self, observers: Sequence[Observer] = (), entries: int | None = None) -> RunState:
+        """The state after all entries, or after the first few."""
+        return fold(itertools.islice(self.reader().entries(), entries), observers)
+
+    def histories(
+        self, entries: int | None = None, only: Container[str] | None = None
+    ) -> dict[str, list[Step]]:
+        """The results of all trials, or of the given ones, in one pass over the journal."""
+        histories = Histories(only)
+        self.read([histories], entries)
+        return histories.steps
+
+    def object_key(self, key: str) -> str:
+        return self.key(f"objects/{key}.pkl")
+
+    def read_object(self, key: str) -> bytes:
+        try:
+            return self.store.get(self.object_key(key))
+        except FileNotFoundError:
+            path = self.store.locate(self.object_key(key))
+            raise DamagedError(f"{path}, a config's value, is missing. Put it back.") from None
+
+
+def runs_in(store: Store) -> list[Run]:
+    """The runs of an experiment, oldest first."""
+    numbers = sorted(int(name) for name in store.children(RUNS) if name.isdecimal())
+    runs = [Run(store, number) for number in numbers]
+    # A driver that died before its first entry left a folder, and no run.
+    while runs and runs[-1].reader().is_empty():
+        runs.pop()
+    return runs
+
+
+def find_run(store: Store, number: int | None = None) -> Run:
+    """The run with this number, or the newest."""
+    runs = runs_in(store)
+    if not runs:
+        inside = [name for name in store.children("")[:20] if store.children(f"{name}/{RUNS}")]
+        fix = f", such as {store.locate(inside[0])}" if inside else ""
+        raise StorageError(
+            f"{store.locate()} is not a steadytune experiment. Give <storage_path>/<name>{fix}."
+        )
+    for run in reversed(runs):
+        if number is None or run.number == number:
+            return run
+    known = ", ".join(str(run.number) for run in runs)
+    raise ValueError(f"{store.locate()} has no run {number!r}. Its runs are: {known}.")

@@ -1,0 +1,47 @@
+"""The small interface behind which folders and buckets look alike."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol, runtime_checkable
+
+CHUNK_BYTES = 2**20
+
+
+class Store(Protocol):
+    """Bytes under "/"-separated keys.
+
+    A missing key is a `FileNotFoundError`. Any other `OSError` says nothing about the key.
+    """
+
+    def locate(self, key: str = "") -> str:
+        """The path or URI of a key."""
+
+    def get(self, key: str) -> bytes: ...
+
+    def chunks(self, key: str) -> Iterator[bytes]:
+        """Like `get`, in bounded memory."""
+
+    def put(self, key: str, data: bytes) -> None:
+        """Write all of `data` or none of it, durably."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Like `put`, unless the key exists. Returns whether it was written."""
+
+    def children(self, key: str) -> list[str]:
+        """The sorted names directly below a key; none if there is no such key."""
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """Remove each key that exists, and all below it."""
+
+
+@runtime_checkable
+class Disk(Store, Protocol):
+    """A store whose files can grow, and are written well before they are durable."""
+
+    def append(self, key: str, data: bytes) -> None: ...
+
+    def sync(self, keys: Iterable[str]) -> None:
+        """Make these files or empty folders durable, with the folders that lead to them."""
+
+    def lock(self, key: str, holder: str) -> AbstractContextManager[None]:
+        """Keep other processes out until the block or this process ends."""
