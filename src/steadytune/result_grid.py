@@ -1,0 +1,254 @@
+"""`ResultGrid`: the results of one run, and how its trials rank."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, overload
+
+from steadytune.checkpoint import Checkpoint, filesystem_of
+from steadytune.errors import TrialError, check_mode
+from steadytune.experiment import values
+from steadytune.experiment.records import Mode, Status
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step, rank
+from steadytune.result import Result, RunView, metric_advice, no_checkpoint
+from steadytune.storage.run import Run, find_run, open_store
+
+if TYPE_CHECKING:
+    import pandas
+
+__all__ = ["ResultGrid", "load"]
+
+_SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
+_WINDOWS = {"last-5-avg": 5, "last-10-avg": 10}
+
+
+class ResultGrid(Sequence[Result]):
+    """One `Result` for each trial of a run, in the order that they were created.
+
+    `Tuner.fit` and `steadytune.load` return one.
+
+        results = tuner.fit()
+        print(results.get_best_result().config, results.num_errors)
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        state: RunState,
+        decode_config: Callable[[values.Json], Any] = values.decode,
+    ) -> None:
+        self._view = RunView(run, state, decode_config)
+        self._results: dict[str, Result] = {}
+
+    @cached_property
+    def _trials(self) -> list[TrialState]:
+        return self._view.state.listed()
+
+    def _result(self, trial: TrialState) -> Result:
+        if trial.id not in self._results:
+            self._results[trial.id] = Result(self._view, trial)
+        return self._results[trial.id]
+
+    @property
+    def experiment_path(self) -> str:
+        """The experiment's folder, which `steadytune.load` opens."""
+        return self._view.run.store.locate()
+
+    @property
+    def filesystem(self) -> Any:
+        """The pyarrow filesystem that `experiment_path` is on."""
+        return filesystem_of(self._view.run.store)
+
+    @property
+    def errors(self) -> list[TrialError]:
+        """What each trial with the status "ERROR" failed with."""
+        failed = (self._result(trial) for trial in self._trials if trial.status is Status.ERROR)
+        return [result.error for result in failed if result.error is not None]
+
+    @property
+    def num_errors(self) -> int:
+        """How many trials have the status "ERROR"."""
+        return self._view.state.counts[Status.ERROR]
+
+    @property
+    def num_terminated(self) -> int:
+        """How many trials finished without an error, early stops included."""
+        return self._view.state.counts[Status.TERMINATED]
+
+    def get_best_result(
+        self,
+        metric: str | None = None,
+        mode: str | None = None,
+        scope: str = "last",
+        filter_nan_and_inf: bool = True,
+    ) -> Result:
+        """The result of the best trial. `metric` and `mode` default to the run's.
+
+        `scope` says which value of a trial counts: its "last", its best of "all", or a mean,
+        "avg", "last-5-avg" or "last-10-avg". The `Result` still holds the trial's last metrics and
+        latest checkpoint. Trials that failed take part, and a tie goes to the earlier trial. NaN
+        ranks worst; with `filter_nan_and_inf`, neither it nor an infinity can win. The only trial
+        of a run is its best, whatever it reported.
+
+        Raises RuntimeError if no trial has a value that counts.
+        """
+        if scope not in _SCOPES:
+            raise ValueError(f"scope must be one of {', '.join(_SCOPES)}, not {scope!r}.")
+        check_mode("mode", mode)
+        if len(self) == 1:
+            return self[0]
+        view = self._view
+        metric, order = view.objective(metric, mode)
+        if best := best_trial(view, metric, order, scope, filter_nan_and_inf):
+            return self._result(best[0])
+        self._require_reported(metric)
+        raise RuntimeError(
+            f"Every trial's {metric!r} is NaN or infinite under scope={scope!r}. "
+            "Pass filter_nan_and_inf=False to pick one anyway."
+        )
+
+    def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint:
+        """The best kept checkpoint of the whole run. `metric` and `mode` default to the run's.
+
+        The best by the run's own metric is always kept, whatever `num_to_keep` is. It may come
+        from the middle of a trial, and from another trial than `get_best_result()`.
+
+        Raises RuntimeError if no checkpoint was reported with the metric, other than as NaN.
+        """
+        view, state = self._view, self._view.state
+        metric, order = view.objective(metric, mode)
+        if state.best and (metric, order) == (state.opened.metric, state.opened.mode):
+            return view.checkpoint(state.best)
+        if not state.checkpoints:
+            raise no_checkpoint("The run", sum(trial.checkpoints_made for trial in self._trials))
+        best = view.best_checkpoint(state.checkpoints.values(), metric, order)
+        if not rank(best.step.number(metric), order)[0]:
+            raise RuntimeError(f"No checkpoint is the best: {metric!r} is NaN in all that have it.")
+        return view.checkpoint(best)
+
+    def get_dataframe(
+        self, filter_metric: str | None = None, filter_mode: str | None = None
+    ) -> "pandas.DataFrame":
+        """One row for each trial that has reported: its last result, or with a filter its best.
+
+        Columns are flat, as in "val/loss" and "config/lr". "logdir" holds the trial's id.
+
+            results.get_dataframe(filter_metric="accuracy", filter_mode="max")
+        """
+        import pandas
+
+        check_mode("filter_mode", filter_mode)
+        if filter_metric is None and filter_mode is None:
+            steps = [trial.last for trial in self._trials if trial.last]
+        else:
+            steps = self._best_steps(filter_metric, filter_mode)
+        return pandas.DataFrame(
+            [self._view.row(step) | {"logdir": step.attempt.trial} for step in steps]
+        )
+
+    def _best_steps(self, filter_metric: str | None, filter_mode: str | None) -> list[Step]:
+        view, opened = self._view, self._view.state.opened
+        if filter_metric is None and opened.metric is None:
+            raise ValueError("filter_mode needs filter_metric, the metric to pick each row by.")
+        # The run's mode says nothing about another metric.
+        if filter_mode is None and (filter_metric != opened.metric or opened.mode is None):
+            raise ValueError('filter_metric needs filter_mode="min" or filter_mode="max".')
+        metric, mode = view.objective(filter_metric, filter_mode)
+        steps = []
+        for trial in self._trials:
+            if trial.last:
+                best = max(view.history(trial), key=lambda step: rank(step.number(metric), mode))
+                steps.append(best if rank(best.number(metric), mode)[0] else trial.last)
+        if steps:
+            self._require_reported(metric)
+        return steps
+
+    def _require_reported(self, metric: str) -> None:
+        """Raise RuntimeError, with advice, unless some result has a number for `metric`."""
+        view = self._view
+        if any(_last_value(view, trial, metric) is not None for trial in self._trials):
+            return
+        advice = metric_advice(metric, [step for t in self._trials for step in view.history(t)])
+        if not advice and self.num_errors:
+            advice = f" {self.num_errors} of {len(self)} trials failed: see `errors`."
+        raise RuntimeError(f"No trial has reported a number for {metric!r}.{advice}")
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Result]: ...
+    def __getitem__(self, index: int | slice) -> Result | list[Result]:
+        if isinstance(index, slice):
+            return [self._result(trial) for trial in self._trials[index]]
+        try:
+            return self._result(self._trials[index])
+        except IndexError:
+            raise IndexError(f"There is no result {index}: the run has {len(self)}.") from None
+
+    def __iter__(self) -> Iterator[Result]:
+        return map(self._result, self._trials)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_view": self._view, "_results": {}}
+
+    def __repr__(self) -> str:
+        counts = self._view.state.counts
+        parts = [f"{count} {status}" for status, count in counts.items() if count] or ["no trials"]
+        return f"ResultGrid({', '.join(parts)}, path={self.experiment_path!r})"
+
+
+def load(path: str | os.PathLike[str], *, run: int | None = None) -> ResultGrid:
+    """The results of the experiment at `<storage_path>/<name>`, finished or still running.
+
+    It takes no lock, writes nothing and unpickles nothing, so it needs none of the trials' code; a
+    config value that is not data shows as a description. The grid stays as it was when loaded.
+    A name that was used more than once has several runs: `run` counts from 1, and the default
+    is the newest.
+
+        best = steadytune.load("~/steadytune_results/digits").get_best_result()
+    """
+    found = find_run(open_store(path), run)
+    return ResultGrid(found, found.read())
+
+
+def best_trial(
+    view: RunView, metric: str, mode: Mode, scope: str = "last", finite: bool = True
+) -> tuple[TrialState, float] | None:
+    """The trial that ranks first and its score, if any trial has a score."""
+    scored = [
+        (trial, score)
+        for trial in view.state.listed()
+        if (score := _score(view, trial, metric, mode, scope, finite)) is not None
+        and (_is_finite(score) or not finite)
+    ]
+    return max(scored, key=lambda pair: rank(pair[1], mode), default=None)
+
+
+def _score(
+    view: RunView, trial: TrialState, metric: str, mode: Mode, scope: str, finite: bool
+) -> float | None:
+    if scope == "last":
+        return _last_value(view, trial, metric)
+    series = [value for step in view.history(trial) if (value := step.number(metric)) is not None]
+    if scope == "all":
+        usable = filter(_is_finite, series) if finite else series
+        return max(usable, key=lambda value: rank(value, mode), default=None)
+    series = series[-_WINDOWS.get(scope, 0) :]
+    return sum(series) / len(series) if series else None
+
+
+def _last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
+    """The metric in the newest result that has it. Most often that needs no history."""
+    if trial.last and (value := trial.last.number(metric)) is not None:
+        return value
+    earlier = (step.number(metric) for step in reversed(view.history(trial)))
+    return next((value for value in earlier if value is not None), None)
+
+
+def _is_finite(value: float) -> bool:
+    return isinstance(value, int) or math.isfinite(value)  # an int may be too large for a float

@@ -1,0 +1,105 @@
+"""Writes a run's journal by hand, for tests of what reads it."""
+
+from pathlib import Path
+
+from steadytune.experiment import records as r
+from steadytune.experiment.objects import Objects
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.retention import unneeded
+from steadytune.experiment.state import fold
+from steadytune.experiment.values import encode_metrics, flatten
+from steadytune.storage.folder import Folder
+from steadytune.storage.journal import DiskJournal
+from steadytune.storage.manifest import checkpoint_name, survey
+from steadytune.storage.run import Run
+
+
+def failure_of(error):
+    classes = tuple(f"{cls.__module__}:{cls.__qualname__}" for cls in type(error).__mro__)
+    summary = f"{type(error).__name__}: {error}"
+    return r.Failure(r.Fault.EXCEPTION, summary, f"Traceback:\n  in train\n{summary}", classes)
+
+
+class RunWriter:
+    """Plays the driver. `settings` are fields of `Opened`; an existing run is resumed."""
+
+    def __init__(self, path, number=1, **settings):
+        self.run = Run(Folder(path), number)
+        self.objects = Objects(self.run.read_object)
+        self.observers = []
+        reader = self.run.reader()
+        self.state = fold(reader.entries())
+        self.elapsed = self.state.elapsed
+        self._journal = DiskJournal(self.run.store, reader)
+        self.write(r.Opened("abc", r.Process("host", 1), "0", "train", 0, **settings))
+
+    def write(self, *records):
+        entry = r.Entry(1_700_000_000 + self.elapsed, self.elapsed, list(records))
+        self._journal.append(entry)
+        fold([entry], state=self.state)
+        for record in records:
+            for observer in self.observers:
+                observer.observe(record, self.state)
+
+    def create(self, config=None, name=None):
+        trial = f"r{self.run.number}_{len(self.state.trials):05d}"
+        config = config or {}
+        encoded, varied = self.objects.encode(config), self.objects.encode(flatten(config))
+        self.write(r.Created(trial, name or f"train_{trial}", f"train_{trial}", encoded, varied))
+        return trial
+
+    def start(self, trial):
+        state = self.state.trials[trial]
+        self.write(r.Started(trial, state.attempts + 1, state.restore_point.checkpoint))
+        return trial
+
+    def report(self, trial, metrics, save=False):
+        """One result. A saved checkpoint holds the file `step`, with the iteration."""
+        state = self.state.trials[trial]
+        iteration = state.length + 1
+        records = [r.Reported(trial, encode_metrics(metrics), iteration, 1.0, float(iteration))]
+        if save:
+            name = checkpoint_name(state.checkpoints_made, state.attempts)
+            key = f"{state.created.folder}/{name}"
+            folder = Path(self.run.store.locate(key))
+            folder.mkdir(parents=True)
+            (folder / "step").write_text(str(iteration))
+            records += [r.Staged(trial, key, survey(folder)), r.Stored(trial, key)]
+        self.write(*records)
+        if save:
+            self._release()
+
+    def _release(self):
+        for trial in self.state.trials.values():
+            for key in unneeded(self.state, trial):
+                self.write(r.Released(trial.id, key))
+                self.run.store.delete([key])
+
+    def end(self, trial, status=Status.TERMINATED, cause=Cause.COMPLETED, reason="completed"):
+        exited = [r.Exited(trial)] if trial in self.state.running else []
+        self.write(r.Decided(trial, status, cause, reason), *exited, r.Settled(trial))
+        if self.state.checkpoints:
+            self._release()
+
+    def fail(self, trial, error, retry=False):
+        failure = error if isinstance(error, r.Failure) else failure_of(error)
+        self.write(r.Failed(trial, failure))
+        if retry:
+            self.end(trial, Status.PENDING, Cause.RETRY, "waiting to retry")
+            self.write(r.Rewound(trial, self.state.trials[trial].restore_point.length))
+        else:
+            self.end(trial, Status.ERROR, Cause.FAILED, failure.summary)
+
+    def trial(self, scores, config=None, save=False, error=None, name=None):
+        """A whole trial. Each of `scores` is a result, or a number to report as "score"."""
+        trial = self.start(self.create(config, name))
+        for score in scores:
+            self.report(trial, score if isinstance(score, dict) else {"score": score}, save)
+        if error is None:
+            self.end(trial)
+        else:
+            self.fail(trial, error)
+        return trial
+
+    def close(self, reason="completed", complete=True):
+        self.write(r.Closed(reason, complete))
