@@ -1,0 +1,40 @@
+"""What the user sees of a run: a live table, plain lines or a notebook's output, then a summary.
+
+Each form is imported only when it is chosen, so a silent or logged run never pays for rich.
+"""
+
+import os
+import sys
+
+from steadytune.display.base import Display
+from steadytune.experiment.state import RunState
+from steadytune.storage.run import Run
+
+__all__ = ["Display", "make_display"]
+
+
+def make_display(run: Run, state: RunState, verbose: int) -> Display:
+    """The display that suits where stdout goes. `state` must include this driver's `Opened`.
+
+    `verbose` 0 is silent; 2 adds a line as each trial starts and ends, and 3 one for each result.
+    """
+    if verbose <= 0:
+        return Display()
+    from steadytune.display.output import is_terminal
+
+    if _in_kernel():
+        from steadytune.display.notebook import NotebookDisplay
+
+        return NotebookDisplay(run, state, verbose)
+    if is_terminal(sys.stdout) and os.environ.get("TERM") not in ("dumb", "unknown"):
+        from steadytune.display.terminal import TerminalDisplay
+
+        return TerminalDisplay(run, state, verbose)
+    from steadytune.display.log import LogDisplay
+
+    return LogDisplay(run, state, verbose)
+
+
+def _in_kernel() -> bool:
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython is not None and getattr(get_ipython(), "kernel", None) is not None

@@ -1,0 +1,174 @@
+"""Where a run stands, kept up record by record so that showing it never scans the trials."""
+
+import bisect
+import math
+from collections.abc import Iterator
+from itertools import chain, islice
+from time import monotonic
+from typing import Any
+
+from steadytune.display.text import brief, clip, duration, pairs
+from steadytune.experiment import records as r
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import AUTO_KEYS, Rank, rank
+from steadytune.experiment.values import TAG, Encoded, decode
+
+_RECENT = 32
+_WORDS = {
+    Status.RUNNING: "running",
+    Status.PENDING: "pending",
+    Status.PAUSED: "paused",
+    Status.TERMINATED: "terminated",
+    Status.ERROR: "failed",
+}
+
+_Standing = tuple[Rank, int, str]
+
+
+class Board:
+    """The best and the recent trials. A trial's score is its metric as it last reported it."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.metric = state.opened.metric if state.opened.mode else None
+        self.scores: dict[str, float] = {}
+        self._began = monotonic() - state.elapsed
+        self._recent: dict[str, TrialState] = {}  # oldest first
+        # Running trials are few and their scores change often, so they are ranked on demand.
+        self._ranking: list[_Standing] = []  # of the others, worst first
+        self._standings: dict[str, _Standing] = {}
+        for trial in state.listed():
+            if trial.attempts:
+                self._rescore(trial)
+                self._place(trial)
+
+    def observe(self, record: r.Record) -> None:
+        if type(record) is r.Reported or type(record) is r.Amended:
+            self._rescore(self.state.trials[record.trial])
+        elif isinstance(record, r.Started | r.Exited | r.Settled | r.Rewound):
+            trial = self.state.trials[record.trial]
+            if isinstance(record, r.Rewound):
+                self.scores.pop(trial.id, None)
+                self._rescore(trial)
+            self._place(trial)
+
+    def _rescore(self, trial: TrialState) -> None:
+        if self.metric and trial.last and (score := trial.last.number(self.metric)) is not None:
+            self.scores[trial.created.trial] = score
+
+    def _place(self, trial: TrialState) -> None:
+        self._recent.pop(trial.id, None)
+        if old := self._standings.pop(trial.id, None):
+            del self._ranking[bisect.bisect_left(self._ranking, old)]
+        if trial.attempt or trial.cause is Cause.REPLACED:
+            return
+        self._recent[trial.id] = trial
+        if len(self._recent) > _RECENT:
+            del self._recent[next(iter(self._recent))]
+        if standing := self.standing(trial):
+            self._standings[trial.id] = standing
+            bisect.insort(self._ranking, standing)
+
+    def standing(self, trial: TrialState) -> _Standing | None:
+        """A key that is greater for better trials, or None for one that cannot be the best."""
+        score = self.scores.get(trial.id, math.nan)
+        if isinstance(score, float) and not math.isfinite(score):
+            return None
+        return rank(score, self.state.opened.mode), -trial.index, trial.id
+
+    def leaders(self, count: int) -> list[TrialState]:
+        """The best trials that are not running, best first."""
+        return [self.state.trials[trial] for *_, trial in islice(reversed(self._ranking), count)]
+
+    def best(self) -> TrialState | None:
+        running = filter(None, map(self.standing, self.state.running.values()))
+        top = max(chain(running, self._ranking[-1:]), default=None)
+        return self.state.trials[top[2]] if top else None
+
+    def shown(self, count: int) -> list[TrialState]:
+        """Up to `count` trials: those that run, then the best, then those that ended last."""
+        chosen = dict(islice(self.state.running.items(), count))
+        room = count - len(chosen)
+        leaders = self.leaders(room)
+        best = {trial.id: trial for trial in leaders[: (room + 1) // 2]}
+        others = (trial for trial in reversed(self._recent.values()) if trial.id not in best)
+        recent = {trial.id: trial for trial in islice(others, room - len(best))}
+        return [*(chosen | best | recent).values()]
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds that the run has run, with those of its earlier drivers."""
+        return self.state.elapsed if self.state.closed else monotonic() - self._began
+
+    @property
+    def finished(self) -> int:
+        return self.state.counts[Status.TERMINATED] + self.state.counts[Status.ERROR]
+
+    @property
+    def total(self) -> int | None:
+        """How many trials the run will have, if that is known."""
+        planned = self.state.opened.planned
+        return None if planned is None else max(planned, self.finished + self.state.unfinished)
+
+    def fraction(self) -> float | None:
+        """How near the run is to the nearer of its ends, in trials or in time."""
+        ends = (self.finished, self.total), (self.elapsed, self.state.opened.time_budget_s)
+        return max((min(done / end, 1.0) for done, end in ends if end), default=None)
+
+    def progress(self) -> str:
+        """As in `12/32 finished in 1m05s of 10m00s`."""
+        total = "" if self.total is None else f"/{self.total:,}"
+        budget = self.state.opened.time_budget_s
+        limit = f" of {duration(budget)}" if budget and math.isfinite(budget) else ""
+        return f"{self.finished:,}{total} finished in {duration(self.elapsed)}{limit}"
+
+    def describe(self, trial: TrialState, with_params: bool = True) -> str:
+        """A scored trial, as in `loss=0.12 from train_3 (lr=0.01)`."""
+        score = f"{clip(self.metric or '', 60)}={brief(self.scores[trial.id], 6)}"
+        params = pairs(searched(trial)) if with_params else ""
+        return f"{score} from {name_of(trial)}" + (f" ({params})" if params else "")
+
+
+def name_of(trial: TrialState) -> str:
+    return clip(trial.created.name, 100)
+
+
+def tally(state: RunState) -> dict[Status, str]:
+    """As in `4 running`, for each status that some trial has."""
+    counts = state.counts
+    return {key: f"{counts[key]:,} {word}" for key, word in _WORDS.items() if counts[key]}
+
+
+def searched(trial: TrialState) -> dict[str, Any]:
+    """The current values of the params that the search or a scheduler chose, by flat name."""
+    params: dict[str, Any] = decode(trial.created.varied)
+    if trial.config is trial.created.config:
+        return params
+    config = decode(trial.config)
+    changed = trial.clones[-1].record.changes if trial.clones else {}
+    return {name: found for name in (*params, *changed) for found in _find(config, name)}
+
+
+def _find(value: Any, name: str) -> Iterator[Any]:
+    """What a flat name leads to, through dicts and lists, if it leads anywhere."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if name == str(key):
+                yield item
+            elif name.startswith(f"{key}/"):
+                yield from _find(item, name.removeprefix(f"{key}/"))
+
+
+def scalars(metrics: Encoded, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The numbers and texts of a result by flat name, without decoding its arrays."""
+    for key, value in metrics.items():
+        name = prefix + key
+        if name in AUTO_KEYS:
+            continue
+        if isinstance(value, int | float | str):
+            yield name, value
+        elif isinstance(value, dict) and TAG not in value:
+            yield from scalars(value, f"{name}/")
+        elif isinstance(value, dict) and value[TAG] == "float":
+            yield name, decode(value)

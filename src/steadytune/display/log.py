@@ -1,0 +1,41 @@
+"""The display for a file or a pipe: few lines, and no escape codes."""
+
+from steadytune.display.board import tally
+from steadytune.display.narrator import Narrator
+from steadytune.display.summary import Line
+from steadytune.experiment.state import RunState
+from steadytune.experiment.steps import Rank, rank
+from steadytune.storage.run import Run
+
+_FIRST_INTERVAL_S = 5.0
+_LONGEST_INTERVAL_S = 600.0
+_BEST_INTERVAL_S = 10.0
+
+
+class LogDisplay(Narrator):
+    """Progress lines grow further apart, so a run of days leaves a log that can be read."""
+
+    def __init__(self, run: Run, state: RunState, verbose: int) -> None:
+        super().__init__(run, state, verbose)
+        self._interval = _FIRST_INTERVAL_S
+        self._progress_due = self._board.elapsed + self._interval
+        self._best_due = 0.0
+        self._announced = self._lead()
+
+    def refresh(self) -> None:
+        board, now = self._board, self._board.elapsed
+        if now >= self._best_due and (lead := self._lead()) > self._announced:
+            self._announced, self._best_due = lead, now + _BEST_INTERVAL_S
+            self._say([Line(f"New best: {board.describe(board.leaders(1)[0])}")])
+        if now >= self._progress_due:
+            self._interval = min(2 * self._interval, _LONGEST_INTERVAL_S)
+            self._progress_due = now + self._interval
+            parts = [board.progress(), ", ".join(tally(self._state).values())]
+            if best := board.best():
+                parts.append(f"best so far {board.describe(best, with_params=False)}")
+            self._say([Line("; ".join(filter(None, parts)))])
+
+    def _lead(self) -> Rank:
+        """The best score among trials that have stopped. A running one may improve every step."""
+        leaders = self._board.leaders(1)
+        return rank(self._board.scores[leaders[0].id] if leaders else None, self._state.opened.mode)

@@ -1,0 +1,93 @@
+"""A frame of lines at the foot of a terminal, which other output pushes down.
+
+The cursor rests above the frame, where the next ordinary output belongs. So the frame is removed by
+erasing all below the cursor, which stays right after a resize, and output that we cannot intercept
+(a C library's, a child's) is never erased. rich's `Live` counts lines back instead, reads markup in
+a half-printed line, and moves stderr into stdout.
+"""
+
+import contextlib
+import logging
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from steadytune.display.output import Output, is_terminal
+from steadytune.errors import log
+
+_ERASE_RIGHT = "\x1b[K"
+_ERASE_BELOW = "\x1b[J"
+_DOWN = "\x1bD"  # scrolls if it must, and keeps the column
+_SAVE, _RESTORE = "\x1b7", "\x1b8"
+
+
+class Screen:
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._lock = threading.RLock()  # warnings come from any thread
+        self.is_drawn = False
+
+    def draw(self, lines: list[str]) -> None:
+        """Replace the frame. It must be narrower than the terminal, and at least a line shorter."""
+        if not lines:
+            return self.write("")
+        # Scrolling comes first, since it would move the place that is saved.
+        room = f"{_DOWN * len(lines)}\x1b[{len(lines)}A"
+        frame = "".join(f"\r\n{line}{_ERASE_RIGHT}" for line in lines)
+        with self._lock:
+            self.is_drawn = True
+            self._output.write(f"{_ERASE_RIGHT}{room}{_SAVE}{frame}{_ERASE_BELOW}{_RESTORE}")
+
+    @contextlib.contextmanager
+    def cleared(self) -> Iterator[None]:
+        """Remove the frame, and keep it away for the block."""
+        with self._lock:
+            if self.is_drawn:
+                self.is_drawn = False
+                self._output.write(_ERASE_BELOW)
+            yield
+
+    def write(self, text: str) -> None:
+        with self.cleared():
+            self._output.write(text)
+
+    @contextlib.contextmanager
+    def sharing(self) -> Iterator[None]:
+        """Within the block, prints and log messages to the terminal remove the frame first."""
+        with contextlib.ExitStack() as undo:
+            for name in ("stdout", "stderr"):
+                stream = getattr(sys, name)
+                if not is_terminal(stream):
+                    continue
+                shared = _SharedStream(stream, self)
+                # A handler keeps the stream that it was made with.
+                handlers = (*logging.root.handlers, *log.handlers)
+                holders = [(h, "stream") for h in handlers if vars(h).get("stream") is stream]
+                for holder, attribute in [(sys, name), *holders]:
+                    setattr(holder, attribute, shared)
+                    undo.callback(_put_back, holder, attribute, shared, stream)
+            yield
+
+
+def _put_back(holder: object, attribute: str, ours: object, original: TextIO) -> None:
+    if getattr(holder, attribute) is ours:  # else a callback has wrapped it, and owns it now
+        setattr(holder, attribute, original)
+
+
+class _SharedStream:
+    def __init__(self, stream: TextIO, screen: Screen) -> None:
+        self._stream = stream
+        self._screen = screen
+
+    def write(self, text: str) -> int:
+        with self._screen.cleared():
+            written = self._stream.write(text)
+            self._stream.flush()
+            return written
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

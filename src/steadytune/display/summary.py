@@ -1,0 +1,166 @@
+"""What is said once: how the run begins, and how it ended."""
+
+import enum
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from steadytune.display.board import name_of, searched, tally
+from steadytune.display.text import brief, clip, counted, duration, exact, safe
+from steadytune.errors import StorageError
+from steadytune.experiment.records import Failure, Fault, Status
+from steadytune.experiment.state import CheckpointState, RunState, TrialState
+from steadytune.experiment.values import decode, flatten
+from steadytune.result import RunView
+from steadytune.result_grid import best_trial
+from steadytune.storage.run import Run
+
+_MAX_CAUSES = 5
+_MAX_CONFIG = 24
+_NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?")
+
+
+class Tone(enum.Enum):
+    PLAIN = enum.auto()
+    HEADING = enum.auto()
+    GOOD = enum.auto()
+    WARNING = enum.auto()
+    BAD = enum.auto()
+
+
+class Line(NamedTuple):
+    text: str  # already safe
+    tone: Tone = Tone.PLAIN
+
+
+def cause_of(trial: TrialState, failure: Failure) -> tuple[str, ...]:
+    """A key that failures share when they differ only in numbers, such as sizes or steps."""
+    message = failure.summary[:500].replace(trial.id, "")
+    return (*failure.classes[:1], _NUMBER.sub("#", message))
+
+
+def error_file(run: Run, trial: TrialState) -> str:
+    return _path(run, f"{trial.created.folder}/error.txt")
+
+
+def _path(run: Run, key: str = "") -> str:
+    return safe(run.store.locate(key))
+
+
+def _name(run: Run) -> str:
+    return repr(run.store.locate().rstrip("/").rpartition("/")[2])
+
+
+def opening(run: Run, state: RunState) -> list[Line]:
+    opened, counts = state.opened, state.counts
+    plan = [] if opened.planned is None else [counted(opened.planned, "trial")]
+    if opened.metric and opened.mode:
+        plan.append(f"{opened.mode}imising {clip(opened.metric, 60)}")
+    plan += [clip(name, 60) for name in (opened.searcher, opened.scheduler) if name]
+    title = f"Tuning {clip(opened.trainable, 100)}" + (f": {', '.join(plan)}" if plan else "")
+    lines = [Line(title, Tone.HEADING), Line(f"Experiment: {_path(run)}")]
+    if state.drivers > 1:
+        finished = counted(counts[Status.TERMINATED] + counts[Status.ERROR], "trial")
+        lines.append(
+            Line(f"The run continues: {finished} finished, {state.unfinished:,} to go on.")
+        )
+    return lines
+
+
+def closing(run: Run, state: RunState) -> list[Line]:
+    """The summary. It is the one place where the display looks at every trial."""
+    sections = (_outcome(run, state), _best(run, state), _failures(run, state), _next(run, state))
+    blocks = filter(None, map(list, sections))
+    return [line for block in blocks for line in (Line(""), *block)]
+
+
+def _is_complete(state: RunState) -> bool:
+    return state.closed is not None and state.closed.complete
+
+
+def _outcome(run: Run, state: RunState) -> Iterator[Line]:
+    verb = "Finished in" if _is_complete(state) else "Stopped after"
+    counts = ", ".join(tally(state).values())
+    trials = counted(sum(state.counts.values()), "trial") + (f" ({counts})" if counts else "")
+    yield Line(f"{verb} {duration(state.elapsed)}: {trials}.", Tone.HEADING)
+    yield Line(f"Experiment: {_path(run)}" + (f" (run {run.number})" if run.number > 1 else ""))
+
+
+def _best(run: Run, state: RunState) -> Iterator[Line]:
+    metric, mode = state.opened.metric, state.opened.mode
+    if not metric or not mode:
+        return
+    label = clip(metric, 60)
+    try:
+        best = best_trial(RunView(run, state), metric, mode)
+    except (StorageError, OSError):
+        return  # this must not hide the failure of the store, which the driver is raising
+
+    def saved(checkpoint: CheckpointState) -> str:
+        score = checkpoint.step.number(metric)
+        scored = "" if score is None else f"{label}={brief(score, 6)} at "
+        return f"{scored}iteration {checkpoint.step.iteration}"
+
+    latest = None
+    if best:
+        trial, score = best
+        yield Line(f"Best trial: {name_of(trial)}, with {label}={brief(score, 6)}", Tone.GOOD)
+        yield from _config(trial)
+        if latest := trial.latest_checkpoint:
+            yield Line(f"Its latest checkpoint ({saved(latest)}):")
+            yield Line(f"  {_path(run, latest.key)}")
+    elif any(trial.last for trial in state.listed()):
+        yield Line(f"There is no best trial: none ended with a finite {label}.", Tone.WARNING)
+    if state.best and state.best is not latest:
+        owner = name_of(state.trials[state.best.trial])
+        yield Line(f"The run's best checkpoint ({saved(state.best)} of {owner}):")
+        yield Line(f"  {_path(run, state.best.key)}")
+
+
+def _config(trial: TrialState) -> Iterator[Line]:
+    # Searched values come first, so that a long config is cut where it matters least.
+    config = searched(trial) | flatten(decode(trial.config))
+    shown = [(clip(name, 60), exact(value)) for name, value in islice(config.items(), _MAX_CONFIG)]
+    width = max((len(name) for name, _ in shown), default=0)
+    for name, value in shown:
+        yield Line(f"  {name:<{width}} = {value}")
+    if len(config) > len(shown):
+        yield Line(f"  and {len(config) - len(shown):,} more, in get_best_result().config")
+
+
+def _failures(run: Run, state: RunState) -> Iterator[Line]:
+    groups: dict[tuple[str, ...], list[tuple[TrialState, Failure]]] = {}
+    recovered = 0
+    for trial in state.listed():
+        if trial.status is Status.ERROR:
+            failure = trial.failure or Failure(Fault.CRASH, trial.reason)
+            groups.setdefault(cause_of(trial, failure), []).append((trial, failure))
+        elif trial.failures and trial.status is Status.TERMINATED:
+            recovered += 1
+    if recovered:
+        yield Line(f"{counted(recovered, 'trial')} finished after a retry.")
+    if not groups:
+        return
+    yield Line(f"{counted(state.counts[Status.ERROR], 'trial')} failed:", Tone.BAD)
+    commonest = sorted(groups.values(), key=len, reverse=True)
+    for group in commonest[:_MAX_CAUSES]:
+        trial, failure = group[0]
+        yield Line(f"  {len(group):,} x {clip(failure.summary, 400)}")
+        if trial.failure:
+            yield Line(f"      {error_file(run, trial)}")
+    if rest := commonest[_MAX_CAUSES:]:
+        causes = counted(len(rest), "other cause")
+        yield Line(f"  and {sum(map(len, rest)):,} more with {causes}, in ResultGrid.errors")
+    retry = "resume=ResumeConfig(errored=ResumeConfig.ResumeType.RESUME)"
+    yield Line("To retry what failed, run again with")
+    yield Line(f"  RunConfig(name={_name(run)}, {retry})")
+
+
+def _next(run: Run, state: RunState) -> Iterator[Line]:
+    if _is_complete(state):
+        return
+    reason = clip(state.closed.reason, 400).rstrip(".") if state.closed else "the driver failed"
+    yield Line(f"The run is incomplete: {reason}.", Tone.WARNING)
+    yield Line("To continue it, run again with")
+    yield Line(f"  RunConfig(name={_name(run)}, resume=True)")

@@ -1,0 +1,195 @@
+"""The display for a terminal: a live table under a progress bar."""
+
+import contextlib
+import io
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Self
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+from steadytune.display.board import tally
+from steadytune.display.narrator import Narrator
+from steadytune.display.screen import Screen
+from steadytune.display.summary import Line, Tone
+from steadytune.display.table import MAX_ROWS, Column, Kind, Table
+from steadytune.display.text import counted
+from steadytune.experiment.records import Status
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.storage.run import Run
+
+_INTERVAL_S = 0.25
+_MAX_SHARE = 0.03  # of the driver's time that drawing may take
+_GAP = 2
+_WIDEST_VALUE = 16
+_NARROWEST_REASON = 16
+
+_TONES = {
+    Tone.PLAIN: "",
+    Tone.HEADING: "bold",
+    Tone.GOOD: "bold green",
+    Tone.WARNING: "yellow",
+    Tone.BAD: "red",
+}
+_STATUSES = {
+    Status.PENDING: "dim",
+    Status.RUNNING: "cyan",
+    Status.PAUSED: "yellow",
+    Status.TERMINATED: "green",
+    Status.ERROR: "red",
+}
+# When the terminal is narrow, one column of each kind is placed in this order, then the others.
+_PRIORITY = (
+    *(Kind.NAME, Kind.STATUS, Kind.SCORE, Kind.ITERATION, Kind.PARAM, Kind.TIME),
+    *(Kind.PARAM, Kind.REASON, Kind.PARAM, Kind.METRIC, Kind.PARAM, Kind.METRIC),
+)
+
+
+class TerminalDisplay(Narrator):
+    def __init__(self, run: Run, state: RunState, verbose: int) -> None:
+        super().__init__(run, state, verbose)
+        self._stream = sys.stdout
+        self._screen = Screen(self._output)
+        self._table = Table(self._board)
+        # It only renders. Left to write, it would exit the process on a broken pipe.
+        self._console = Console(file=io.StringIO(), force_terminal=True, force_jupyter=False)
+        is_unicode = self._output.encodable("━─…") == "━─…"
+        self._full, self._empty, self._dots = "━─…" if is_unicode else "#-~"
+        self._widths: dict[tuple[Kind, str], int] = {}
+        self._due = 0.0
+        self._exit = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self.refresh()
+        self._exit.enter_context(self._screen.sharing())
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._exit.close()
+        self._screen.write("".join(f"\n{line}" for line in self._frame()) + "\n")
+
+    def refresh(self) -> None:
+        now = self._board.elapsed
+        if now >= self._due or not self._screen.is_drawn:
+            began = perf_counter()
+            self._screen.draw(self._frame())
+            self._due = now + min(max(_INTERVAL_S, (perf_counter() - began) / _MAX_SHARE), 2.0)
+
+    def _say(self, lines: Iterable[Line]) -> None:
+        texts = (Text(line.text, _TONES[line.tone]) for line in lines)
+        self._screen.write(self._render(texts))
+
+    def _render(self, lines: Iterable[Text]) -> str:
+        with self._console.capture() as capture:
+            self._console.print(Text("\n").join(lines), soft_wrap=True)
+        return capture.get()
+
+    def _size(self) -> tuple[int, int]:
+        """The room for the frame."""
+        size = None
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            size = os.get_terminal_size(self._stream.fileno())
+        width, height = size if size and all(size) else shutil.get_terminal_size()
+        # The cursor needs a line, and not the top one: tmux keeps what is erased from there.
+        return width - 1, max(height - 2, 0)
+
+    def _frame(self) -> list[str]:
+        width, height = self._size()
+        board = self._board
+        counts = (Text(text, _STATUSES[status]) for status, text in tally(self._state).items())
+        lines = [self._progress(width), Text(", ").join(counts)]
+        if best := board.best():
+            described = self._output.encodable(board.describe(best))
+            lines.append(Text.assemble(("Best so far: ", "bold"), described))
+        # Beside its rows, the table takes a blank line, its titles and a footnote.
+        if trials := board.shown(max(min(MAX_ROWS, height - len(lines) - 3), 0)):
+            lines += [Text(), *self._rows(trials, best, width)]
+        for line in lines:
+            if line.cell_len > width:
+                line.truncate(max(width - 1, 0), overflow="crop")
+                line.append(self._dots)
+        return self._render(lines).splitlines()[:height]
+
+    def _progress(self, width: int) -> Text:
+        words, fraction = self._board.progress(), self._board.fraction()
+        # The bar's length depends on the width alone, or it would twitch as the words change.
+        length = min(40, width - 48)
+        if fraction is None or length < 8:
+            return Text(words)
+        full = int(length * fraction)
+        bar = (self._full * full, "green"), (self._empty * (length - full), "dim")
+        return Text.assemble(*bar, (f" {int(100 * fraction):3d}%", "bold"), f"  {words}")
+
+    def _rows(self, trials: list[TrialState], best: TrialState | None, width: int) -> list[Text]:
+        columns = self._table.columns(trials)
+        names = columns[0].cells
+        for row, trial in enumerate(trials):
+            # Long names mostly differ at their ends, which cutting would lose.
+            if cell_len(names[row]) > width // 6 and names[row].endswith(trial.id):
+                names[row] = trial.id
+        placed = self._fit(columns, width)
+        gap = Text(" " * _GAP)
+        lines = [gap.join(Text(self._cell(c, c.title, size), "bold") for c, size in placed)]
+        for row, trial in enumerate(trials):
+            styles = {Kind.STATUS: _STATUSES[trial.status], Kind.REASON: "dim"}
+            if trial is best:
+                styles |= {Kind.NAME: "bold", Kind.SCORE: "bold green"}
+            cells = (
+                Text(self._cell(column, column.cells[row], size), styles.get(column.kind, ""))
+                for column, size in placed
+            )
+            lines.append(gap.join(cells))
+        hidden = {
+            "more trial": sum(self._state.counts.values()) - len(trials),
+            "more column": len(columns) - len(placed),
+        }
+        if notes := [counted(count, noun) for noun, count in hidden.items() if count > 0]:
+            lines.append(Text(f"and {', '.join(notes)}", "dim"))
+        return lines
+
+    def _fit(self, columns: list[Column], width: int) -> list[tuple[Column, int]]:
+        """The columns that fit, in their order, each with its width."""
+        waiting = list(range(len(columns)))
+        order = []
+        # Without a metric to rank by, the first that is reported matters as much as one would.
+        stand_in = {} if self._board.metric else {Kind.SCORE: Kind.METRIC}
+        for kind in _PRIORITY:
+            for index in [i for i in waiting if columns[i].kind is stand_in.get(kind, kind)][:1]:
+                waiting.remove(index)
+                order.append(index)
+        sizes, left = {}, width + _GAP
+        for index in order + waiting:
+            size = self._width(columns[index], width)
+            if size + _GAP <= left:
+                sizes[index] = size
+                left -= size + _GAP
+        if (reason := len(columns) - 1) in sizes:
+            sizes[reason] += left
+        return [(columns[index], sizes[index]) for index in sorted(sizes)]
+
+    def _width(self, column: Column, width: int) -> int:
+        if column.kind is Kind.REASON:
+            return _NARROWEST_REASON
+        needed = max(cell_len(self._output.encodable(t)) for t in (column.title, *column.cells))
+        if column.kind is Kind.NAME:
+            return min(needed, max(width // 3, 12))
+        # Columns only ever grow, so that the table holds still.
+        key = column.kind, column.title
+        self._widths[key] = max(self._widths.get(key, 0), min(needed, _WIDEST_VALUE))
+        return self._widths[key]
+
+    def _cell(self, column: Column, text: str, size: int) -> str:
+        text = self._output.encodable(text)
+        if cell_len(text) > size:
+            if column.kind is Kind.NAME or (text == column.title and not column.is_prose):
+                # The end says most: "optimizer/weight_decay", "my_trial_17".
+                return self._dots + set_cell_size(text[::-1], size - 1)[::-1]
+            return set_cell_size(text, size - 1) + self._dots
+        padding = "" if column.kind is Kind.REASON else " " * (size - cell_len(text))
+        return text + padding if column.is_prose else padding + text

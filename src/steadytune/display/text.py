@@ -1,0 +1,59 @@
+"""Values as short text. Whatever came from the user passes through `safe` before it is shown."""
+
+import reprlib
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+_shortener = reprlib.Repr()
+_shortener.maxstring = _shortener.maxother = 100
+
+
+def safe(text: str) -> str:
+    """`text` with control characters spelt out, so that no terminal acts on them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def clip(text: str, limit: int) -> str:
+    """`text`, safe and on one line, in at most `limit` characters."""
+    line = safe(" ".join(text[: 4 * limit].split()))
+    return line if len(line) <= limit and len(text) <= 4 * limit else f"{line[: limit - 3]}..."
+
+
+def brief(value: Any, digits: int = 4) -> str:
+    """A value for a table or a status line."""
+    if isinstance(value, float):
+        # An exponent would be longer than the digits that it saves.
+        return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    return clip(value if isinstance(value, str) else exact(value), 40)
+
+
+def exact(value: Any) -> str:
+    """A value as code would spell it, unless it is long."""
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "<a huge integer>"  # repr refuses the largest
+    if getattr(value, "shape", None) == ():
+        return clip(str(value), 100)  # 0.1, not np.float64(0.1)
+    return clip(_shortener.repr(value), 100)
+
+
+def pairs(values: Mapping[str, Any], limit: int = 8) -> str:
+    """As in `lr=0.01, size=8`."""
+    shown = [f"{clip(name, 40)}={brief(value)}" for name, value in islice(values.items(), limit)]
+    return ", ".join(shown + ["..."] * (len(values) > limit))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes:02d}m"
+    return f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
