@@ -1,0 +1,228 @@
+"""A search space as a tree, which makes a config from a grid point and finds the point again.
+
+A node's `size` is the number of its grid points, and they are numbered, never listed: a container
+multiplies the sizes of its items, and a grid adds those of its options. A grid below a choice or
+a `sample_from` is not counted, because it exists only once a draw has revealed it.
+"""
+
+import bisect
+import copy
+import itertools
+import math
+import numbers
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+from steadytune.search.domains import Categorical, Domain, Function, count_options
+from steadytune.search.matching import value_key, value_keys
+from steadytune.search.view import Hole, Unfinished
+
+
+class Filler(Protocol):
+    """Supplies what a grid point leaves open."""
+
+    picks: dict[str, Any]  # the option that each grid took
+
+    def choose(self, name: str, domain: Domain) -> Any:
+        """A value of the domain; of a `Categorical`, an index."""
+
+    def reveal(self, name: str, node: "Node") -> Any:
+        """Build a node whose grids the grid point does not cover."""
+
+    def defer(self, node: "Computed") -> Hole:
+        """Put off a `sample_from` until the other values are known."""
+
+
+class Node:
+    size = 1
+    is_searched = True  # whether it can differ between trials
+    has_grid = False
+    is_pinned = False  # whether its value tells grid points apart
+    has_function = False
+    hides_grid = False  # whether a choice in it can reveal a grid
+
+    def build(self, point: int, filler: Filler) -> Any:
+        """The value at a grid point. It is a `Hole` if it waits for a `sample_from`."""
+        raise NotImplementedError
+
+    def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        """The grid points that give `value`. Unless `strict`, only pinned values are compared."""
+        raise NotImplementedError
+
+    def _inherit(self, below: Sequence["Node"]) -> None:
+        self.has_function = any(node.has_function for node in below)
+        self.hides_grid = any(node.hides_grid for node in below)
+
+
+class Drawn(Node):
+    def __init__(self, name: str, domain: Domain) -> None:
+        self.name, self.domain = name, domain
+
+    def build(self, point: int, filler: Filler) -> Any:
+        return filler.choose(self.name, self.domain)
+
+    def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        return [0] if self.domain.is_valid(value) else []
+
+
+class Computed(Node):
+    has_function = True
+
+    def __init__(self, name: str, function: Function, depth: int) -> None:
+        self.name, self.function, self.depth = name, function, depth
+
+    def build(self, point: int, filler: Filler) -> Any:
+        return filler.defer(self)
+
+    def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        return [0]
+
+
+class Options:
+    """The options of a grid or a choice. Those in `nodes` are built; the rest pass as they are."""
+
+    def __init__(self, values: Sequence[Any], nodes: dict[int, Node]) -> None:
+        self.values, self.nodes = values, nodes
+        self._searched = {index: node for index, node in nodes.items() if node.is_searched}
+
+    @cached_property
+    def _constants(self) -> dict[str, list[int]]:
+        constants: dict[str, list[int]] = {}
+        for index, value in enumerate(self.values):
+            if index not in self._searched:
+                constants.setdefault(value_key(value), []).append(index)
+        return constants
+
+    def find(self, value: Any) -> list[tuple[int, int]]:
+        """The options that can give `value`, each with the grid point within it that does."""
+        if isinstance(self.values, range):
+            is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+            is_in = is_number and value % 1 == 0 and int(value) in self.values
+            return [(self.values.index(int(value)), 0)] if is_in else []
+        equal = next(filter(None, map(self._constants.get, value_keys(value))), [])
+        found = [(index, 0) for index in equal]
+        for index, node in self._searched.items():
+            found += [(index, point) for point in node.locate(value, strict=True)]
+        return found
+
+
+class Chosen(Node):
+    def __init__(self, name: str, domain: Categorical, nodes: dict[int, Node]) -> None:
+        self.name, self.domain = name, domain
+        self._options = Options(domain.categories, nodes)
+        self._inherit(list(nodes.values()))
+        self.hides_grid |= any(node.has_grid for node in nodes.values())
+
+    def build(self, point: int, filler: Filler) -> Any:
+        index = filler.choose(self.name, self.domain)
+        node = self._options.nodes.get(index)
+        return filler.reveal(f"{self.name}[{index}]", node) if node else self.domain[index]
+
+    def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        return [0] if self._options.find(value) else []
+
+
+class Grid(Node):
+    has_grid = is_pinned = True
+
+    def __init__(self, name: str, values: Sequence[Any], nodes: dict[int, Node]) -> None:
+        self.name, self.options = name, Options(values, nodes)
+        self._inherit(list(nodes.values()))
+        self.size = count_options(values)
+        self._starts: list[int] = []  # each option's first point, if some have several
+        if any(node.size > 1 for node in nodes.values()):
+            sizes = [nodes[index].size if index in nodes else 1 for index in range(self.size)]
+            *self._starts, self.size = itertools.accumulate(sizes, initial=0)
+
+    def build(self, point: int, filler: Filler) -> Any:
+        index, within = point, 0
+        if self._starts:
+            index = bisect.bisect_right(self._starts, point) - 1
+            within = point - self._starts[index]
+        value = filler.picks[self.name] = self.options.values[index]
+        node = self.options.nodes.get(index)
+        return node.build(within, filler) if node else value
+
+    def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        return [
+            (self._starts[index] if self._starts else index) + within
+            for index, within in self.options.find(value)
+        ]
+
+
+class Container(Node):
+    """A dict, list or tuple, made anew for each config. Items not in `nodes` pass as they are."""
+
+    def __init__(self, template: Any, nodes: dict[Any, Node]) -> None:
+        self.template, self.nodes = template, nodes
+        self.items: Any = dict(template) if isinstance(template, dict) else list(template)
+        below = list(nodes.values())
+        self._inherit(below)
+        self.size = math.prod(node.size for node in below)
+        self.is_searched = any(node.is_searched for node in below)
+        self.has_grid = any(node.has_grid for node in below)
+        self.is_pinned = any(node.is_pinned for node in below)
+        strides, stride = {}, 1
+        for key in sorted(nodes, key=_alphabetical):
+            strides[key] = stride
+            stride *= nodes[key].size
+        self._parts = [(key, node, strides[key]) for key, node in nodes.items()]
+
+    def build(self, point: int, filler: Filler) -> Any:
+        items = self.items.copy()
+        for key, node, stride in self._parts:
+            items[key] = node.build(point // stride % node.size, filler)
+        if self.has_function and any(isinstance(items[key], Hole) for key in self.nodes):
+            return Unfinished(items, self.finish, getattr(type(self.template), "_fields", ()))
+        return self.finish(items)
+
+    def finish(self, items: Any) -> Any:
+        """A container of the template's type that holds `items`."""
+        template = self.template
+        kind = type(template)
+        if kind is dict or kind is list:
+            return items
+        if isinstance(template, tuple):
+            return getattr(kind, "_make", kind)(items)
+        # A copy keeps what a constructor would need to be told, such as a defaultdict's factory.
+        try:
+            made = copy.copy(template)
+            for key in self.nodes:
+                made[key] = items[key]
+        except TypeError:  # it is frozen
+            return kind(items)
+        if getattr(template, "__dict__", None) is template:
+            made.__dict__ = made  # the usual recipe for a dict with attribute access
+        return made
+
+    def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        keys = self._keys(self.items)
+        if isinstance(self.items, dict):
+            if not isinstance(value, dict):
+                return []
+        elif not isinstance(value, list | tuple):
+            return []
+        given = self._keys(value)
+        if strict:
+            if keys != given:
+                return []
+            for key in keys:
+                if key not in self.nodes and value_key(self.items[key]) not in value_keys(
+                    value[key]
+                ):
+                    return []
+        points = [0]
+        for key, node, stride in self._parts:
+            if strict or node.is_pinned:
+                found = node.locate(value[key], strict) if key in given else []
+                points = [point + within * stride for point in points for within in found]
+        return points
+
+    @staticmethod
+    def _keys(items: Any) -> Any:
+        return items.keys() if isinstance(items, dict) else range(len(items))
+
+
+def _alphabetical(key: Any) -> tuple[str, int]:
+    return ("", key) if isinstance(key, int) else (str(key), 0)

@@ -1,0 +1,77 @@
+"""Which grid point comes next, given the trials that exist.
+
+A run is a row of slots: each of `points_to_evaluate` over the grids it leaves open, and then the
+whole grid once per remaining sample. Existing trials, oldest first, each claim the first free slot
+whose values they have. In an unchanged space that is the slot a trial was made for, even where
+options repeat or overlap. In a changed one, the free slots are the points still missing.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from steadytune.search.space import Space
+
+
+class Slot(NamedTuple):
+    space: Space
+    point: int
+    sample: int  # how many passes over a grid come before this one
+
+
+@dataclass
+class _Stretch:
+    """Consecutive passes over one space's grid."""
+
+    space: Space
+    first_sample: int
+    samples: int | None  # None for no end
+    claims: dict[int, int] = field(default_factory=dict)  # by point; they fill its earliest passes
+
+
+class GridPlan:
+    """The slots of a run. Claim those of the existing trials, then take the rest with `next`."""
+
+    def __init__(
+        self, space: Space, num_samples: int, points: Sequence[Mapping[Any, Any]] = ()
+    ) -> None:
+        self._stretches = [
+            _Stretch(space.fixing(point, f"points_to_evaluate[{index}]"), index, 1)
+            for index, point in enumerate(points)
+        ]
+        samples = None if num_samples == -1 else max(num_samples - len(points), 0)
+        self._stretches.append(_Stretch(space, len(points), samples))
+        self._free = self._walk()
+
+    @property
+    def unclaimed(self) -> int | None:
+        """How many slots no existing trial has claimed, or None if they never end."""
+        if self._stretches[-1].samples is None:
+            return None
+        return sum(
+            stretch.space.size * (stretch.samples or 0) - sum(stretch.claims.values())
+            for stretch in self._stretches
+        )
+
+    def claim(self, config: Any) -> Slot | None:
+        """Give an existing trial's decoded config its slot, if the run still has one for it."""
+        for stretch in self._stretches:
+            claims = stretch.claims
+            if points := stretch.space.locate(config):
+                sample, point = min((claims.get(point, 0), point) for point in points)
+                if stretch.samples is None or sample < stretch.samples:
+                    claims[point] = sample + 1
+                    return Slot(stretch.space, point, stretch.first_sample + sample)
+        return None
+
+    def next(self) -> Slot | None:
+        """The first slot that is neither claimed nor taken."""
+        return next(self._free, None)
+
+    def _walk(self) -> Iterator[Slot]:
+        for stretch in self._stretches:
+            for sample in itertools.count() if stretch.samples is None else range(stretch.samples):
+                for point in range(stretch.space.size):
+                    if stretch.claims.get(point, 0) <= sample:
+                        yield Slot(stretch.space, point, stretch.first_sample + sample)

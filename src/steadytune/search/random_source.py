@@ -1,0 +1,89 @@
+"""The default search: every grid point, with the other values drawn at random."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from steadytune.experiment.records import Created, Record
+from steadytune.experiment.state import RunState
+from steadytune.experiment.values import Encoded, decode
+from steadytune.search.domains import Categorical, Domain
+from steadytune.search.plan import GridPlan, Slot
+from steadytune.search.seeds import KeyedRandom
+from steadytune.search.source import NoSuggestion, Suggestion
+from steadytune.search.space import Space, Variant
+
+
+class RandomSource:
+    """A `Source` whose draws depend on the seed, the trial's number and the value's name alone.
+
+    Restarts are not numbered, so the configs of a run do not depend on which trials failed.
+
+    Where a draw reveals a grid, one slot makes a group of trials, which all use the number of the
+    first. Only they have an `origin`: that number, their branch, and whether more are to come.
+    """
+
+    def __init__(self, space: Space, plan: GridPlan, seed: int, *, constant_grid: bool) -> None:
+        self._plan, self._seed, self._constant_grid = plan, seed, constant_grid
+        self._hides_grid = space.hides_grid
+        self._rng = KeyedRandom()
+        self._made = 0
+        self._group = 0
+        self._variants: Iterator[Variant] = iter(())
+        self._made_branches: Counter[str] = Counter()  # by earlier drivers, in the current group
+        self.is_quick = not space.has_function
+        self.planned: int | None = None
+
+    def begin(self, state: RunState) -> None:
+        made = [trial.created for trial in state.trials.values() if not trial.created.replaces]
+        slot = None
+        for number, created in enumerate(made):
+            if created.origin.get("group", number) == number:
+                slot = self._plan.claim(decode(created.config))
+        self._made = len(made)
+        if slot and made[-1].origin.get("more"):
+            self._reopen(slot, made[made[-1].origin["group"] :])
+        left = self._plan.unclaimed
+        has_groups = self._hides_grid or any("group" in created.origin for created in made)
+        self.planned = None if left is None or has_groups else len(made) + left
+
+    def _reopen(self, slot: Slot, members: list[Created]) -> None:
+        self._open(slot, members[0].origin["group"])
+        self._made_branches.update(created.origin["branch"] for created in members)
+
+    def _open(self, slot: Slot, number: int) -> None:
+        key = f"{self._seed}:{slot.sample if self._constant_grid else number}"
+        rng = self._rng
+
+        def choose(name: str, domain: Domain) -> Any:
+            rng.seed(f"{key}:{name}")
+            return domain.draw_index(rng) if isinstance(domain, Categorical) else domain.draw(rng)
+
+        self._group = number
+        self._variants = slot.space.variants(slot.point, choose, key)
+        self._made_branches.clear()
+
+    def observe(self, record: Record, state: RunState) -> None:
+        """Results change nothing here."""
+
+    def suggest(self, index: int, trial_id: str) -> Suggestion | NoSuggestion:
+        while (variant := self._next_in_group()) is None:
+            if (slot := self._plan.next()) is None:
+                return NoSuggestion.FINISHED
+            self._open(slot, self._made)
+        self._made += 1
+        origin: Encoded = {}
+        if variant.branch is not None:
+            origin = {"group": self._group, "branch": variant.branch, "more": variant.has_more}
+            self.planned = None
+        return Suggestion(variant.config, variant.varied, origin)
+
+    def _next_in_group(self) -> Variant | None:
+        for variant in self._variants:
+            if variant.branch is None:
+                # An edited space may have no grid where a reopened group had one.
+                return None if self._made_branches else variant
+            if not self._made_branches[variant.branch]:
+                return variant
+            self._made_branches[variant.branch] -= 1
+        return None

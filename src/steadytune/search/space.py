@@ -1,0 +1,186 @@
+"""A compiled search space, and how a grid point becomes configs."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from steadytune.experiment.values import describe, flatten
+from steadytune.search.compiler import compile_value, fix_point, join
+from steadytune.search.domains import Domain
+from steadytune.search.matching import value_key
+from steadytune.search.nodes import Computed, Container, Grid, Node
+from steadytune.search.seeds import KeyedRandom
+from steadytune.search.view import ConfigView, Hole, OldSpelling, peeked, settled
+
+Chooser: TypeAlias = Callable[[str, Domain], Any]
+"""Gives a domain its value; for a `Categorical`, the index of an option.
+
+The name is unique and stable: "model/lr", or "model[2]/lr" within option 2 of a choice or a grid,
+or "model()/lr" within what a `sample_from` returned. It is never asked about a `sample_from`.
+Where a draw reveals a grid, it is asked again for each config, and must give the same answers.
+"""
+
+
+class Variant(NamedTuple):
+    config: dict[Any, Any]
+    varied: dict[str, Any]
+    branch: str | None  # where a draw revealed grids, a key for the values they took
+    has_more: bool  # whether another variant follows
+
+
+class Space:
+    """A checked `param_space`. The user's own is never changed."""
+
+    def __init__(self, space: Mapping[Any, Any]) -> None:
+        if not isinstance(space, dict):
+            fix = " Convert it with dict()." if isinstance(space, Mapping) else ""
+            raise TypeError(f"param_space must be a dict, not {describe(space)}.{fix}")
+        root = compile_value(space) or Container(space, {})
+        if isinstance(root, Grid) and not all(isinstance(v, dict) for v in root.options.values):
+            raise TypeError(
+                "param_space is a grid, so each of its values must be a whole config. "
+                'To search one parameter, name it: {"x": grid_search([...])}.'
+            )
+        self._old_spelling = OldSpelling()
+        self._set_root(root)
+
+    def _set_root(self, root: Node) -> None:
+        self._root = root
+        self._searched = list(_searched_paths(root, "", ()))
+        self.size = root.size
+        self.has_function = root.has_function
+        self.hides_grid = root.hides_grid
+
+    def fixing(self, point: Mapping[Any, Any], label: str) -> "Space":
+        """This space with the values of `point` set. Messages call the point `label`."""
+        fixed = copy.copy(self)
+        fixed._set_root(fix_point(self._root, point, label))
+        return fixed
+
+    def locate(self, config: Any) -> Sequence[int]:
+        """The grid points whose values a decoded config has. Its other values may be anything."""
+        return self._root.locate(config, strict=False)
+
+    def variants(self, point: int, choose: Chooser, seed: str) -> Iterator[Variant]:
+        """The config at a grid point: one, unless a draw reveals a grid.
+
+        `seed` decides what `sample_from` functions draw from the global generators.
+        """
+        filler = _Filler(choose, seed, self._old_spelling)
+        has_more = True
+        while has_more:
+            config = filler.fill(self._root, point)
+            branch = value_key(filler.picks) if filler.revealed else None
+            has_more = filler.advance()
+            yield Variant(config, self._varied(config), branch, has_more)
+
+    def _varied(self, config: dict[Any, Any]) -> dict[str, Any]:
+        varied: dict[str, Any] = {}
+        for name, path in self._searched:
+            value = config
+            for key in path:
+                value = value[key]
+            if type(value) is dict and value:
+                varied.update(flatten({name: value} if path else value))
+            else:
+                varied[name] = value
+        return varied
+
+
+def _searched_paths(
+    node: Node, name: str, path: tuple[Any, ...]
+) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    if not isinstance(node, Container):
+        yield name, path
+    elif node.is_searched:
+        for key, below in node.nodes.items():
+            yield from _searched_paths(below, join(name, key), (*path, key))
+
+
+class _Filler:
+    """Fills in one grid point, again and again, counting through the grids that draws reveal."""
+
+    def __init__(self, choose: Chooser, seed: str, old_spelling: OldSpelling) -> None:
+        self._choose, self._seed, self._old_spelling = choose, seed, old_spelling
+        self.picks: dict[str, Any] = {}
+        self.revealed: dict[str, tuple[int, int]] = {}  # point and size, in order of discovery
+        # What each function returned, and how many of `revealed` it may have depended on.
+        self._returned: dict[str, tuple[Any, Node | None, int]] = {}
+        self._running: list[str] = []
+
+    def fill(self, root: Node, point: int) -> dict[Any, Any]:
+        self.picks = {}
+        self._config = root.build(point, self)
+        config: dict[Any, Any] = settled(self._config)
+        return config
+
+    def advance(self) -> bool:
+        """Move on to the next point of the revealed grids, if there is one."""
+        while self.revealed:
+            name, (point, size) = self.revealed.popitem()
+            if point + 1 < size:
+                same = len(self.revealed)
+                self._returned = {n: kept for n, kept in self._returned.items() if kept[2] <= same}
+                self.revealed[name] = point + 1, size
+                return True
+        return False
+
+    def choose(self, name: str, domain: Domain) -> Any:
+        return self._choose(name, domain)
+
+    def reveal(self, name: str, node: Node) -> Any:
+        point = self.revealed.setdefault(name, (0, node.size))[0] if node.has_grid else 0
+        return node.build(point, self)
+
+    def defer(self, node: Computed) -> Hole:
+        return _Deferred(node, self)
+
+    def compute(self, node: Computed) -> Any:
+        name = f"{node.name}()"
+        if name not in self._returned:
+            value, returned = self._call(node, name)
+            self._returned[name] = value, returned, len(self.revealed)
+        value, returned, _ = self._returned[name]
+        return self.reveal(name, returned) if returned else value
+
+    def _call(self, node: Computed, name: str) -> tuple[Any, Node | None]:
+        if node.name in self._running:
+            cycle = [*self._running[self._running.index(node.name) :], node.name]
+            raise ValueError(
+                f"sample_from values depend on each other in a cycle: {' -> '.join(cycle)}. "
+                "Make one of them independent of the rest."
+            )
+        self._running.append(node.name)
+        try:
+            config = ConfigView(self._config.items, self._old_spelling)
+            value = node.function.call(config, KeyedRandom(f"{self._seed}:{node.name}"))
+            return value, compile_value(value, name, node.depth)
+        except Exception as error:
+            error.add_note(f"In the sample_from of {node.name!r}.")
+            raise
+        finally:
+            self._running.pop()
+
+
+class _Deferred(Hole):
+    """A `sample_from`, which runs when its value is first needed."""
+
+    def __init__(self, node: Computed, filler: _Filler) -> None:
+        self._node, self._filler = node, filler
+        self._is_known = False
+
+    def _known(self) -> Any:
+        if not self._is_known:
+            self.is_running = True
+            try:
+                self._value = self._filler.compute(self._node)
+            finally:
+                self.is_running = False
+            self._is_known = True
+        return self._value
+
+    def peek(self) -> Any:
+        return peeked(self._known())
+
+    def settle(self) -> Any:
+        return settled(self._known())
