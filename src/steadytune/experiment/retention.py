@@ -47,7 +47,7 @@ def best_last(state: RunState, checkpoints: list[CheckpointState]) -> list[Check
 def _gave_up(state: RunState, trial: TrialState) -> bool:
     """Whether the trial has ended outside the best `keep_best_trials`."""
     places = state.opened.retention.keep_best_trials
-    if places is None or trial.next_status is not Status.TERMINATED or trial.decision:
+    if places is None or trial.status is not Status.TERMINATED:
         return False
     return len(state.ranking) > places and state.standing(trial) <= state.ranking[-places - 1]
 
@@ -72,8 +72,6 @@ def _is_start(state: RunState, checkpoint: CheckpointState) -> bool:
 
 def affected(state: RunState, record: r.Record) -> Iterator[str]:
     """The trials for which `unneeded` may give more once `record` is applied to `state`."""
-    if isinstance(record, r.Opened):
-        yield from state.trials
     retention = state.opened.retention
     if retention.num_to_keep is None and retention.keep_best_trials is None:
         return

@@ -162,7 +162,7 @@ class RunState(Struct):
         if self.opened.retention.keep_best_trials is not None:
             if trial.status is Status.TERMINATED:
                 self.ranking.remove(self.standing(trial))
-            if status is Status.TERMINATED:
+            if status is Status.TERMINATED and cause is not Cause.REPLACED:
                 bisect.insort(self.ranking, self.standing(trial))
         self.counts[trial.status] -= 1
         self.counts[status] += cause is not Cause.REPLACED
@@ -173,7 +173,7 @@ class RunState(Struct):
         self.opened, self.closed = record, None
         self.drivers += 1
         self._find_best()
-        ranked = self.trials.values() if record.retention.keep_best_trials is not None else ()
+        ranked = self.listed() if record.retention.keep_best_trials is not None else ()
         self.ranking = sorted(self.standing(t) for t in ranked if t.status is Status.TERMINATED)
 
     def _closed(self, record: r.Closed) -> None:

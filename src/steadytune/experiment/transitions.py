@@ -15,7 +15,7 @@ TRANSITIONS: dict[Status, frozenset[Status]] = {
     PENDING: frozenset({RUNNING, PENDING, PAUSED, TERMINATED, ERROR}),
     RUNNING: frozenset({PENDING, PAUSED, TERMINATED, ERROR}),
     PAUSED: frozenset({RUNNING, PENDING, PAUSED, TERMINATED, ERROR}),
-    TERMINATED: frozenset({PENDING}),
+    TERMINATED: frozenset({PENDING, TERMINATED}),
     ERROR: frozenset({PENDING, ERROR}),
 }
 

@@ -120,7 +120,8 @@ class Encoder:
         if isinstance(value, Mapping):
             return self.encode(dict(value), depth)
         if not isinstance(value, enum.Enum):
-            for base in (int, float, str, list, tuple):
+            bases: tuple[type, ...] = (int, float, str, list, tuple)
+            for base in bases:
                 if isinstance(value, base):
                     return self.encode(base(value), depth)
         return _tagged("object", describe(value))

@@ -31,7 +31,9 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
     def visit(prefix: str, above: frozenset[str]) -> None:
         real = os.path.realpath(root / prefix)
         if real in above:
-            raise ValueError(f"The link {root / prefix} leads to a folder that holds it. Remove it.")
+            raise ValueError(
+                f"The link {root / prefix} leads to a folder that holds it. Remove it."
+            )
         entries = sorted(os.scandir(real), key=lambda entry: entry.name)
         if prefix and not entries:
             empty.append(prefix[:-1])
@@ -91,6 +93,13 @@ def survey(folder: Path) -> Manifest:
     reader = Folder(folder)
     files = {name: digest(reader.chunks(name)) for name in names if name != METADATA}
     return Manifest(files, tuple(empty))
+
+
+def has_links(folder: Path, manifest: Manifest) -> bool:
+    """Whether a file in the folder could change through another name."""
+    root = folder.resolve()
+    paths = [root / name for name in manifest.files]
+    return any(path.resolve() != path or path.stat().st_nlink > 1 for path in paths)
 
 
 def check_names(manifest: Manifest) -> None:

@@ -53,6 +53,9 @@ class Run:
     def object_key(self, key: str) -> str:
         return self.key(f"objects/{key}.pkl")
 
+    def snapshot_key(self, name: str) -> str:
+        return self.key(f"snapshots/{name}.pkl")
+
     def read_object(self, key: str) -> bytes:
         try:
             return self.store.get(self.object_key(key))

@@ -1,0 +1,215 @@
+"""The settings of a run. Each class checks its own fields when it is made."""
+
+import datetime
+import enum
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from steadytune.errors import check_mode, check_number, refuses_unknown_arguments
+
+if TYPE_CHECKING:
+    from steadytune.experiment.trial import Trial
+
+DEFAULT_STORAGE_PATH = "~/steadytune_results"
+
+
+def seconds(name: str, duration: float | datetime.timedelta) -> float:
+    """A positive duration in seconds."""
+    if isinstance(duration, datetime.timedelta):
+        duration = duration.total_seconds()
+    check_number(name, duration, above=0)
+    return float(duration)
+
+
+def _check_type(name: str, value: object, kind: Any, wanted: str) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if value is not None:
+        check_number(name, value, least=least, whole=True)
+
+
+def check_file_name(what: str, name: object) -> None:
+    """Raise ValueError unless `name` names something directly inside a folder."""
+    is_name = isinstance(name, str) and name not in ("", ".", "..") and name.isprintable()
+    if not is_name or {"/", "\\"} & set(str(name)) or len(str(name).encode()) > 200:
+        raise ValueError(
+            f"{what} must be a name of at most 200 bytes with no path separator, not {name!r}."
+        )
+
+
+@refuses_unknown_arguments
+@dataclass
+class TuneConfig:
+    """What to search for, and how.
+
+    TuneConfig(metric="loss", mode="min", num_samples=50, scheduler=ASHAScheduler())
+    """
+
+    mode: str | None = None
+    metric: str | None = None
+    search_alg: Any = None
+    scheduler: Any = None
+    num_samples: int = 1
+    max_concurrent_trials: int | None = None
+    time_budget_s: float | datetime.timedelta | None = None
+    reuse_actors: bool = False
+    trial_name_creator: "Callable[[Trial], str] | None" = None
+    trial_dirname_creator: "Callable[[Trial], str] | None" = None
+    _: KW_ONLY
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_mode("TuneConfig.mode", self.mode)
+        _check_type("TuneConfig.metric", self.metric, str, "the name of one metric")
+        if self.num_samples != -1:
+            check_number("num_samples (-1 for no limit)", self.num_samples, least=0, whole=True)
+        _check_count("max_concurrent_trials", self.max_concurrent_trials, 0)
+        _check_count("seed", self.seed, 0)
+        if self.time_budget_s is not None:
+            seconds("time_budget_s", self.time_budget_s)
+        for name in ("trial_name_creator", "trial_dirname_creator"):
+            _check_type(name, getattr(self, name), Callable, "a function of a Trial")
+
+
+@refuses_unknown_arguments
+@dataclass
+class CheckpointConfig:
+    """Which checkpoints to keep, and when a `Trainable` class saves one.
+
+    CheckpointConfig(num_to_keep=2, checkpoint_score_attribute="accuracy")
+    """
+
+    num_to_keep: int | None = None
+    checkpoint_score_attribute: str | None = None
+    checkpoint_score_order: str | None = None
+    checkpoint_frequency: int = 0
+    checkpoint_at_end: bool | None = None
+    _: KW_ONLY
+    keep_best_trials: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_count("num_to_keep (None keeps all)", self.num_to_keep, 1)
+        _check_type("checkpoint_score_attribute", self.checkpoint_score_attribute, str, "a name")
+        check_mode("checkpoint_score_order", self.checkpoint_score_order)
+        _check_count("checkpoint_frequency", self.checkpoint_frequency, 0)
+        _check_count("keep_best_trials", self.keep_best_trials, 0)
+
+
+@refuses_unknown_arguments
+@dataclass
+class FailureConfig:
+    """What happens when a trial fails.
+
+    FailureConfig(max_failures=3, stall_timeout_s=600)
+    """
+
+    max_failures: int = 0
+    fail_fast: bool | str = False
+    _: KW_ONLY
+    stall_timeout_s: float | datetime.timedelta | None = None
+
+    def __post_init__(self) -> None:
+        check_number("max_failures (-1 for no limit)", self.max_failures, least=-1, whole=True)
+        if not isinstance(self.fail_fast, bool) and str(self.fail_fast).lower() != "raise":
+            raise ValueError(f'fail_fast must be True, False or "raise", not {self.fail_fast!r}.')
+        if self.fail_fast and self.max_failures:
+            raise ValueError("fail_fast stops at the first failure, so max_failures must be 0.")
+        if self.stall_timeout_s is not None:
+            seconds("stall_timeout_s", self.stall_timeout_s)
+
+
+class ResumeType(enum.Enum):
+    RESUME = "resume"
+    RESTART = "restart"
+    SKIP = "skip"
+
+
+@refuses_unknown_arguments
+@dataclass
+class ResumeConfig:
+    """What a resume does with each kind of trial: continue it, restart it or leave it.
+
+    RunConfig(name="search", resume=ResumeConfig(errored=ResumeConfig.ResumeType.RESUME))
+    """
+
+    finished: ResumeType | str = ResumeType.SKIP
+    unfinished: ResumeType | str = ResumeType.RESUME
+    errored: ResumeType | str = ResumeType.SKIP
+
+    ResumeType: ClassVar = ResumeType
+
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            try:
+                setattr(self, name, ResumeType(value.lower() if isinstance(value, str) else value))
+            except ValueError:
+                raise ValueError(
+                    f'ResumeConfig.{name} must be "resume", "restart" or "skip", not {value!r}.'
+                ) from None
+
+
+@refuses_unknown_arguments
+@dataclass
+class RunConfig:
+    """Where a run is stored, when its trials stop, and who hears of them.
+
+    RunConfig(name="digits", storage_path="results", stop={"training_iteration": 20})
+    """
+
+    name: str | None = None
+    storage_path: str | os.PathLike[str] | None = None
+    storage_filesystem: Any = None
+    failure_config: FailureConfig | None = None
+    checkpoint_config: CheckpointConfig | None = None
+    sync_config: Any = None
+    verbose: int | None = None
+    stop: Mapping[str, float] | Callable[..., bool] | Sequence[Any] | None = None
+    callbacks: Sequence[Any] | None = None
+    progress_reporter: Any = None
+    log_to_file: bool | str | Sequence[str] = False
+    _: KW_ONLY
+    resume: bool | ResumeConfig = False
+    chdir_to_trial_dir: bool = True
+
+    def __post_init__(self) -> None:
+        self.failure_config = self.failure_config or FailureConfig()
+        self.checkpoint_config = self.checkpoint_config or CheckpointConfig()
+        _check_type("failure_config", self.failure_config, FailureConfig, "a FailureConfig")
+        _check_type(
+            "checkpoint_config", self.checkpoint_config, CheckpointConfig, "a CheckpointConfig"
+        )
+        _check_type("storage_path", self.storage_path, str | os.PathLike, "a path")
+        _check_type("callbacks", self.callbacks, list | tuple, "a list of Callbacks")
+        _check_type("resume", self.resume, bool | ResumeConfig, "True, False or a ResumeConfig")
+        if self.name is not None:
+            for part in self.name.split("/") if isinstance(self.name, str) else [self.name]:
+                check_file_name("RunConfig.name", part)
+        if self.resume and self.name is None:
+            raise ValueError("resume needs a name to find the experiment by: RunConfig(name=...).")
+        if self.verbose not in (None, 0, 1, 2, 3):
+            raise ValueError(f"verbose must be 0, 1, 2 or 3, not {self.verbose!r}.")
+        for name in ("storage_filesystem", "sync_config"):
+            if getattr(self, name) is not None:
+                raise ValueError(f"{name} is for object stores. Leave it out, and use a folder.")
+        if self.progress_reporter is not None:
+            raise ValueError("progress_reporter is not offered. Use verbose, or a Callback.")
+        log_files(self.log_to_file)
+
+
+def log_files(log_to_file: bool | str | Sequence[str]) -> tuple[str, str]:
+    """The files in a trial's folder that take its standard output and its standard error."""
+    if isinstance(log_to_file, bool):
+        return ("stdout", "stderr") if log_to_file else ("output.log", "output.log")
+    names = [log_to_file] * 2 if isinstance(log_to_file, str) else log_to_file
+    if not isinstance(names, list | tuple) or len(names) != 2:
+        raise ValueError(f"log_to_file must be True, a file name or two, not {log_to_file!r}.")
+    for name in names:
+        check_file_name("Each file of log_to_file", name)
+        if name in ("params.json", "result.json", "progress.csv", "error.txt", "files"):
+            raise ValueError(f"steadytune writes {name!r} itself. Give log_to_file another name.")
+    return names[0], names[1]

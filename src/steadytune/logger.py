@@ -1,0 +1,63 @@
+"""`LoggerCallback`: a callback in the terms of an experiment tracker."""
+
+from typing import Any
+
+from steadytune.callback import Callback
+from steadytune.experiment.trial import Trial
+
+__all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback"]
+
+
+class LoggerCallback(Callback):
+    """Subclass this and override the `log_` methods you need."""
+
+    def log_trial_start(self, trial: Trial) -> None:
+        """At every start of a trial."""
+
+    def log_trial_restore(self, trial: Trial) -> None:
+        """When a trial starts from a checkpoint."""
+
+    def log_trial_save(self, trial: Trial) -> None:
+        """After each checkpoint."""
+
+    def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
+        """After each result."""
+
+    def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
+        """When a trial has become TERMINATED, or ERROR with `failed`."""
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self.log_trial_start(trial)
+
+    def on_trial_restore(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self.log_trial_restore(trial)
+
+    def on_trial_save(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.log_trial_save(trial)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        self.log_trial_result(iteration, trial, result)
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self.log_trial_end(trial, failed=False)
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self.log_trial_end(trial, failed=True)
+
+
+class JsonLoggerCallback(LoggerCallback):
+    """Asks for `params.json` and `result.json`, which every trial gets in any case."""
+
+
+class CSVLoggerCallback(LoggerCallback):
+    """Asks for `progress.csv`, which every trial gets in any case."""

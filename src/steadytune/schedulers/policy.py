@@ -1,0 +1,109 @@
+"""What the controller asks of a scheduler.
+
+A policy answers with values and changes nothing when it does. All that it remembers, it learns in
+`observe`, so replaying the journal rebuilds it exactly, under whatever settings it has now.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+from steadytune.experiment.objects import Objects
+from steadytune.experiment.records import AnyRecord, Cause, Mode, Record
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step
+from steadytune.experiment.values import Encoded, Json
+
+
+@dataclass(frozen=True)
+class Continue:
+    """Go on. For a trial that is held: wait for a slot again."""
+
+    save: bool = False  # with a checkpoint of this result, if the trainable can be asked for one
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str
+    cause: Cause = Cause.PRUNED
+
+
+@dataclass(frozen=True)
+class Pause:
+    reason: str
+    cause: Cause = Cause.YIELDED
+
+
+@dataclass(frozen=True)
+class Clone:
+    """Start again from another trial's checkpoint, with a new config."""
+
+    checkpoint: str
+    config: Json
+    reason: str
+    changes: Encoded = field(default_factory=dict)
+
+
+Decision: TypeAlias = Continue | Stop | Pause | Clone
+
+CONTINUE = Continue()
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a policy is made for."""
+
+    metric: str | None
+    mode: Mode | None
+    seed: int
+    objects: Objects
+
+
+class Scene(Protocol):
+    """What a policy may know besides the records."""
+
+    state: RunState
+
+    @property
+    def others_wait(self) -> bool:
+        """Whether some trial could run if it had a slot."""
+
+    @property
+    def more_may_come(self) -> bool:
+        """Whether the search can make a new trial before an existing one finishes."""
+
+    def warn_once(self, text: str) -> None: ...
+
+
+class Policy:
+    """First in, first out: every trial runs to its end. Other policies override what they need."""
+
+    metrics: tuple[str, ...] = ()  # what it needs in a result
+    is_eager = False  # whether it needs its whole population made at the start
+
+    def observe(self, record: Record, state: RunState) -> None:
+        """Learn from a record, which `state` already includes."""
+
+    def complete(self, config: dict[Any, Any], index: int) -> dict[Any, Any]:
+        """A new trial's config, with whatever this policy adds."""
+        return config
+
+    def limit(self, step: Step) -> str | None:
+        """Why the trial has trained as long as this policy allows, if it has."""
+        return None
+
+    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+        """Decide on a result that is not recorded yet.
+
+        `resumable` says whether the trial could start again from exactly this result.
+        """
+        return CONTINUE
+
+    def plan(self, scene: Scene) -> Iterable[AnyRecord | tuple[TrialState, Decision]]:
+        """Decide on other trials, after anything but a mere result has happened."""
+        return ()
+
+    def choose(self, waiting: Collection[TrialState]) -> TrialState | None:
+        """The next trial to start, of those that wait, longest first."""
+        return next(iter(waiting), None)

@@ -1,0 +1,215 @@
+"""Rules that stop a trial, or the whole run."""
+
+import datetime
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from steadytune.config import seconds
+from steadytune.errors import check_mode, check_number, refuses_unknown_arguments
+from steadytune.experiment.values import flatten
+
+__all__ = [
+    "CombinedStopper",
+    "ExperimentPlateauStopper",
+    "FunctionStopper",
+    "MaximumIterationStopper",
+    "NoopStopper",
+    "Stopper",
+    "TimeoutStopper",
+    "TrialPlateauStopper",
+]
+
+
+class Stopper:
+    """Subclass this, and implement both methods.
+
+    A resume shows a stopper the stored results again, in order, which rebuilds its state.
+    """
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        """Whether to stop this trial after this result."""
+        raise NotImplementedError
+
+    def stop_all(self) -> bool:
+        """Whether to stop the run. Unfinished trials are paused, and can be resumed."""
+        raise NotImplementedError
+
+
+class NoopStopper(Stopper):
+    """Stops nothing."""
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return False
+
+
+class FunctionStopper(NoopStopper):
+    """Stops a trial when `function(trial_id, result)` is true."""
+
+    def __init__(self, function: Callable[[str, dict[str, Any]], bool]) -> None:
+        if not callable(function):
+            raise TypeError(f"FunctionStopper takes a function, not {function!r}.")
+        self.function = function
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return self.function(trial_id, result)
+
+
+class CombinedStopper(Stopper):
+    """Stops when any of its stoppers does. They are asked in order, until one says so."""
+
+    def __init__(self, *stoppers: Stopper) -> None:
+        self.stoppers = stoppers
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return any(stopper(trial_id, result) for stopper in self.stoppers)
+
+    def stop_all(self) -> bool:
+        return any(stopper.stop_all() for stopper in self.stoppers)
+
+
+@refuses_unknown_arguments
+class TimeoutStopper(NoopStopper):
+    """Stops the run after so much running time, counted over all its resumes."""
+
+    def __init__(self, timeout: float | datetime.timedelta) -> None:
+        self.timeout = seconds("timeout", timeout)
+        self._began: float | None = None
+
+    def stop_all(self) -> bool:
+        # Only a stopper that wraps this one gets here: the engine keeps the time itself.
+        self._began = self._began or time.time()
+        return time.time() - self._began >= self.timeout
+
+
+class _Remembering(NoopStopper):
+    """Keeps one immutable value per trial, which a rollback can put back."""
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
+        self._trials: dict[str, Any] = {}
+
+    def _put_back(self, trial_id: str, memory: Any) -> None:
+        if memory is None:
+            self._trials.pop(trial_id, None)
+        else:
+            self._trials[trial_id] = memory
+
+
+@refuses_unknown_arguments
+class MaximumIterationStopper(_Remembering):
+    """Stops a trial at its `max_iter`th result."""
+
+    def __init__(self, max_iter: int) -> None:
+        check_number("max_iter", max_iter, least=1)
+        super().__init__()
+        self._max_iter = max_iter
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        count: int = self._trials.get(trial_id, 0) + 1
+        self._trials[trial_id] = count
+        return count >= self._max_iter
+
+
+@refuses_unknown_arguments
+class TrialPlateauStopper(_Remembering):
+    """Stops a trial whose last `num_results` values deviate by less than `std`.
+
+    It waits for `grace_period` results and, if given, until the metric passes `metric_threshold`.
+    """
+
+    def __init__(
+        self,
+        metric: str,
+        std: float = 0.01,
+        num_results: int = 4,
+        grace_period: int = 4,
+        metric_threshold: float | None = None,
+        mode: str | None = None,
+    ) -> None:
+        check_number("std", std, least=0)
+        check_number("num_results", num_results, least=1, whole=True)
+        check_number("grace_period", grace_period, least=0)
+        check_mode("mode", mode)
+        if metric_threshold is not None and mode is None:
+            raise ValueError('metric_threshold needs mode="min" or mode="max".')
+        super().__init__()
+        self._metric, self._std, self._threshold, self._mode = metric, std, metric_threshold, mode
+        self._window, self._wait = num_results, max(num_results, grace_period)
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        value = _number(result, self._metric)
+        if value is None:
+            return False
+        count, recent = self._trials.get(trial_id, (0, ()))
+        count, recent = self._trials[trial_id] = count + 1, (*recent, value)[-self._window :]
+        if self._threshold is not None:
+            short = value > self._threshold if self._mode == "min" else value < self._threshold
+            if short:
+                return False
+        return count >= self._wait and _deviation(recent) < self._std
+
+
+@refuses_unknown_arguments
+class ExperimentPlateauStopper(_Remembering):
+    """Stops the run when its `top` best results deviate by `std` or less.
+
+    With `patience`, that must hold for so many results in a row.
+    """
+
+    def __init__(
+        self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0
+    ) -> None:
+        check_number("std", std, above=0)
+        check_number("top", top, least=2, whole=True)
+        check_number("patience", patience, least=0, whole=True)
+        check_mode("mode", mode or "")
+        super().__init__()
+        self._metric, self._std, self._size, self._patience = metric, std, top, patience
+        self._sign = 1 if mode == "max" else -1
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._top: tuple[float, ...] = ()
+        self._streak = 0
+
+    def _best(self, *values: float) -> tuple[float, ...]:
+        return tuple(sorted(values)[-self._size :])
+
+    def _put_back(self, trial_id: str, memory: Any) -> None:
+        if self._trials.get(trial_id) != memory:
+            super()._put_back(trial_id, memory)
+            self._top = self._best(*(value for top in self._trials.values() for value in top))
+            self._streak = 0
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        value = _number(result, self._metric)
+        if value is not None and not math.isnan(value):
+            score = self._sign * value
+            self._trials[trial_id] = self._best(*self._trials.get(trial_id, ()), score)
+            self._top = self._best(*self._top, score)
+            self._streak = self._streak + 1 if self.has_plateaued() else 0
+        return False
+
+    def has_plateaued(self) -> bool:
+        return len(self._top) == self._size and _deviation(self._top) <= self._std
+
+    def stop_all(self) -> bool:
+        return self.has_plateaued() and self._streak >= self._patience
+
+
+def _number(result: dict[str, Any], metric: str) -> float | None:
+    value = result[metric] if metric in result else flatten(result).get(metric)
+    return value if isinstance(value, int | float) else None
+
+
+def _deviation(values: Sequence[float]) -> float:
+    """The population standard deviation, which is NaN if a value is not finite."""
+    mean = sum(values) / len(values)
+    return math.sqrt(sum((value - mean) * (value - mean) for value in values) / len(values))

@@ -1,0 +1,212 @@
+"""Ray Tune's per-trial files, written from the records for people and other tools to read.
+
+Nothing here is the truth about a run. The files are buffered, never synced, and rebuilt from the
+journal when a crash may have left them behind.
+"""
+
+import contextlib
+import csv
+import itertools
+import json
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from steadytune.experiment import records as r
+from steadytune.experiment.records import Status
+from steadytune.experiment.state import Observer, RunState, TrialState
+from steadytune.experiment.steps import Step
+from steadytune.experiment.values import Json, decode, flatten, plain
+
+PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
+
+_MAX_BUFFERED_ROWS = 5_000
+_to_json = json.JSONEncoder(default=plain).encode
+
+
+@dataclass
+class _Changes:
+    """What is to be written for one trial."""
+
+    kept: int  # how many of the rows that are written stay
+    cut: bool = False  # whether more than that are written
+    rows: list[Step] = field(default_factory=list)
+    config: Json = None
+    is_new: bool = False
+    errors: list[str] = field(default_factory=list)
+    has_exited: bool = False
+
+
+class Exports:
+    """`observe` and `seal` are for the driver's loop; `write_sealed` is for any thread."""
+
+    def __init__(self, local_folder: Callable[[str], str]) -> None:
+        self._local_folder = local_folder
+        self._open: dict[str, _Changes] = {}
+        self._rows = 0
+        self._sealed: deque[dict[str, _Changes]] = deque()
+        self._writing = threading.Lock()
+        self._narrow: set[str] = set()  # folders whose progress.csv lacks columns
+
+    @property
+    def is_far_behind(self) -> bool:
+        return self._rows > _MAX_BUFFERED_ROWS
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if not isinstance(record, _EXPORTED):
+            return
+        trial = state.trials[record.trial]
+        changes = self._open.get(trial.created.folder)
+        if changes is None:
+            changes = self._open[trial.created.folder] = _Changes(trial.length)
+            changes.kept -= type(record) is r.Reported
+            changes.cut = type(record) is r.Rewound
+        if isinstance(record, r.Reported | r.Amended | r.Rewound):
+            # The entry may hold a rollback after its result: then the state shows the rollback.
+            staying = trial.length - (type(record) is not r.Rewound)
+            if staying < changes.kept:
+                changes.kept, changes.cut = max(staying, 0), True
+            del changes.rows[max(staying - changes.kept, 0) :]
+            if type(record) is not r.Rewound and trial.last:
+                changes.rows.append(trial.last)
+                self._rows += 1
+        if isinstance(record, r.Created | r.Cloned | r.Rewound):
+            changes.config = trial.config
+            changes.is_new |= type(record) is r.Created
+        elif type(record) is r.Failed:
+            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(state.time))
+            text = record.failure.traceback or record.failure.summary
+            changes.errors.append(f"Failure {trial.failures}, at {when}\n{text.rstrip()}\n\n")
+        elif type(record) is r.Exited:
+            changes.has_exited = True
+
+    def seal(self) -> bool:
+        """Hand what has gathered to `write_sealed`. Returns whether there is anything."""
+        if self._open:
+            self._sealed.append(self._open)
+            self._open, self._rows = {}, 0
+        return bool(self._sealed)
+
+    def write_sealed(self) -> None:
+        with self._writing:
+            while self._sealed:
+                for folder, changes in self._sealed.popleft().items():
+                    self._write(folder, changes)
+
+    def write_now(self) -> None:
+        self.seal()
+        self.write_sealed()
+
+    def read(self, folder: str, offset: int) -> tuple[list[dict[str, Any]], int]:
+        """A trial's results from a byte offset on, and the offset of their end."""
+        self.write_now()
+        with open(os.path.join(self._local_folder(folder), RESULTS), "rb") as file:
+            file.seek(offset)
+            return [json.loads(line) for line in file], file.tell()
+
+    def _write(self, folder: str, changes: _Changes) -> None:
+        path = Path(self._local_folder(folder))
+        path.mkdir(parents=True, exist_ok=True)
+        if changes.config is not None:
+            text = json.dumps(plain(decode(changes.config)), indent=2, sort_keys=True)
+            (path / PARAMS).write_text(text + "\n")
+        if changes.errors:
+            with _open(path / ERROR, "w" if changes.is_new else "a") as file:
+                file.writelines(changes.errors)
+        if changes.cut and changes.kept:
+            with open(path / RESULTS, "r+b") as results:
+                results.truncate(sum(map(len, itertools.islice(results, changes.kept))))
+            self._rewrite_progress(folder)
+        if changes.rows or (not changes.kept and (changes.cut or changes.is_new)):
+            self._add_rows(folder, path, changes)
+        if changes.has_exited and folder in self._narrow:
+            self._rewrite_progress(folder)
+
+    def _add_rows(self, folder: str, path: Path, changes: _Changes) -> None:
+        results = [step.result() for step in changes.rows]
+        rows = [_flat(result) for result in results]
+        columns = dict.fromkeys(itertools.chain.from_iterable(rows))
+        # result.json goes last, so if it is whole then so are the others.
+        with _open(path / PROGRESS, "a+" if changes.kept else "w") as file:
+            if changes.kept:
+                file.seek(0)
+                written = dict.fromkeys(next(csv.reader(file), ()))
+                file.seek(0, os.SEEK_END)
+                if columns.keys() - written.keys():
+                    self._narrow.add(folder)
+                columns = written
+            _write_csv(file, columns, rows, with_header=not changes.kept)
+        with _open(path / RESULTS, "a" if changes.kept else "w") as file:
+            file.write("".join([f"{_as_json(result)}\n" for result in results]))
+
+    def _rewrite_progress(self, folder: str) -> None:
+        self._narrow.discard(folder)
+        path = Path(self._local_folder(folder))
+        with open(path / RESULTS, "rb") as results, _open(path / PROGRESS, "w") as file:
+            columns = {key: None for line in results for key in _flat(json.loads(line))}
+            results.seek(0)
+            _write_csv(file, columns, (_flat(json.loads(line)) for line in results), True)
+
+    def rebuild(self, state: RunState, replay: Callable[[list[Observer]], object]) -> None:
+        """Write anew the files that an earlier driver left behind, or that are gone."""
+        stale = {trial.id for trial in state.trials.values() if self._is_stale(trial, state)}
+        if stale:
+            replay([_Rebuilder(self, stale)])
+            self.write_now()
+
+    def _is_stale(self, trial: TrialState, state: RunState) -> bool:
+        if trial.status is Status.TERMINATED and trial.driver <= state.tidy:
+            return False
+        path = Path(self._local_folder(trial.created.folder))
+        is_at_rest = trial.driver <= state.tidy or trial.status is Status.TERMINATED
+        if is_at_rest and (trial.driver <= state.tidy or trial.attempts <= 1):
+            with contextlib.suppress(FileNotFoundError), open(path / RESULTS, "rb") as file:
+                is_whole = sum(line.endswith(b"\n") for line in file) == trial.length
+                others = [PARAMS, *([PROGRESS] if trial.length else [])]
+                return not (is_whole and all((path / name).stat().st_size for name in others))
+        return True
+
+
+_EXPORTED = r.Created | r.Reported | r.Amended | r.Rewound | r.Cloned | r.Failed | r.Exited
+
+
+class _Rebuilder:
+    def __init__(self, exports: Exports, trials: set[str]) -> None:
+        self._exports, self._trials = exports, trials
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if isinstance(record, r.TrialRecord) and record.trial in self._trials:
+            if type(record) is r.Created:
+                Path(self._exports._local_folder(record.folder), ERROR).unlink(missing_ok=True)
+            self._exports.observe(record, state)
+            if self._exports.is_far_behind:
+                self._exports.write_now()
+
+
+def _open(path: Path, mode: str) -> IO[str]:
+    return open(path, mode, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _as_json(result: dict[str, Any]) -> str:
+    try:
+        return _to_json(result)
+    except TypeError:  # a key that JSON cannot hold
+        return _to_json(plain(result))
+
+
+def _flat(result: dict[str, Any]) -> dict[str, Any]:
+    return flatten({key: value for key, value in result.items() if key != "config"})
+
+
+def _write_csv(
+    file: IO[str], columns: dict[str, None], rows: Iterable[dict[str, Any]], with_header: bool
+) -> None:
+    writer = csv.writer(file)
+    if with_header and columns:
+        writer.writerow(columns)
+    writer.writerows(map(row.get, columns) for row in rows)
