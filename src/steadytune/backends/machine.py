@@ -1,0 +1,144 @@
+"""What this machine has, and the bookkeeping of who holds it."""
+
+import contextlib
+import itertools
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from steadytune.experiment.records import Resources
+
+_UNIT = 10_000  # amounts are counted in whole ten-thousandths, so fractions add up exactly
+
+
+def from_environment(name: str) -> float | None:
+    text = os.environ.get(name)
+    with contextlib.suppress(ValueError):
+        if not text or 0 <= float(text) < math.inf:
+            return float(text) if text else None
+    raise ValueError(f"{name} must be a number of at least 0, not {text!r}.")
+
+
+def count_cpus(root: Path = Path("/")) -> float:
+    """The CPUs that this process may use, by its affinity and its cgroups' quotas."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    for files in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+        for quota, period in _cgroup_limits(root, "cpu", files):
+            cpus = min(cpus, max(1, quota // period))
+    return cpus
+
+
+def count_memory(root: Path = Path("/")) -> float:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for file in ("memory.max", "memory.limit_in_bytes"):
+        memory = min([memory, *(limit for (limit,) in _cgroup_limits(root, "memory", (file,)))])
+    return memory
+
+
+def _cgroup_limits(root: Path, controller: str, files: tuple[str, ...]) -> Iterator[list[int]]:
+    """The numbers in `files`, for each cgroup around this process that sets a limit."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            inner = Path(path.lstrip("/"))
+            for group in (inner, *inner.parents):
+                folder = root / "sys/fs/cgroup" / controllers / group
+                with contextlib.suppress(OSError):
+                    words = [word for file in files for word in (folder / file).read_text().split()]
+                    if all(word.isdecimal() for word in words):
+                        yield [int(word) for word in words]
+
+
+def find_gpus(count: int | None) -> list[str]:
+    """The names of the GPUs to hand out, as CUDA_VISIBLE_DEVICES has them."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        names = (name.strip() for name in visible.split(","))
+        gpus = list(itertools.takewhile(lambda name: name not in ("", "-1", "NoDevFiles"), names))
+        if count is not None and count > len(gpus):
+            raise ValueError(
+                f"num_gpus is {count}, but CUDA_VISIBLE_DEVICES={visible!r} shows {len(gpus)}. "
+                "Lower the one or widen the other."
+            )
+        return gpus[:count]
+    if count is None and shutil.which("nvidia-smi"):
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+        count = sum(line.startswith("GPU ") for line in listing.splitlines())
+    return [str(index) for index in range(count or 0)]
+
+
+@dataclass(frozen=True)
+class Grant:
+    amounts: tuple[tuple[str, int], ...]
+    gpus: tuple[str, ...]
+    gpu_share: int
+    threads: int
+
+
+class LocalPool:
+    """Implements `Pool`. A fraction of a GPU always lies on one GPU."""
+
+    def __init__(self, capacity: dict[str, float], gpus: Callable[[], list[str]]) -> None:
+        self._capacity = {name: round(amount * _UNIT) for name, amount in capacity.items()}
+        self._free = dict(self._capacity)
+        self._find_gpus = gpus
+
+    @cached_property
+    def _free_gpus(self) -> dict[str, int]:
+        return dict.fromkeys(self._find_gpus(), _UNIT)
+
+    def problem(self, request: Resources) -> str | None:
+        for name, needed in request.total.items():
+            has = len(self._free_gpus) if name == "GPU" else self._capacity.get(name, 0) / _UNIT
+            if needed > has:
+                options = {"CPU": "num_cpus=", "GPU": "num_gpus="}
+                option = options.get(name, f"resources={{{name!r}: ...}}")
+                return (
+                    f"A trial needs {needed:g} {name}, and {has:g} "
+                    f"{'is' if has == 1 else 'are'} available here. Ask for less in "
+                    f"with_resources, or declare more with Tuner(backend=LocalBackend({option}))."
+                )
+        return None
+
+    def _fit(self, request: Resources) -> Grant | None:
+        amounts = {
+            name: max(1, int(amount * _UNIT + 1e-6)) for name, amount in request.total.items()
+        }
+        wanted = amounts.pop("GPU", 0)
+        if any(self._free.get(name, 0) < amount for name, amount in amounts.items()):
+            return None
+        share, count = min(wanted, _UNIT), math.ceil(wanted / _UNIT)
+        gpus = [name for name, free in self._free_gpus.items() if free >= share] if count else []
+        if len(gpus) < count:
+            return None
+        gpus.sort(key=lambda name: -self._free_gpus[name])  # spread the load
+        return Grant(tuple(amounts.items()), tuple(gpus[:count]), share, threads_for(request))
+
+    def has_room(self, request: Resources) -> bool:
+        return self._fit(request) is not None
+
+    def take(self, request: Resources) -> Grant:
+        grant = self._fit(request)
+        assert grant is not None
+        self._add(grant, -1)
+        return grant
+
+    def give_back(self, grant: Grant) -> None:
+        self._add(grant, 1)
+
+    def _add(self, grant: Grant, sign: int) -> None:
+        for name, amount in grant.amounts:
+            self._free[name] += sign * amount
+        for name in grant.gpus:
+            self._free_gpus[name] += sign * grant.gpu_share
+
+
+def threads_for(request: Resources) -> int:
+    return max(1, int(request.total.get("CPU", 0)))

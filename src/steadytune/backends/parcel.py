@@ -1,0 +1,102 @@
+"""The job, pickled once into an unnamed file that every worker maps into its memory.
+
+Arrays are stored out of band, so workers share their pages until they write to them.
+"""
+
+import mmap
+import os
+import pickle
+import site
+import struct
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO
+
+from steadytune.errors import TuneError
+from steadytune.worker.job import Job
+
+_LENGTH = struct.Struct("!Q")
+_ALIGNMENT = 64
+
+# Libraries that serve the driver alone, or that must not be in a process that forks.
+_NOT_FOR_WORKERS = {
+    "__main__", "_distutils_hack", "_pytest", "antigravity", "comm", "coverage", "debugpy",
+    "execnet", "hypothesis", "ipykernel", "IPython", "jedi", "jupyter_client", "jupyter_core",
+    "matplotlib_inline", "obstore", "parso", "pip", "pkg_resources", "pluggy", "prompt_toolkit",
+    "py", "pydevd", "pygments", "pytest", "pytest_timeout", "ray", "readline", "rich",
+    "setuptools", "steadytune", "this", "xdist", "zmq",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a process can read without importing anything of the user's."""
+
+    argv: list[str]
+    preload: list[str]
+    log_files: tuple[str, str]
+    spans: list[tuple[int, int]]  # of the job's pickle, then of its buffers
+
+
+def pack(job: Job, preload: list[str]) -> IO[bytes]:
+    from steadytune.backends.pickling import dump_job
+
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = dump_job(job, buffers.append)
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    spans = []
+    for part in (memoryview(pickled), *(buffer.raw() for buffer in buffers)):
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        spans.append((file.tell(), file.tell() + part.nbytes))
+        file.write(part)
+    label = pickle.dumps(Label(sys.argv, preload, job.log_files, spans))
+    file.write(label + _LENGTH.pack(len(label)))
+    file.flush()
+    return file
+
+
+class Parcel:
+    def __init__(self, descriptor: int) -> None:
+        self._bytes = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
+        (length,) = _LENGTH.unpack(self._bytes[-_LENGTH.size :])
+        self.label: Label = pickle.loads(self._bytes[-_LENGTH.size - length :])
+
+    def job(self) -> Job:
+        pickled, *buffers = (self._bytes[start:end] for start, end in self.label.spans)
+        try:
+            job: Job = pickle.loads(pickled, buffers=buffers)
+        except ModuleNotFoundError as error:
+            raise TuneError(
+                f"The trial cannot import {error.name!r}, which the trainable needs. Put it on "
+                "sys.path, or call cloudpickle.register_pickle_by_value on that module."
+            ) from error
+        return job
+
+
+def imported_libraries(own: Sequence[str]) -> list[str]:
+    """The modules of installed libraries that this process has imported, but for `own` packages."""
+    paths = sysconfig.get_paths()
+    roots = {paths["stdlib"], *site.getsitepackages(), site.getusersitepackages()}
+    roots.update(path for path in sys.path if path.endswith(("site-packages", "dist-packages")))
+    prefixes = tuple(os.path.join(root, "") for root in roots)
+    names = []
+    for name, module in list(sys.modules.items()):
+        # Not getattr, which would wake modules that load lazily.
+        file = _attributes(module).get("__file__")
+        package = name.partition(".")[0]
+        is_library = isinstance(file, str) and file.startswith(prefixes)
+        if is_library and package not in _NOT_FOR_WORKERS and package not in own:
+            names.append(name)
+    # Packages first: a package may rely on its own order of importing its modules.
+    return sorted((name for name in names if "__main__" not in name), key=lambda name: "." in name)
+
+
+def _attributes(module: object) -> dict[str, object]:
+    try:
+        attributes: dict[str, object] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes

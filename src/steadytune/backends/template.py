@@ -1,0 +1,188 @@
+"""The template process: it imports libraries once, then starts, reaps and guards the workers.
+
+It runs none of the user's code, so it can always act. When the driver goes, however that happens,
+it kills every worker and whatever the workers started.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from steadytune.backends import worker_process
+from steadytune.backends.parcel import Parcel
+from steadytune.worker.runner import flush_output
+
+# Each way, a message is a worker's number and an order, or the worker's exit code.
+MESSAGE = struct.Struct("!qq")
+START, KILL = 1, 2
+READY = -1  # in place of a worker's number
+OUTSIDE_SIGNALS = (signal.SIGKILL, *worker_process.STOP_SIGNALS)
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def command(entry: str, *arguments: int) -> list[str]:
+    """The command line for a fresh interpreter that calls `entry` of this module."""
+    program = (
+        "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+        f"from steadytune.backends.template import {entry}; {entry}(*map(int, sys.argv[2:]))"
+    )
+    path = json.dumps([os.path.abspath(place) for place in sys.path])
+    options = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
+    # -P: until sys.path is set, a json.py in the launch directory must not be found.
+    return [sys.executable, *options, "-P", "-c", program, path, *map(str, arguments)]
+
+
+def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None:
+    """The template's entry point."""
+    for number in worker_process.STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    _Template(socket.socket(fileno=control), parcel, alarm, driver).serve(bool(fork))
+
+
+def work(channel: int, parcel: int, alarm: int) -> None:
+    """The entry point of a worker that is a fresh interpreter."""
+    worker_process.main(channel, Parcel(parcel), alarm)
+
+
+def _linux_prctl() -> Callable[[int, int], object]:
+    if sys.platform != "linux":
+        return lambda option, value: None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda option, value: prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _touched_gpu() -> bool:
+    """Whether a GPU driver is open here, which no forked child could then use."""
+    with contextlib.suppress(OSError):
+        for descriptor in Path("/proc/self/fd").iterdir():
+            if os.path.realpath(descriptor).startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")):
+                return True
+    return False
+
+
+def _children() -> set[int]:
+    listing = Path(f"/proc/self/task/{os.getpid()}/children")
+    return set(map(int, listing.read_bytes().split())) if listing.exists() else set()
+
+
+def _kill(pid: int) -> None:
+    for send in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            send(pid, signal.SIGKILL)
+
+
+class _Template:
+    def __init__(self, control: socket.socket, parcel: int, alarm: int, driver: int) -> None:
+        self._control, self._alarm, self._driver = control, alarm, driver
+        self._parcel_descriptor, self._parcel = parcel, Parcel(parcel)
+        self._workers: dict[int, int] = {}  # pid: number
+        self._unsent = bytearray(MESSAGE.pack(READY, 0))
+        self._prctl = _linux_prctl()
+        self._strangers: set[int] = set()
+
+    def serve(self, fork: bool) -> None:
+        if fork:
+            self._preload()
+        self._fork = fork and not _touched_gpu()
+        self._strangers = _children()  # what the imports started
+        # Orphans come here instead of to init, even those that left their process group.
+        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
+        try:
+            # A child that the driver forked may hold the socket open, so watch the driver too.
+            while os.getppid() == self._driver and self._turn():
+                pass
+        finally:
+            for pid in self._workers:
+                _kill(pid)
+            with contextlib.suppress(ChildProcessError):
+                while self._workers or _children() - self._strangers:
+                    self._reap(0)
+            os._exit(0)
+
+    def _preload(self) -> None:
+        sys.argv[:] = self._parcel.label.argv
+        gc.disable()
+        for name in self._parcel.label.preload:
+            if os.getppid() != self._driver:
+                os._exit(0)
+            if name not in sys.modules:
+                with contextlib.suppress(BaseException):  # a trial that needs it will say so
+                    importlib.import_module(name)
+        worker_process.prepare()
+        gc.freeze()  # or each worker's collector would touch, and so copy, every page
+        gc.enable()
+
+    def _turn(self) -> bool:
+        writers = [self._control] if self._unsent else []
+        readable, writable, _ = select.select([self._control, self._woken], writers, [], 0.2)
+        if writable:
+            with contextlib.suppress(BlockingIOError):
+                del self._unsent[: self._control.send(self._unsent, socket.MSG_DONTWAIT)]
+        if self._woken in readable:
+            self._woken.recv(4096)
+            with contextlib.suppress(ChildProcessError):
+                while self._reap(os.WNOHANG):
+                    pass
+        if self._control in readable:
+            data, descriptors, _, _ = socket.recv_fds(self._control, MESSAGE.size, 1)
+            if not data:
+                return False
+            number, order = MESSAGE.unpack(data)
+            if order == START:
+                self._start(number, descriptors[0])
+            for pid in self._workers if order == KILL else ():
+                if self._workers[pid] == number:
+                    _kill(pid)
+        return True
+
+    def _reap(self, flags: int) -> bool:
+        for orphan in _children() - self._workers.keys() - self._strangers:
+            _kill(orphan)
+        pid, status = os.waitpid(-1, flags)
+        if pid in self._workers:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+            self._unsent += MESSAGE.pack(self._workers.pop(pid), os.waitstatus_to_exitcode(status))
+        return pid != 0
+
+    def _start(self, number: int, channel: int) -> None:
+        flush_output()
+        pid = os.fork()
+        if pid:
+            self._workers[pid] = number
+            os.close(channel)
+            return
+        try:
+            os.setpgid(0, 0)
+            self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            # Its orphans stay with it while it lives, so that they are not taken for leftovers.
+            self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for sock in (self._control, self._woken, self._waker):
+                sock.close()
+            if self._fork:
+                worker_process.main(channel, self._parcel, self._alarm)
+            os.set_inheritable(channel, True)
+            signal.pthread_sigmask(signal.SIG_BLOCK, worker_process.STOP_SIGNALS)
+            os.execv(sys.executable, command("work", channel, self._parcel_descriptor, self._alarm))
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(1)

@@ -1,0 +1,81 @@
+"""What a worker and the driver say to each other.
+
+    driver                              worker
+    Start          ------------------>
+                   <------------------  Began
+                   <------------------  Report      \\  any number of times
+    Answer         ------------------>              /  (SAVE is followed by Saved and an Answer)
+                   <------------------  Returned or Raised, unless it was told to STOP
+
+The backend adds `Gone` when the process has exited, or is idle and can be reused.
+"""
+
+import enum
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from steadytune.experiment.records import Failure, Manifest, Process, Resources
+from steadytune.experiment.values import Encoded, Json
+
+
+class Start(Struct, frozen=True):
+    trial: str
+    attempt: int
+    name: str
+    folder: str  # where the worker puts its checkpoints, files and output
+    config: Json
+    pickles: dict[str, bytes]
+    resources: Resources
+    next_checkpoint: int
+    checkpoint: str | None = None  # a verified local folder to start from, and its result:
+    iteration: int = 0
+    total: float = 0.0
+    metrics: Encoded = {}
+
+
+class Answer(enum.IntEnum):
+    CONTINUE = 0
+    SAVE = 1
+    STOP = 2
+
+
+class Began(Struct, frozen=True):
+    worker: Process
+
+
+class Saved(Struct, frozen=True):
+    name: str
+    manifest: Manifest
+
+
+class Report(Struct, frozen=True):
+    metrics: Encoded
+    iteration: int
+    took: float
+    total: float
+    checkpoint: Saved | None = None
+    is_last: bool = False
+
+
+class Returned(Struct, frozen=True):
+    pass
+
+
+class Raised(Struct, frozen=True):
+    failure: Failure
+
+
+class Gone(Struct, frozen=True):
+    failure: Failure | None = None  # what to call it, if the attempt had not said that it ended
+
+
+Message: TypeAlias = Began | Report | Saved | Returned | Raised | Gone
+
+
+class Mail(Struct, frozen=True):
+    """A message, and the attempt that it came from."""
+
+    trial: str
+    attempt: int
+    message: Message

@@ -1,0 +1,38 @@
+"""A trial's counters, which its checkpoints carry on."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+_SUMS = {"timesteps_this_iter": "timesteps_total", "episodes_this_iter": "episodes_total"}
+
+
+class Progress:
+    def __init__(
+        self, iteration: int = 0, total: float = 0.0, metrics: Mapping[str, Any] | None = None
+    ) -> None:
+        self.iteration = iteration
+        self.total = total
+        self.took = 0.0
+        self.sums = {key: metrics[key] for key in _SUMS.values() if metrics and key in metrics}
+        self._timesteps_before = self.sums.get("timesteps_total", 0)
+        self.begin_step()
+
+    def begin_step(self) -> None:
+        self._began = time.perf_counter()
+
+    def end_step(self, metrics: dict[str, Any]) -> None:
+        """Count a step, and add the running sums to its metrics."""
+        own = metrics.get("time_this_iter_s")
+        is_given = isinstance(own, int | float) and own >= 0
+        self.took = float(own or 0) if is_given else round(time.perf_counter() - self._began, 6)
+        self.iteration += 1
+        self.total = round(self.total + self.took, 6)
+        for part, whole in _SUMS.items():
+            if isinstance(metrics.get(part), int | float):
+                self.sums[whole] = self.sums.get(whole, 0) + metrics[part]
+        if self.sums:
+            if "timesteps_total" in self.sums and "timesteps_total" not in metrics:
+                since = self.sums["timesteps_total"] - self._timesteps_before
+                metrics["timesteps_since_restore"] = since
+            metrics.update(self.sums | metrics)

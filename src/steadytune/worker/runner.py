@@ -1,0 +1,163 @@
+"""Runs attempts in this process, one after another. Every backend's workers are this code."""
+
+import contextlib
+import functools
+import inspect
+import numbers
+import os
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from steadytune.errors import TuneError
+from steadytune.experiment.objects import Objects
+from steadytune.experiment.records import Manifest, Process
+from steadytune.experiment.steps import DEFAULT_METRIC, Attempt, Step
+from steadytune.storage.folder import PARTIAL
+from steadytune.storage.manifest import copy_in, has_links
+from steadytune.worker import session as sessions
+from steadytune.worker.failures import failure_of
+from steadytune.worker.job import Job
+from steadytune.worker.messages import Began, Raised, Returned, Start
+from steadytune.worker.session import Link, Session, Stopped
+from steadytune.worker.trainable import Trainable, overrides
+
+
+class Runner:
+    def __init__(
+        self, load_job: Callable[[], Job], link: Link, log_files: tuple[str, str], ip: str
+    ) -> None:
+        self._load_job = functools.cache(load_job)
+        self._link = link
+        self._log_files = log_files
+        self._process = Process(socket.gethostname(), os.getpid(), ip)
+        self._instance: Trainable | None = None
+
+    def run(self, start: Start) -> bool:
+        """Run one attempt to its end. Returns whether this process may take another."""
+        self._link.send(Began(self._process))
+        left: str | None = None
+        try:
+            os.makedirs(os.path.join(start.folder, "files"), exist_ok=True)
+            _redirect_output([os.path.join(start.folder, name) for name in self._log_files])
+            # Users' modules load here: after the fork, and still in the launch directory.
+            job = self._load_job()
+            config = Objects(start.pickles.__getitem__).decode(start.config)
+            left = job.launch_dir if job.chdir else None
+            os.chdir(os.path.join(start.folder, "files") if job.chdir else job.launch_dir)
+            session = sessions.current = Session(job, start, self._link)
+            try:
+                (self._run_class if session.is_class else _run_function)(session, config)
+            except SystemExit as exit:
+                if not isinstance(exit, Stopped) and exit.code not in (0, None):
+                    raise
+            if not session.is_over:
+                session.is_over = True
+                self._link.send(Returned())
+            if not job.reuse:
+                self.close()
+            return job.reuse
+        except BaseException as error:
+            if os.getpid() != self._process.pid:
+                raise  # in a child that the trainable forked
+            failure = failure_of(error, start.folder, left)
+            with contextlib.suppress(OSError, ValueError):
+                print(failure.traceback, end="", file=sys.stderr, flush=True)
+            self._link.send(Raised(failure))
+            return False
+        finally:
+            flush_output()
+
+    def close(self) -> None:
+        """Let a class trainable clean up."""
+        instance, self._instance = self._instance, None
+        if instance:
+            instance.stop()
+
+    def _run_class(self, session: Session, config: dict[Any, Any]) -> None:
+        job, start, progress = session.job, session.start, session.progress
+        if self._instance is None:
+            self._instance = job.trainable(config)
+        elif not self._instance.reset(config):
+            raise TuneError(
+                f"reuse_actors=True needs {job.trainable.__name__}.reset_config to take the new "
+                "config and return True. Implement it, or set reuse_actors=False."
+            )
+        instance = self._instance
+        if session.checkpoint:
+            instance.restore(session.checkpoint)
+        instance._count_with(progress)
+        attempt = Attempt(
+            start.trial, start.attempt, {}, None, start.iteration, start.total, self._process
+        )
+        logs, every = overrides(job.trainable, "log_result"), job.checkpoint_frequency
+        save = functools.partial(session.save, functools.partial(_save, instance))
+        progress.begin_step()
+        while True:
+            metrics = session.end_step(instance.step())
+            done = metrics.get("done", False)
+            if logs:
+                counters = progress.iteration, progress.took, progress.total
+                step = Step(metrics, *counters, time.time(), done, attempt)
+                instance.log_result(step.result(lambda _: instance.config))
+            is_due = (every and progress.iteration % every == 0) or metrics.get("should_checkpoint")
+            saved = save() if is_due or (done and job.checkpoint_at_end) else None
+            session.send(metrics, saved, done, save)
+
+
+def _save(instance: Trainable, target: Path) -> Manifest:
+    # The trainable never learns the final path: TensorFlow's Saver, for one, deletes its
+    # earlier saves by the paths that it remembers.
+    scratch = target.with_name(target.name + PARTIAL)
+    try:
+        scratch.mkdir()
+        manifest = instance._save_into(scratch)
+        if has_links(scratch, manifest):
+            return copy_in(scratch, target)
+        scratch.rename(target)
+        return manifest
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _run_function(session: Session, config: dict[Any, Any]) -> None:
+    output = session.job.trainable(config, **session.job.parameters)
+    if inspect.isgenerator(output):
+        with contextlib.closing(output):
+            try:
+                while True:
+                    if (yielded := next(output)) is not None:
+                        session.report(_as_metrics(yielded))
+            except StopIteration as end:
+                output = end.value
+    if output is not None:
+        session.report(_as_metrics(output), is_last=True)
+
+
+def _as_metrics(output: object) -> Mapping[str, Any]:
+    if isinstance(output, Mapping):
+        return output
+    if isinstance(output, numbers.Number) or getattr(output, "shape", None) == ():
+        return {DEFAULT_METRIC: output}
+    raise ValueError(
+        f"A trainable may return or yield a dict of metrics or a number, not "
+        f"{type(output).__name__}. To keep a model, report it as a checkpoint."
+    )
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def _redirect_output(paths: list[str]) -> None:
+    flush_output()
+    for target, path in enumerate(paths, 1):
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.dup2(descriptor, target)
+        os.close(descriptor)

@@ -1,0 +1,97 @@
+"""`with_parameters` and `with_resources`, which attach things to a trainable."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from steadytune.errors import TuneError
+from steadytune.resources import PlacementGroupFactory, as_resources
+from steadytune.worker.trainable import Trainable
+
+Request = Mapping[str, Any] | PlacementGroupFactory
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Wrapped:
+    """A function or a `Trainable` class, with its parameters and resources."""
+
+    trainable: Any
+    parameters: dict[str, Any] = dataclasses.field(default_factory=dict)
+    resources: Request | Callable[[dict[Any, Any]], Request] | None = None
+
+    @property
+    def __name__(self) -> str:
+        inner = self.trainable
+        while isinstance(inner, functools.partial):
+            inner = inner.func
+        return getattr(inner, "__name__", type(inner).__name__)
+
+    @property
+    def is_class(self) -> bool:
+        return isinstance(self.trainable, type)
+
+    def __call__(self, config: dict[Any, Any]) -> Any:
+        """Call the function, or make an instance of the class, here and now."""
+        if not self.is_class:
+            return self.trainable(config, **self.parameters)
+        setup = functools.partialmethod(self.trainable.setup, **self.parameters)
+        return type(self.__name__, (self.trainable,), {"setup": setup})(config)
+
+    def __repr__(self) -> str:
+        return f"<trainable {self.__name__}>"
+
+    def check_signature(self) -> None:
+        """Raise ValueError unless it can be called with a config and its parameters."""
+        target = self.trainable.setup if self.is_class else self.trainable
+        name = f"{self.__name__}.setup" if self.is_class else self.__name__
+        try:
+            signature = inspect.signature(target, follow_wrapped=False)
+            signature.bind(*[None] * (1 + self.is_class), **self.parameters)
+        except ValueError:
+            return  # it has no signature to check
+        except TypeError as error:
+            raise ValueError(
+                f"{name} cannot be called with a config: {error}. Its first argument takes the "
+                "config; pass the others with with_parameters(trainable, name=value)."
+            ) from None
+
+
+def wrap(trainable: Any) -> Wrapped:
+    if isinstance(trainable, Wrapped):
+        return trainable
+    if trainable is None:
+        raise TuneError("There is nothing to tune. Pass a function or a Trainable class.")
+    is_other_class = isinstance(trainable, type) and not issubclass(trainable, Trainable)
+    if is_other_class or not callable(trainable) or inspect.iscoroutinefunction(trainable):
+        raise TypeError(
+            "A trainable is a plain function of a config, or a subclass of steadytune.Trainable, "
+            f"not {trainable!r}."
+        )
+    return Wrapped(trainable)
+
+
+def with_parameters(trainable: Any, /, **kwargs: Any) -> Wrapped:
+    """Pass more arguments to a function, or to a class's `setup`.
+
+    They are pickled once for all trials, and are not stored with the experiment.
+
+        Tuner(with_parameters(train, data=big_array))
+    """
+    wrapped = wrap(trainable)
+    return dataclasses.replace(wrapped, parameters=wrapped.parameters | kwargs)
+
+
+def with_resources(
+    trainable: Any, resources: Request | Callable[[dict[Any, Any]], Request]
+) -> Wrapped:
+    """Say what each trial holds while it runs. Without this, it is one CPU.
+
+    `resources` is a dict, a `PlacementGroupFactory`, or a function from a config to either.
+
+        Tuner(with_resources(train, {"cpu": 2, "gpu": 0.5}))
+    """
+    if not callable(resources):
+        as_resources(resources)
+    return dataclasses.replace(wrap(trainable), resources=resources)
