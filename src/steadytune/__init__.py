@@ -1,1 +1,90 @@
-"""Hyperparameter tuning that never loses work."""
+"""Hyperparameter tuning that never loses work, with Ray Tune's API.
+
+Names are imported when first used, so a worker loads nothing of the driver's.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from steadytune._version import __version__ as __version__
+
+_HOMES = {
+    "backends": "LocalBackend",
+    "callback": "Callback",
+    "checkpoint": "Checkpoint",
+    "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig TuneConfig",
+    "errors": "StorageError TrialError TuneError",
+    "resources": "PlacementGroupFactory",
+    "result": "Result",
+    "result_grid": "ResultGrid load",
+    "search.sample": "choice grid_search lograndint loguniform qlograndint qloguniform qrandint "
+    "qrandn quniform randint randn sample_from uniform",
+    "stopper": "Stopper",
+    "tuner": "Tuner",
+    "worker.session": "TuneContext get_checkpoint get_context report",
+    "worker.trainable": "Trainable",
+    "wrappers": "with_parameters with_resources",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+_SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper")
+
+if TYPE_CHECKING:
+    from steadytune import backends as backends
+    from steadytune import experiment as experiment
+    from steadytune import logger as logger
+    from steadytune import schedulers as schedulers
+    from steadytune import search as search
+    from steadytune import stopper as stopper
+    from steadytune.backends import LocalBackend as LocalBackend
+    from steadytune.callback import Callback as Callback
+    from steadytune.checkpoint import Checkpoint as Checkpoint
+    from steadytune.config import CheckpointConfig as CheckpointConfig
+    from steadytune.config import FailureConfig as FailureConfig
+    from steadytune.config import ResumeConfig as ResumeConfig
+    from steadytune.config import RunConfig as RunConfig
+    from steadytune.config import TuneConfig as TuneConfig
+    from steadytune.errors import StorageError as StorageError
+    from steadytune.errors import TrialError as TrialError
+    from steadytune.errors import TuneError as TuneError
+    from steadytune.resources import PlacementGroupFactory as PlacementGroupFactory
+    from steadytune.result import Result as Result
+    from steadytune.result_grid import ResultGrid as ResultGrid
+    from steadytune.result_grid import load as load
+    from steadytune.search.sample import choice as choice
+    from steadytune.search.sample import grid_search as grid_search
+    from steadytune.search.sample import lograndint as lograndint
+    from steadytune.search.sample import loguniform as loguniform
+    from steadytune.search.sample import qlograndint as qlograndint
+    from steadytune.search.sample import qloguniform as qloguniform
+    from steadytune.search.sample import qrandint as qrandint
+    from steadytune.search.sample import qrandn as qrandn
+    from steadytune.search.sample import quniform as quniform
+    from steadytune.search.sample import randint as randint
+    from steadytune.search.sample import randn as randn
+    from steadytune.search.sample import sample_from as sample_from
+    from steadytune.search.sample import uniform as uniform
+    from steadytune.stopper import Stopper as Stopper
+    from steadytune.tuner import Tuner as Tuner
+    from steadytune.worker.session import TuneContext as TuneContext
+    from steadytune.worker.session import get_checkpoint as get_checkpoint
+    from steadytune.worker.session import get_context as get_context
+    from steadytune.worker.session import report as report
+    from steadytune.worker.trainable import Trainable as Trainable
+    from steadytune.wrappers import with_parameters as with_parameters
+    from steadytune.wrappers import with_resources as with_resources
+else:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _MODULES:
+            from steadytune.errors import did_you_mean
+
+            raise AttributeError(f"steadytune has no {name!r}.{did_you_mean(name, _MODULES)}")
+        module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+        globals()[name] = getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_SUBMODULES]

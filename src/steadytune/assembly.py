@@ -1,0 +1,177 @@
+"""Puts a run's parts together, and brings them up to date with its journal."""
+
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+
+from steadytune import definition
+from steadytune._version import __version__
+from steadytune.backends.base import Workers
+from steadytune.config import ResumeConfig
+from steadytune.engine import recovery
+from steadytune.engine.callbacks import Callbacks, states_of
+from steadytune.engine.controller import Controller
+from steadytune.engine.driver import Clock, Driver, Listener
+from steadytune.engine.events import Begin
+from steadytune.engine.guard import Guard
+from steadytune.engine.lanes import Lanes
+from steadytune.engine.listeners import Exporting, Snapshots, load_snapshot, pickled
+from steadytune.engine.metric_watch import MetricWatch
+from steadytune.engine.proposer import Naming, Proposer
+from steadytune.engine.stopping import StopRules
+from steadytune.engine.views import Views
+from steadytune.errors import TuneError
+from steadytune.experiment import records as r
+from steadytune.experiment.objects import Objects
+from steadytune.experiment.state import RunState, fold
+from steadytune.experiment.values import clean
+from steadytune.plan import Plan, fresh_seed
+from steadytune.schedulers.policy import Setting
+from steadytune.search.assemble import make_source
+from steadytune.storage.exports import Exports
+from steadytune.storage.site import Site, leftovers
+
+
+class Deciders:
+    """The parts that decide. Making them checks their settings, and touches no store."""
+
+    def __init__(self, plan: Plan, seed: int, read_object: Callable[[str], bytes]) -> None:
+        self.guard = Guard()
+        self.objects = Objects(read_object)
+        self.policy = plan.scheduler._policy(Setting(plan.metric, plan.mode, seed, self.objects))
+        self.stops = StopRules(plan.run.stop, self.objects, self.guard)
+        self.watch = MetricWatch(filter(None, (plan.metric, *self.policy.metrics)))
+        self.source = make_source(
+            plan.tune.search_alg,
+            space=plan.space,
+            num_samples=plan.tune.num_samples,
+            seed=seed,
+            metric=plan.metric,
+            mode=plan.mode,
+        )
+
+
+class Assembly:
+    """A run that has been read. Nothing is written to it before `begin`."""
+
+    def __init__(self, plan: Plan, site: Site, resume: ResumeConfig, reopen: bool) -> None:
+        self._plan, self._site, self._resume, self._reopen = plan, site, resume, reopen
+        run = site.run
+        first = next((entry.records[0] for entry in run.reader().entries()), None)
+        stored = first if isinstance(first, r.Opened) else None
+        given = plan.given_seed()
+        if stored and given not in (None, stored.seed):
+            raise _cannot_change("seed", stored.seed, given)
+        self._seed = stored.seed if stored else fresh_seed() if given is None else given
+        self._run_id = stored.run_id if stored else self._new_run_id()
+        self.parts = parts = Deciders(plan, self._seed, run.read_object)
+        self._reader = run.reader()
+        self.state = fold(self._reader.entries(), [parts.policy, parts.stops, parts.watch])
+        if stored:
+            self._check_goal(self.state)
+        self._definition = definition.dump(plan.space, plan.tune, plan.run)
+        parts.stops.end_replay(self.state, run.read)
+        parts.source.begin(self.state)
+        self._stateful = states_of(plan.callbacks)
+        for name, callback in self._stateful.items():
+            if snapshot := self.state.snapshots.get(name):
+                callback.set_state(load_snapshot(run, snapshot))  # type: ignore[arg-type]
+        if parts.guard.error:
+            raise parts.guard.error
+
+    def _new_run_id(self) -> str:
+        names = self._site.run.store.children("")
+        while True:
+            run_id = secrets.token_hex(3)[:5]
+            if not any(f"_{run_id}_" in name for name in names):
+                return run_id
+
+    def _check_goal(self, state: RunState) -> None:
+        old, plan = state.opened, self._plan
+        if (old.metric, old.mode) == (plan.metric, plan.mode) or old.metric is None:
+            return
+        # A metric that was misspelt has steered nothing, so it may be put right.
+        watch = MetricWatch([old.metric])
+        self._site.run.read([watch])
+        if not watch.unseen:
+            name = "metric" if old.metric != plan.metric else "mode"
+            raise _cannot_change(name, getattr(old, name), getattr(plan, name))
+
+    def driver(
+        self, workers: Workers, lanes: Lanes, exports: Exports, clock: Clock = time
+    ) -> Driver:
+        plan, parts, site, state = self._plan, self.parts, self._site, self.state
+        name = clean(plan.trainable.__name__)
+        naming = Naming(
+            self._run_id, name, plan.tune.trial_name_creator, plan.tune.trial_dirname_creator
+        )
+        views = Views(state, name, parts.objects, site, exports)
+        self._proposer = Proposer(
+            parts.source,
+            naming,
+            plan.request,
+            parts.policy,
+            parts.objects,
+            views,
+            site,
+            parts.guard,
+        )
+        controller = Controller(
+            state, plan.rules, parts.policy, parts.stops, parts.watch, workers.pool
+        )
+        driver = Driver(
+            controller, site, workers, self._proposer, parts.objects, lanes, parts.guard, clock
+        )
+        self._exports = exports
+        listeners: list[Listener] = [Exporting(exports)]
+        if plan.callbacks:
+            callbacks = Callbacks(
+                plan.callbacks, driver, views, exports, parts.guard, plan.rules.can_save
+            )
+            callbacks.setup(
+                stop=plan.run.stop,
+                num_samples=plan.tune.num_samples,
+                total_num_samples=parts.source.planned,
+            )
+            listeners.append(callbacks)
+        if savers := {name: pickled(each.get_state) for name, each in self._stateful.items()}:
+            listeners.append(Snapshots(savers, parts.guard))
+        driver.listeners = listeners
+        return driver
+
+    def begin(self, driver: Driver) -> None:
+        """Take the run over, tidy up after the last driver, and record this one."""
+        plan, parts, site, state = self._plan, self.parts, self._site, self.state
+        run = site.run
+        restarts = self._proposer.restarts(state, recovery.to_restart(state, self._resume))
+        site.take_over(self._reader)  # which makes all that was read durable
+        site.delete(leftovers(run, state))
+        self._exports.rebuild(state, run.read)
+        key, old_key = run.key(f"definition-{state.drivers + 1}.pkl"), state.opened.definition
+        run.store.put(key, self._definition)
+        opened = r.Opened(
+            run_id=self._run_id,
+            driver=r.Process(clean(socket.gethostname()), os.getpid()),
+            version=__version__,
+            trainable=clean(plan.trainable.__name__),
+            seed=self._seed,
+            metric=plan.metric,
+            mode=plan.mode,
+            retention=plan.retention,
+            planned=parts.source.planned,
+            time_budget_s=plan.time_budget_s(parts.stops.time_budget_s),
+            searcher=type(plan.tune.search_alg).__name__ if plan.tune.search_alg else "",
+            scheduler=type(plan.scheduler).__name__,
+            definition=key,
+        )
+        driver.handle(Begin(opened, self._resume, restarts, self._reopen))
+        driver.delete([old_key] if old_key else [])
+
+
+def _cannot_change(name: str, old: object, new: object) -> TuneError:
+    return TuneError(
+        f"This run has {name}={old!r}, which a resume cannot change to {new!r}. "
+        "Set it back, or start a new run under another name."
+    )

@@ -1,0 +1,90 @@
+"""The controller's choice of when to make a trial, and which trial gets a free slot."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+from steadytune.backends.base import Pool
+from steadytune.engine.events import Suggest, Suggested
+from steadytune.engine.ledger import Ledger
+from steadytune.engine.rules import Rules
+from steadytune.experiment import records as r
+from steadytune.experiment.records import Cause, Fault, Status
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.schedulers.policy import Policy
+
+
+class Admission:
+    def __init__(self, ledger: Ledger, rules: Rules, policy: Policy, pool: Pool) -> None:
+        self._ledger, self._rules, self._policy, self._pool = ledger, rules, policy, pool
+        self._state = ledger.state
+        self._limit = rules.max_concurrent or math.inf
+        # Not a dict, which is slow to find its first item after many were removed.
+        self.waiting = OrderedDict((t.id, t) for t in self._state.trials.values() if t.is_runnable)
+        self.is_asking = False
+        self.is_exhausted = False
+        self.is_put_off = False  # the search said "later", and nothing has happened since
+        self.is_waiting_for_room = False
+        self._has_news = False
+        self._had_none = False
+
+    @property
+    def more_may_come(self) -> bool:
+        has_place = self._state.unfinished < self._limit
+        return has_place and not self.is_exhausted and not self._had_none
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if isinstance(record, r.Created | r.Decided | r.Settled | r.Started):
+            trial = state.trials[record.trial]
+            if trial.is_runnable:
+                self.waiting[trial.id] = trial
+            else:
+                self.waiting.pop(trial.id, None)
+            if trial.next_status in (Status.TERMINATED, Status.ERROR):
+                self._has_news = True
+                self.is_put_off = self._had_none = False
+
+    def suggested(self, event: Suggested) -> None:
+        self.is_asking = False
+        self.is_exhausted = event.finished
+        self.is_put_off = self._had_none = event.created is None and not self._has_news
+        self._ledger.has_news = True
+        if event.created:
+            self._ledger.record(event.created)
+
+    def admit(self) -> Iterator[tuple[TrialState, Any]]:
+        """Start trials while there is room. Yields each with its grant."""
+        ledger = self._ledger
+        self.is_waiting_for_room = False
+        while self.waiting and len(self._state.running) < self._limit:
+            trial = self._policy.choose(self.waiting.values())
+            if trial is None:
+                return
+            request = trial.created.resources
+            if self._pool.has_room(request):
+                grant = self._pool.take(request)
+                ledger.rewind(trial)
+                start = trial.restore_point.checkpoint
+                ledger.record(r.Started(trial.id, trial.attempts + 1, start))
+                yield trial, grant
+            elif problem := self._pool.problem(request):
+                ledger.record(r.Failed(trial.id, r.Failure(Fault.RESOURCES, problem)))
+                ledger.decide(trial, Status.ERROR, Cause.FAILED, problem)
+                ledger.settle(trial)
+                yield trial, None
+            else:
+                self.is_waiting_for_room = True
+                return
+
+    def ask(self) -> None:
+        """Ask for a trial as late as possible, so that the search knows as much as it can."""
+        if self.is_asking or self.is_exhausted or self.is_put_off:
+            return
+        if self._state.unfinished >= self._limit:
+            return
+        request = self._rules.request
+        has_room = request is None or self._pool.has_room(request)
+        if self._policy.is_eager or (has_room and not self.waiting):
+            self.is_asking, self._has_news = True, False
+            self._ledger.command(Suggest(len(self._state.trials)))

@@ -1,0 +1,218 @@
+"""The controller: events in, commands out, with no clock, file, socket or thread inside.
+
+Each event makes at most one journal entry, which is the first command. So whatever the driver does
+next (reply, launch or delete) follows from something already recorded, and a driver that dies
+between any two commands leaves a journal that the next one can go on from.
+
+The parts share a `Ledger`. `Attempts` deals with workers, `Custody` with checkpoints, `Admission`
+with free slots, and `recovery` with what an earlier driver left.
+"""
+
+from steadytune.backends.base import Pool
+from steadytune.engine import events as e
+from steadytune.engine import recovery
+from steadytune.engine.admission import Admission
+from steadytune.engine.attempts import Attempts
+from steadytune.engine.custody import Custody
+from steadytune.engine.ledger import Ledger
+from steadytune.engine.metric_watch import MetricWatch, lack
+from steadytune.engine.rules import Rules
+from steadytune.engine.stopping import StopRules
+from steadytune.errors import TuneError
+from steadytune.experiment import records as r
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step
+from steadytune.schedulers.policy import Decision, Policy, Stop
+from steadytune.worker.messages import Mail, Report
+
+IDLE_LIMIT_S = 30.0  # how long nothing may run before the run is called stuck
+_MAX_TICK_S = 0.25  # a longer gap means that the driver was busy, which is no trial's fault
+_HEARTBEAT_S = 60.0
+
+
+class Controller:
+    """Also the `Scene` that the policy sees."""
+
+    def __init__(
+        self,
+        state: RunState,
+        rules: Rules,
+        policy: Policy,
+        stops: StopRules,
+        watch: MetricWatch,
+        pool: Pool,
+    ) -> None:
+        """`policy`, `stops` and `watch` have observed the records that `state` was folded from."""
+        self.state = state
+        self._rules, self._policy, self._stops, self._watch = rules, policy, stops, watch
+        self._ledger = ledger = Ledger(state)
+        self._custody = Custody(ledger)
+        self._admission = Admission(ledger, rules, policy, pool)
+        self._attempts = Attempts(ledger, rules, pool, self._judge, self._stop)
+        ledger.observers += [policy, stops, watch, self._custody, self._admission, self]
+        self._ticked = state.elapsed
+        self._idle_s = 0.0
+        self._ended_blind: Step | None = None
+
+    @property
+    def stopping(self) -> e.Interrupt | None:
+        """Why the run is being cut short, if it is."""
+        return self._attempts.stopping
+
+    @property
+    def first_failed(self) -> TrialState | None:
+        """The trial that made `fail_fast` stop the run."""
+        return self._attempts.first_failed
+
+    @property
+    def is_done(self) -> bool:
+        """Whether nothing is left for this driver but to close."""
+        if self.state.running or not self._custody.is_idle:
+            return False
+        return self.stopping is not None or self._is_complete
+
+    @property
+    def _is_complete(self) -> bool:
+        return self._admission.is_exhausted and not self.state.unfinished
+
+    @property
+    def others_wait(self) -> bool:
+        return bool(self._admission.waiting)
+
+    @property
+    def more_may_come(self) -> bool:
+        return self._admission.more_may_come
+
+    def warn_once(self, text: str) -> None:
+        self._ledger.warn_once(text)
+
+    def handle(self, event: e.Event, time: float, elapsed: float) -> list[e.Command]:
+        """Decide on an event. `elapsed` counts the seconds of this driver and all before it."""
+        ledger = self._ledger
+        ledger.time, ledger.elapsed = time, elapsed
+        match event:
+            case Mail():
+                self._attempts.receive(event)
+            case e.Tick():
+                self._tick(elapsed)
+            case e.Suggested():
+                if event.snapshot:
+                    self._snapshot(event.snapshot)
+                self._admission.suggested(event)
+            case e.CheckpointStored(key):
+                self._custody.stored(key)
+            case e.CheckpointDamaged(key, problem, trial):
+                if trial:
+                    self._attempts.call_off(self.state.trials[trial])
+                self._custody.lose(key, problem)
+            case e.Amend(trial, metrics):
+                ledger.record(r.Amended(trial, metrics))
+            case e.Snapshotted(snapshot):
+                self._snapshot(snapshot)
+            case e.Interrupt():
+                self._stop(event)
+            case e.Begin():
+                recovery.recover(ledger, event, self._is_at_limit)
+                self._tick(elapsed)
+            case e.Abort(reason):
+                recovery.end_attempts(ledger, reason)
+                return ledger.take()
+            case e.Close():
+                stopping = None if self._is_complete else self.stopping
+                ledger.record(r.Closed(stopping.reason if stopping else "completed", not stopping))
+                return ledger.take()
+        if ledger.has_news:
+            self._advance()
+        return ledger.take()
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if type(record) is r.Started:
+            self._idle_s = 0.0
+        elif type(record) is r.Exited and self._watch.unseen:
+            trial = state.trials[record.trial]
+            if trial.next_status is Status.TERMINATED and trial.last:
+                self._ended_blind = trial.last
+
+    def _advance(self) -> None:
+        """Do all that has become possible."""
+        ledger = self._ledger
+        while ledger.has_news:
+            ledger.has_news = False
+            if self._ended_blind and self._watch.unseen:
+                error = self._watch.error(self._ended_blind)
+                self._stop(e.Interrupt("interrupted: no trial reports the metric", error))
+            if not self.stopping:
+                self._follow_plan()
+            self._custody.release()
+            for trial, grant in () if self.stopping else self._admission.admit():
+                if trial.attempt:
+                    self._attempts.launch(trial, grant)
+                else:
+                    self._attempts.note_error(trial)
+                if self.stopping:
+                    break
+        self._custody.store_more()
+        if not self.stopping:
+            self._admission.ask()
+
+    def _follow_plan(self) -> None:
+        for step in self._policy.plan(self):
+            if isinstance(step, tuple):
+                self._attempts.enact(*step)
+            else:
+                self._ledger.record(step)
+
+    def _judge(self, trial: TrialState, step: Step, report: Report) -> Decision:
+        for metric in self._watch.metrics:
+            if step.number(metric) is None:
+                text = f"A result was kept but not judged, for lack of {lack(metric, step)}"
+                self._ledger.warn_once(text, topic=f"metric {metric}")
+        limit = self._stops.check(trial, step, self._ledger.warn_once) or self._policy.limit(step)
+        if reason := self._stops.stop_all():
+            self._stop(e.Interrupt(reason))
+        if report.is_last:
+            return Stop("completed", Cause.COMPLETED)
+        if limit:
+            return Stop(limit, Cause.LIMIT)
+        resumable = self._rules.can_save or report.checkpoint is not None
+        return self._policy.judge(trial, step, resumable, self)
+
+    def _is_at_limit(self, trial: TrialState) -> bool:
+        step = trial.last
+        return step is None or self._stops.holds(trial, step) or bool(self._policy.limit(step))
+
+    def _snapshot(self, snapshot: r.Snapshot) -> None:
+        old = self.state.snapshots.get(snapshot.plugin)
+        self._ledger.record(snapshot)
+        if old and old.key != snapshot.key:
+            self._ledger.command(e.Delete([old.key]))
+
+    def _stop(self, interrupt: e.Interrupt) -> None:
+        if not self.stopping:
+            self._attempts.wind_down(interrupt)
+
+    def _tick(self, elapsed: float) -> None:
+        state, ledger, admission = self.state, self._ledger, self._admission
+        seconds, self._ticked = min(elapsed - self._ticked, _MAX_TICK_S), elapsed
+        self._attempts.tick(seconds)
+        budget = state.opened.time_budget_s
+        if budget is not None and elapsed >= budget:
+            self._stop(e.Interrupt(f"interrupted: the time budget of {budget:g} s is used up"))
+        elif reason := self._stops.stop_all():
+            self._stop(e.Interrupt(reason))
+        # The time of the last entry is all that a resume knows of how much budget was spent.
+        beat = min(max(budget / 100, 0.5), _HEARTBEAT_S) if budget else _HEARTBEAT_S
+        if elapsed - state.elapsed >= beat:
+            ledger.open_entry()
+        is_idle = not state.running and self._custody.is_idle and not admission.is_waiting_for_room
+        if not is_idle:
+            self._idle_s = 0.0
+        elif not admission.is_asking:
+            self._idle_s += seconds
+        if self._idle_s > IDLE_LIMIT_S:
+            who = "scheduler starts none of the waiting" if state.unfinished else "search makes no"
+            reason = f"nothing has run for {IDLE_LIMIT_S:g} s, and the {who} trials"
+            self._stop(e.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}.")))
+        admission.is_put_off = False
+        ledger.has_news = True

@@ -1,0 +1,87 @@
+"""The controller's care of checkpoints: which to store next, and which to let go."""
+
+from steadytune.engine.events import Delete, StoreCheckpoint
+from steadytune.engine.ledger import Ledger
+from steadytune.experiment import records as r
+from steadytune.experiment import retention
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.state import RunState
+
+MAX_STORING = 4
+
+
+class Custody:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._state = state = ledger.state
+        self._storing: set[str] = set()
+        # Trials take turns, so that one which saves often cannot starve the others.
+        self._turns = {trial.id: trial for trial in state.trials.values() if trial.staged}
+        self._inherited = {key for trial in self._turns.values() for key in trial.staged}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._storing and not self._turns
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if type(record) is r.Staged:
+            self._turns[record.trial] = state.trials[record.trial]
+
+    def stored(self, key: str) -> None:
+        self._storing.remove(key)
+        self._inherited.discard(key)
+        checkpoint = self._state.checkpoints[key]
+        self._ledger.record(r.Stored(checkpoint.trial, key))
+        for user in (checkpoint.trial, *checkpoint.borrowers):
+            self._ledger.settle(self._state.trials[user])
+
+    def lose(self, key: str, problem: str) -> None:
+        """Forget a damaged checkpoint. Trials that would have started from it fall back."""
+        self._storing.discard(key)
+        self._inherited.discard(key)
+        ledger, checkpoint = self._ledger, self._state.checkpoints.get(key)
+        if checkpoint is None:
+            return  # another trial found it first
+        users = [self._state.trials[user] for user in (checkpoint.trial, *checkpoint.borrowers)]
+        fallen = [trial for trial in users if trial.restore_point.checkpoint == key]
+        ledger.record(r.Lost(checkpoint.trial, key, problem))
+        ledger.command(Delete([key]))
+        outcomes = []
+        for trial in fallen:
+            if trial.attempt or trial.status in (Status.TERMINATED, Status.ERROR):
+                continue
+            start = trial.restore_point.checkpoint
+            outcome = f"goes back to {start.rpartition('/')[2]}" if start else "starts over"
+            outcomes.append(f" Trial {trial.created.name} {outcome}.")
+            if trial.next_status is not Status.ERROR and trial.next_cause is not Cause.ABANDONED:
+                ledger.rewind(trial)
+                reason = f"its checkpoint was lost, so it {outcome}"
+                ledger.decide(trial, Status.PENDING, Cause.REOPENED, reason)
+        ledger.warn_once(f"The checkpoint {key} cannot be used: {problem}.{''.join(outcomes)}")
+        for trial in users:
+            ledger.settle(trial)
+
+    def release(self) -> None:
+        """Let go of whatever the records since the last call made unneeded."""
+        ledger, keys = self._ledger, []
+        while ledger.affected:
+            trial = self._state.trials[ledger.affected.popitem()[0]]
+            for key in retention.unneeded(self._state, trial, self._storing):
+                ledger.record(r.Released(trial.id, key))
+                self._inherited.discard(key)
+                keys.append(key)
+            ledger.settle(trial)
+        if keys:
+            ledger.command(Delete(keys))
+
+    def store_more(self) -> None:
+        while self._turns and len(self._storing) < MAX_STORING:
+            trial = self._turns.pop(next(iter(self._turns)))
+            waiting = [key for key in trial.staged if key not in self._storing]
+            if waiting:
+                key = waiting[0]
+                self._storing.add(key)
+                checkpoint = self._state.checkpoints[key]
+                self._ledger.command(StoreCheckpoint(checkpoint, key in self._inherited))
+            if len(waiting) > 1:
+                self._turns[trial.id] = trial

@@ -1,0 +1,248 @@
+"""The driver's loop: it feeds events to the controller and carries out its commands, in order."""
+
+import functools
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Protocol
+
+from steadytune.backends.base import Workers
+from steadytune.engine import events as e
+from steadytune.engine.controller import Controller
+from steadytune.engine.guard import Guard
+from steadytune.engine.lanes import Lane, Lanes, Then
+from steadytune.engine.proposer import Proposer
+from steadytune.errors import DamagedError, log
+from steadytune.experiment import records as r
+from steadytune.experiment.objects import Objects
+from steadytune.experiment.state import CheckpointState, RunState
+from steadytune.storage.site import Site
+from steadytune.worker.messages import Answer, Gone, Mail, Start
+
+TICK_S = 0.1
+SYNC_S = 0.5
+
+
+class Clock(Protocol):
+    def time(self) -> float: ...
+
+    def monotonic(self) -> float: ...
+
+
+class Listener:
+    """Something outside the controller that follows the run, and may have work of its own."""
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        """Take note of a record that is in the journal. `state` includes its whole entry."""
+
+    def turn(self, driver: "Driver", has_begun: bool) -> None:
+        """Called before and after each turn of the loop."""
+
+    def tick(self, driver: "Driver") -> None:
+        """Called about ten times a second."""
+
+    def finish(self, driver: "Driver") -> None:
+        """Called once no trial runs any more, before the run is closed."""
+
+
+class Driver:
+    def __init__(
+        self,
+        controller: Controller,
+        site: Site,
+        workers: Workers,
+        proposer: Proposer,
+        objects: Objects,
+        lanes: Lanes,
+        guard: Guard,
+        clock: Clock = time,
+    ) -> None:
+        self.controller = controller
+        self.state = controller.state
+        self.site = site
+        self.lanes = lanes
+        self.listeners: Sequence[Listener] = ()
+        self.inbox: deque[e.Event] = deque()  # listeners and signal handlers may add to it
+        self.to_save: set[str] = set()  # trials that a callback wants a checkpoint of
+        self.is_recorded = True  # whether the journal has all that the state has
+        self._workers, self._proposer, self._objects = workers, proposer, objects
+        self._guard, self._clock = guard, clock
+        self._epoch = clock.monotonic() - self.state.elapsed
+        self._next_tick = self._next_sync = 0.0
+        self._launching: set[tuple[str, int]] = set()
+        self._doomed: list[str] = []
+
+    def run(self) -> None:
+        """Drive the run until it is closed. `Begin` must have been handled."""
+        while not self.controller.is_done:
+            self.turn()
+        for listener in self.listeners:
+            listener.finish(self)
+        # A suggestion or a fetch that is still on its way is of no more use.
+        lanes = set(Lane) - {Lane.SEARCH, Lane.FETCH}
+        while self._doomed or any(map(self.lanes.is_busy, lanes)):
+            self._delete_doomed()
+            self._workers.wait(TICK_S)
+            self._collect()
+        self.site.journal.sync()  # so that the last entry vouches for all before it
+        self.handle(e.Close())
+        self.site.journal.sync()
+
+    def turn(self) -> None:
+        for listener in self.listeners:
+            listener.turn(self, False)
+        wait = 0 if self.inbox else max(0.0, self._next_tick - self._clock.monotonic())
+        for mail in self._workers.wait(wait):
+            self.handle(mail)
+        self._collect()
+        if (now := self._clock.monotonic()) >= self._next_tick:
+            self._next_tick = now + TICK_S
+            self._tick(now)
+        if self._doomed:
+            self._delete_doomed()
+        for listener in self.listeners:
+            listener.turn(self, True)
+
+    def _collect(self) -> None:
+        for then in self.lanes.finished():
+            then()
+        self._drain()
+
+    def _tick(self, now: float) -> None:
+        self.handle(e.Tick())
+        journal = self.site.journal
+        if (
+            now >= self._next_sync
+            and not journal.is_synced
+            and not self.lanes.is_busy(Lane.JOURNAL)
+        ):
+            self._next_sync = now + SYNC_S
+            self.lanes.submit(Lane.JOURNAL, journal.sync)
+        for listener in self.listeners:
+            listener.tick(self)
+
+    def handle(self, event: e.Event) -> None:
+        """Handle an event, after any that wait in the inbox and with all that follow from it."""
+        self.inbox.append(event)
+        self._drain()
+
+    def _drain(self) -> None:
+        while True:
+            if self._guard.error and not self.controller.stopping:
+                reason = f"interrupted: {str(self._guard.error).splitlines()[0]}"
+                self.inbox.appendleft(e.Interrupt(reason, self._guard.error))
+            if not self.inbox:
+                return
+            event, clock = self.inbox.popleft(), self._clock
+            self.is_recorded = False
+            now = round(clock.time(), 3), round(clock.monotonic() - self._epoch, 3)
+            commands = self.controller.handle(event, *now)
+            self.is_recorded = not commands or type(commands[0]) is not e.Append
+            for command in commands:
+                self._execute(command)
+
+    def _execute(self, command: e.Command) -> None:
+        match command:
+            case e.Append(entry):
+                self._append(entry)
+            case e.Reply(trial, attempt, answer):
+                if trial in self.to_save:
+                    self.to_save.remove(trial)
+                    answer = Answer.SAVE
+                self._workers.answer(trial, attempt, answer)
+            case e.Launch():
+                self._launch(command)
+            case e.Suggest(index):
+                if self._proposer.is_quick:
+                    self.inbox.append(self._proposer.propose(index))
+                else:
+                    ask = self._proposer.prepare(index)
+                    self.lanes.submit(Lane.SEARCH, lambda: self.later(ask()))
+            case e.StoreCheckpoint(checkpoint, is_inherited):
+                self.lanes.submit(Lane.STORE, lambda: self._store(checkpoint, is_inherited))
+            case e.Delete(keys):
+                self.delete(keys)
+            case e.Kill(trial, attempt):
+                if (trial, attempt) in self._launching:
+                    self._launching.remove((trial, attempt))
+                    self.inbox.append(Mail(trial, attempt, Gone()))
+                else:
+                    self._workers.kill(trial, attempt)
+            case e.Warn(text):
+                log.warning("%s", text)
+
+    def later(self, event: e.Event) -> Then:
+        """For a job on a lane to return, so that the loop handles `event`."""
+        return functools.partial(self.inbox.append, event)
+
+    def _append(self, entry: r.Entry) -> None:
+        while self._objects.unsaved:
+            key, data = self._objects.unsaved.popitem()
+            self.site.run.store.put(self.site.run.object_key(key), data)
+        self.site.journal.append(entry)
+        self.is_recorded = True
+        for record in entry.records:
+            self._proposer.observe(record, self.state)
+            for listener in self.listeners:
+                listener.observe(record, self.state)
+
+    def _launch(self, launch: e.Launch) -> None:
+        trial = launch.trial
+        assert trial.attempt is not None
+        attempt, key, created = (trial.id, trial.attempts), trial.attempt.checkpoint, trial.created
+        start = functools.partial(
+            Start,
+            *attempt,
+            created.name,
+            self.site.local_folder(created.folder),
+            trial.config,
+            self._objects.pickles(trial.config),
+            created.resources,
+            trial.checkpoints_made,
+        )
+        if key is None:
+            self._workers.start(start(), launch.grant)
+            return
+        checkpoint = self.state.checkpoints[key]
+
+        def fetch() -> Then:
+            try:
+                folder = self.site.fetch(checkpoint)
+            except DamagedError as error:
+                damaged = e.CheckpointDamaged(checkpoint.key, str(error), attempt[0])
+                return functools.partial(fetched, damaged)
+            step = checkpoint.step
+            return functools.partial(
+                fetched, start(folder, step.iteration, step.total, step.metrics)
+            )
+
+        def fetched(outcome: Start | e.CheckpointDamaged) -> None:
+            if attempt in self._launching:  # or it was killed meanwhile
+                self._launching.remove(attempt)
+                if isinstance(outcome, Start):
+                    self._workers.start(outcome, launch.grant)
+                else:
+                    self.handle(outcome)
+
+        self._launching.add(attempt)
+        self.lanes.submit(Lane.FETCH, fetch)
+
+    def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> Then:
+        try:
+            self.site.store_checkpoint(checkpoint, is_inherited)
+        except DamagedError as error:
+            return self.later(e.CheckpointDamaged(checkpoint.key, str(error)))
+        return self.later(e.CheckpointStored(checkpoint.key))
+
+    def delete(self, keys: list[str]) -> None:
+        self._doomed += keys
+
+    def _delete_doomed(self) -> None:
+        if self._doomed and not self.lanes.is_busy(Lane.DELETE):
+            keys, self._doomed = self._doomed, []
+
+            def delete() -> None:
+                self.site.journal.sync()  # record first: no release may be forgotten after this
+                self.site.delete(keys)
+
+            self.lanes.submit(Lane.DELETE, delete)

@@ -1,0 +1,75 @@
+"""What the controller's parts write to while they handle one event."""
+
+from steadytune.engine.events import Append, Command, Warn
+from steadytune.experiment import records as r
+from steadytune.experiment import retention
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.state import Observer, RunState, TrialState
+from steadytune.experiment.values import clean
+
+
+class Ledger:
+    """Applies each record at once, and hands all of them over as one entry."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.observers: list[Observer] = []
+        self.time = state.time
+        self.elapsed = state.elapsed
+        self.affected: dict[str, None] = {}  # trials whose checkpoints may no longer be needed
+        self.has_news = False  # whether anything but a result was recorded
+        self._records: list[r.AnyRecord] | None = None
+        self._commands: list[Command] = []
+        self._warned: set[str] = set()
+
+    def open_entry(self) -> list[r.AnyRecord]:
+        """Make sure that this event writes an entry, if only to note the time."""
+        if self._records is None:
+            self._records = []
+            self.state.begin_entry(self.time, self.elapsed)
+        return self._records
+
+    def record(self, record: r.AnyRecord) -> None:
+        self.open_entry().append(record)
+        if type(record) is not r.Reported:
+            self.has_news = True
+            self.affected.update(dict.fromkeys(retention.affected(self.state, record)))
+        self.state.apply(record)
+        for observer in self.observers:
+            observer.observe(record, self.state)
+
+    def decide(self, trial: TrialState, status: Status, cause: Cause, reason: str) -> None:
+        self.record(r.Decided(trial.id, status, cause, clean(reason)))
+
+    def settle(self, trial: TrialState) -> None:
+        """Put the trial's decision into effect, if it waits for nothing."""
+        if trial.decision is None or trial.attempt or trial.staged:
+            return
+        start = trial.restore_point.checkpoint
+        if start is None or self.state.checkpoints[start].stored:
+            if trial.decision.cause is Cause.RETRY:
+                self.rewind(trial)
+            self.record(r.Settled(trial.id))
+
+    def rewind(self, trial: TrialState) -> None:
+        """Take the trial back to its restore point, if it is not there."""
+        point = trial.restore_point
+        is_cloned = bool(trial.clones) and trial.clones[-1].length >= point.length
+        lost_clone = is_cloned and trial.clones[-1].record.checkpoint != point.checkpoint
+        if point.length != trial.length or lost_clone:
+            self.record(r.Rewound(trial.id, point.length))
+
+    def command(self, command: Command) -> None:
+        self._commands.append(command)
+
+    def warn_once(self, text: str, topic: str | None = None) -> None:
+        if (topic or text) not in self._warned:
+            self._warned.add(topic or text)
+            self.command(Warn(text))
+
+    def take(self) -> list[Command]:
+        commands, self._commands = self._commands, []
+        if self._records is not None:
+            commands.insert(0, Append(r.Entry(self.time, self.elapsed, self._records)))
+            self._records = None
+        return commands

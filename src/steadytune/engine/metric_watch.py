@@ -1,0 +1,35 @@
+"""Noticing that trials do not report the metric that the run goes by."""
+
+from collections.abc import Iterable
+
+from steadytune.errors import TuneError, did_you_mean
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState
+from steadytune.experiment.steps import DEFAULT_METRIC, Step
+
+
+class MetricWatch:
+    def __init__(self, metrics: Iterable[str]) -> None:
+        self.metrics = tuple(dict.fromkeys(metrics))
+        self.unseen = self.metrics  # in any result of the run
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if self.unseen and isinstance(record, r.Reported | r.Amended):
+            step = state.trials[record.trial].last
+            assert step is not None
+            self.unseen = tuple(name for name in self.unseen if step.number(name) is None)
+
+    def error(self, step: Step) -> TuneError:
+        """Why the run stops, when a trial ends with `step` and a metric is still unseen."""
+        return TuneError(f"No trial has reported {lack(self.unseen[0], step)}")
+
+
+def lack(metric: str, step: Step) -> str:
+    """Names a metric that `step` lacks, and says what may be wrong."""
+    if (value := step.get(metric)) is not None:
+        return f"a number as {metric!r}: it is a {type(value).__name__}. Report a single number."
+    names = step.names()
+    reported = f"The result has: {', '.join(map(repr, names[:20])) or 'nothing'}."
+    if metric == DEFAULT_METRIC:
+        return f"a bare number, which a mode alone ranks by. {reported} Set TuneConfig(metric=...)."
+    return f"the metric {metric!r}.{did_you_mean(metric, names)} {reported}"

@@ -1,0 +1,115 @@
+"""Turns a search's suggestion into a trial: an id, a name, a folder and resources."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from steadytune.config import check_file_name
+from steadytune.engine.events import Suggested
+from steadytune.engine.guard import Guard
+from steadytune.engine.views import Views
+from steadytune.experiment import records as r
+from steadytune.experiment.objects import Objects
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.trial import Trial
+from steadytune.experiment.values import clean
+from steadytune.schedulers.policy import Policy
+from steadytune.search.source import NoSuggestion, Source
+from steadytune.storage.run import LOCK, RUNS
+from steadytune.storage.site import Site
+
+
+@dataclass(frozen=True)
+class Naming:
+    run_id: str
+    trainable: str
+    name_creator: Callable[[Trial], str] | None = None
+    dirname_creator: Callable[[Trial], str] | None = None
+
+    def trial_id(self, index: int) -> str:
+        return f"{self.run_id}_{index:05d}"
+
+    @functools.cached_property
+    def _stem(self) -> str:
+        return re.sub(r"\W", "", self.trainable, flags=re.ASCII)[:32] or "trial"
+
+    def folder(self, trial_id: str) -> str:
+        return f"{self._stem}_{trial_id}"
+
+
+class Proposer:
+    def __init__(
+        self,
+        source: Source,
+        naming: Naming,
+        request: Callable[[dict[Any, Any]], r.Resources],
+        policy: Policy,
+        objects: Objects,
+        views: Views,
+        site: Site,
+        guard: Guard,
+    ) -> None:
+        self._source, self._naming, self._request, self._policy = source, naming, request, policy
+        self._objects, self._views, self._site, self._guard = objects, views, site, guard
+        self.is_quick = source.is_quick and not naming.dirname_creator
+        self.observe = source.observe
+        self._taken: set[str] | None = None
+
+    def prepare(self, index: int) -> Callable[[], Suggested]:
+        """`propose`, for a thread to call."""
+        return functools.partial(self.propose, index)
+
+    def propose(self, index: int) -> Suggested:
+        try:
+            suggestion = self._source.suggest(index, self._naming.trial_id(index))
+            if isinstance(suggestion, NoSuggestion):
+                return Suggested(None, suggestion is NoSuggestion.FINISHED)
+            config = self._policy.complete(suggestion.config, index)
+            encode = self._objects.encode
+            draft = r.Created("", "", "", encode(config), encode(suggestion.varied))
+            draft = structs.replace(
+                draft, origin=suggestion.origin, resources=self._request(config)
+            )
+            return Suggested(self._christen(draft, index))
+        except Exception as error:
+            self._guard.fail(f"Making trial {index} failed. {type(error).__name__}: {error}", error)
+            return Suggested(None)
+
+    def restarts(self, state: RunState, trials: list[TrialState]) -> list[r.Created]:
+        """New trials with the configs that these began with."""
+        return [
+            self._christen(structs.replace(trial.created, replaces=trial.id), index)
+            for index, trial in enumerate(trials, len(state.trials))
+        ]
+
+    def _christen(self, draft: r.Created, index: int) -> r.Created:
+        naming = self._naming
+        trial_id = naming.trial_id(index)
+        name, folder = f"{naming.trainable}_{trial_id}", naming.folder(trial_id)
+        created = structs.replace(draft, trial=trial_id, name=name, folder=folder)
+        if naming.name_creator:
+            name = clean(str(naming.name_creator(self._preview(created, index))))
+            created = structs.replace(created, name=name)
+        if naming.dirname_creator:
+            folder = naming.dirname_creator(self._preview(created, index))
+            check_file_name("What trial_dirname_creator returns", folder)
+            created = structs.replace(created, folder=self._unused(folder, trial_id))
+        return created
+
+    def _preview(self, created: r.Created, index: int) -> Trial:
+        return Trial(TrialState(index, created, created.config, 0), self._views)
+
+    def _unused(self, folder: str, trial_id: str) -> str:
+        """The folder, with the trial's id added if this run or another has it already."""
+        if self._taken is None:
+            ours = (trial.created.folder for trial in list(self._views.state.trials.values()))
+            names = (RUNS, LOCK, *self._site.run.store.children(""), *ours)
+            self._taken = {name.casefold() for name in names}
+        while folder.casefold() in self._taken:
+            folder = f"{folder}_{trial_id}"
+        self._taken.add(folder.casefold())
+        return folder

@@ -1,0 +1,69 @@
+"""What a driver decides when it takes over a run: which trials go on, and from where."""
+
+from collections.abc import Callable
+
+from steadytune.config import ResumeConfig, ResumeType
+from steadytune.engine.events import Begin
+from steadytune.engine.ledger import Ledger
+from steadytune.experiment import records as r
+from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.state import RunState, TrialState
+
+
+def _wish(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
+    if trial.next_status is Status.TERMINATED:
+        return resume.finished
+    return resume.errored if trial.next_status is Status.ERROR else resume.unfinished
+
+
+def to_restart(state: RunState, resume: ResumeConfig) -> list[TrialState]:
+    """The trials that new trials with the same configs should replace."""
+    return [
+        trial
+        for trial in state.trials.values()
+        if trial.next_cause is not Cause.REPLACED and _wish(trial, resume) is ResumeType.RESTART
+    ]
+
+
+def end_attempts(ledger: Ledger, reason: str) -> None:
+    """Record that no attempt is running any more."""
+    for trial in list(ledger.state.running.values()):
+        if not trial.decision:
+            ledger.decide(trial, Status.PAUSED, Cause.INTERRUPTED, reason)
+        ledger.record(r.Exited(trial.id))
+        ledger.settle(trial)
+
+
+def recover(ledger: Ledger, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> None:
+    state = ledger.state
+    ledger.record(begin.opened)
+    end_attempts(ledger, "interrupted: the driver died")
+    stranded = 0
+    for trial in list(state.trials.values()):
+        if trial.checkpoints:
+            ledger.affected[trial.id] = None  # the retention may be tighter now
+        if trial.next_cause is Cause.REPLACED:
+            continue
+        wish, status = _wish(trial, begin.resume), trial.next_status
+        if status not in (Status.TERMINATED, Status.ERROR):
+            if wish is ResumeType.SKIP:
+                ledger.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")
+        elif wish is ResumeType.RESUME:
+            ledger.decide(trial, Status.PENDING, Cause.REOPENED, "resumed, as asked")
+        elif begin.reopen and trial.next_cause is Cause.LIMIT and not is_at_limit(trial):
+            if trial.is_saved and trial.last:
+                ledger.decide(trial, Status.PENDING, Cause.REOPENED, "its limit was raised")
+            else:
+                stranded += 1
+        ledger.settle(trial)
+    for created in begin.restarts:
+        old = state.trials[created.replaces or ""]
+        status = Status.ERROR if old.status is Status.ERROR else Status.TERMINATED
+        ledger.decide(old, status, Cause.REPLACED, f"restarted as {created.name}")
+        ledger.settle(old)
+        ledger.record(created)
+    if stranded:
+        ledger.warn_once(
+            f"{stranded} of the trials that reached the old limit stay stopped, because their "
+            "last result has no checkpoint to go on from."
+        )

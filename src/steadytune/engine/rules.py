@@ -1,0 +1,16 @@
+"""The settings that the controller goes by, which are not stored with the run."""
+
+from dataclasses import dataclass
+
+from steadytune.experiment.records import Resources
+
+
+@dataclass(frozen=True)
+class Rules:
+    request: Resources | None = None  # what every trial asks for, if all ask alike
+    max_concurrent: int | None = None
+    max_failures: int = 0
+    fail_fast: bool = False
+    stall_timeout_s: float | None = None
+    can_save: bool = False  # whether a worker can be asked for a checkpoint after any result
+    save_at_end: bool = False

@@ -1,0 +1,150 @@
+"""One call of `fit`: real processes, threads, signals and a display around the engine."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+
+from steadytune.assembly import Assembly
+from steadytune.backends.base import Workers
+from steadytune.config import ResumeConfig
+from steadytune.display import Display, make_display
+from steadytune.engine.driver import Driver, Listener
+from steadytune.engine.events import Abort, Interrupt
+from steadytune.engine.lanes import ThreadLanes
+from steadytune.engine.signals import Signals
+from steadytune.errors import StorageError, log
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.plan import Plan
+from steadytune.result_grid import ResultGrid
+from steadytune.storage.exports import Exports
+from steadytune.storage.run import Run, find_run, runs_in
+from steadytune.storage.site import DiskSite, sole_writer
+from steadytune.storage.store import Store
+
+
+class _Showing(Listener):
+    def __init__(self, display: Display, signals: Signals) -> None:
+        self._display, self._signals = display, signals
+        self._has_told = False
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        self._display.observe(record, state)
+
+    def tick(self, driver: Driver) -> None:
+        self._display.refresh()
+        if (received := self._signals.received) and driver.state.running and not self._has_told:
+            self._has_told = True
+            log.warning(
+                "Stopping (%s): running trials end their step first. Ctrl-C exits at once.",
+                received.reason,
+            )
+
+
+class Fitting:
+    def __init__(self, plan: Plan, store: Store, restored: int | None) -> None:
+        """`restored` is the number of the run that `Tuner.restore` found."""
+        self._plan, self._store, self._restored = plan, store, restored
+        self.run: Run | None = None  # once it has been written to
+        self.results: ResultGrid | None = None  # if the driver's state is the journal's
+        self.first_failed: TrialState | None = None  # which made fail_fast stop the run
+
+    def fit(self, workers: Workers) -> None:
+        with _explained(self._store), sole_writer(self._store), contextlib.ExitStack() as stack:
+            stack.callback(workers.close, patient=False)  # before another driver can get in
+            site = DiskSite(self._choose_run())
+            resume = self._plan.run.resume
+            options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
+            assembly = Assembly(self._plan, site, options, reopen=self._restored is None)
+            lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
+            driver = assembly.driver(workers, lanes, Exports(site.local_folder))
+            try:
+                self._drive(assembly, driver, workers)
+            finally:
+                assembly.parts.stops.mark_shown(driver.state)
+                if self.run and driver.is_recorded:
+                    self.results = ResultGrid(site.run, driver.state, assembly.parts.objects.decode)
+
+    def _choose_run(self) -> Run:
+        if self._restored is not None:
+            return find_run(self._store, self._restored)
+        if self._plan.run.resume and (runs := runs_in(self._store)):
+            return runs[-1]
+        return _new_run(self._store)
+
+    def _drive(self, assembly: Assembly, driver: Driver, workers: Workers) -> None:
+        def interrupt(event: Interrupt) -> None:
+            workers.expect_sigterm()
+            driver.inbox.append(event)
+            workers.wake()
+
+        signals, verbose = Signals(interrupt), self._plan.run.verbose
+        with signals.handled():
+            assembly.begin(driver)
+            self.run = driver.site.run
+            display = make_display(self.run, driver.state, 1 if verbose is None else verbose)
+            driver.listeners = [*driver.listeners, _Showing(display, signals)]
+            try:
+                with display:
+                    driver.run()
+                    workers.close(patient=True)
+            except BaseException as error:
+                workers.close(patient=False)
+                _abort(driver, error)
+                raise
+        display.summarise()
+        stop = signals.received or driver.controller.stopping
+        if error_to_raise := (stop and stop.error) or assembly.parts.guard.error:
+            raise error_to_raise
+        self.first_failed = driver.controller.first_failed
+
+
+def _abort(driver: Driver, error: BaseException) -> None:
+    """Record that the trials have stopped. The next driver does if this cannot."""
+    if driver.is_recorded and not driver.state.closed:
+        name = "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
+        driver.listeners = ()
+        driver.inbox.clear()
+        with contextlib.suppress(OSError, StorageError):
+            driver.handle(Abort(f"interrupted: {name}"))
+
+
+def _new_run(store: Store) -> Run:
+    try:
+        runs = runs_in(store)
+    except StorageError:  # what is wrong with an earlier run need not hold up a new one
+        return Run(store, max(int(n) for n in store.children("runs") if n.isdecimal()) + 1)
+    if not runs:
+        return Run(store, 1)
+    last = runs[-1].reader().last_entry()
+    if not any(
+        type(record) is r.Closed and record.complete for record in (last.records if last else ())
+    ):
+        log.warning(
+            "Run %d in %s is unfinished. It stays as it is, and a new run starts beside it. "
+            "RunConfig(resume=True) continues the newest run instead of starting one; "
+            "Tuner.restore(path, trainable, run=%d) continues that one.",
+            runs[-1].number,
+            store.locate(),
+            runs[-1].number,
+        )
+    return Run(store, runs[-1].number + 1)
+
+
+@contextlib.contextmanager
+def _explained(store: Store) -> Iterator[None]:
+    """Turns the operating system's errors into one that says what to do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageError(
+                f"The disk of {store.locate()} is full ({error.strerror}). Nothing stored is "
+                "lost. Free some space, then resume with RunConfig(resume=True)."
+            ) from None
+        if error.filename and str(error.filename).startswith(store.locate()[: len(error.filename)]):
+            raise StorageError(
+                f"Cannot write the experiment to {store.locate()} ({error.strerror}: "
+                f"{error.filename}). Fix that, or choose another RunConfig(storage_path=...)."
+            ) from None
+        raise

@@ -1,0 +1,161 @@
+"""A Tuner's settings, checked against each other and put in the engine's terms."""
+
+import os
+import random
+import sys
+from collections.abc import Mapping
+from typing import Any, cast
+
+from steadytune.config import (
+    CheckpointConfig,
+    FailureConfig,
+    RunConfig,
+    TuneConfig,
+    log_files,
+    seconds,
+)
+from steadytune.engine.callbacks import check_callbacks
+from steadytune.engine.rules import Rules
+from steadytune.experiment.records import Mode, Resources, Retention
+from steadytune.experiment.steps import DEFAULT_METRIC
+from steadytune.resources import as_resources
+from steadytune.schedulers import FIFOScheduler, TrialScheduler
+from steadytune.worker.job import Job
+from steadytune.worker.trainable import overrides
+from steadytune.wrappers import Wrapped
+
+
+class Plan:
+    """Raises on whatever can be known to be wrong before a folder or a process is made."""
+
+    def __init__(
+        self, trainable: Wrapped, space: dict[Any, Any], tune: TuneConfig, run: RunConfig
+    ) -> None:
+        if not isinstance(space, Mapping):
+            raise ValueError(f"param_space must be a dict, not {type(space).__name__}.")
+        trainable.check_signature()
+        self.trainable, self.space, self.tune, self.run = trainable, space, tune, run
+        self.callbacks = list(run.callbacks or ())
+        check_callbacks(self.callbacks)
+        self.scheduler = _scheduler(tune.scheduler)
+        self.metric, self.mode = self._goal()
+        self._checkpoints = run.checkpoint_config or CheckpointConfig()
+        self.retention = self._retention()
+        self.rules = self._rules(run.failure_config or FailureConfig())
+
+    def _goal(self) -> tuple[str | None, Mode | None]:
+        """The run's metric and mode: TuneConfig's, or else the scheduler's."""
+        metric, mode = self.tune.metric, self.tune.mode
+        for name, ours in (("metric", metric), ("mode", mode)):
+            theirs = getattr(self.scheduler, name)
+            if ours and theirs and ours != theirs:
+                raise ValueError(
+                    f"TuneConfig has {name}={ours!r}, but {type(self.scheduler).__name__} has "
+                    f"{name}={theirs!r}. Give it once, in TuneConfig."
+                )
+        metric, mode = metric or self.scheduler.metric, mode or self.scheduler.mode
+        if metric and not mode:
+            raise ValueError(
+                f"Is a lower or a higher {metric!r} better? Set mode: "
+                f'TuneConfig(metric={metric!r}, mode="min") or mode="max".'
+            )
+        return metric or (DEFAULT_METRIC if mode else None), cast(Mode | None, mode)
+
+    def _retention(self) -> Retention:
+        config = self._checkpoints
+        score, order = config.checkpoint_score_attribute, config.checkpoint_score_order
+        if order and not score:
+            if not self.metric:
+                raise ValueError("checkpoint_score_order needs a checkpoint_score_attribute.")
+            score = self.metric
+        if config.keep_best_trials is not None and not self.metric:
+            raise ValueError("keep_best_trials ranks trials by TuneConfig(metric=..., mode=...).")
+        order = order or (self.mode if score and score == self.metric else None) or "max"
+        return Retention(config.num_to_keep, score, cast(Mode, order), config.keep_best_trials)
+
+    def _rules(self, failures: FailureConfig) -> Rules:
+        trainable, config = self.trainable, self._checkpoints
+        can_save = trainable.is_class and overrides(trainable.trainable, "save_checkpoint")
+        if trainable.is_class and not overrides(trainable.trainable, "step"):
+            raise TypeError(f"{trainable.__name__} must implement step().")
+        if not can_save and (config.checkpoint_frequency or config.checkpoint_at_end):
+            name = "checkpoint_frequency" if config.checkpoint_frequency else "checkpoint_at_end"
+            fix = (
+                f"Implement {trainable.__name__}.save_checkpoint."
+                if trainable.is_class
+                else "A function saves its own, with report(metrics, checkpoint=...)."
+            )
+            raise ValueError(f"{name} needs a Trainable class that can be saved. {fix}")
+        own_limit = getattr(self.tune.search_alg, "max_concurrent", None)
+        stall = failures.stall_timeout_s
+        return Rules(
+            request=self._fixed_request(),
+            max_concurrent=min(
+                filter(None, (self.tune.max_concurrent_trials, own_limit)), default=None
+            ),
+            max_failures=failures.max_failures,
+            fail_fast=bool(failures.fail_fast),
+            stall_timeout_s=None if stall is None else seconds("stall_timeout_s", stall),
+            can_save=can_save,
+            save_at_end=can_save and config.checkpoint_at_end is not False,
+        )
+
+    def _fixed_request(self) -> Resources | None:
+        trainable = self.trainable
+        if trainable.resources is not None:
+            return None if callable(trainable.resources) else as_resources(trainable.resources)
+        asks = trainable.is_class and "default_resource_request" in _own_names(trainable.trainable)
+        return None if asks else Resources()
+
+    def request(self, config: dict[Any, Any]) -> Resources:
+        """The resources of a trial with this config."""
+        if self.rules.request:
+            return self.rules.request
+        ask = self.trainable.resources or self.trainable.trainable.default_resource_request
+        request = ask(config)  # type: ignore[operator]
+        return Resources() if request is None else as_resources(request)
+
+    def job(self, experiment: str) -> Job:
+        return Job(
+            self.trainable.trainable,
+            experiment,
+            os.getcwd(),
+            self.trainable.parameters,
+            self.run.chdir_to_trial_dir,
+            log_files(self.run.log_to_file),
+            self.tune.reuse_actors,
+            self._checkpoints.checkpoint_frequency,
+            self.rules.save_at_end,
+        )
+
+    def time_budget_s(self, stoppers: float | None) -> float | None:
+        own = self.tune.time_budget_s
+        budgets = (None if own is None else seconds("time_budget_s", own), stoppers)
+        return min(filter(None, budgets), default=None)
+
+    def given_seed(self) -> int | None:
+        own = getattr(self.tune.search_alg, "seed", None)
+        if None not in (own, self.tune.seed) and own != self.tune.seed:
+            raise ValueError("Both TuneConfig and the searcher have a seed. Give it once.")
+        return None if own is None and self.tune.seed is None else int(own or self.tune.seed or 0)
+
+
+def fresh_seed() -> int:
+    """From NumPy's global generator if that is in use, so that `np.random.seed` repeats a run."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        return int(numpy_random.randint(2**31))
+    return random.SystemRandom().randrange(2**31)
+
+
+def _own_names(cls: type) -> set[str]:
+    from steadytune.worker.trainable import Trainable
+
+    return {name for base in cls.__mro__ if base is not Trainable for name in vars(base)}
+
+
+def _scheduler(given: Any) -> TrialScheduler:
+    if given is None:
+        return FIFOScheduler()
+    if not isinstance(given, TrialScheduler):
+        raise TypeError(f"scheduler must be one of steadytune.schedulers, not {given!r}.")
+    return given

@@ -1,0 +1,178 @@
+"""`Tuner`: the way to start, or to continue, a search."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+import time
+from typing import Any
+
+from steadytune import definition
+from steadytune.assembly import Deciders
+from steadytune.backends import LocalBackend
+from steadytune.backends.base import Backend
+from steadytune.config import (
+    DEFAULT_STORAGE_PATH,
+    ResumeConfig,
+    ResumeType,
+    RunConfig,
+    TuneConfig,
+)
+from steadytune.errors import TuneError, refuses_unknown_arguments
+from steadytune.fitting import Fitting
+from steadytune.plan import Plan
+from steadytune.result_grid import ResultGrid
+from steadytune.storage.run import Run, find_run, open_store, runs_in
+from steadytune.storage.store import Store
+from steadytune.wrappers import wrap
+
+
+@refuses_unknown_arguments
+class Tuner:
+    """Runs `trainable` with configs drawn from `param_space`.
+
+    tuner = Tuner(train, param_space={"lr": loguniform(1e-4, 1e-1)},
+                  tune_config=TuneConfig(metric="loss", mode="min", num_samples=20))
+    best = tuner.fit().get_best_result()
+    """
+
+    def __init__(
+        self,
+        trainable: Any = None,
+        *,
+        param_space: dict[Any, Any] | None = None,
+        tune_config: TuneConfig | None = None,
+        run_config: RunConfig | None = None,
+        backend: Backend | None = None,
+    ) -> None:
+        for name, value, kind, wanted in (
+            ("tune_config", tune_config, TuneConfig, "TuneConfig"),
+            ("run_config", run_config, RunConfig, "RunConfig"),
+            ("backend", backend, Backend, "LocalBackend"),
+        ):
+            if value is not None and not isinstance(value, kind):
+                raise TypeError(f"{name} must be a steadytune.{wanted}, not {value!r}.")
+        self._trainable = wrap(trainable)
+        self._space = {} if param_space is None else param_space
+        self._tune_config = tune_config or TuneConfig()
+        self._run_config = run_config or RunConfig()
+        self._backend = backend or LocalBackend()
+        self._store: Store | None = None
+        self._run: Run | None = None
+        self._restored: int | None = None
+        self._results: ResultGrid | None = None
+        plan = self._plan()
+        Deciders(plan, plan.given_seed() or 0, bytes.fromhex)
+
+    def _plan(self) -> Plan:
+        return Plan(self._trainable, self._space, self._tune_config, self._run_config)
+
+    def fit(self) -> ResultGrid:
+        """Run the search. Trials that fail do not make it raise: see `ResultGrid.errors`."""
+        plan = self._plan()
+        store = self._store = self._store or self._new_store()
+        job = plan.job(self._run_config.name or os.path.basename(store.locate()))
+        workers = self._backend._open(job, plan.rules.request)
+        fitting = Fitting(plan, store, self._restored)
+        try:
+            fitting.fit(workers)
+        finally:
+            workers.close(patient=False)
+            if fitting.run:
+                self._run, self._results = fitting.run, fitting.results
+        results = self.get_results()
+        failures = self._run_config.failure_config
+        if fitting.first_failed and failures and isinstance(failures.fail_fast, str):
+            folder = store.locate(fitting.first_failed.created.folder)
+            raise next(each.error for each in results if each.error and each.path == folder)
+        return results
+
+    def _new_store(self) -> Store:
+        config = self._run_config
+        root = os.fspath(config.storage_path or DEFAULT_STORAGE_PATH)
+        if config.name:
+            return open_store(os.path.join(root, config.name))
+        stem = re.sub(r"\W", "", self._trainable.__name__)[:50] + time.strftime(
+            "_%Y-%m-%d_%H-%M-%S"
+        )
+        for count in itertools.count(1):
+            store = open_store(os.path.join(root, stem if count == 1 else f"{stem}_{count}"))
+            if not store.children(""):
+                break
+        return store
+
+    def get_results(self) -> ResultGrid:
+        """The results so far: after `fit`, even one that raised, or after `restore`."""
+        if self._run is None:
+            raise RuntimeError("There are no results yet. Call fit(), or use Tuner.restore(path).")
+        if self._results is None:
+            self._results = ResultGrid(self._run, self._run.read())
+        return self._results
+
+    @classmethod
+    def restore(
+        cls,
+        path: str | os.PathLike[str],
+        trainable: Any,
+        resume_unfinished: bool = True,
+        resume_errored: bool = False,
+        restart_errored: bool = False,
+        param_space: dict[Any, Any] | None = None,
+        storage_filesystem: Any = None,
+        *,
+        run: int | None = None,
+        backend: Backend | None = None,
+    ) -> "Tuner":
+        """A Tuner whose `fit` continues the experiment at `path`, with its stored settings.
+
+        Those are unpickled, so restore only experiments that you trust.
+
+            Tuner.restore("results/digits", train, resume_errored=True).fit()
+        """
+        found = find_run(_store_at(path, storage_filesystem), run)
+        state = found.read()
+        name, stored_name = wrap(trainable).__name__, state.opened.trainable
+        if name != stored_name:
+            raise TuneError(
+                f"{found.store.locate()} ran the trainable {stored_name!r}, not {name!r}. "
+                "Pass that one, or run the script with RunConfig(resume=True) to change it."
+            )
+        space, tune_config, run_config = definition.load(found, state, param_space)
+        errored = ResumeType.RESTART if restart_errored else ResumeType.SKIP
+        resume = ResumeConfig(
+            unfinished=ResumeType.RESUME if resume_unfinished else ResumeType.SKIP,
+            errored=ResumeType.RESUME if resume_errored else errored,
+        )
+        experiment = "experiment"
+        with contextlib.suppress(ValueError):
+            experiment = RunConfig(os.path.basename(found.store.locate())).name or experiment
+        tuner = cls(
+            trainable,
+            param_space=space,
+            tune_config=tune_config,
+            run_config=dataclasses.replace(run_config, name=experiment, resume=resume),
+            backend=backend,
+        )
+        tuner._store, tuner._run, tuner._restored = found.store, found, found.number
+        tuner._results = ResultGrid(found, state)
+        return tuner
+
+    @classmethod
+    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
+        """Whether `path` holds an experiment. If that cannot be told, it raises."""
+        return bool(runs_in(_store_at(path, storage_filesystem)))
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "restore":
+            raise AttributeError(
+                "restore makes a new Tuner, and would ignore this one's settings. "
+                "Call Tuner.restore(path, trainable), or use RunConfig(resume=True)."
+            )
+        return super().__getattribute__(name)
+
+
+def _store_at(path: str | os.PathLike[str], filesystem: Any) -> Store:
+    if filesystem is not None:
+        raise ValueError("storage_filesystem is for object stores. Leave it out, and use a folder.")
+    return open_store(path)
