@@ -1,0 +1,43 @@
+# Each target installs what it needs into $(VENV), once. Choose a Python with PYTHON=python3.13.
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/python -m pytest -n auto
+
+.PHONY: help demo test test-heavy test-all lint
+.NOTPARALLEL:
+
+help:
+	@echo "make demo        tune a neural network on scikit-learn's digits"
+	@echo "make test        the tests that need neither PyTorch nor TensorFlow"
+	@echo "make test-heavy  the tests that need them"
+	@echo "make test-all    both"
+	@echo "make lint        ruff, mypy and the import layers"
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/dev.stamp
+	$(PYTEST) -m "not heavy"
+
+test-heavy: $(VENV)/dev.stamp $(VENV)/heavy.stamp
+	$(PYTEST) -m heavy
+
+test-all: test test-heavy
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("steadytune needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp says that the extra of its name is installed.
+$(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e ".[$*]"
+	@touch $@
