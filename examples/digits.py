@@ -72,7 +72,7 @@ def main():
         tune_config=tune.TuneConfig(
             metric="val_accuracy",
             mode="max",
-            num_samples=40,
+            num_samples=64,
             scheduler=ASHAScheduler(max_t=EPOCHS, grace_period=4, reduction_factor=3),
             max_concurrent_trials=2,  # so that there is time to watch it on a large machine too
             seed=0,
