@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import glob
 import itertools
 import os
+import secrets
 import selectors
 import signal
 import socket
@@ -11,6 +13,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from steadytune.backends import parcel, template
 from steadytune.backends.channel import Channel
@@ -21,6 +24,7 @@ from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Began, Gone, Mail, Start
 
 _CLEANUP_S = 60.0
+_MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
 
@@ -29,6 +33,7 @@ class _Template:
 
     def __init__(self, threads: str, parcel: int, alarm: int, fork: bool) -> None:
         self.threads = threads
+        self._mark = secrets.token_hex(16)
         self.is_ready = False
         self.unread = bytearray()
         self.workers: dict[int, _Worker] = {}
@@ -45,6 +50,7 @@ class _Template:
                     **os.environ,
                     "OMP_NUM_THREADS": threads,
                     "TUNE_ORIG_WORKING_DIR": os.getcwd(),
+                    _MARK: self._mark,
                 },
                 start_new_session=True,
             )
@@ -64,6 +70,16 @@ class _Template:
         self.process.kill()
         self.process.wait()
         self.output.close()
+        if self.is_ready and self.process.returncode:
+            self._kill_strays()
+
+    def _kill_strays(self) -> None:
+        """End what a template that was killed could not: trials' children in other groups."""
+        mark = f"{_MARK}={self._mark}".encode()
+        for folder in glob.glob("/proc/[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in Path(folder, "environ").read_bytes().split(b"\0"):
+                    os.kill(int(Path(folder).name), signal.SIGKILL)
 
 
 @dataclass(eq=False)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from steadytune.errors import did_you_mean
 from steadytune.experiment.records import Resources
 
 _UNIT = 10_000  # amounts are counted in whole ten-thousandths, so fractions add up exactly
@@ -48,8 +49,10 @@ def _cgroup_limits(root: Path, controller: str, files: tuple[str, ...]) -> Itera
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             inner = Path(path.lstrip("/"))
-            for group in (inner, *inner.parents):
-                folder = root / "sys/fs/cgroup" / controllers / group
+            # A v1 mount may list its controllers in another order, but each has a link to it.
+            mounts = {controllers, controller} if controllers else {""}
+            for mount, group in itertools.product(mounts, (inner, *inner.parents)):
+                folder = root / "sys/fs/cgroup" / mount / group
                 with contextlib.suppress(OSError):
                     words = [word for file in files for word in (folder / file).read_text().split()]
                     if all(word.isdecimal() for word in words):
@@ -100,9 +103,11 @@ class LocalPool:
             if needed > has:
                 options = {"CPU": "num_cpus=", "GPU": "num_gpus="}
                 option = options.get(name, f"resources={{{name!r}: ...}}")
+                is_known = name == "GPU" or name in self._capacity
+                guess = "" if is_known else did_you_mean(name, ["GPU", *self._capacity])
                 return (
                     f"A trial needs {needed:g} {name}, and {has:g} "
-                    f"{'is' if has == 1 else 'are'} available here. Ask for less in "
+                    f"{'is' if has == 1 else 'are'} available here.{guess} Ask for less in "
                     f"with_resources, or declare more with Tuner(backend=LocalBackend({option}))."
                 )
         return None

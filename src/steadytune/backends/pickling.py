@@ -1,8 +1,14 @@
 """Pickling a job, and naming the variable that is to blame when that fails."""
 
+import contextlib
 import functools
 import inspect
+import io
+import linecache
+import marshal
+import os
 import pickle
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,9 +19,35 @@ from steadytune.worker.job import Job
 _MAX_DEPTH = 20
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps where code came from. cloudpickle may drop that, and tracebacks then show no lines."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, types.CodeType):
+            return super().reducer_override(value)
+        # A notebook's cells are in no file, so their text goes along.
+        name = value.co_filename
+        lines = [] if os.path.exists(name) else linecache.getlines(name)
+        return _load_code, (marshal.dumps(value), lines)
+
+
+def _load_code(data: bytes, lines: list[str]) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if lines:
+        linecache.cache[code.co_filename] = sum(map(len, lines)), None, lines, code.co_filename
+    return code
+
+
+def dumps(value: Any, take_buffer: Callable[[pickle.PickleBuffer], None] | None = None) -> bytes:
+    """Pickle for another process of this Python version, with scripts' own code by value."""
+    with io.BytesIO() as file:
+        _Pickler(file, protocol=5, buffer_callback=take_buffer).dump(value)
+        return file.getvalue()
+
+
 def dump_job(job: Job, take_buffer: Callable[[pickle.PickleBuffer], None]) -> bytes:
     try:
-        pickled: bytes = cloudpickle.dumps(job, protocol=5, buffer_callback=take_buffer)
+        return dumps(job, take_buffer)
     except Exception as error:
         parts = [(getattr(job.trainable, "__name__", "the trainable"), job.trainable)]
         name, value = _culprit(iter([*parts, *job.parameters.items()]), set()) or parts[0]
@@ -23,12 +55,11 @@ def dump_job(job: Job, take_buffer: Callable[[pickle.PickleBuffer], None]) -> by
             f"The trainable cannot be sent to its trials: `{name}`, a {type(value).__name__}, "
             f"cannot be pickled ({error}). Create it inside the trainable instead."
         ) from None
-    return pickled
 
 
 def _fails(value: Any) -> bool:
     try:
-        cloudpickle.dumps(value, protocol=5, buffer_callback=lambda _: None)
+        dumps(value, lambda _: None)
     except Exception:
         return True
     return False
@@ -45,7 +76,9 @@ def _culprit(parts: Iterator[tuple[str, Any]], seen: set[int]) -> tuple[str, Any
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if inspect.isfunction(value):
-        yield from inspect.getclosurevars(value).nonlocals.items()
+        for key, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # a variable that is not yet assigned
+                yield key, cell.cell_contents
         used = _names(value.__code__)
         yield from ((key, item) for key, item in value.__globals__.items() if key in used)
         defaults = inspect.signature(value).parameters.values()

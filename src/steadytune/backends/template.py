@@ -6,6 +6,7 @@ it kills every worker and whatever the workers started.
 
 import contextlib
 import gc
+import glob
 import importlib
 import json
 import os
@@ -19,7 +20,7 @@ from pathlib import Path
 
 from steadytune.backends import worker_process
 from steadytune.backends.parcel import Parcel
-from steadytune.worker.runner import flush_output
+from steadytune.worker.session import flush_output
 
 # Each way, a message is a worker's number and an order, or the worker's exit code.
 MESSAGE = struct.Struct("!qq")
@@ -74,7 +75,14 @@ def _touched_gpu() -> bool:
 
 def _children() -> set[int]:
     listing = Path(f"/proc/self/task/{os.getpid()}/children")
-    return set(map(int, listing.read_bytes().split())) if listing.exists() else set()
+    if listing.exists():
+        return set(map(int, listing.read_bytes().split()))
+    children = set()  # some kernels are built without that file
+    for stat in (Path(folder, "stat") for folder in glob.glob("/proc/[0-9]*")):
+        with contextlib.suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.add(int(stat.parent.name))
+    return children
 
 
 def _kill(pid: int) -> None:
@@ -129,17 +137,19 @@ class _Template:
         gc.enable()
 
     def _turn(self) -> bool:
-        writers = [self._control] if self._unsent else []
-        readable, writable, _ = select.select([self._control, self._woken], writers, [], 0.2)
-        if writable:
+        poller = select.poll()  # select() refuses the high descriptors that a busy driver hands on
+        poller.register(self._control, select.POLLIN | (select.POLLOUT if self._unsent else 0))
+        poller.register(self._woken, select.POLLIN)
+        readable = {number for number, events in poller.poll(200) if events & ~select.POLLOUT}
+        if self._unsent:
             with contextlib.suppress(BlockingIOError):
                 del self._unsent[: self._control.send(self._unsent, socket.MSG_DONTWAIT)]
-        if self._woken in readable:
+        if self._woken.fileno() in readable:
             self._woken.recv(4096)
             with contextlib.suppress(ChildProcessError):
                 while self._reap(os.WNOHANG):
                     pass
-        if self._control in readable:
+        if self._control.fileno() in readable:
             data, descriptors, _, _ = socket.recv_fds(self._control, MESSAGE.size, 1)
             if not data:
                 return False

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import os
+import pickle
 import select
 import signal
 import socket
@@ -13,12 +14,12 @@ import types
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
-import cloudpickle
-
 from steadytune.backends.channel import Channel
 from steadytune.backends.parcel import Parcel
+from steadytune.backends.pickling import dumps
 from steadytune.worker.messages import Gone
-from steadytune.worker.runner import Runner, flush_output
+from steadytune.worker.runner import Runner
+from steadytune.worker.session import flush_output
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _DRIVER_LAG_S = 2.0
@@ -35,7 +36,7 @@ def prepare() -> None:
 def _by_value(pickler: object, value: Any) -> Any:
     """Lets a script's own classes and functions reach the processes that a trial spawns."""
     if isinstance(value, type | types.FunctionType) and value.__module__ == "__main__":
-        return cloudpickle.loads, (cloudpickle.dumps(value),)
+        return pickle.loads, (dumps(value),)
     return NotImplemented
 
 
@@ -84,7 +85,9 @@ def _outlive_group_signals(alarm: int) -> None:
     """
 
     def handle(number: int, frame: object) -> None:
-        if not select.select([alarm], [], [], _DRIVER_LAG_S)[0]:
+        poller = select.poll()
+        poller.register(alarm, select.POLLIN)
+        if not poller.poll(_DRIVER_LAG_S * 1000):
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 

@@ -23,7 +23,7 @@ from steadytune.worker import session as sessions
 from steadytune.worker.failures import failure_of
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Began, Raised, Returned, Start
-from steadytune.worker.session import Link, Session, Stopped
+from steadytune.worker.session import Link, Session, Stopped, flush_output
 from steadytune.worker.trainable import Trainable, overrides
 
 
@@ -55,6 +55,7 @@ class Runner:
             except SystemExit as exit:
                 if not isinstance(exit, Stopped) and exit.code not in (0, None):
                     raise
+            self._end_if_forked(0)
             if not session.is_over:
                 session.is_over = True
                 self._link.send(Returned())
@@ -62,20 +63,26 @@ class Runner:
                 self.close()
             return job.reuse
         except BaseException as error:
-            if os.getpid() != self._process.pid:
-                raise  # in a child that the trainable forked
             failure = failure_of(error, start.folder, left)
             with contextlib.suppress(OSError, ValueError):
                 print(failure.traceback, end="", file=sys.stderr, flush=True)
+            code = error.code if isinstance(error, SystemExit) else 1
+            self._end_if_forked(code if isinstance(code, int) else 1)
             self._link.send(Raised(failure))
             return False
         finally:
             flush_output()
 
+    def _end_if_forked(self, status: int) -> None:
+        """A child that the trainable forked must not speak for the trial."""
+        if os.getpid() != self._process.pid:
+            flush_output()
+            os._exit(status)
+
     def close(self) -> None:
         """Let a class trainable clean up."""
         instance, self._instance = self._instance, None
-        if instance:
+        if instance is not None:
             instance.stop()
 
     def _run_class(self, session: Session, config: dict[Any, Any]) -> None:
@@ -147,12 +154,6 @@ def _as_metrics(output: object) -> Mapping[str, Any]:
         f"A trainable may return or yield a dict of metrics or a number, not "
         f"{type(output).__name__}. To keep a model, report it as a checkpoint."
     )
-
-
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
 
 
 def _redirect_output(paths: list[str]) -> None:

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import shutil
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import TuneError, old_spelling
@@ -20,6 +21,8 @@ from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Report, Saved, Start
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
+
+_MAX_IGNORED_STOPS = 3  # a `finally` block or two may still report
 
 
 class Link(Protocol):
@@ -47,6 +50,7 @@ class Session:
         self._pid = os.getpid()
         self._next_checkpoint = start.next_checkpoint
         self._lock = threading.Lock()
+        self._ignored_stops = 0
 
     def report(
         self, metrics: object, checkpoint: Checkpoint | None = None, is_last: bool = False
@@ -64,7 +68,7 @@ class Session:
             )
         with self._lock:
             if self.is_over:
-                raise Stopped
+                self._stop_again()
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
             saved = self.save(lambda target: _copy(checkpoint, target)) if checkpoint else None
@@ -72,6 +76,19 @@ class Session:
             if saved:
                 encoded["should_checkpoint"] = True
             self.send(encoded, saved, is_last or encoded.get("done") is True)
+
+    def _stop_again(self) -> NoReturn:
+        """A loop with a bare `except:` would otherwise train on, and hold its resources."""
+        self._ignored_stops += threading.current_thread() is threading.main_thread()
+        if self._ignored_stops > _MAX_IGNORED_STOPS:
+            print(
+                "This trial was stopped, but it keeps catching the SystemExit that report raises, "
+                "so its process ends here. Catch Exception instead.",
+                file=sys.stderr,
+            )
+            flush_output()
+            os._exit(0)
+        raise Stopped
 
     def end_step(self, metrics: object) -> Encoded:
         if not isinstance(metrics, Mapping):
@@ -139,6 +156,12 @@ def _copy(checkpoint: Checkpoint, target: Path) -> Manifest:
             )
         manifest = copy_in(source, target)
     return make_portable(target, source, manifest)
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 current: Session | None = None

@@ -93,11 +93,6 @@ class Trainable:
         """The resources for a trial with this config, unless `with_resources` gives others."""
         return None
 
-    @classmethod
-    def resource_help(cls, config: dict[Any, Any]) -> str:
-        """Advice that is added to the error when its request can never be met."""
-        return ""
-
     @property
     def iteration(self) -> int:
         """How many steps are complete, including those before the checkpoint it started from."""
