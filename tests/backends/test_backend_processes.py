@@ -1,0 +1,253 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import history, report_with, run_script, start_script, state_of, wait_for
+
+import steadytune as tune
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.fixture(params=["fork", "spawn"])
+def method(request):
+    return request.param
+
+
+@pytest.fixture
+def backend(method):
+    return tune.LocalBackend(start_method=method)
+
+
+def status(pid):
+    """A process's state and its parent's pid."""
+    with contextlib.suppress(OSError):
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+        return state, int(parent)
+    return "X", 0
+
+
+def alive(pids):
+    return [pid for pid in pids if status(pid)[0] not in "XZ"]
+
+
+def children():
+    return {pid for pid in os.listdir("/proc") if pid.isdecimal() and status(pid)[1] == os.getpid()}
+
+
+@pytest.mark.parametrize(("reuse", "processes"), [(False, 3), (True, 1)])
+def test_each_trial_has_a_fresh_process_unless_reused(fit, backend, reuse, processes):
+    def train(config):
+        print(tune.get_context().get_trial_id())
+        return 0
+
+    results = fit(
+        train, num_samples=3, max_concurrent_trials=1, reuse_actors=reuse, backend=backend
+    )
+    assert len({result.metrics["pid"] for result in results} - {os.getpid()}) == processes
+    for result in results:
+        assert Path(result.path, "output.log").read_text().split() == [result.metrics["trial_id"]]
+
+
+def test_fit_leaves_no_descriptor_or_process(fit, backend):
+    def train(config):
+        return os._exit(1) if config["crash"] else 0
+
+    before = len(os.listdir("/proc/self/fd")), children()
+    results = fit(train, {"crash": tune.grid_search([1, 0, 0])}, backend=backend, reuse_actors=True)
+    assert results.num_errors == 1
+    assert (len(os.listdir("/proc/self/fd")), children()) == before
+    assert alive(result.metrics["pid"] for result in results if not result.error) == []
+
+
+def test_descendants_end_with_their_trial(fit, backend, tmp_path):
+    def train(config):
+        record = tmp_path / "pids"
+        if config["second"]:
+            pids = record.read_text().split()
+            wait_for(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in pids), timeout=20)
+            return len(pids)
+        started = [subprocess.Popen(["sleep", "100"], start_new_session=new) for new in (0, 1)]
+        daemon = subprocess.getoutput("setsid sleep 100 >/dev/null 2>&1 & echo $!")
+        record.write_text(f"{started[0].pid} {started[1].pid} {daemon}")
+        return 0
+
+    space = {"second": tune.grid_search([False, True])}
+    results = fit(train, space, backend=backend, max_concurrent_trials=1)
+    assert [result.metrics.get("_metric") for result in results] == [0, 3]
+
+
+def test_descendants_end_with_a_killed_driver(tmp_path, method):
+    script = """
+        import os, subprocess, sys, time
+        import steadytune as tune
+
+        def train(config, record):
+            started = [subprocess.Popen(["sleep", "100"], start_new_session=n) for n in (0, 1)]
+            with open("pids", "w") as file:
+                print(os.getpid(), os.getppid(), *(each.pid for each in started), file=file)
+            os.rename("pids", record)
+            time.sleep(100)
+
+        tune.Tuner(
+            tune.with_parameters(train, record=os.path.abspath("pids")),
+            run_config=tune.RunConfig(storage_path="results", verbose=0),
+            backend=tune.LocalBackend(start_method=sys.argv[1]),
+        ).fit()
+    """
+    with start_script(tmp_path, script, method) as driver:
+        try:
+            wait_for((tmp_path / "pids").exists)
+            pids = (tmp_path / "pids").read_text().split()
+            assert len(alive(pids)) == 4
+        finally:
+            driver.kill()
+    wait_for(lambda: not alive(pids), "the trial's processes to end", timeout=20)
+
+
+def test_a_killed_template_costs_one_retry_and_leaves_no_process(fit, backend):
+    def train(config):
+        if pids := state_of(tune.get_checkpoint()):
+            return {"pids": pids}
+        started = [subprocess.Popen(["sleep", "100"], start_new_session=new) for new in (0, 1)]
+        report_with([os.getpid(), *(each.pid for each in started)], {})
+        os.kill(os.getppid(), signal.SIGKILL)
+        signal.pause()
+
+    (result,) = fit(train, backend=backend, max_failures=1)
+    assert (history(result), result.error) == ([1, 2], None)
+    wait_for(lambda: not alive(result.metrics["pids"]), "the first attempt to end", timeout=10)
+
+
+def test_a_driver_with_a_thousand_open_files_runs_trials(tmp_path):
+    script = """
+        import os, resource
+        import steadytune as tune
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+        held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
+        run = tune.RunConfig(storage_path="results", verbose=0)
+        print(tune.Tuner(lambda config: 7, run_config=run).fit()[0].metrics["_metric"])
+    """
+    assert run_script(tmp_path, script) == "7\n"
+
+
+def test_r7_captured_data_is_not_copied_to_disk_per_trial(fit, backend, tmp_path):
+    data = np.ones(25_000_000)
+
+    def train(config):
+        with open("/proc/self/maps") as maps:
+            rows = [line.split() for line in maps]
+        spans = {tuple(int(end, 16) for end in row[0].split("-")): row[4] for row in rows}
+        (inode,) = (inode for (low, high), inode in spans.items() if low <= data.ctypes.data < high)
+        io = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+        return {"sum": data.sum(), "inode": int(inode), "written": int(io["wchar"])}
+
+    def written():
+        return int(Path("/proc/self/io").read_text().split()[3])
+
+    before = written()
+    results = [result.metrics for result in fit(train, num_samples=4, backend=backend)]
+    assert written() - before < 1.1 * data.nbytes
+    assert [metrics["sum"] for metrics in results] == [data.size] * 4
+    assert len({metrics["inode"] for metrics in results} - {0}) == 1  # all map the same file
+    assert max(metrics["written"] for metrics in results) < 10**7
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 10**6
+
+
+@pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.heavy)])
+def test_r9_trials_draw_differently_unless_seeded(tmp_path, method, library):
+    (tmp_path / "draws.py").write_text(
+        "import random, numpy.random\n"
+        + ("import torch\n" if library == "torch" else "torch = None\n")
+        + "def seed():\n"
+        "    random.seed(1), numpy.random.seed(1), torch and torch.manual_seed(1)\n"
+        "def draw():\n"
+        "    more = [torch.rand(1).item()] if torch else []\n"
+        "    return {'draws': [random.random(), numpy.random.rand(), *more]}\n"
+    )
+    (tmp_path / "seeded.py").write_text("import draws\ndraws.seed()\n")
+    script = """
+        import json, sys
+        import draws, seeded
+        import steadytune as tune
+
+        def train(config):
+            if config["seed"] == "trainable":
+                draws.seed()
+            if config["seed"] == "module":
+                import seeded
+            return draws.draw()
+
+        results = tune.Tuner(
+            train,
+            param_space={"seed": tune.grid_search([None, None, "trainable", "module"])},
+            run_config=tune.RunConfig(storage_path="results", verbose=0),
+            backend=tune.LocalBackend(start_method=sys.argv[1]),
+        ).fit()
+        draws.seed()
+        print(json.dumps([draws.draw()["draws"], *(each.metrics["draws"] for each in results)]))
+    """
+    expected, first, second, *seeded = json.loads(run_script(tmp_path, script, method))
+    assert all(one != other for one, other in zip(first, second, strict=True))
+    assert seeded == [expected, expected]
+
+
+def test_a_guardless_script_runs_once_and_its_modules_load_in_each_trial(tmp_path, method):
+    (tmp_path / "mine.py").write_text(
+        "import os\nPID = os.getpid()\ndef train(config):\n    return {'imported_in': PID}\n"
+    )
+    script = """
+        import sys
+        import mine
+        import steadytune as tune
+
+        with open(sys.argv[2], "a") as file:
+            print("ran", file=file)
+        for result in tune.Tuner(
+            mine.train,
+            tune_config=tune.TuneConfig(num_samples=2),
+            run_config=tune.RunConfig(storage_path="results", verbose=0),
+            backend=tune.LocalBackend(start_method=sys.argv[1]),
+        ).fit():
+            print(result.metrics["imported_in"] == result.metrics["pid"])
+    """
+    assert run_script(tmp_path, script, method, tmp_path / "runs") == "True\nTrue\n"
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.heavy
+def test_r10_a_data_loader_with_workers(tmp_path, method):
+    script = """
+        import sys
+        import torch
+        import steadytune as tune
+
+        class Squares(torch.utils.data.Dataset):
+            def __len__(self):
+                return 8
+
+            def __getitem__(self, index):
+                return torch.tensor(index**2)
+
+        def train(config):
+            loader = torch.utils.data.DataLoader(
+                Squares(), batch_size=2, num_workers=2, multiprocessing_context=config["context"]
+            )
+            return sum(batch.sum() for batch in loader)
+
+        for result in tune.Tuner(
+            train,
+            param_space={"context": tune.grid_search(["fork", "spawn"])},
+            run_config=tune.RunConfig(storage_path="results", verbose=0),
+            backend=tune.LocalBackend(start_method=sys.argv[1]),
+        ).fit():
+            print(result.error or result.metrics["_metric"])
+    """
+    assert run_script(tmp_path, script, method) == "140\n140\n"
