@@ -4,7 +4,6 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
 
 from steadytune import definition
 from steadytune._version import __version__
@@ -37,9 +36,9 @@ from steadytune.storage.site import Site, leftovers
 class Deciders:
     """The parts that decide. Making them checks their settings, and touches no store."""
 
-    def __init__(self, plan: Plan, seed: int, read_object: Callable[[str], bytes]) -> None:
+    def __init__(self, plan: Plan, seed: int, objects: Objects) -> None:
         self.guard = Guard()
-        self.objects = Objects(read_object)
+        self.objects = objects
         self.policy = plan.scheduler._policy(Setting(plan.metric, plan.mode, seed, self.objects))
         self.stops = StopRules(plan.run.stop, self.objects, self.guard)
         self.watch = MetricWatch(filter(None, (plan.metric, *self.policy.metrics)))
@@ -66,7 +65,7 @@ class Assembly:
             raise _cannot_change("seed", stored.seed, given)
         self._seed = stored.seed if stored else fresh_seed() if given is None else given
         self._run_id = stored.run_id if stored else self._new_run_id()
-        self.parts = parts = Deciders(plan, self._seed, run.read_object)
+        self.parts = parts = Deciders(plan, self._seed, Objects(run.read_object))
         self._reader = run.reader()
         self.state = fold(self._reader.entries(), [parts.policy, parts.stops, parts.watch])
         if stored:

@@ -281,7 +281,7 @@ def trial_error(failure: Failure) -> TrialError:
         if isinstance(original, type) and issubclass(original, Exception):
             # A class may refuse subclasses, or insist on its own arguments, in any way it likes.
             with contextlib.suppress(Exception):
-                error = _blend(original)(failure.summary, failure.traceback)
+                error = _blend(original)(failure.summary, failure.traceback)  # type: ignore[arg-type]
                 vars(error)["_failure"] = failure
                 if isinstance(error, SyntaxError):
                     error.msg = str(error)  # which a traceback prints in place of str()

@@ -20,6 +20,7 @@ from steadytune.config import (
     TuneConfig,
 )
 from steadytune.errors import TuneError, refuses_unknown_arguments
+from steadytune.experiment.objects import Objects
 from steadytune.fitting import Fitting
 from steadytune.plan import Plan
 from steadytune.result_grid import ResultGrid
@@ -63,7 +64,7 @@ class Tuner:
         self._restored: int | None = None
         self._results: ResultGrid | None = None
         plan = self._plan()
-        Deciders(plan, plan.given_seed() or 0, bytes.fromhex)
+        Deciders(plan, plan.given_seed() or 0, Objects())  # for its checks
 
     def _plan(self) -> Plan:
         return Plan(self._trainable, self._space, self._tune_config, self._run_config)

@@ -197,9 +197,7 @@ class Attempts:
     def _fail(self, flight: _Flight, failure: Failure) -> None:
         ledger, trial = self._ledger, flight.trial
         flight.deadline = min(flight.deadline, self._clock + MAX_GRACE_S)
-        if flight.pending:  # the save failed, but the result is real
-            self._record_result(flight, flight.pending[0], done=False)
-            flight.pending = None
+        pending, flight.pending = flight.pending, None
         if trial.decision:
             if failure.fault is Fault.EXCEPTION and failure != trial.failure:
                 text = f"Trial {trial.created.name} raised while it was ending: {failure.summary}"
@@ -222,6 +220,8 @@ class Attempts:
             reason = f"retry {trial.failures} after {failure.summary}"
             ledger.decide(trial, Status.PENDING, Cause.RETRY, reason)
         else:
+            if pending:  # the save failed, but the result is real
+                self._record_result(flight, pending[0], done=False)
             ledger.decide(trial, Status.ERROR, Cause.FAILED, failure.summary)
             self.note_error(trial)
 

@@ -23,7 +23,7 @@ class Objects(Encoder):
     New pickles wait in `unsaved`. The driver stores them before the records that name them.
     """
 
-    def __init__(self, read: Callable[[str], bytes]) -> None:
+    def __init__(self, read: Callable[[str], bytes] | None = None) -> None:
         self._read = read
         self._encoded: dict[int, Encoded] = {}
         self._values: dict[str, Any] = {}
@@ -56,7 +56,7 @@ class Objects(Encoder):
         return self._values[key]
 
     def _pickle(self, key: str) -> bytes:
-        if key not in self._pickles:
+        if key not in self._pickles and self._read:
             self._pickles[key] = self._read(key)
         return self._pickles[key]
 

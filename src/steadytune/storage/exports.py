@@ -67,11 +67,10 @@ class Exports:
             changes.kept -= type(record) is r.Reported
             changes.cut = type(record) is r.Rewound
         if isinstance(record, r.Reported | r.Amended | r.Rewound):
-            # The entry may hold a rollback after its result: then the state shows the rollback.
             staying = trial.length - (type(record) is not r.Rewound)
             if staying < changes.kept:
-                changes.kept, changes.cut = max(staying, 0), True
-            del changes.rows[max(staying - changes.kept, 0) :]
+                changes.kept, changes.cut = staying, True
+            del changes.rows[staying - changes.kept :]
             if type(record) is not r.Rewound and trial.last:
                 changes.rows.append(trial.last)
                 self._rows += 1
