@@ -148,7 +148,7 @@ class Assembly:
         site.take_over(self._reader)  # which makes all that was read durable
         site.delete(leftovers(run, state))
         self._exports.rebuild(state, run.read)
-        key, old_key = run.key(f"definition-{state.drivers + 1}.pkl"), state.opened.definition
+        key, old_key = run.pickle_key(f"definition-{state.drivers + 1}.pkl"), state.opened.definition
         run.store.put(key, self._definition)
         opened = r.Opened(
             run_id=self._run_id,

@@ -54,7 +54,7 @@ class Snapshots(Listener):
             if data is not None and data != self._saved.get(plugin):
                 self._saved[plugin] = data
                 self._count += 1
-                key = driver.site.run.snapshot_key(f"{state.drivers}-{self._count}")
+                key = driver.site.run.pickle_key(f"state-{state.drivers}-{self._count}.pkl")
                 snapshot = r.Snapshot(plugin, key, state.entries)
                 driver.lanes.submit(Lane.SNAPSHOT, functools.partial(_put, driver, snapshot, data))
 

@@ -49,6 +49,8 @@ def _gave_up(state: RunState, trial: TrialState) -> bool:
     places = state.opened.retention.keep_best_trials
     if places is None or trial.status is not Status.TERMINATED:
         return False
+    if trial.cause is r.Cause.REPLACED:
+        return True
     return len(state.ranking) > places and state.standing(trial) <= state.ranking[-places - 1]
 
 

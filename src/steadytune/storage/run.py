@@ -15,6 +15,7 @@ from steadytune.storage.store import Store
 
 RUNS = "runs"
 LOCK = "driver.lock"
+PICKLES = "pickles"
 
 
 def open_store(path: str | os.PathLike[str]) -> Store:
@@ -53,8 +54,9 @@ class Run:
     def object_key(self, key: str) -> str:
         return self.key(f"objects/{key}.pkl")
 
-    def snapshot_key(self, name: str) -> str:
-        return self.key(f"snapshots/{name}.pkl")
+    def pickle_key(self, name: str) -> str:
+        """Where a definition or a plug-in's snapshot goes. Only the latest of each is kept."""
+        return self.key(f"{PICKLES}/{name}")
 
     def read_object(self, key: str) -> bytes:
         try:

@@ -12,7 +12,7 @@ from steadytune.errors import DamagedError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.journal import DiskJournal, Journal, Reader
 from steadytune.storage.manifest import CHECKPOINT_NAME, verify
-from steadytune.storage.run import LOCK, Run
+from steadytune.storage.run import LOCK, PICKLES, Run
 from steadytune.storage.store import Disk, Store
 
 
@@ -86,7 +86,7 @@ class DiskSite:
 
 def leftovers(run: Run, state: RunState) -> list[str]:
     """What drivers that died left in the run's own folders, and no record accounts for."""
-    if state.tidy == state.drivers:
+    if 0 < state.tidy == state.drivers:
         return []
     store = run.store
     keys = [
@@ -103,8 +103,6 @@ def leftovers(run: Run, state: RunState) -> list[str]:
     keys += [
         name for name in store.children("") if name not in known and default_name.fullmatch(name)
     ]
-    current = {snapshot.key for snapshot in state.snapshots.values()}
-    folder = run.snapshot_key("").rpartition("/")[0]
-    return keys + [
-        key for name in store.children(folder) if (key := f"{folder}/{name}") not in current
-    ]
+    current = {state.opened.definition, *(snapshot.key for snapshot in state.snapshots.values())}
+    pickles = [run.pickle_key(name) for name in store.children(run.key(PICKLES))]
+    return keys + [key for key in pickles if key not in current]
