@@ -1,12 +1,15 @@
 # Each target installs what it needs into $(VENV), once. Choose a Python with PYTHON=python3.13.
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 50000
+FIRST ?= 0
+ROUNDS ?= 200
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto
 
-.PHONY: help demo test test-heavy test-all lint
+.PHONY: help demo test test-heavy test-all lint soak soak-kill
 .NOTPARALLEL:
 
 help:
@@ -15,6 +18,8 @@ help:
 	@echo "make test-heavy  the tests that need them"
 	@echo "make test-all    both"
 	@echo "make lint        ruff, mypy and the import layers"
+	@echo "make soak        simulate SEEDS runs with faults, from seed FIRST"
+	@echo "make soak-kill   kill a real driver ROUNDS times"
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/digits.py
@@ -26,6 +31,12 @@ test-heavy: $(VENV)/dev.stamp $(VENV)/heavy.stamp
 	$(PYTEST) -m heavy
 
 test-all: test test-heavy
+
+soak: $(VENV)/dev.stamp
+	PYTHONPATH=tests $(BIN)/python -m simulator $(SEEDS) --first $(FIRST)
+
+soak-kill: $(VENV)/dev.stamp
+	PYTHONPATH=tests $(BIN)/python -m interruption.kill_rounds $(ROUNDS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

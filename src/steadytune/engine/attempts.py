@@ -66,8 +66,8 @@ class Attempts:
         self._ledger.command(Launch(trial, grant))
 
     def receive(self, mail: m.Mail) -> None:
-        flight, message = self._flights.get(mail.trial), mail.message
-        if flight is None or flight.trial.attempts != mail.attempt:
+        flight, message = self._sender(mail), mail.message
+        if flight is None:
             self._turn_away(mail)
         elif type(message) is m.Report:
             self._report(flight, message)
@@ -81,6 +81,10 @@ class Attempts:
             self._fail(flight, message.failure)
         elif type(message) is m.Gone:
             self._gone(flight, message.failure)
+
+    def _sender(self, mail: m.Mail) -> _Flight | None:
+        flight = self._flights.get(mail.trial)
+        return flight if flight and flight.trial.attempts == mail.attempt else None
 
     def _turn_away(self, mail: m.Mail) -> None:
         """Drop a message from an attempt that is over, and any checkpoint that came with it."""

@@ -182,6 +182,8 @@ class Driver:
         self.site.journal.append(entry)
         self.is_recorded = True
         for record in entry.records:
+            if type(record) is r.Opened:
+                self.site.journal.sync()  # or a power cut could hide that there is a mess to sweep
             self._proposer.observe(record, self.state)
             for listener in self.listeners:
                 listener.observe(record, self.state)
@@ -240,9 +242,8 @@ class Driver:
     def _delete_doomed(self) -> None:
         if self._doomed and not self.lanes.is_busy(Lane.DELETE):
             keys, self._doomed = self._doomed, []
+            self.lanes.submit(Lane.DELETE, functools.partial(self._delete, keys))
 
-            def delete() -> None:
-                self.site.journal.sync()  # record first: no release may be forgotten after this
-                self.site.delete(keys)
-
-            self.lanes.submit(Lane.DELETE, delete)
+    def _delete(self, keys: list[str]) -> None:
+        self.site.journal.sync()  # record first: no release may be forgotten after this
+        self.site.delete(keys)

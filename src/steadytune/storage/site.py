@@ -10,6 +10,7 @@ from typing import Protocol
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import DamagedError
 from steadytune.experiment.state import CheckpointState, RunState
+from steadytune.experiment.transitions import FINISHED
 from steadytune.storage.journal import DiskJournal, Journal, Reader
 from steadytune.storage.manifest import CHECKPOINT_NAME, verify
 from steadytune.storage.run import LOCK, PICKLES, Run
@@ -92,7 +93,7 @@ def leftovers(run: Run, state: RunState) -> list[str]:
     keys = [
         key
         for trial in state.trials.values()
-        if trial.driver > state.tidy
+        if trial.driver > state.tidy or trial.status not in FINISHED
         for name in store.children(trial.created.folder)
         if CHECKPOINT_NAME.fullmatch(name)
         and (key := f"{trial.created.folder}/{name}") not in state.checkpoints

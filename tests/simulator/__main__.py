@@ -1,0 +1,36 @@
+"""`python -m simulator 50000`, or `python -m simulator 1 --first 1234` to repeat one seed."""
+
+import argparse
+import multiprocessing
+import sys
+import time
+from collections import Counter
+
+from simulator.world import simulate
+
+
+def run_seeds(seeds):
+    return sum(map(simulate, seeds), Counter())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=int)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--jobs", type=int, help="processes; by default one per CPU")
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.seeds)
+    batches = [seeds[start : start + 100] for start in range(0, len(seeds), 100)]
+    began, tally = time.monotonic(), Counter()
+    with multiprocessing.Pool(options.jobs) as pool:
+        for counts in pool.imap(run_seeds, batches):
+            tally += counts
+            if sys.stdout.isatty():
+                print(f"{tally['seeds']} seeds", end="\r")
+    for what, count in sorted(tally.items()):
+        print(f"{count:>12,} {what}")
+    print(f"{len(seeds):,} seeds passed in {time.monotonic() - began:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

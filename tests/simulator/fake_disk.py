@@ -1,0 +1,89 @@
+"""A disk in memory, which knows what a power cut would leave of it."""
+
+import contextlib
+import errno
+
+
+class Files:
+    """The reading side of a store."""
+
+    def __init__(self):
+        self.files = {}
+
+    def locate(self, key=""):
+        return key
+
+    def get(self, key):
+        if key not in self.files:
+            raise FileNotFoundError(key)
+        return self.files[key]
+
+    def chunks(self, key):
+        yield self.get(key)
+
+    def children(self, key):
+        prefix = f"{key}/" if key else ""
+        return sorted({k[len(prefix) :].split("/")[0] for k in self.files if k.startswith(prefix)})
+
+    def below(self, keys):
+        keys = tuple(keys)
+        folders = tuple(f"{key}/" for key in keys)
+        return [name for name in self.files if name in keys or name.startswith(folders)]
+
+
+class FakeDisk(Files):
+    def __init__(self, world):
+        super().__init__()
+        self.world = world
+        self.durable = Files()
+
+    def _effect(self):
+        self.world.effect()
+        if self.world.fault("failed writes", 0.002):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def put(self, key, data):
+        self._effect()
+        self.files[key] = self.durable.files[key] = data
+        self.world.effect()
+
+    def create(self, key, data):
+        if key in self.files:
+            return False
+        self.put(key, data)
+        return True
+
+    def append(self, key, data):
+        self._effect()
+        if self.world.fault("torn writes", 0.002):
+            self.files[key] += data[: self.world.rng.randrange(len(data))]
+            raise OSError(errno.ENOSPC, "No space left on device")
+        self.files[key] += data
+        self.world.effect()
+
+    def sync(self, keys):
+        for key in keys:
+            self._effect()
+            self.durable.files[key] = self.get(key)
+
+    def delete(self, keys):
+        for key in self.below(keys):
+            self.world.effect()
+            self.world.checks.may_delete(key)
+            del self.files[key]
+            self.durable.files.pop(key, None)
+
+    def lock(self, key, holder):
+        return contextlib.nullcontext()
+
+    def cut_power(self, rng):
+        """Whatever was not synced is kept, lost, cut short or holed."""
+        for key, data in list(self.files.items()):
+            safe = self.durable.files.get(key)
+            if safe == data:
+                continue
+            start, end = sorted(rng.randint(len(safe or b""), len(data)) for _ in range(2))
+            holed = data[:start] + bytes(end - start) + data[end:]
+            self.files[key] = rng.choice([safe, data, data[:end], holed])
+        self.files = {key: data for key, data in self.files.items() if data is not None}
+        self.durable.files = dict(self.files)

@@ -1,0 +1,167 @@
+"""Workers that speak the real protocol, and die, hang, repeat themselves and come back to life."""
+
+import json
+import zlib
+
+from steadytune.backends.machine import LocalPool
+from steadytune.experiment.records import Failure, Fault, Manifest, Process
+from steadytune.experiment.values import encode_metrics
+from steadytune.storage.manifest import checkpoint_name, digest
+from steadytune.worker.messages import Answer, Began, Gone, Mail, Raised, Report, Returned, Saved
+
+WAIT = object()  # what a worker yields while it waits for its answer
+
+
+def weights_after(weights, step, x):
+    """A running hash of the steps and configs, which any wrong restore changes."""
+    return zlib.crc32(f"{weights}/{step}/{x}".encode())
+
+
+def score_of(weights):
+    return float("nan") if weights % 23 == 0 else weights % 7 / 7  # with ties
+
+
+class Worker:
+    def __init__(self, world, start):
+        self.world, self.start = world, start
+        self.answer = None
+        self.awaits = None  # the report that it has sent and has no answer to
+        self.is_hung = self.is_zombie = False
+        self._next_checkpoint = start.next_checkpoint
+        self._life = self._live()
+
+    def act(self):
+        """Take one small step. Returns the message that it sends, if any."""
+        return next(self._life, Gone(Failure(Fault.CRASH, "exited with status 0")))
+
+    def _live(self):
+        world, start, scenario = self.world, self.start, self.world.scenario
+        yield Began(Process("node", 1))
+        step, weights = 0, 0
+        if start.checkpoint:
+            yield None  # so it reads a while after it was started
+            if not self.is_zombie:
+                world.checks.can_read(start.checkpoint)
+            step, weights = json.loads(world.local.files.get(f"{start.checkpoint}/a", b"[0, 0]"))
+            assert step == start.iteration or self.is_zombie
+        x = start.config["x"]
+        last = scenario.steps_of(x)
+        while step < last:
+            step += 1
+            weights = weights_after(weights, step, x)
+            if world.fault("exceptions", 0.01):
+                yield Raised(Failure(Fault.EXCEPTION, "ValueError"))
+                return
+            is_last = step == last and scenario.says_done
+            is_due = scenario.every and step % scenario.every == 0
+            saved = None
+            if is_due or (is_last and scenario.is_class):
+                saved = yield from self._save(step, weights)
+            metrics = encode_metrics({"score": score_of(weights), "weights": weights})
+            report = self.awaits = Report(metrics, step, 1.0, float(step), saved, is_last)
+            answer = yield from self._ask(report)
+            if answer == Answer.SAVE:
+                assert scenario.is_class and not saved
+                saved = yield from self._save(step, weights)
+                self.awaits = Report(metrics, step, 1.0, float(step), saved, is_last)
+                answer = yield from self._ask(saved)
+            if answer == Answer.STOP:
+                return
+        yield Returned()
+
+    def _ask(self, message):
+        self.answer = None
+        yield message
+        while self.answer is None:
+            yield WAIT
+        return self.answer
+
+    def _save(self, step, weights):
+        name = checkpoint_name(self._next_checkpoint, self.start.attempt)
+        self._next_checkpoint += 1
+        files = {"a": json.dumps([step, weights]).encode(), "b": name.encode()}
+        yield None
+        for file, data in files.items():
+            self.world.write(f"{self.start.folder}/{name}/{file}", data, self.is_zombie)
+            if file == "a" and not self.is_zombie:
+                yield None  # it may die half way
+        return Saved(name, Manifest({file: digest([data]) for file, data in files.items()}))
+
+
+class FakeWorkers:
+    def __init__(self, world):
+        self.world = world
+        self.pool = LocalPool({"CPU": world.scenario.slots}, list)
+        self.alive = {}
+        self._zombies = []
+        self._killed = set()
+        self._sent = []
+
+    def start(self, start, grant):
+        self.world.effect(between_commands=True)
+        self.world.checks.may_start(start)
+        self.alive[start.trial, start.attempt] = Worker(self.world, start)
+        assert len(self.alive) <= self.world.scenario.slots
+
+    def answer(self, trial, attempt, answer):
+        self.world.effect(between_commands=True)
+        worker = self.alive.get((trial, attempt))
+        if worker and worker.awaits:
+            if answer == Answer.CONTINUE:
+                self.world.checks.was_acknowledged(trial, attempt, worker.awaits)
+            worker.answer = answer
+            if answer != Answer.SAVE:
+                worker.awaits = None
+
+    def kill(self, trial, attempt):
+        self.world.effect(between_commands=True)
+        worker = self.alive.get((trial, attempt))
+        if worker and not self.world.driver.controller.stopping:
+            assert worker.is_hung, "a healthy worker was killed"
+        self._killed.add((trial, attempt))
+
+    def wait(self, timeout):
+        world, mail = self.world, []
+        for attempt, worker in list(self.alive.items()):
+            if message := self._step(attempt, worker):
+                mail.append(Mail(*attempt, message))
+                if type(message) is Gone:
+                    del self.alive[attempt]
+        if not world.driver.controller.is_done:
+            mail = self._late_mail() + mail
+        self._sent += mail
+        is_busy = mail or any(not worker.is_hung for worker in self.alive.values())
+        world.pass_time(timeout, is_busy)
+        return mail
+
+    def _step(self, attempt, worker):
+        world = self.world
+        if attempt in self._killed and world.rng.random() < 0.5:
+            return Gone(Failure(Fault.CRASH, "was killed"))
+        if worker.is_hung or world.rng.random() < 0.2:
+            return None
+        if world.fault("worker deaths", 0.004):
+            return Gone(Failure(Fault.CRASH, "was killed"))
+        if world.fault("zombie workers", 0.004):
+            worker.is_zombie = True
+            self._zombies.append(worker)
+            return Gone(Failure(Fault.CRASH, "its node was lost"))
+        message = worker.act()
+        worker.is_hung = type(message) is not Gone and world.fault("hung workers", 0.001)
+        return None if message is WAIT else message
+
+    def _late_mail(self):
+        rng, mail = self.world.rng, []
+        if self._sent and rng.random() < self.world.scenario.echoes:
+            self.world.tally["repeated messages"] += 1
+            mail.append(rng.choice(self._sent[-20:]))
+        for zombie in list(self._zombies):
+            if rng.random() < 0.1:
+                self._zombies.remove(zombie)
+                # It wakes, and runs on to its next message.
+                while (message := zombie.act()) is None:
+                    pass
+                if message is not WAIT:
+                    self.world.tally["late messages"] += 1
+                    mail.append(Mail(zombie.start.trial, zombie.start.attempt, message))
+        return mail

@@ -1,0 +1,57 @@
+from collections import Counter
+
+import pytest
+from simulator.world import simulate
+
+from steadytune.engine.attempts import Attempts
+from steadytune.engine.driver import Driver
+from steadytune.engine.events import Append
+from steadytune.engine.ledger import Ledger
+from steadytune.storage.site import DiskSite
+
+FAULTS = [
+    *("driver crashes", "power cuts", "signals", "failed writes", "torn writes"),
+    *("worker deaths", "hung workers", "exceptions", "late messages", "repeated messages"),
+    *("damaged checkpoints", "records: Lost", "records: Rewound", "records: Released"),
+]
+
+
+@pytest.mark.parametrize("first", range(0, 1000, 250))
+def test_the_promises_hold_under_every_fault(first):
+    tally = sum(map(simulate, range(first, first + 250)), Counter())
+    assert [fault for fault in FAULTS if not tally[fault]] == []
+
+
+def delete_without_waiting_for_the_record(monkeypatch):
+    monkeypatch.setattr(Driver, "_delete", lambda self, keys: self.site.delete(keys))
+
+
+def take_messages_from_any_attempt(monkeypatch):
+    monkeypatch.setattr(Attempts, "_sender", lambda self, mail: self._flights.get(mail.trial))
+
+
+def call_a_checkpoint_stored_before_its_fsync(monkeypatch):
+    monkeypatch.setattr(DiskSite, "store_checkpoint", lambda *arguments: None)
+
+
+def reply_before_recording(monkeypatch):
+    take = Ledger.take
+    monkeypatch.setattr(
+        Ledger, "take", lambda self: sorted(take(self), key=lambda each: type(each) is Append)
+    )
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (delete_without_waiting_for_the_record, "deleted before its record"),
+        (take_messages_from_any_attempt, "a stale attempt was heard"),
+        (call_a_checkpoint_stored_before_its_fsync, "is needed, and is not durable"),
+        (reply_before_recording, "before (its )?record"),
+    ],
+)
+def test_the_simulator_catches_a_broken_engine_and_names_the_seed(monkeypatch, sabotage, complaint):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError, match=f"(?s){complaint}.*Seed \\d+ failed"):
+        for seed in range(500):
+            simulate(seed)
