@@ -52,8 +52,8 @@ class Custody:
                 continue
             start = trial.restore_point.checkpoint
             outcome = f"goes back to {start.rpartition('/')[2]}" if start else "starts over"
-            outcomes.append(f" Trial {trial.created.name} {outcome}.")
-            if trial.next_status is not Status.ERROR and trial.next_cause is not Cause.ABANDONED:
+            if trial.next_cause not in (Cause.FAILED, Cause.ABANDONED, Cause.REPLACED):
+                outcomes.append(f" Trial {trial.created.name} {outcome}.")
                 ledger.rewind(trial)
                 reason = f"its checkpoint was lost, so it {outcome}"
                 ledger.decide(trial, Status.PENDING, Cause.REOPENED, reason)
