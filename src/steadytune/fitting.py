@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from steadytune.assembly import Assembly
 from steadytune.backends.base import Workers
@@ -133,18 +135,31 @@ def _new_run(store: Store) -> Run:
 
 @contextlib.contextmanager
 def _explained(store: Store) -> Iterator[None]:
-    """Turns the operating system's errors into one that says what to do."""
+    """Turns the operating system's errors about the store into one that says what to do."""
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise StorageError(
-                f"The disk of {store.locate()} is full ({error.strerror}). Nothing stored is "
-                "lost. Free some space, then resume with RunConfig(resume=True)."
-            ) from None
-        if error.filename and str(error.filename).startswith(store.locate()[: len(error.filename)]):
-            raise StorageError(
-                f"Cannot write the experiment to {store.locate()} ({error.strerror}: "
-                f"{error.filename}). Fix that, or choose another RunConfig(storage_path=...)."
-            ) from None
-        raise
+        place = store.locate()
+        # A write to an open file fails without a name, and the driver writes only to the store.
+        is_named = isinstance(error.filename, str | bytes | os.PathLike)
+        if is_named and not _is_part_of(place, os.fsdecode(error.filename)):
+            raise
+        resume = "then resume with RunConfig(resume=True)"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            problem = f"The disk of {place} is full ({error.strerror})"
+            fix = f"Nothing stored is lost. Free some space, {resume}"
+        elif error.errno == errno.EFBIG:
+            problem = f"A file in {place} has reached the limit on its size ({error.strerror})"
+            fix = f"Nothing stored is lost. Raise the limit (ulimit -f), {resume}"
+        elif is_named:
+            problem = f"Cannot write the experiment to {place} ({error.strerror}: {error.filename})"
+            fix = "Fix that, or choose another RunConfig(storage_path=...)"
+        else:
+            raise
+        raise StorageError(f"{problem}. {fix}.") from error
+
+
+def _is_part_of(experiment: str, filename: str) -> bool:
+    """Whether a file is in the experiment's folder, or is a folder on the way to it."""
+    root, path = Path(experiment), Path(filename)
+    return path.is_relative_to(root) or path in root.parents

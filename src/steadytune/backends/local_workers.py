@@ -39,7 +39,7 @@ class _Template:
         self.workers: dict[int, _Worker] = {}
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         self.control, theirs = socket.socketpair()
-        with theirs:
+        with theirs, template.signals_held():
             self.process = subprocess.Popen(
                 template.command("serve", theirs.fileno(), parcel, alarm, os.getpid(), int(fork)),
                 stdin=subprocess.DEVNULL,

@@ -15,7 +15,7 @@ import signal
 import socket
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from steadytune.backends import worker_process
@@ -43,10 +43,21 @@ def command(entry: str, *arguments: int) -> list[str]:
     return [sys.executable, *options, "-P", "-c", program, path, *map(str, arguments)]
 
 
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """Start a template in this, so that a batch system's signal waits until it has handlers."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, worker_process.STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None:
     """The template's entry point."""
     for number in worker_process.STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, worker_process.STOP_SIGNALS)
     _Template(socket.socket(fileno=control), parcel, alarm, driver).serve(bool(fork))
 
 

@@ -26,6 +26,7 @@ class Narrator(Display):
         self._run = run
         self._state = state
         self._verbose = verbose
+        self._earlier_s = state.elapsed
         self._board = Board(state)
         self._output = Output(sys.stdout)
         self._causes: set[tuple[str, ...]] = set()
@@ -35,7 +36,7 @@ class Narrator(Display):
         return self
 
     def summarise(self) -> None:
-        self._say(summary.closing(self._run, self._state))
+        self._say(summary.closing(self._run, self._state, self._earlier_s))
 
     def _say(self, lines: Iterable[Line]) -> None:
         self._output.write("".join(f"{line.text}\n" for line in lines))

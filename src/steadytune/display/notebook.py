@@ -57,7 +57,7 @@ class NotebookDisplay(Narrator):
             self._show()
 
     def summarise(self) -> None:
-        self._closing = summary.closing(self._run, self._state)
+        self._closing = summary.closing(self._run, self._state, self._earlier_s)
         self._show()
 
     def _failed(self, trial: TrialState, failure: Failure) -> None:

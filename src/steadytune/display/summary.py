@@ -53,7 +53,7 @@ def _name(run: Run) -> str:
 
 
 def opening(run: Run, state: RunState) -> list[Line]:
-    opened, counts = state.opened, state.counts
+    opened = state.opened
     plan = [] if opened.planned is None else [counted(opened.planned, "trial")]
     if opened.metric and opened.mode:
         plan.append(f"{opened.mode}imising {clip(opened.metric, 60)}")
@@ -61,16 +61,28 @@ def opening(run: Run, state: RunState) -> list[Line]:
     title = f"Tuning {clip(opened.trainable, 100)}" + (f": {', '.join(plan)}" if plan else "")
     lines = [Line(title, Tone.HEADING), Line(f"Experiment: {_path(run)}")]
     if state.drivers > 1:
-        finished = counted(counts[Status.TERMINATED] + counts[Status.ERROR], "trial")
-        lines.append(
-            Line(f"The run continues: {finished} finished, {state.unfinished:,} to go on.")
-        )
+        lines.append(Line(_resumed(state)))
     return lines
 
 
-def closing(run: Run, state: RunState) -> list[Line]:
-    """The summary. It is the one place where the display looks at every trial."""
-    sections = (_outcome(run, state), _best(run, state), _failures(run, state), _next(run, state))
+def _resumed(state: RunState) -> str:
+    done = state.counts[Status.TERMINATED] + state.counts[Status.ERROR]
+    planned, finished = state.opened.planned, counted(done, "trial")
+    left = max(state.unfinished, (planned or 0) - done)  # with those that are not made yet
+    if left:
+        return f"The run continues: {finished} finished, {left:,} to go on."
+    if planned is None:
+        return f"The run continues: {finished} finished so far."
+    return f"The run has already finished its {finished}."
+
+
+def closing(run: Run, state: RunState, earlier_s: float) -> list[Line]:
+    """The summary. It is the one place where the display looks at every trial.
+
+    `earlier_s` is how long the run had run when this driver took it.
+    """
+    outcome = _outcome(run, state, earlier_s)
+    sections = (outcome, _best(run, state), _failures(run, state), _next(run, state))
     blocks = filter(None, map(list, sections))
     return [line for block in blocks for line in (Line(""), *block)]
 
@@ -79,11 +91,14 @@ def _is_complete(state: RunState) -> bool:
     return state.closed is not None and state.closed.complete
 
 
-def _outcome(run: Run, state: RunState) -> Iterator[Line]:
+def _outcome(run: Run, state: RunState, earlier_s: float) -> Iterator[Line]:
     verb = "Finished in" if _is_complete(state) else "Stopped after"
     counts = ", ".join(tally(state).values())
     trials = counted(sum(state.counts.values()), "trial") + (f" ({counts})" if counts else "")
-    yield Line(f"{verb} {duration(state.elapsed)}: {trials}.", Tone.HEADING)
+    took = duration(state.elapsed)
+    if state.drivers > 1:
+        took = f"{duration(state.elapsed - earlier_s)} ({took} with earlier calls)"
+    yield Line(f"{verb} {took}: {trials}.", Tone.HEADING)
     yield Line(f"Experiment: {_path(run)}" + (f" (run {run.number})" if run.number > 1 else ""))
 
 

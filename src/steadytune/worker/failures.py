@@ -14,6 +14,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_SUMMARY = 1_000
 _MAX_TRACEBACK = 50_000
 _NO_ROOM = 2**16
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def failure_of(error: BaseException, folder: str, launch_dir: str | None) -> Failure:
@@ -66,7 +67,7 @@ def _left_behind(error: BaseException, launch_dir: str) -> str | None:
 
 
 def _is_out_of_space(error: BaseException, folder: str) -> bool:
-    if any(getattr(link, "errno", 0) in (errno.ENOSPC, errno.EDQUOT) for link in _chain(error)):
+    if any(getattr(link, "errno", 0) in _FULL for link in _chain(error)):
         return True
     try:  # torch.save, for one, raises a RuntimeError when the disk fills
         usage = shutil.disk_usage(folder)
