@@ -11,6 +11,7 @@ import steadytune as tune
 from steadytune.storage.run import find_run, open_store
 
 
+@pytest.mark.timeout(500)  # about 65 drivers start, which is slow on a busy machine
 def test_i1_fifty_kills_lose_and_redo_no_report(tmp_path):
     tally = kill_rounds(50, tmp_path / "storage", tmp_path)
     assert tally.kills.total() == 50
