@@ -195,7 +195,6 @@ def test_a_resume_sweeps_a_half_written_checkpoint(job):
     )
 
 
-@pytest.mark.xfail(strict=True, reason="the exports miss a rewind in the entry of an exit")
 def test_a_resume_drops_the_results_after_the_checkpoint_from_the_exports(job):
     kill_in_a_save_and_resume(job)
     job.check_finished(8)
