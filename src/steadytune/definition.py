@@ -39,7 +39,9 @@ def _pickled(value: Any) -> bytes | str:
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
-        return str(error)
+        if isinstance(value, list | tuple):
+            value = next((item for item in value if isinstance(_pickled(item), str)), value)
+        return f"a {type(value).__name__} could not be pickled: {error}"
 
 
 def load(

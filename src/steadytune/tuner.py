@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import time
+from pathlib import Path
 from typing import Any
 
 from steadytune import definition
@@ -72,7 +73,12 @@ class Tuner:
     def fit(self) -> ResultGrid:
         """Run the search. Trials that fail do not make it raise: see `ResultGrid.errors`."""
         plan = self._plan()
-        store = self._store = self._store or self._new_store()
+        if self._restored is not None and self._store:
+            find_run(self._store, self._restored)  # or taking the lock would make a folder anew
+        with contextlib.ExitStack() as undo:
+            return self._fit(plan, self._store or self._new_store(undo))
+
+    def _fit(self, plan: Plan, store: Store) -> ResultGrid:
         job = plan.job(self._run_config.name or os.path.basename(store.locate()))
         workers = self._backend._open(job, plan.rules.request)
         fitting = Fitting(plan, store, self._restored)
@@ -81,7 +87,7 @@ class Tuner:
         finally:
             workers.close(patient=False)
             if fitting.run:
-                self._run, self._results = fitting.run, fitting.results
+                self._store, self._run, self._results = store, fitting.run, fitting.results
         results = self.get_results()
         failures = self._run_config.failure_config
         if fitting.first_failed and failures and isinstance(failures.fail_fast, str):
@@ -89,7 +95,7 @@ class Tuner:
             raise next(each.error for each in results if each.error and each.path == folder)
         return results
 
-    def _new_store(self) -> Store:
+    def _new_store(self, undo: contextlib.ExitStack) -> Store:
         config = self._run_config
         root = os.fspath(config.storage_path or DEFAULT_STORAGE_PATH)
         if config.name:
@@ -99,7 +105,7 @@ class Tuner:
         )
         for count in itertools.count(1):
             store = open_store(os.path.join(root, stem if count == 1 else f"{stem}_{count}"))
-            if not store.children(""):
+            if _claim(Path(store.locate()), undo):
                 break
         return store
 
@@ -171,6 +177,26 @@ class Tuner:
                 "Call Tuner.restore(path, trainable), or use RunConfig(resume=True)."
             )
         return super().__getattribute__(name)
+
+
+def _claim(folder: Path, undo: contextlib.ExitStack) -> bool:
+    """Make the folder unless it exists, as one step, so that two drivers never choose the same."""
+    missing = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    # Any other error comes again, and is explained, when the run is opened.
+    with contextlib.suppress(OSError):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            return False
+        undo.callback(_remove_if_empty, missing)
+    return True
+
+
+def _remove_if_empty(folders: list[Path]) -> None:
+    with contextlib.suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 def _store_at(path: str | os.PathLike[str], filesystem: Any) -> Store:

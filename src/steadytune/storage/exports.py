@@ -65,7 +65,8 @@ class Exports:
         if changes is None:
             changes = self._open[trial.created.folder] = _Changes(trial.length)
             changes.kept -= type(record) is r.Reported
-            changes.cut = type(record) is r.Rewound
+        # `state` is at the entry's end, so an earlier record may have seen the shorter length.
+        changes.cut |= type(record) is r.Rewound
         if isinstance(record, r.Reported | r.Amended | r.Rewound):
             staying = trial.length - (type(record) is not r.Rewound)
             if staying < changes.kept:
