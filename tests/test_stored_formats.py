@@ -1,0 +1,73 @@
+"""An experiment that was stored in any format opens and resumes. See fixtures/."""
+
+import importlib
+import json
+import shutil
+import typing
+from pathlib import Path
+
+import pytest
+from support import history
+
+import steadytune as tune
+from steadytune.experiment.records import AnyRecord
+from steadytune.storage.journal import FORMAT
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FIRST = FIXTURES / "format-1"
+
+
+def saved_step(checkpoint):
+    with checkpoint.as_directory() as folder:
+        return int(Path(folder, "step.txt").read_text())
+
+
+def test_the_current_formats_fixture_has_every_record_that_a_run_can_write():
+    segments = FIXTURES.glob(f"format-{FORMAT}/runs/*/journal/*")
+    lines = [json.loads(line) for path in segments for line in path.read_bytes().splitlines()]
+    found = {record["record"] for line in lines for record in line.get("records", ())}
+    known = {kind.__name__.lower() for kind in typing.get_args(AnyRecord)}
+    assert found == known - {"cloned"}  # no scheduler clones
+
+
+def test_format_1_opens_whole():
+    results = tune.load(FIRST)
+    assert [(each.config["role"], each.status, history(each, "loss")) for each in results] == [
+        ("good", "TERMINATED", [48, 24, 16, 12]),
+        ("pruned", "TERMINATED", [96, 48]),
+        ("flaky", "TERMINATED", [36, 18, 12, 9]),
+        ("broken", "ERROR", []),
+        ("paused", "PAUSED", [24, 12, 8]),
+    ]
+    good, pruned, flaky, broken, _ = results
+    config = dict(good.config)
+    assert "Fraction" in str(config.pop("ratio"))
+    assert config == {
+        "role": "good",
+        "shape": (2, 3),
+        "bound": float("inf"),
+        "weights": {0: 1.5},
+        "tags": frozenset("a"),
+        "salt": b"\x00\xff",
+        "big": 2**70,
+    }
+    assert (good.metrics["val"], good.metrics["hostname"]) == ({"step": 4}, "host")
+    assert pruned.reason == "stopped by ASHA at 2: loss 48, cut-off 24"
+    assert history(flaky, "number") == [7, 8, 10, 11] and flaky.error is None
+    assert isinstance(broken.error, ValueError) and "broken on purpose" in str(broken.error)
+    kept = [[saved_step(checkpoint) for checkpoint, _ in each.best_checkpoints] for each in results]
+    assert kept == [[3, 4], [1, 2], [3, 4], [], [2, 3]]
+    assert saved_step(results.get_best_checkpoint()) == 3
+
+
+@pytest.mark.parametrize("by_restore", [True, False], ids=["restore", "resume"])
+def test_a_copy_of_format_1_resumes(tmp_path, monkeypatch, caplog, by_restore):
+    monkeypatch.syspath_prepend(FIXTURES)
+    script = importlib.import_module("make_stored_experiment")
+    path = shutil.copytree(FIRST, tmp_path / "copy")
+    results = (tune.Tuner.restore(path, script.train) if by_restore else script.tuner(path)).fit()
+    assert (len(results), results.num_terminated, caplog.messages) == (6, 5, [])
+    paused, unmade = results[4:]
+    assert history(paused, "loss") == [24, 12, 8, 6]
+    assert (paused.metrics["iterations_since_restore"], paused.metrics["number"]) == (1, 16)
+    assert history(unmade, "loss") == [12, 6, 4, 3]
