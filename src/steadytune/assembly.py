@@ -71,7 +71,7 @@ class Assembly:
         if stored:
             self._check_goal(self.state)
         self._definition = definition.dump(plan.space, plan.tune, plan.run)
-        parts.stops.end_replay(self.state, run.read)
+        parts.stops.end_replay(self.state, resume, run.read)
         parts.source.begin(self.state)
         self._stateful = states_of(plan.callbacks)
         for name, callback in self._stateful.items():
@@ -148,7 +148,10 @@ class Assembly:
         site.take_over(self._reader)  # which makes all that was read durable
         site.delete(leftovers(run, state))
         self._exports.rebuild(state, run.read)
-        key, old_key = run.pickle_key(f"definition-{state.drivers + 1}.pkl"), state.opened.definition
+        key, old_key = (
+            run.pickle_key(f"definition-{state.drivers + 1}.pkl"),
+            state.opened.definition,
+        )
         run.store.put(key, self._definition)
         opened = r.Opened(
             run_id=self._run_id,

@@ -210,7 +210,8 @@ class Attempts:
         if failure.fault is Fault.DISK_FULL:
             error = StorageError(
                 f"Trial {trial.created.name} found the disk full ({failure.summary}). Nothing "
-                "stored is lost. Free some space, then resume with RunConfig(resume=True)."
+                "stored is lost. Free some space or raise the limit, then resume with "
+                "RunConfig(resume=True)."
             )
             self._stop(Interrupt("interrupted: the disk is full", error))
         if self.stopping and (self.stopping.by_signal or failure.fault is Fault.DISK_FULL):

@@ -10,7 +10,8 @@ from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 
 
-def _wish(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
+def wish(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
+    """What the user asked to be done with a trial like this."""
     if trial.next_status is Status.TERMINATED:
         return resume.finished
     return resume.errored if trial.next_status is Status.ERROR else resume.unfinished
@@ -21,7 +22,7 @@ def to_restart(state: RunState, resume: ResumeConfig) -> list[TrialState]:
     return [
         trial
         for trial in state.trials.values()
-        if trial.next_cause is not Cause.REPLACED and _wish(trial, resume) is ResumeType.RESTART
+        if trial.next_cause is not Cause.REPLACED and wish(trial, resume) is ResumeType.RESTART
     ]
 
 
@@ -44,11 +45,11 @@ def recover(ledger: Ledger, begin: Begin, is_at_limit: Callable[[TrialState], bo
             ledger.affected[trial.id] = None  # the retention may be tighter now
         if trial.next_cause is Cause.REPLACED:
             continue
-        wish, status = _wish(trial, begin.resume), trial.next_status
+        asked, status = wish(trial, begin.resume), trial.next_status
         if status not in (Status.TERMINATED, Status.ERROR):
-            if wish is ResumeType.SKIP:
+            if asked is ResumeType.SKIP:
                 ledger.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")
-        elif wish is ResumeType.RESUME:
+        elif asked is ResumeType.RESUME:
             ledger.decide(trial, Status.PENDING, Cause.REOPENED, "resumed, as asked")
         elif begin.reopen and trial.next_cause is Cause.LIMIT and not is_at_limit(trial):
             if trial.is_saved and trial.last:

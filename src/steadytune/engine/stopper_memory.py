@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from steadytune import stopper as stoppers
+from steadytune.config import ResumeConfig, ResumeType
+from steadytune.engine.recovery import wish
 from steadytune.experiment import records as r
-from steadytune.experiment.state import Observer, RunState, TrialState
+from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
-from steadytune.experiment.transitions import FINISHED
 from steadytune.stopper import Stopper
 
 Fires: TypeAlias = Callable[[Stopper, Step], bool]
@@ -70,7 +71,7 @@ class Users:
     def note_rewind(self, trial: TrialState) -> None:
         self._cuts.setdefault(trial.id, []).append((trial.attempts, trial.length))
 
-    def catch_up(self, state: RunState, replay: Callable[[list[Observer]], object]) -> None:
+    def catch_up(self, state: RunState, resume: ResumeConfig, replay: Replay) -> None:
         if not (self._stoppers and state.trials):
             return
         for stopper in self._stoppers:
@@ -80,7 +81,7 @@ class Users:
             self.fired.update(fired)
         for trial in state.trials.values():
             self._lengths[trial.id] = trial.length
-            if trial.next_status not in FINISHED:  # it is about to go back to its checkpoint
+            if wish(trial, resume) is ResumeType.RESUME:  # it will go back to its checkpoint
                 self._cuts.setdefault(trial.id, []).append((math.inf, trial.restore_point.length))
         replay([self])
 

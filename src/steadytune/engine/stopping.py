@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from steadytune import stopper as stoppers
+from steadytune.config import ResumeConfig
 from steadytune.engine.guard import Guard
 from steadytune.engine.metric_watch import lack
 from steadytune.engine.stopper_memory import REWINDABLE, BuiltIn, Users
 from steadytune.errors import check_number
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import Observer, RunState, TrialState
+from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.stopper import FunctionStopper, Stopper
 
@@ -101,10 +102,10 @@ class StopRules:
             if self._is_replaying and type(record) is r.Rewound:
                 self._users.note_rewind(trial)
 
-    def end_replay(self, state: RunState, replay: Callable[[list[Observer]], object]) -> None:
+    def end_replay(self, state: RunState, resume: ResumeConfig, replay: Replay) -> None:
         """The stored records have been observed. `replay` goes through them once more."""
         self._is_replaying = False
-        self._users.catch_up(state, replay)
+        self._users.catch_up(state, resume, replay)
 
     def mark_shown(self, state: RunState) -> None:
         self._users.mark_shown(state)

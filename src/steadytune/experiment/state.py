@@ -6,7 +6,7 @@ holds a summary of each trial and the checkpoints that are kept, not every resul
 
 import bisect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct, field, structs
 
@@ -325,6 +325,10 @@ class Observer(Protocol):
 
     def observe(self, record: r.Record, state: RunState) -> None:
         """Take note of a record, which `state` already includes."""
+
+
+# Goes through the stored records once more, for these observers.
+Replay: TypeAlias = Callable[[list[Observer]], object]
 
 
 def fold(

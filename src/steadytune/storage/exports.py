@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
-from steadytune.experiment.state import Observer, RunState, TrialState
+from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Json, decode, flatten, plain
 
@@ -152,7 +152,7 @@ class Exports:
             results.seek(0)
             _write_csv(file, columns, (_flat(json.loads(line)) for line in results), True)
 
-    def rebuild(self, state: RunState, replay: Callable[[list[Observer]], object]) -> None:
+    def rebuild(self, state: RunState, replay: Replay) -> None:
         """Write anew the files that an earlier driver left behind, or that are gone."""
         stale = {trial.id for trial in state.trials.values() if self._is_stale(trial, state)}
         if stale:
