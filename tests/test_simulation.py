@@ -13,6 +13,7 @@ FAULTS = [
     *("driver crashes", "power cuts", "signals", "failed writes", "torn writes"),
     *("worker deaths", "hung workers", "exceptions", "late messages", "repeated messages"),
     *("damaged checkpoints", "records: Lost", "records: Rewound", "records: Released"),
+    *("records: Cloned", "records: Noted", "records: Snapshot"),
 ]
 
 

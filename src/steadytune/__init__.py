@@ -19,6 +19,7 @@ _HOMES = {
     "result_grid": "ResultGrid load",
     "search.sample": "choice grid_search lograndint loguniform qlograndint qloguniform qrandint "
     "qrandn quniform randint randn sample_from uniform",
+    "schedulers": "create_scheduler",
     "stopper": "Stopper",
     "tuner": "Tuner",
     "worker.session": "TuneContext get_checkpoint get_context report",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from steadytune.result import Result as Result
     from steadytune.result_grid import ResultGrid as ResultGrid
     from steadytune.result_grid import load as load
+    from steadytune.schedulers import create_scheduler as create_scheduler
     from steadytune.search.sample import choice as choice
     from steadytune.search.sample import grid_search as grid_search
     from steadytune.search.sample import lograndint as lograndint

@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Callable
 
 from steadytune import definition
 from steadytune._version import __version__
@@ -20,6 +21,7 @@ from steadytune.engine.listeners import Exporting, Snapshots, load_snapshot, pic
 from steadytune.engine.metric_watch import MetricWatch
 from steadytune.engine.proposer import Naming, Proposer
 from steadytune.engine.stopping import StopRules
+from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
 from steadytune.errors import TuneError
 from steadytune.experiment import records as r
@@ -39,7 +41,16 @@ class Deciders:
     def __init__(self, plan: Plan, seed: int, objects: Objects) -> None:
         self.guard = Guard()
         self.objects = objects
-        self.policy = plan.scheduler._policy(Setting(plan.metric, plan.mode, seed, self.objects))
+        self.setting = Setting(
+            plan.metric,
+            plan.mode,
+            seed,
+            objects,
+            self.guard.call,
+            has_searcher=plan.has_searcher,
+            is_unbounded=plan.tune.num_samples == -1 and not plan.rules.max_concurrent,
+        )
+        self.policy = plan.scheduler._make_policy(self.setting)
         self.stops = StopRules(plan.run.stop, self.objects, self.guard)
         self.watch = MetricWatch(filter(None, (plan.metric, *self.policy.metrics)))
         self.source = make_source(
@@ -55,7 +66,10 @@ class Deciders:
 class Assembly:
     """A run that has been read. Nothing is written to it before `begin`."""
 
-    def __init__(self, plan: Plan, site: Site, resume: ResumeConfig, reopen: bool) -> None:
+    def __init__(
+        self, plan: Plan, site: Site, exports: Exports, resume: ResumeConfig, reopen: bool
+    ) -> None:
+        self._exports = exports
         self._plan, self._site, self._resume, self._reopen = plan, site, resume, reopen
         run = site.run
         first = next((entry.records[0] for entry in run.reader().entries()), None)
@@ -66,19 +80,40 @@ class Assembly:
         self._seed = stored.seed if stored else fresh_seed() if given is None else given
         self._run_id = stored.run_id if stored else self._new_run_id()
         self.parts = parts = Deciders(plan, self._seed, Objects(run.read_object))
-        self._reader = run.reader()
-        self.state = fold(self._reader.entries(), [parts.policy, parts.stops, parts.watch])
+        self._definition = definition.dump(plan.space, plan.tune, plan.run)
+        self._reader, self.state = run.reader(), RunState()
+        self._name = clean(plan.trainable.__name__)
+        self._views = Views(self.state, self._name, parts.objects, site, exports)
+        self._savers: dict[str, Callable[[], bytes | None]] = {}
+        adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
+        fold(self._reader.entries(), [parts.policy, parts.stops, parts.watch], self.state)
+        if adapter:
+            adapter.end_replay()
         if stored:
             self._check_goal(self.state)
-        self._definition = definition.dump(plan.space, plan.tune, plan.run)
         parts.stops.end_replay(self.state, resume, run.read)
         parts.source.begin(self.state)
-        self._stateful = states_of(plan.callbacks)
-        for name, callback in self._stateful.items():
+        for name, callback in states_of(plan.callbacks).items():
+            self._savers[name] = pickled(callback.get_state)
             if snapshot := self.state.snapshots.get(name):
                 callback.set_state(load_snapshot(run, snapshot))  # type: ignore[arg-type]
         if parts.guard.error:
             raise parts.guard.error
+
+    def _adapt_scheduler(self) -> UserPolicy:
+        plan, parts, run = self._plan, self.parts, self._site.run
+        adapter = parts.policy = UserPolicy(
+            plan.scheduler,
+            parts.policy,
+            parts.setting,
+            plan.tune.search_alg,
+            self._views,
+            parts.guard,
+        )
+        self._savers[adapter.name] = adapter.save
+        if snapshot := run.read().snapshots.get(adapter.name):
+            adapter.start_from(snapshot.entries, load_snapshot(run, snapshot, bytes))  # type: ignore[arg-type]
+        return adapter
 
     def _new_run_id(self) -> str:
         names = self._site.run.store.children("")
@@ -98,15 +133,12 @@ class Assembly:
             name = "metric" if old.metric != plan.metric else "mode"
             raise _cannot_change(name, getattr(old, name), getattr(plan, name))
 
-    def driver(
-        self, workers: Workers, lanes: Lanes, exports: Exports, clock: Clock = time
-    ) -> Driver:
+    def driver(self, workers: Workers, lanes: Lanes, clock: Clock = time) -> Driver:
         plan, parts, site, state = self._plan, self.parts, self._site, self.state
-        name = clean(plan.trainable.__name__)
+        views, exports = self._views, self._exports
         naming = Naming(
-            self._run_id, name, plan.tune.trial_name_creator, plan.tune.trial_dirname_creator
+            self._run_id, self._name, plan.tune.trial_name_creator, plan.tune.trial_dirname_creator
         )
-        views = Views(state, name, parts.objects, site, exports)
         self._proposer = Proposer(
             parts.source,
             naming,
@@ -123,7 +155,6 @@ class Assembly:
         driver = Driver(
             controller, site, workers, self._proposer, parts.objects, lanes, parts.guard, clock
         )
-        self._exports = exports
         listeners: list[Listener] = [Exporting(exports)]
         if plan.callbacks:
             callbacks = Callbacks(
@@ -135,8 +166,8 @@ class Assembly:
                 total_num_samples=parts.source.planned,
             )
             listeners.append(callbacks)
-        if savers := {name: pickled(each.get_state) for name, each in self._stateful.items()}:
-            listeners.append(Snapshots(savers, parts.guard))
+        if self._savers:
+            listeners.append(Snapshots(self._savers, parts.guard))
         driver.listeners = listeners
         return driver
 
@@ -157,7 +188,7 @@ class Assembly:
             run_id=self._run_id,
             driver=r.Process(clean(socket.gethostname()), os.getpid()),
             version=__version__,
-            trainable=clean(plan.trainable.__name__),
+            trainable=self._name,
             seed=self._seed,
             metric=plan.metric,
             mode=plan.mode,

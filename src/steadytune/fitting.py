@@ -57,9 +57,11 @@ class Fitting:
             site = DiskSite(self._choose_run())
             resume = self._plan.run.resume
             options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
-            assembly = Assembly(self._plan, site, options, reopen=self._restored is None)
+            assembly = Assembly(
+                self._plan, site, Exports(site.local_folder), options, reopen=self._restored is None
+            )
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
-            driver = assembly.driver(workers, lanes, Exports(site.local_folder))
+            driver = assembly.driver(workers, lanes)
             try:
                 self._drive(assembly, driver, workers)
             finally:

@@ -19,7 +19,8 @@ from steadytune.engine.rules import Rules
 from steadytune.experiment.records import Mode, Resources, Retention
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
-from steadytune.schedulers import FIFOScheduler, TrialScheduler
+from steadytune.schedulers import FIFOScheduler, TrialScheduler, create_scheduler
+from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.worker.job import Job
 from steadytune.worker.trainable import overrides
 from steadytune.wrappers import Wrapped
@@ -38,6 +39,7 @@ class Plan:
         self.callbacks = list(run.callbacks or ())
         check_callbacks(self.callbacks)
         self.scheduler = _scheduler(tune.scheduler)
+        self.has_searcher = False
         self.metric, self.mode = self._goal()
         self._checkpoints = run.checkpoint_config or CheckpointConfig()
         self.retention = self._retention()
@@ -45,15 +47,16 @@ class Plan:
 
     def _goal(self) -> tuple[str | None, Mode | None]:
         """The run's metric and mode: TuneConfig's, or else the scheduler's."""
-        metric, mode = self.tune.metric, self.tune.mode
-        for name, ours in (("metric", metric), ("mode", mode)):
-            theirs = getattr(self.scheduler, name)
+        goal = {"metric": self.tune.metric, "mode": self.tune.mode}
+        for name, ours in goal.items() if isinstance(self.scheduler, Ranking) else ():
+            theirs = getattr(self.scheduler, f"_{name}")
             if ours and theirs and ours != theirs:
                 raise ValueError(
                     f"TuneConfig has {name}={ours!r}, but {type(self.scheduler).__name__} has "
                     f"{name}={theirs!r}. Give it once, in TuneConfig."
                 )
-        metric, mode = metric or self.scheduler.metric, mode or self.scheduler.mode
+            goal[name] = ours or theirs
+        metric, mode = goal.values()
         if metric and not mode:
             raise ValueError(
                 f"Is a lower or a higher {metric!r} better? Set mode: "
@@ -156,6 +159,8 @@ def _own_names(cls: type) -> set[str]:
 def _scheduler(given: Any) -> TrialScheduler:
     if given is None:
         return FIFOScheduler()
+    if isinstance(given, str):
+        return create_scheduler(given)
     if not isinstance(given, TrialScheduler):
-        raise TypeError(f"scheduler must be one of steadytune.schedulers, not {given!r}.")
+        raise TypeError(f"scheduler must be a name or a TrialScheduler instance, not {given!r}.")
     return given

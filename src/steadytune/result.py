@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from steadytune.checkpoint import Checkpoint, filesystem_of, stored_checkpoint
 from steadytune.errors import StorageError, TrialError, check_mode, did_you_mean
 from steadytune.experiment import retention, values
+from steadytune.experiment.lineage import Ancestor, lineage
 from steadytune.experiment.records import Failure, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.steps import AUTO_KEYS, Rank, Step, rank
@@ -174,6 +175,11 @@ class Result:
     def reason(self) -> str:
         """Why the trial has its status, as prose that may change between releases."""
         return self._trial.reason
+
+    @property
+    def lineage(self) -> list[Ancestor]:
+        """Each time that the trial went on from another's checkpoint, oldest first."""
+        return lineage(self._trial, self._view.decode_config)
 
     @cached_property
     def error(self) -> TrialError | None:

@@ -177,7 +177,7 @@ class Checks:
         wanted = {
             f"{key}/{name}" for key, c in state.checkpoints.items() for name in c.manifest.files
         }
-        wanted.add(state.opened.definition)
+        wanted |= {state.opened.definition, *(each.key for each in state.snapshots.values())}
         garbage = {key for key in self.world.store.files if not key.startswith(JOURNAL)} - wanted
         assert not garbage, f"garbage is left: {garbage}"
         for trial in state.listed():

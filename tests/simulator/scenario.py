@@ -5,7 +5,13 @@ import random
 import steadytune as tune
 from steadytune.engine.lanes import Lane
 from steadytune.plan import Plan
-from steadytune.schedulers import ASHAScheduler
+from steadytune.schedulers import (
+    ASHAScheduler,
+    HyperBandScheduler,
+    MedianStoppingRule,
+    PopulationBasedTraining,
+    TrialScheduler,
+)
 from steadytune.stopper import MaximumIterationStopper, TrialPlateauStopper
 from steadytune.wrappers import wrap
 
@@ -45,6 +51,9 @@ class Scenario:
         self.says_done = self.is_class or rng.random() < 0.3
         self.some_end_early = rng.random() < 0.3
         self.scheduler = rng.choice(list(SCHEDULERS))
+        if self.scheduler == "hyperband":
+            self.trials += 3  # its first bracket has no rung
+        self.is_serial &= self.scheduler != "own"  # it counts results that are rolled back
         self.stop = rng.choice([None, None, "dict", "count", "plateau", "own"])
         self.mode = rng.choice(["min", "max"])
         self.num_to_keep = rng.choice([1, 1, 1, 2, None])
@@ -104,7 +113,48 @@ def _constant():
     return 0
 
 
+class TakingTurns(TrialScheduler):
+    """A user's scheduler, which pauses, stops others and keeps trials in its state."""
+
+    def __init__(self):
+        self.added, self.results = [], 0
+
+    def on_trial_add(self, tune_controller, trial):
+        self.added.append(trial)
+
+    def on_trial_result(self, tune_controller, trial, result):
+        assert trial in self.added, "it has forgotten a trial"
+        self.results += 1
+        if result["weights"] % 11 == 0:
+            tune_controller.stop_trial(self.added[0])
+        if result["weights"] % 11 == 1:
+            tune_controller.pause_trial(self.added[-1])
+        return self.PAUSE if self.results % 3 == 0 else self.CONTINUE
+
+
+def _pbt(scenario, synch):
+    return PopulationBasedTraining(
+        "training_iteration" if scenario.seed % 2 else "time_total_s",
+        perturbation_interval=1 + scenario.seed % 3,
+        burn_in_period=scenario.seed % 4,
+        hyperparam_mutations={"x": tune.randint(0, 1000)},
+        quantile_fraction=0.5,
+        synch=synch,
+    )
+
+
+def _median(scenario):
+    return MedianStoppingRule(
+        grace_period=1, min_samples_required=2, hard_stop=bool(scenario.seed % 2)
+    )
+
+
 SCHEDULERS = {
     "fifo": lambda scenario: None,
     "asha": lambda scenario: ASHAScheduler(max_t=scenario.steps, reduction_factor=2),
+    "hyperband": lambda scenario: HyperBandScheduler(max_t=scenario.steps, reduction_factor=2),
+    "median": _median,
+    "pbt": lambda scenario: _pbt(scenario, False),
+    "synchronous pbt": lambda scenario: _pbt(scenario, True),
+    "own": lambda scenario: TakingTurns(),
 }

@@ -41,7 +41,7 @@ class World:
         self.scenario = scenario
         self.rng = random.Random(scenario.seed)
         self.faults_left = faults
-        self.tally = Counter(seeds=1)
+        self.tally = Counter({"seeds": 1, f"seeds under {scenario.scheduler}": 1})
         self.now = 1000.0
         self.store = self.local = FakeDisk(self)
         self.checks = Checks(self)
@@ -102,9 +102,11 @@ class World:
         self.tally["drivers"] += 1
         self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
         resume = ResumeConfig(errored=self.scenario.errored)
-        assembly = Assembly(self.scenario.plan(), DiskSite(Run(self.store, 1)), resume, True)
+        assembly = Assembly(
+            self.scenario.plan(), DiskSite(Run(self.store, 1)), NoExports(), resume, True
+        )
         self.checks.opened(assembly.state)
-        self.driver = assembly.driver(self.workers, self.lanes, NoExports(), self)
+        self.driver = assembly.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
         assembly.begin(self.driver)
         self.driver.run()

@@ -58,6 +58,9 @@ class Admission:
         ledger = self._ledger
         self.is_waiting_for_room = False
         while self.waiting and len(self._state.running) < self._limit:
+            if self._rules.request and not self._pool.has_room(self._rules.request):
+                self.is_waiting_for_room = True
+                return
             trial = self._policy.choose(self.waiting.values())
             if trial is None:
                 return
@@ -85,6 +88,7 @@ class Admission:
             return
         request = self._rules.request
         has_room = request is None or self._pool.has_room(request)
-        if self._policy.is_eager or (has_room and not self.waiting):
+        is_ahead = self._state.counts[Status.PENDING] >= self._policy.lookahead
+        if not is_ahead or (has_room and not self.waiting):
             self.is_asking, self._has_news = True, False
             self._ledger.command(Suggest(len(self._state.trials)))

@@ -29,6 +29,7 @@ from steadytune.worker.messages import Answer
 MIN_GRACE_S = 3.0  # for a step to end when the run stops, on top of twice the last step's time
 MAX_GRACE_S = 60.0  # and for a trainable to unwind once its attempt is over
 SAVE_GRACE_S = 600.0
+_PATIENT_RESULTS = 20
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Flight:
     deadline: float = math.inf
     pending: tuple[m.Report, Decision] | None = None  # while the worker saves
     wish: Pause | Clone | None = None  # to be granted at a result that it can restart from
+    overdue: int = 0  # how many of its results the scheduler wished had a checkpoint
     is_killed: bool = False
 
 
@@ -110,7 +112,7 @@ class Attempts:
         decision = self._judge(trial, Step(report.metrics, *numbers, False, attempt), report)
         can_save = self._rules.can_save and not report.checkpoint
         if isinstance(decision, Pause) and not (can_save or report.checkpoint):
-            flight.wish, decision = decision, CONTINUE
+            flight.wish, decision = decision, self.await_checkpoint(trial)
         if isinstance(decision, Continue):
             if flight.wish and (can_save or report.checkpoint):
                 decision = flight.wish
@@ -123,6 +125,22 @@ class Attempts:
             self._reply(flight, Answer.SAVE)
         else:
             self._accept(flight, report, report.checkpoint, decision)
+
+    def await_checkpoint(self, trial: TrialState) -> Continue:
+        flight = self._flights[trial.id]
+        flight.overdue += 1
+        if flight.overdue == _PATIENT_RESULTS:
+            self._tell_of_no_checkpoints(trial)
+        return CONTINUE
+
+    def _tell_of_no_checkpoints(self, trial: TrialState) -> None:
+        if not trial.checkpoints_made:
+            self._ledger.warn_once(
+                "The scheduler can pause or clone a trial only at a checkpoint, and trial "
+                f"{trial.created.name} has saved none, so it ran on. Pass checkpoint= to report, "
+                "and start from get_checkpoint(); in a class, implement save_checkpoint.",
+                topic="no checkpoints",
+            )
 
     def _needs_checkpoint(self, decision: Decision) -> bool:
         if isinstance(decision, Continue):
@@ -242,6 +260,8 @@ class Attempts:
             name = checkpoint_name(trial.checkpoints_made, trial.attempts)
             key = f"{trial.created.folder}/{name}"  # which it may have been writing
             self._ledger.command(Delete([key, key + PARTIAL]))
+        if flight.overdue and trial.next_status is Status.TERMINATED:
+            self._tell_of_no_checkpoints(trial)
         self._exit(flight)
 
     def _exit(self, flight: _Flight) -> None:

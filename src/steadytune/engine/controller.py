@@ -23,7 +23,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
-from steadytune.schedulers.policy import Decision, Policy, Stop
+from steadytune.schedulers.policy import Continue, Decision, Policy, Stop
 from steadytune.worker.messages import Mail, Report
 
 IDLE_LIMIT_S = 30.0  # how long nothing may run before the run is called stuck
@@ -84,8 +84,12 @@ class Controller:
     def more_may_come(self) -> bool:
         return self._admission.more_may_come
 
-    def warn_once(self, text: str) -> None:
-        self._ledger.warn_once(text)
+    @property
+    def is_all_made(self) -> bool:
+        return self._admission.is_exhausted
+
+    def await_checkpoint(self, trial: TrialState) -> Continue:
+        return self._attempts.await_checkpoint(trial)
 
     def handle(self, event: e.Event, time: float, elapsed: float) -> list[e.Command]:
         """Decide on an event. `elapsed` counts the seconds of this driver and all before it."""
@@ -114,6 +118,7 @@ class Controller:
                 self._stop(event)
             case e.Begin():
                 recovery.recover(ledger, event, self._is_at_limit)
+                self._hand_over()
                 self._tick(elapsed)
             case e.Abort(reason):
                 recovery.end_attempts(ledger, reason)
@@ -152,6 +157,7 @@ class Controller:
                     self._attempts.note_error(trial)
                 if self.stopping:
                     break
+            ledger.has_news |= self._policy.has_plans and not self.stopping
         self._custody.store_more()
         if not self.stopping:
             self._admission.ask()
@@ -176,7 +182,18 @@ class Controller:
         if limit:
             return Stop(limit, Cause.LIMIT)
         resumable = self._rules.can_save or report.checkpoint is not None
-        return self._policy.judge(trial, step, resumable, self)
+        decision = self._policy.judge(trial, step, resumable, self)
+        self._ledger.has_news |= self._policy.has_plans
+        return decision
+
+    def _hand_over(self) -> None:
+        """Put the trials that an earlier driver left paused into the policy's terms."""
+        for trial in self.state.trials.values():
+            if trial.next_cause is Cause.HELD and not self._policy.holds_trials:
+                self._attempts.enact(trial, Continue(reason="its scheduler was replaced"))
+            elif trial.next_cause is Cause.INTERRUPTED and self._policy.owns_pauses:
+                self._ledger.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to resume")
+                self._ledger.settle(trial)
 
     def _is_at_limit(self, trial: TrialState) -> bool:
         step = trial.last

@@ -228,6 +228,12 @@ class Cloned(TrialRecord, frozen=True):
     changes: Encoded = {}  # "a/b" name: [the donor's value, the new one]
 
 
+class Noted(TrialRecord, frozen=True):
+    """A scheduler did something, about this trial or its group, that no other record shows."""
+
+    topic: str
+
+
 AnyRecord: TypeAlias = (
     Opened
     | Closed
@@ -246,6 +252,7 @@ AnyRecord: TypeAlias = (
     | Settled
     | Rewound
     | Cloned
+    | Noted
 )
 
 

@@ -91,6 +91,10 @@ class TrialState(Struct):
         return self.decision.cause if self.decision else self.cause
 
     @property
+    def is_held(self) -> bool:
+        return self.cause is Cause.HELD and self.decision is None
+
+    @property
     def is_runnable(self) -> bool:
         waits = self.status in (Status.PENDING, Status.PAUSED)
         return waits and self.decision is None and self.cause is not Cause.HELD
@@ -317,6 +321,7 @@ _APPLY: dict[type, Callable[[RunState, Any], None]] = {
     r.Settled: RunState._settled,
     r.Rewound: RunState._rewound,
     r.Cloned: RunState._cloned,
+    r.Noted: lambda state, record: None,
 }
 
 
@@ -335,7 +340,7 @@ def fold(
     entries: Iterable[r.Entry], observers: Sequence[Observer] = (), state: RunState | None = None
 ) -> RunState:
     """Apply entries to a state, by default an empty one, telling observers of each record."""
-    state = state or RunState()
+    state = RunState() if state is None else state
     for entry in entries:
         state.begin_entry(entry.time, entry.elapsed)
         for record in entry.records:

@@ -41,7 +41,7 @@ class AsyncHyperBandScheduler(Ranking):
         self._max_t, self._grace_period, self._factor = max_t, grace_period, reduction_factor
         self._brackets, self._stop_last_trials = brackets, stop_last_trials
 
-    def _policy(self, setting: Setting) -> Policy:
+    def _make_policy(self, setting: Setting) -> Policy:
         return _Halving(self, setting)
 
 

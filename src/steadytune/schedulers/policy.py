@@ -4,7 +4,7 @@ A policy answers with values and changes nothing when it does. All that it remem
 `observe`, so replaying the journal rebuilds it exactly, under whatever settings it has now.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
@@ -47,6 +47,9 @@ class Clone:
 
 Decision: TypeAlias = Continue | Stop | Pause | Clone
 
+# Each step takes effect before the next is asked for.
+Plan: TypeAlias = Iterable[AnyRecord | tuple[TrialState, Decision]]
+
 CONTINUE = Continue()
 
 
@@ -58,6 +61,9 @@ class Setting:
     mode: Mode | None
     seed: int
     objects: Objects
+    call: Callable[..., Any]  # calls users' code; if that raises, the run stops and this gives None
+    has_searcher: bool = False
+    is_unbounded: bool = False  # whether there is no limit to how many trials may be unfinished
 
 
 class Scene(Protocol):
@@ -73,14 +79,26 @@ class Scene(Protocol):
     def more_may_come(self) -> bool:
         """Whether the search can make a new trial before an existing one finishes."""
 
-    def warn_once(self, text: str) -> None: ...
+    @property
+    def is_all_made(self) -> bool:
+        """Whether the search will make no more trials."""
+
+    def await_checkpoint(self, trial: TrialState) -> Continue:
+        """The decision for a trial that would be paused or cloned if it had a checkpoint."""
 
 
 class Policy:
     """First in, first out: every trial runs to its end. Other policies override what they need."""
 
     metrics: tuple[str, ...] = ()  # what it needs in a result
-    is_eager = False  # whether it needs its whole population made at the start
+    lookahead: float = 0  # how many trials it wants made before there is room for them
+    holds_trials = False  # if not, a resume frees the trials that another policy held
+    owns_pauses = False  # whether it takes every PAUSED trial for one that it paused itself
+
+    @property
+    def has_plans(self) -> bool:
+        """Whether `plan` has something to say although only a result was recorded."""
+        return False
 
     def observe(self, record: Record, state: RunState) -> None:
         """Learn from a record, which `state` already includes."""
@@ -100,7 +118,7 @@ class Policy:
         """
         return CONTINUE
 
-    def plan(self, scene: Scene) -> Iterable[AnyRecord | tuple[TrialState, Decision]]:
+    def plan(self, scene: Scene) -> Plan:
         """Decide on other trials, after anything but a mere result has happened."""
         return ()
 

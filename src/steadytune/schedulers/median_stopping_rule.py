@@ -1,0 +1,174 @@
+"""The median stopping rule (Golovin et al. 2017)."""
+
+import bisect
+import math
+import statistics
+from array import array
+
+from steadytune.errors import check_number, refuses_unknown_arguments
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step
+from steadytune.schedulers.policy import (
+    CONTINUE,
+    Continue,
+    Decision,
+    Pause,
+    Plan,
+    Policy,
+    Scene,
+    Setting,
+    Stop,
+)
+from steadytune.schedulers.trial_scheduler import Ranking
+
+MAX_PEERS = 256  # of more, an even sample is taken, so that a result's cost does not grow
+_SET_ASIDE = "set aside"
+
+
+@refuses_unknown_arguments
+class MedianStoppingRule(Ranking):
+    """Stops a trial whose best value is worse than the median of the other trials' means so far.
+
+    With fewer than `min_samples_required` others to compare with, a trial gives way to those that
+    wait. Without `hard_stop`, a poor trial is paused, and finishes when nothing else waits.
+
+        MedianStoppingRule(time_attr="training_iteration", grace_period=5)
+    """
+
+    def __init__(
+        self,
+        time_attr: str = "time_total_s",
+        metric: str | None = None,
+        mode: str | None = None,
+        grace_period: float = 60.0,
+        min_samples_required: int = 3,
+        min_time_slice: float = 0,
+        hard_stop: bool = True,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        check_number("grace_period", grace_period, least=0)
+        check_number("min_samples_required", min_samples_required, least=1, whole=True)
+        check_number("min_time_slice", min_time_slice, least=0)
+        self._grace_period, self._min_samples = grace_period, min_samples_required
+        self._min_time_slice, self._hard_stop = min_time_slice, hard_stop
+
+    def _make_policy(self, setting: Setting) -> Policy:
+        return _Medians(self, setting)
+
+
+class _Curve:
+    """One trial's scores from the grace period on, signed so that greater is better."""
+
+    def __init__(self) -> None:
+        self.lengths = array("q")  # of the trial's history
+        self.times, self.sums, self.bests = array("d"), array("d"), array("d")
+        self.aside_from = math.inf  # the length at which it was set aside
+
+    def add(self, length: int, time: float, score: float) -> None:
+        self.lengths.append(length)
+        self.times.append(max(time, self.times[-1]) if self.times else time)
+        self.sums.append(score + (self.sums[-1] if self.sums else 0))
+        self.bests.append(self.best_with(score))
+
+    def best_with(self, score: float) -> float:
+        return max(score, self.bests[-1]) if self.bests else score
+
+    def cut(self, length: int) -> None:
+        kept = bisect.bisect_right(self.lengths, length)
+        for column in (self.lengths, self.times, self.sums, self.bests):
+            del column[kept:]
+        if self.aside_from > length:
+            self.aside_from = math.inf
+
+    def mean_until(self, time: float) -> float:
+        count = max(1, bisect.bisect_right(self.times, time))
+        mean = self.sums[count - 1] / count
+        return -math.inf if math.isnan(mean) else mean
+
+
+class _Medians(Policy):
+    holds_trials = True
+
+    def __init__(self, scheduler: MedianStoppingRule, setting: Setting) -> None:
+        self._rule = scheduler
+        self._metric, mode = scheduler._goal(setting)
+        self._sign = 1 if mode == "max" else -1
+        self.metrics = (self._metric, scheduler._time_attr)
+        self._curves: dict[str, _Curve] = {}
+        self._reach: list[tuple[float, str]] = []  # each curve's last time, sorted
+        self._early: dict[str, TrialState] = {}  # held for lack of peers
+        self._aside: dict[str, TrialState] = {}
+
+    def _point(self, step: Step) -> tuple[float, float] | None:
+        time, value = step.number(self._rule._time_attr), step.number(self._metric)
+        if time is None or value is None or not time >= self._rule._grace_period:
+            return None
+        return time, -math.inf if math.isnan(value) else self._sign * value
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if not isinstance(record, r.TrialRecord):
+            return
+        trial = state.trials[record.trial]
+        if type(record) is r.Created:
+            self._curves[trial.id] = _Curve()
+        curve = self._curves[trial.id]
+        if isinstance(record, r.Reported | r.Rewound):
+            if curve.times:
+                del self._reach[bisect.bisect_left(self._reach, (curve.times[-1], trial.id))]
+            if type(record) is r.Rewound:
+                curve.cut(record.length)
+            elif trial.last and (point := self._point(trial.last)):
+                curve.add(trial.length, *point)
+            if curve.times:
+                bisect.insort(self._reach, (curve.times[-1], trial.id))
+        elif isinstance(record, r.Decided | r.Settled):
+            if type(record) is r.Decided and record.reason.startswith(_SET_ASIDE):
+                curve.aside_from = trial.length
+            for group in (self._early, self._aside):
+                group.pop(trial.id, None)
+            if trial.is_held:
+                is_aside = curve.aside_from <= trial.length
+                (self._aside if is_aside else self._early)[trial.id] = trial
+
+    def _peers(self, trial: TrialState, time: float) -> list[str]:
+        """The other trials that have come as far."""
+        first = bisect.bisect_left(self._reach, (time, ""))
+        stride = 1 + (len(self._reach) - first) // max(MAX_PEERS, 4 * self._rule._min_samples)
+        return [peer for _, peer in self._reach[first::stride] if peer != trial.id]
+
+    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+        rule, curve, point = self._rule, self._curves[trial.id], self._point(step)
+        if point is None or curve.aside_from <= trial.length:
+            return CONTINUE
+        time, score = point
+        peers = self._peers(trial, time)
+        if len(peers) < rule._min_samples:
+            start = trial.attempt and trial.attempt.checkpoint
+            began = scene.state.checkpoints[start].step.number(rule._time_attr) if start else 0
+            has_had_its_turn = time - (began or 0) > rule._min_time_slice
+            if resumable and has_had_its_turn and (scene.others_wait or scene.more_may_come):
+                return Pause(f"waits at {time:g} for trials to compare with", r.Cause.HELD)
+            return CONTINUE
+        median = statistics.median(self._curves[peer].mean_until(time) for peer in peers)
+        best = curve.best_with(score)
+        if not best < median:
+            return CONTINUE
+        standing = (
+            f"by the median rule at {time:g}: best {self._metric} {self._sign * best:.4g}, "
+            f"median {self._sign * median:.4g}"
+        )
+        if rule._hard_stop:
+            return Stop(f"stopped {standing}")
+        if not resumable:
+            return scene.await_checkpoint(trial)
+        return Pause(f"{_SET_ASIDE} {standing}", r.Cause.HELD)
+
+    def plan(self, scene: Scene) -> Plan:
+        for trial in list(self._early.values()):
+            times = self._curves[trial.id].times
+            if not times or len(self._peers(trial, times[-1])) >= self._rule._min_samples:
+                yield trial, Continue(reason="has trials to compare with")
+        held = self._early or self._aside
+        if held and not scene.others_wait and not scene.more_may_come:
+            yield next(iter(held.values())), Continue(reason="goes on, as no other trial waits")

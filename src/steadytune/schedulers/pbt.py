@@ -1,0 +1,230 @@
+"""Population Based Training (Jaderberg et al. 2017)."""
+
+import functools
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from steadytune.errors import check_number, refuses_unknown_arguments
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step, rank
+from steadytune.experiment.transitions import FINISHED
+from steadytune.experiment.values import TAG, Encoded, Json
+from steadytune.schedulers.mutations import Mutations
+from steadytune.schedulers.policy import (
+    CONTINUE,
+    Clone,
+    Continue,
+    Decision,
+    Pause,
+    Plan,
+    Policy,
+    Scene,
+    Setting,
+)
+from steadytune.schedulers.trial_scheduler import Ranking
+from steadytune.search.seeds import call_seeded
+
+
+@refuses_unknown_arguments
+class PopulationBasedTraining(Ranking):
+    """At each interval, the worst trials go on from the best ones' checkpoints, with new configs.
+
+    A trial is compared at its first result with a checkpoint after the interval has passed. With
+    `synch`, all trials wait for each other there. `Result.lineage` tells what was cloned.
+
+        PopulationBasedTraining(
+            time_attr="training_iteration",
+            perturbation_interval=5,
+            hyperparam_mutations={"lr": loguniform(1e-4, 1), "batch": [32, 64, 128]},
+        )
+    """
+
+    def __init__(
+        self,
+        time_attr: str = "time_total_s",
+        metric: str | None = None,
+        mode: str | None = None,
+        perturbation_interval: float = 60.0,
+        burn_in_period: float = 0.0,
+        hyperparam_mutations: Mapping[Any, Any] | None = None,
+        quantile_fraction: float = 0.25,
+        resample_probability: float = 0.25,
+        perturbation_factors: Sequence[float] = (1.2, 0.8),
+        custom_explore_fn: Callable[[dict[Any, Any]], dict[Any, Any]] | None = None,
+        log_config: bool = True,
+        require_attrs: bool = True,
+        synch: bool = False,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        check_number("perturbation_interval", perturbation_interval, above=0)
+        check_number("burn_in_period", burn_in_period, least=0)
+        check_number("quantile_fraction", quantile_fraction, least=0, most=0.5)
+        check_number("resample_probability", resample_probability, least=0, most=1)
+        if not isinstance(perturbation_factors, Sequence) or not perturbation_factors:
+            raise ValueError("perturbation_factors must be some numbers, such as (1.2, 0.8).")
+        for factor in perturbation_factors:
+            check_number("Each of perturbation_factors", factor, above=0)
+        if custom_explore_fn is not None and not callable(custom_explore_fn):
+            raise TypeError("custom_explore_fn must be a function from a config to a new one.")
+        if not hyperparam_mutations and not custom_explore_fn:
+            raise ValueError("Say what PBT may change: hyperparam_mutations or custom_explore_fn.")
+        self._mutations = Mutations(
+            hyperparam_mutations or {}, resample_probability, tuple(perturbation_factors)
+        )
+        self._interval, self._burn_in = perturbation_interval, burn_in_period
+        self._fraction, self._explore = quantile_fraction, custom_explore_fn
+        self._log_config, self._require_attrs, self._synch = log_config, require_attrs, synch
+
+    def _make_policy(self, setting: Setting) -> Policy:
+        if setting.has_searcher:
+            raise ValueError(
+                "PopulationBasedTraining changes configs itself, so a searcher would learn from "
+                "configs that were not run. Leave out search_alg."
+            )
+        if setting.is_unbounded:
+            raise ValueError(
+                "PopulationBasedTraining needs a population's size. With num_samples=-1, "
+                "give it as max_concurrent_trials."
+            )
+        return _Population(self, setting)
+
+
+class _Mark(NamedTuple):
+    """Where a trial was last compared."""
+
+    length: int
+    time: float
+    score: float | None
+    clones: int  # how many it had been through
+
+
+class _Population(Policy):
+    lookahead = math.inf
+
+    def __init__(self, scheduler: PopulationBasedTraining, setting: Setting) -> None:
+        self._pbt, self._setting = scheduler, setting
+        self._metric, self._mode = scheduler._goal(setting)
+        self.metrics = (self._metric, scheduler._time_attr) if scheduler._require_attrs else ()
+        self.holds_trials = scheduler._synch
+        self._marks: dict[str, list[_Mark]] = {}
+        self._living: dict[str, TrialState] = {}
+        self._held: set[str] = set()
+
+    def _rng(self, *key: object) -> random.Random:
+        return random.Random(f"{self._setting.seed}/pbt/{key}")
+
+    def complete(self, config: dict[Any, Any], index: int) -> dict[Any, Any]:
+        return self._pbt._mutations.complete(config, self._rng(index))
+
+    def _is_due(self, trial: TrialState, step: Step) -> bool:
+        pbt, marks = self._pbt, self._marks[trial.id]
+        time = step.number(pbt._time_attr)
+        if time is None or step.number(self._metric) is None:
+            return False
+        return time >= pbt._burn_in and time - (marks[-1].time if marks else 0) >= pbt._interval
+
+    def _mark(self, trial: TrialState, timed: Step) -> None:
+        score = trial.last.number(self._metric) if trial.last else None
+        time = timed.number(self._pbt._time_attr) or 0
+        self._marks[trial.id].append(_Mark(trial.length, time, score, len(trial.clones)))
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if type(record) is r.Reported or not isinstance(record, r.TrialRecord):
+            return
+        trial = state.trials[record.trial]
+        marks = self._marks.setdefault(trial.id, [])
+        if type(record) is r.Staged and trial.last and self._is_due(trial, trial.last):
+            self._mark(trial, trial.last)
+        elif type(record) is r.Cloned:
+            self._mark(trial, trial.clones[-1].donor_step)  # its clock is now the donor's
+        elif type(record) is r.Rewound:
+            while marks and (
+                marks[-1].length > trial.length or marks[-1].clones > len(trial.clones)
+            ):
+                marks.pop()
+        elif isinstance(record, r.Created | r.Decided | r.Settled):
+            if trial.next_status in FINISHED:
+                self._living.pop(trial.id, None)
+            else:
+                self._living[trial.id] = trial
+            (self._held.add if trial.is_held else self._held.discard)(trial.id)
+
+    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+        if not self._is_due(trial, step):
+            return CONTINUE
+        if not resumable:
+            return scene.await_checkpoint(trial)
+        if self._pbt._synch:
+            return Pause("waits for the rest of the population", r.Cause.HELD)
+        scores = self._scores() | {trial.id: step.number(self._metric)}
+        worst, donors = self._quantiles(scores)
+        if trial.id in worst and (clone := self._clone(trial, donors, scores)):
+            return clone
+        if scene.others_wait:
+            return Pause("gives its slot to another member of the population")
+        return Continue(save=True)
+
+    def plan(self, scene: Scene) -> Plan:
+        if not self._held or len(self._held) < len(self._living) or scene.more_may_come:
+            return
+        scores = self._scores()
+        worst, donors = self._quantiles(scores)
+        for trial in sorted(self._living.values(), key=lambda trial: trial.index):
+            clone = self._clone(trial, donors, scores) if trial.id in worst else None
+            yield trial, clone or Continue(reason="goes on to the next perturbation")
+
+    def _scores(self) -> dict[str, float | None]:
+        return {name: self._marks[name][-1].score for name in self._living if self._marks[name]}
+
+    def _quantiles(self, scores: dict[str, float | None]) -> tuple[set[str], list[TrialState]]:
+        """The worst trials, and those of the best that have a checkpoint of their own to give."""
+        living, mode = self._living, self._mode
+        ranked = sorted(scores, key=lambda name: (rank(scores[name], mode), -living[name].index))
+        size = min(math.ceil(len(ranked) * self._pbt._fraction), len(ranked) // 2)
+        best = [living[name] for name in ranked[len(ranked) - size :]]
+        return set(ranked[:size]), [
+            trial
+            for trial in best
+            if rank(scores[trial.id], mode)[0]
+            and trial.restore_point.checkpoint in trial.checkpoints
+        ]
+
+    def _clone(
+        self, trial: TrialState, donors: list[TrialState], scores: dict[str, float | None]
+    ) -> Clone | None:
+        if not donors:
+            return None
+        rng = self._rng(trial.index, trial.length)
+        donor = rng.choice(donors)
+        point = donor.restore_point
+        config = self._setting.call(self._explore, point.config, rng)
+        if config is None or point.checkpoint is None or point.last is None:
+            return None
+        own, theirs = scores[trial.id], scores[donor.id]
+        reason = (
+            f"cloned from {donor.created.name} at iteration {point.last.iteration}: "
+            f"{self._metric} {math.nan if own is None else own:.4g} against {theirs:.4g}"
+        )
+        changes = _changes(point.config, config) if self._pbt._log_config else {}
+        return Clone(point.checkpoint, config, reason, changes)
+
+    def _explore(self, donors: Json, rng: random.Random) -> Json:
+        objects = self._setting.objects
+        config = self._pbt._mutations.explore(objects.decode(donors), rng)
+        if self._pbt._explore:
+            config = call_seeded(functools.partial(self._pbt._explore, config), rng.getrandbits(56))
+            if not isinstance(config, dict):
+                raise TypeError(f"custom_explore_fn must return the new config, not {config!r}.")
+        return objects.encode(config)
+
+
+def _changes(old: Json, new: Json, name: str = "") -> Encoded:
+    if not all(type(side) is dict and TAG not in side for side in (old, new)):
+        return {} if old == new else {name or "config": [old, new]}
+    changes: Encoded = {}
+    for key in old | new:
+        changes |= _changes(old.get(key), new.get(key), f"{name}/{key}" if name else key)
+    return changes
