@@ -119,6 +119,8 @@ class UserPolicy(Policy):
         elif type(record) is r.Created:
             self._live[trial.id] = self._views.of(trial.id)
             self._tell(scheduler.on_trial_add, trial)
+        elif type(record) is r.Started:
+            self._chosen = None
         elif type(record) is r.Failed:
             self._tell(scheduler.on_trial_error, trial)
             self._ended.add(trial.id)
