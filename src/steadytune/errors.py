@@ -25,6 +25,10 @@ class DamagedError(StorageError):
     """Stored bytes are missing, or are not the bytes that were written."""
 
 
+class UnavailableError(StorageError):
+    """A request to an object store failed or was refused. That says nothing of what it holds."""
+
+
 class TrialError(Exception):
     """What a trial failed with: `Result.error`.
 

@@ -63,9 +63,9 @@ class Folder:
         self.put(key, data)
         return True
 
-    def children(self, key: str) -> list[str]:
+    def children(self, key: str, after: str = "") -> list[str]:
         try:
-            return sorted(os.listdir(self.locate(key)))
+            return sorted(name for name in os.listdir(self.locate(key)) if name > after)
         except (FileNotFoundError, NotADirectoryError):
             return []
 

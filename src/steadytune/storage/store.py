@@ -25,13 +25,26 @@ class Store(Protocol):
         """Write all of `data` or none of it, durably."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """Like `put`, unless the key exists. Returns whether it was written."""
+        """Like `put`, unless the key exists. Returns whether it was written.
 
-    def children(self, key: str) -> list[str]:
-        """The sorted names directly below a key; none if there is no such key."""
+        Over a network both False and an error may be wrong: only reading the key tells.
+        """
+
+    def children(self, key: str, after: str = "") -> list[str]:
+        """The sorted names directly below a key; none if there is no such key.
+
+        `after` skips the names up to that one, and is for keys with only files below them.
+        """
 
     def delete(self, keys: Iterable[str]) -> None:
         """Remove each key that exists, and all below it."""
+
+
+class Bucket(Store, Protocol):
+    """A store at the other end of a network. What fails there raises `UnavailableError`."""
+
+    def upload(self, key: str, path: str) -> None:
+        """Like `put`, from a local file of any size, in bounded memory."""
 
 
 @runtime_checkable
