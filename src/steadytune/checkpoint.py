@@ -6,13 +6,18 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from steadytune.errors import DamagedError, missing_extra
 from steadytune.experiment.records import Manifest
-from steadytune.storage.manifest import METADATA, verify
-from steadytune.storage.run import open_store
-from steadytune.storage.store import Store
+from steadytune.storage.download import download, fetch
+from steadytune.storage.filesystem_store import FilesystemStore, is_arrow
+from steadytune.storage.folder import PARTIAL, Folder
+from steadytune.storage.locations import open_store
+from steadytune.storage.manifest import METADATA, check_names, verify
+from steadytune.storage.object_store import ObjectStore
+from steadytune.storage.store import Disk, Store
 
 
 class Checkpoint:
@@ -24,10 +29,10 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str], filesystem: Any = None) -> None:
-        if filesystem is not None and getattr(filesystem, "type_name", None) != "local":
-            raise ValueError("Checkpoint takes a local folder. Leave out `filesystem`.")
-        self._store = open_store(path)
+        self._store = open_store(path, filesystem=filesystem)
+        self._key = ""
         self._manifest: Manifest | None = None
+        self._staged: str | None = None
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Self:
@@ -36,8 +41,8 @@ class Checkpoint:
 
     @property
     def path(self) -> str:
-        """Where the files are."""
-        return self._store.locate()
+        """Where the files are: a folder, a URI, or a path on the user's own filesystem."""
+        return self._store.locate(self._key)
 
     @property
     def filesystem(self) -> Any:
@@ -46,42 +51,112 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:
-        """A local folder with the files, verified, to read within the block and not to change."""
-        self._verify()
-        yield self.path
+        """A local folder with the files, verified, to read within the block and not to change.
+
+        From an object store it is a temporary download, which is removed after the block.
+        """
+        if isinstance(self._store, Folder):
+            self._verify()
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory(prefix="checkpoint_") as scratch:
+            yield str(self._download(Path(scratch)))
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copy the files, verified, into `path` or a new temporary folder, and return it."""
-        self._verify()
+        if isinstance(self._store, Folder):
+            self._verify()
+            target = os.fspath(path or tempfile.mkdtemp(prefix="checkpoint_"))
+            if os.path.realpath(target) != os.path.realpath(self.path):
+                shutil.copytree(self.path, target, dirs_exist_ok=True)
+            return target
         target = os.fspath(path or tempfile.mkdtemp(prefix="checkpoint_"))
-        if os.path.realpath(target) != os.path.realpath(self.path):
-            shutil.copytree(self.path, target, dirs_exist_ok=True)
+        is_ours = not path or not os.path.lexists(target)
+        os.makedirs(target, exist_ok=True)
+        try:
+            # Inside the target, so that the files arrive by renaming, and only once all are whole.
+            with tempfile.TemporaryDirectory(prefix=".download_", dir=target) as scratch:
+                folder = self._download(Path(scratch))
+                shutil.copytree(folder, target, copy_function=shutil.move, dirs_exist_ok=True)
+        except BaseException:
+            if is_ours:
+                shutil.rmtree(target, ignore_errors=True)
+            raise
         return target
+
+    def _download(self, scratch: Path) -> Path:
+        """A new folder in `scratch` that holds the whole checkpoint."""
+        folder = scratch / "checkpoint"
+        if self._staged and self._manifest is not None:
+            try:
+                # A copy, since through a link a careless reader could spoil the upload.
+                download(Folder(self._staged), "", self._manifest, folder)
+                if os.path.isdir(self._staged):  # else its metadata may have gone first
+                    return folder
+            except (DamagedError, OSError):
+                pass
+            shutil.rmtree(folder, ignore_errors=True)
+        with self._naming_damage():
+            if self._manifest is None:
+                self._download_as_listed(folder)
+            else:
+                download(self._store, self._key, self._manifest, folder)
+        return folder
+
+    def _download_as_listed(self, folder: Path) -> None:
+        assert isinstance(self._store, ObjectStore | FilesystemStore)
+        sizes = self._store.sizes(self._key)
+        if not sizes:
+            raise FileNotFoundError(f"There is no checkpoint at {self.path}.")
+        check_names(Manifest({name: (size, "") for name, size in sizes.items()}, ()))
+
+        def check(name: str, found: tuple[int, str]) -> None:
+            if found[0] != sizes[name]:
+                raise DamagedError(f"{name!r} changed while it was read")
+
+        fetch(self._store, self._key, sizes, folder, check)
 
     def _verify(self) -> None:
         if self._manifest is None:
             if not os.path.isdir(self.path):
                 raise FileNotFoundError(f"There is no checkpoint folder at {self.path}.")
             return
+        with self._naming_damage():
+            verify(self._store, self._key, self._manifest)
+
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
         try:
-            verify(self._store, "", self._manifest)
+            yield
         except DamagedError as error:
             raise DamagedError(
                 f"The checkpoint {self.path} is not whole: {error}. If its run is still going, "
                 "load the results again. Else put back a good copy, or use another checkpoint."
             ) from None
 
+    @property
+    def _metadata_key(self) -> str:
+        return f"{self._key}/{METADATA}" if self._key else METADATA
+
     def get_metadata(self) -> dict[str, Any]:
         """What `set_metadata` stored, or an empty dict."""
-        try:
-            metadata: dict[str, Any] = json.loads(self._store.get(METADATA))
-        except FileNotFoundError:
-            return {}
-        return metadata
+        places = [(Folder(self._staged), METADATA)] if self._staged else []
+        for store, key in (*places, (self._store, self._metadata_key)):
+            with contextlib.suppress(FileNotFoundError):
+                metadata: dict[str, Any] = json.loads(store.get(key))
+                return metadata
+        return {}
 
     def set_metadata(self, metadata: dict[str, Any]) -> None:
         """Store a JSON-serialisable dict beside the files, in place of any earlier one."""
-        self._store.put(METADATA, json.dumps(metadata).encode())
+        data = json.dumps(metadata).encode()
+        if self._staged:
+            # Or the upload would put the older metadata back. The folder is never made anew.
+            with contextlib.suppress(FileNotFoundError):
+                beside = Path(self._staged, METADATA + PARTIAL)
+                beside.write_bytes(data)
+                beside.replace(Path(self._staged, METADATA))
+        self._store.put(self._metadata_key, data)
 
     def update_metadata(self, metadata: dict[str, Any]) -> None:
         """Add keys to the metadata."""
@@ -102,9 +177,18 @@ class Checkpoint:
         )
 
 
-def stored_checkpoint(store: Store, key: str, manifest: Manifest) -> Checkpoint:
-    """A checkpoint of an experiment, which is checked against its manifest when read."""
-    checkpoint = Checkpoint(store.locate(key))
+def stored_checkpoint(
+    store: Store, key: str, manifest: Manifest, staged: str | None = None
+) -> Checkpoint:
+    """A checkpoint of an experiment, which is checked against its manifest when read.
+
+    `staged` is a local folder that may hold the same files, and may vanish at any moment.
+    """
+    checkpoint = Checkpoint(os.sep)
+    if isinstance(store, Disk):
+        checkpoint._store = Folder(store.locate(key))
+    else:
+        checkpoint._store, checkpoint._key, checkpoint._staged = store, key, staged
     checkpoint._manifest = manifest
     return checkpoint
 
@@ -112,7 +196,14 @@ def stored_checkpoint(store: Store, key: str, manifest: Manifest) -> Checkpoint:
 def filesystem_of(store: Store) -> Any:
     """The pyarrow filesystem for a store's paths."""
     try:
-        import pyarrow.fs
+        from pyarrow import fs
     except ImportError:
         raise missing_extra("pyarrow", "The `filesystem` attribute", "arrow") from None
-    return pyarrow.fs.LocalFileSystem()
+    if isinstance(store, ObjectStore):
+        from steadytune.storage.arrow_view import BucketHandler
+
+        return fs.PyFileSystem(BucketHandler(store))
+    if isinstance(store, FilesystemStore):
+        own = store.filesystem
+        return own if is_arrow(own) else fs.PyFileSystem(fs.FSSpecHandler(own))
+    return fs.LocalFileSystem()

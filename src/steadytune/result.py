@@ -6,7 +6,7 @@ import os
 import pickle
 import reprlib
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,7 +18,8 @@ from steadytune.experiment.records import Failure, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.steps import AUTO_KEYS, Rank, Step, rank
 from steadytune.experiment.trial import last_result
-from steadytune.storage.run import Run, open_store, runs_in
+from steadytune.storage.locations import open_store, split_store
+from steadytune.storage.run import Run, runs_in
 
 if TYPE_CHECKING:
     import pandas
@@ -136,15 +137,19 @@ class Result:
         self._trial = trial
 
     @classmethod
-    def from_path(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> Self:
+    def from_path(
+        cls,
+        path: str | os.PathLike[str],
+        storage_filesystem: Any = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Self:
         """The result of the trial with this folder, which must be inside its experiment.
 
         Nothing is unpickled, so a config value that is not data shows as a description.
         """
-        if getattr(storage_filesystem, "type_name", storage_filesystem) not in (None, "local"):
-            raise ValueError("from_path takes a local folder. Leave out `storage_filesystem`.")
-        folder = open_store(path).locate()
-        store = open_store(os.path.dirname(folder))
+        store, name = split_store(open_store(path, storage_options, storage_filesystem))
+        folder = store.locate(name)
         for run in reversed(runs_in(store)):
             state = run.read()
             for trial in state.trials.values():

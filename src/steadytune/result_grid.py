@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
@@ -13,7 +13,8 @@ from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, rank
 from steadytune.result import Result, RunView, metric_advice, no_checkpoint
-from steadytune.storage.run import Run, find_run, open_store
+from steadytune.storage.locations import open_store
+from steadytune.storage.run import Run, find_run
 
 if TYPE_CHECKING:
     import pandas
@@ -202,17 +203,23 @@ class ResultGrid(Sequence[Result]):
         return f"ResultGrid({', '.join(parts)}, path={self.experiment_path!r})"
 
 
-def load(path: str | os.PathLike[str], *, run: int | None = None) -> ResultGrid:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    run: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    storage_filesystem: Any = None,
+) -> ResultGrid:
     """The results of the experiment at `<storage_path>/<name>`, finished or still running.
 
     It takes no lock, writes nothing and unpickles nothing, so it needs none of the trials' code; a
     config value that is not data shows as a description. The grid stays as it was when loaded.
     A name that was used more than once has several runs: `run` counts from 1, and the default
-    is the newest.
+    is the newest. `storage_options` and `storage_filesystem` are as in `RunConfig`.
 
         best = steadytune.load("~/steadytune_results/digits").get_best_result()
     """
-    found = find_run(open_store(path), run)
+    found = find_run(open_store(path, storage_options, storage_filesystem), run)
     return ResultGrid(found, found.read())
 
 

@@ -1,0 +1,81 @@
+"""Fetching a checkpoint's files from any store."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from steadytune.errors import DamagedError
+from steadytune.experiment.records import Manifest
+from steadytune.storage.manifest import METADATA, check_names, digest
+from steadytune.storage.store import Store
+
+_FILES_AT_ONCE = 8
+
+
+def download(store: Store, key: str, manifest: Manifest, folder: str | os.PathLike[str]) -> None:
+    """Copy the checkpoint at `key`, with its metadata, into a folder.
+
+    `DamagedError` means missing or wrong bytes, and nothing else. After any error the folder may
+    hold a part of the files.
+    """
+    check_names(manifest)
+    for name in ("", *manifest.folders):
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
+
+    def check(name: str, found: tuple[int, str]) -> None:
+        size, hashed = manifest.files[name]
+        if found[0] != size:
+            raise DamagedError(f"{name!r} has {found[0]} bytes instead of {size}")
+        if found[1] != hashed:
+            raise DamagedError(f"{name!r} has changed since it was saved")
+
+    fetch(store, key, manifest.files, Path(folder), check)
+    try:
+        metadata = store.get(f"{key}/{METADATA}" if key else METADATA)
+    except FileNotFoundError:
+        return
+    Path(folder, METADATA).write_bytes(metadata)
+
+
+def fetch(
+    store: Store,
+    key: str,
+    names: Iterable[str],
+    folder: Path,
+    check: Callable[[str, tuple[int, str]], None],
+) -> None:
+    """Copy files in parallel, and show `check` each one's size and hash. One error ends all."""
+    over = threading.Event()
+
+    def read(name: str) -> Iterator[bytes]:
+        try:
+            yield from store.chunks(f"{key}/{name}" if key else name)
+        except FileNotFoundError:
+            raise DamagedError(f"{name!r} is missing") from None
+
+    def written(name: str) -> Iterator[bytes]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with open(folder / name, "wb") as file:
+            for chunk in read(name):
+                if over.is_set():
+                    return
+                file.write(chunk)
+                yield chunk
+
+    def copy(name: str) -> None:
+        try:
+            if not over.is_set():
+                found = digest(written(name))
+                if not over.is_set():
+                    check(name, found)
+        except BaseException:
+            over.set()
+            raise
+
+    with ThreadPoolExecutor(_FILES_AT_ONCE, "steadytune-download") as pool:
+        try:
+            list(pool.map(copy, names))
+        finally:
+            over.set()

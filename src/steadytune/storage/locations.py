@@ -1,0 +1,131 @@
+"""From what a user writes to a store, and the check that a bucket can hold an experiment."""
+
+import contextlib
+import os
+import posixpath
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from steadytune.errors import StorageError, UnavailableError
+from steadytune.storage import address
+from steadytune.storage.filesystem_store import FilesystemStore, is_arrow
+from steadytune.storage.folder import Folder
+from steadytune.storage.object_store import ObjectStore
+from steadytune.storage.refusals import RefusedError
+from steadytune.storage.store import Store
+
+_T = TypeVar("_T")
+
+_TRIES = 8
+_GIVE_UP_S = 15
+
+
+def open_store(
+    path: str | os.PathLike[str],
+    storage_options: Mapping[str, Any] | None = None,
+    filesystem: Any = None,
+    *,
+    name: str = "",
+) -> Store:
+    """The store at a path or URI, or at `name` below it. No request is made."""
+    text = os.fspath(path).removeprefix("file://")
+    if filesystem is not None:
+        if storage_options:
+            raise ValueError(
+                "storage_options has no effect on a storage_filesystem. Set up the filesystem "
+                "itself, or leave it out."
+            )
+        return _on_filesystem(text, filesystem, name)
+    if "://" in text:
+        store = ObjectStore(address.parse(text, storage_options))
+        return store.at(store.address.path(name))
+    if (scheme := text.partition(":/")[0]) != text and scheme in address.SCHEMES:
+        raise ValueError(f"Write {scheme}:// with two slashes, as a str: a Path drops one.")
+    if storage_options:
+        raise ValueError(
+            f"storage_options is for s3://, gs:// and az:// paths, and {text!r} is a folder. "
+            "Leave it out, or give a URI."
+        )
+    return Folder(os.path.join(text, name))
+
+
+def _on_filesystem(text: str, filesystem: Any, name: str) -> Store:
+    ours = getattr(getattr(filesystem, "handler", None), "steadytune_store", None)
+    if isinstance(ours, ObjectStore):
+        return ours.at(f"{filesystem.handler.key(text)}/{name}")
+    if is_arrow(filesystem):
+        is_local = filesystem.type_name == "local"
+    elif hasattr(filesystem, "_strip_protocol") and not isinstance(filesystem, type):
+        is_local = "file" in filesystem.protocol
+    else:
+        raise ValueError(
+            "storage_filesystem must be a pyarrow or fsspec filesystem, not "
+            f"{type(filesystem).__name__}. For a URI, leave it out."
+        )
+    if is_local and "://" in text:
+        raise ValueError("A local storage_filesystem takes a folder. For a URI, leave it out.")
+    if is_local:
+        return Folder(os.path.join(text, name))
+    if is_arrow(filesystem):
+        root = text.rpartition("://")[2]
+        if "://" in text and ("@" in root.partition("/")[0] or "=" in root.partition("?")[2]):
+            raise ValueError("With a storage_filesystem, give a plain path: <bucket>/<prefix>.")
+    else:
+        root = filesystem._strip_protocol(text)
+    root = posixpath.join(root, name)
+    return FilesystemStore(filesystem, root.rstrip("/") or root)
+
+
+def split_store(store: Store) -> tuple[Store, str]:
+    """The store one level up, and this one's name in it."""
+    if isinstance(store, ObjectStore):
+        above, name = posixpath.split(store.address.prefix)
+        return store.at(above), name
+    above, name = os.path.split(store.locate())
+    return store.at(above) if isinstance(store, FilesystemStore) else Folder(above), name
+
+
+def check_writable(bucket: Store) -> None:
+    """Raise a `StorageError` that names the cause, unless an experiment can be kept here."""
+    key = f".probe-{uuid.uuid4().hex}"
+
+    def holds_after_creating(data: bytes) -> bytes:
+        # What `create` answers may be wrong either way, so only what is stored counts.
+        bucket.create(key, data)
+        try:
+            return bucket.get(key)
+        except FileNotFoundError:
+            raise UnavailableError(
+                f"{bucket.locate()} does not return what was just written to it. Use a store "
+                "with read-after-write consistency."
+            ) from None
+
+    _patiently(lambda: bucket.children(key))
+    try:
+        _patiently(lambda: holds_after_creating(b"first"))
+        # Twice, since a passing conflict looks just like a write that was rightly refused.
+        if any(_patiently(lambda: holds_after_creating(b"second")) != b"first" for _ in range(2)):
+            raise StorageError(
+                f"{bucket.locate()} ignores conditional writes, so two drivers could overwrite "
+                "each other. Upgrade the server, or pass it as storage_filesystem and see to it "
+                "yourself that only one driver runs."
+            )
+    except StorageError:
+        with contextlib.suppress(StorageError):
+            bucket.delete([key])
+        raise
+    _patiently(lambda: bucket.delete([key]))
+
+
+def _patiently(request: Callable[[], _T]) -> _T:
+    deadline = time.monotonic() + _GIVE_UP_S
+    for _ in range(_TRIES - 1):
+        try:
+            return request()
+        except UnavailableError as error:
+            if isinstance(error, RefusedError) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)
+    return request()

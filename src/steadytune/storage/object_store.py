@@ -1,0 +1,234 @@
+"""A store in S3, GCS or Azure."""
+
+import contextlib
+import errno
+import functools
+import math
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from steadytune.errors import StorageError, UnavailableError
+from steadytune.storage.address import Address, tidy
+from steadytune.storage.connection import Connection
+from steadytune.storage.refusals import CredentialsError, explain, is_missing_key
+from steadytune.storage.store import CHUNK_BYTES
+
+_T = TypeVar("_T")
+
+PATIENCE_S = 8
+_SLOWEST_BYTES_PER_S = 2**16  # of one connection
+_PART_BYTES = 5 * 2**20  # S3's smallest
+_MAX_PARTS = 10_000
+_PARTS_AT_ONCE = 4
+_UPLOAD_MEMORY = 2**27
+_LISTED_ONE_BY_ONE = 8
+
+
+def part_bytes(size: int) -> int:
+    return max(_PART_BYTES, math.ceil(size / _MAX_PARTS))
+
+
+def patience_s(sent_bytes: int) -> int:
+    """A server is silent while it receives, so a long request gets longer. Few values are used."""
+    needed = sent_bytes / _SLOWEST_BYTES_PER_S / PATIENCE_S
+    return PATIENCE_S << math.ceil(math.log2(max(1, needed)))
+
+
+class ObjectStore:
+    """Implements `Bucket`, through obstore."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._connection: Connection | None = None
+        self._region: str | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.address.without_secrets(),)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"ObjectStore({self.locate()!r})"
+
+    def with_secrets(self) -> Callable[[], "ObjectStore"]:
+        """Opens this store in another process. Send it there; never store it."""
+        return functools.partial(ObjectStore, self.address)
+
+    def at(self, prefix: str) -> "ObjectStore":
+        """The store at another prefix of the same bucket."""
+        return ObjectStore(replace(self.address, prefix=tidy(prefix)))
+
+    def locate(self, key: str = "") -> str:
+        return self.address.uri(key)
+
+    def _path(self, key: str) -> str:
+        try:
+            return tidy(self.address.path(key))
+        except ValueError as error:
+            raise StorageError(f"Cannot use {self.locate(key)!r}. {error}") from None
+
+    def _connect(self) -> Connection:
+        if self._pid != os.getpid():
+            if self._connection is not None:
+                raise StorageError(
+                    f"{self.locate()} was used before this process forked, after which its client "
+                    'would hang. Use it in the parent, or start processes with "spawn".'
+                )
+            self._pid, self._lock = os.getpid(), threading.Lock()
+        with self._lock:
+            self._connection = self._connection or Connection(self.address, self._region)
+            return self._connection
+
+    def _request(self, action: str, key: str, send: Callable[[Any], _T], size: int = 0) -> _T:
+        """A request that was refused had no effect, so it is safe to send with renewed keys."""
+        renewals = 2  # one for the region, one for the keys
+        while True:
+            connection = self._connect()
+            try:
+                client = connection.client(patience_s(size))
+            except CredentialsError:
+                self._connection = None
+                raise
+            try:
+                return send(client)
+            except StorageError:
+                raise
+            except Exception as error:
+                if action == "read" and is_missing_key(error):
+                    raise FileNotFoundError(errno.ENOENT, "No such key", self.locate(key)) from None
+                failure = self._explain(error, action, key)
+                region = connection.better_region(error)
+            if not region and not isinstance(failure, CredentialsError):
+                raise failure
+            with self._lock:
+                self._region = region or self._region
+                if self._connection is connection:
+                    self._connection = None
+            renewals -= 1 if region else 2
+            if renewals < 0:
+                raise failure
+
+    def _explain(self, error: Exception, action: str, key: str) -> UnavailableError:
+        return explain(error, action, self.locate(key), self.address.secrets())
+
+    def get(self, key: str) -> bytes:
+        return b"".join(self.chunks(key))
+
+    def chunks(self, key: str) -> Iterator[bytes]:
+        path, done = self._path(key), 0
+        options: dict[str, Any] = {}
+        while True:
+            reply = self._request("read", key, lambda client: client.get(path, options=options))
+            meta, start = reply.meta, done
+            try:
+                for chunk in reply.stream(CHUNK_BYTES):
+                    done += len(chunk)
+                    yield bytes(chunk)
+            except Exception as error:
+                if done == start:
+                    raise self._explain(error, "read", key) from None
+            if done >= meta["size"]:
+                return
+            if done == start or not meta["e_tag"]:
+                raise self._explain(ConnectionError(), "read", key)
+            # A download that was getting somewhere goes on from there, in the same object.
+            options.update(range={"offset": done}, if_match=meta["e_tag"])
+
+    def put(self, key: str, data: bytes) -> None:
+        self._write(key, data, len(data))
+
+    def upload(self, key: str, path: str) -> None:
+        self._write(key, Path(path), os.path.getsize(path))
+
+    def _write(self, key: str, source: bytes | Path, size: int) -> None:
+        path, part = self._path(key), part_bytes(size)
+        settings = {
+            "use_multipart": size > part,
+            "chunk_size": part,
+            "max_concurrency": max(1, min(_PARTS_AT_ONCE, _UPLOAD_MEMORY // part)),
+        }
+        self._request(
+            "write", key, lambda client: client.put(path, source, **settings), min(size, part)
+        )
+
+    def create(self, key: str, data: bytes) -> bool:
+        def send(client: Any) -> bool:
+            from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+            try:
+                client.put(self._path(key), data, mode="create")
+            except (AlreadyExistsError, PreconditionError):
+                return False
+            return True
+
+        return self._request("write", key, send, len(data))
+
+    def children(self, key: str, after: str = "") -> list[str]:
+        path = self._path(key)
+        below = f"{path}/" if path else ""
+
+        def send(client: Any) -> list[str]:
+            if after:
+                found = client.list(path or None, offset=below + after).collect()
+                return [each["path"] for each in found]
+            listing = client.list_with_delimiter(path or None)
+            return [*listing["common_prefixes"], *(each["path"] for each in listing["objects"])]
+
+        paths = self._request("list", key, send)
+        names = {each[len(below) :].partition("/")[0] for each in paths if each.startswith(below)}
+        return sorted(name for name in names if name > after)
+
+    def sizes(self, key: str) -> dict[str, int]:
+        """Every file below a key, by its name relative to it."""
+        path = self._path(key)
+        below = f"{path}/" if path else ""
+        found = self._request("list", key, lambda client: client.list(path or None).collect())
+        sizes = {e["path"][len(below) :]: e["size"] for e in found if e["path"].startswith(below)}
+        # Other tools mark a folder with an empty object, which lists as a file of its name.
+        folders = {above for name in sizes for above in _lineage(name)[:-1]}
+        return {name: size for name, size in sizes.items() if size or name not in folders}
+
+    def size(self, key: str) -> int:
+        path = self._path(key)
+        return int(self._request("read", key, lambda client: client.head(path))["size"])
+
+    def delete(self, keys: Iterable[str]) -> None:
+        siblings = defaultdict(set)
+        for key in keys:
+            siblings[key.rpartition("/")[0]].add(key)
+        doomed = set()
+        for parent, group in siblings.items():
+            if len(group) > _LISTED_ONE_BY_ONE:
+                found = (f"{parent}/{name}".lstrip("/") for name in self.sizes(parent))
+                doomed |= {key for key in found if not group.isdisjoint(["", *_lineage(key)])}
+                continue
+            for key in group:
+                doomed |= {key, *(f"{key}/{name}".lstrip("/") for name in self.sizes(key))}
+        paths = sorted(self._path(key) for key in doomed if key)
+        if paths:
+            self._request("delete from", "", functools.partial(_delete, paths))
+
+
+def _delete(paths: list[str], client: Any) -> None:
+    try:
+        client.delete(paths)
+    except FileNotFoundError as error:
+        if not is_missing_key(error):
+            raise
+        # GCS and Azure end a batch at a key that is already gone.
+        for path in paths if len(paths) > 1 else ():
+            with contextlib.suppress(FileNotFoundError):
+                client.delete(path)
+
+
+def _lineage(key: str) -> list[str]:
+    parts = key.split("/")
+    return ["/".join(parts[: count + 1]) for count in range(len(parts))]
