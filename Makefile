@@ -9,11 +9,12 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto
 
-.PHONY: help demo test test-heavy test-all lint soak soak-kill
+.PHONY: help demo minio test test-heavy test-all lint soak soak-kill
 .NOTPARALLEL:
 
 help:
 	@echo "make demo        tune a neural network on scikit-learn's digits"
+	@echo "make minio       install the S3 server for the tests, with micromamba"
 	@echo "make test        the tests that need neither PyTorch nor TensorFlow"
 	@echo "make test-heavy  the tests that need them"
 	@echo "make test-all    both"
@@ -24,7 +25,14 @@ help:
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/digits.py
 
+minio: | $(BIN)/pip
+	@test -x "$$STEADYTUNE_TEST_MINIO" || command -v minio >/dev/null || test -x $(VENV)/minio/bin/minio \
+		|| { command -v micromamba >/dev/null || { echo "Installing MinIO needs micromamba."; exit 1; }; \
+		micromamba create --quiet --yes --prefix "$(abspath $(VENV))/minio" \
+			--override-channels --channel conda-forge minio-server; }
+
 test: $(VENV)/dev.stamp
+	@$(MAKE) --no-print-directory minio 2>/dev/null || echo "No MinIO, so the bucket tests run on moto's server."
 	$(PYTEST) -m "not heavy"
 
 test-heavy: $(VENV)/dev.stamp $(VENV)/heavy.stamp

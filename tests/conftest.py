@@ -1,6 +1,47 @@
+import os
+
 import pytest
+import servers
+from faulty_proxy import FaultyProxy
 
 import steadytune as tune
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not servers.find_minio():
+        terminalreporter.write_line(
+            "No MinIO: any bucket tests ran on moto's server, which checks no keys. "
+            "Put minio on PATH, or name it in STEADYTUNE_TEST_MINIO."
+        )
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def loopback_only(s3_server, monkeypatch, tmp_path_factory):
+    """Clients here and in scripts find the test server and its keys, and nothing of the user's."""
+    for name in filter(servers.is_outside_setting, list(os.environ)):
+        monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    for name, value in servers.loopback_settings(home, s3_server.endpoint).items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def bucket(s3_server, loopback_only):
+    """A new, empty bucket: `.uri`, `.endpoint`, `.storage_options`, `.keys()`, `.client()`."""
+    return s3_server.new_bucket()
+
+
+@pytest.fixture
+def proxy(bucket):
+    """A `FaultyProxy` before the bucket. Use it with `bucket.through(proxy).storage_options`."""
+    with FaultyProxy(bucket.endpoint) as proxy:
+        yield proxy
 
 
 @pytest.fixture(autouse=True)
