@@ -14,6 +14,7 @@ FAULTS = [
     *("worker deaths", "hung workers", "exceptions", "late messages", "repeated messages"),
     *("damaged checkpoints", "records: Lost", "records: Rewound", "records: Released"),
     *("records: Cloned", "records: Noted", "records: Snapshot"),
+    *("failed requests", "lost replies", "conflicts", "outages past the timeout", "rival drivers"),
 ]
 
 

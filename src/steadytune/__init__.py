@@ -12,7 +12,7 @@ _HOMES = {
     "backends": "LocalBackend",
     "callback": "Callback",
     "checkpoint": "Checkpoint",
-    "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig TuneConfig",
+    "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig TuneConfig",
     "errors": "StorageError TrialError TuneError",
     "resources": "PlacementGroupFactory",
     "result": "Result",
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from steadytune.config import FailureConfig as FailureConfig
     from steadytune.config import ResumeConfig as ResumeConfig
     from steadytune.config import RunConfig as RunConfig
+    from steadytune.config import SyncConfig as SyncConfig
     from steadytune.config import TuneConfig as TuneConfig
     from steadytune.errors import StorageError as StorageError
     from steadytune.errors import TrialError as TrialError

@@ -1,7 +1,9 @@
 """Puts a run's parts together, and brings them up to date with its journal."""
 
+import dataclasses
 import os
 import secrets
+import shutil
 import socket
 import time
 from collections.abc import Callable
@@ -19,20 +21,24 @@ from steadytune.engine.guard import Guard
 from steadytune.engine.lanes import Lanes
 from steadytune.engine.listeners import Exporting, Snapshots, load_snapshot, pickled
 from steadytune.engine.metric_watch import MetricWatch
+from steadytune.engine.mirror import Mirror
 from steadytune.engine.proposer import Naming, Proposer
+from steadytune.engine.rules import Rules
 from steadytune.engine.stopping import StopRules
 from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
-from steadytune.errors import TuneError
+from steadytune.errors import StorageError, TuneError
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import RunState, fold
+from steadytune.experiment.state import Observer, RunState, TrialState, fold
 from steadytune.experiment.values import clean
 from steadytune.plan import Plan, fresh_seed
 from steadytune.schedulers.policy import Setting
 from steadytune.search.assemble import make_source
+from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.exports import Exports
-from steadytune.storage.site import Site, leftovers
+from steadytune.storage.journal import Reader
+from steadytune.storage.site import Site
 
 
 class Deciders:
@@ -72,8 +78,8 @@ class Assembly:
         self._exports = exports
         self._plan, self._site, self._resume, self._reopen = plan, site, resume, reopen
         run = site.run
-        first = next((entry.records[0] for entry in run.reader().entries()), None)
-        stored = first if isinstance(first, r.Opened) else None
+        first = run.reader().first_entry()
+        stored = first.records[0] if first and isinstance(first.records[0], r.Opened) else None
         given = plan.given_seed()
         if stored and given not in (None, stored.seed):
             raise _cannot_change("seed", stored.seed, given)
@@ -81,16 +87,14 @@ class Assembly:
         self._run_id = stored.run_id if stored else self._new_run_id()
         self.parts = parts = Deciders(plan, self._seed, Objects(run.read_object))
         self._definition = definition.dump(plan.space, plan.tune, plan.run)
-        self._reader, self.state = run.reader(), RunState()
+        self.state, self._is_new = RunState(), stored is None
         self._name = clean(plan.trainable.__name__)
         self._views = Views(self.state, self._name, parts.objects, site, exports)
         self._savers: dict[str, Callable[[], bytes | None]] = {}
         adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
-        fold(self._reader.entries(), [parts.policy, parts.stops, parts.watch], self.state)
+        self._reader = self._read(self.state, [parts.policy, parts.stops, parts.watch])
         if adapter:
             adapter.end_replay()
-        if stored:
-            self._check_goal(self.state)
         parts.stops.end_replay(self.state, resume, run.read)
         parts.source.begin(self.state)
         for name, callback in states_of(plan.callbacks).items():
@@ -99,6 +103,20 @@ class Assembly:
                 callback.set_state(load_snapshot(run, snapshot))  # type: ignore[arg-type]
         if parts.guard.error:
             raise parts.guard.error
+
+    def _read(self, state: RunState, observers: list[Observer]) -> Reader:
+        """Fold the whole journal into `state`, and see to it that no other driver adds more."""
+        site = self._site
+        reader = site.run.reader()
+        fold(reader.entries(), observers, state)
+        self._check_goal(state)
+        site.claim(reader, state, lambda: fold(reader.entries(), observers, state))
+        if state.drivers and self._is_new:
+            raise StorageError(
+                f"Another driver started {site.run.store.locate()} at the same moment, and both "
+                "have stopped. Start one of them again, with RunConfig(resume=True)."
+            )
+        return reader
 
     def _adapt_scheduler(self) -> UserPolicy:
         plan, parts, run = self._plan, self.parts, self._site.run
@@ -111,7 +129,8 @@ class Assembly:
             parts.guard,
         )
         self._savers[adapter.name] = adapter.save
-        if snapshot := run.read().snapshots.get(adapter.name):
+        self._read(final := RunState(), [])  # which snapshot counts is known only at the end
+        if snapshot := final.snapshots.get(adapter.name):
             adapter.start_from(snapshot.entries, load_snapshot(run, snapshot, bytes))  # type: ignore[arg-type]
         return adapter
 
@@ -133,6 +152,14 @@ class Assembly:
             name = "metric" if old.metric != plan.metric else "mode"
             raise _cannot_change(name, getattr(old, name), getattr(plan, name))
 
+    def _rules(self) -> Rules:
+        rules = self._plan.rules
+        if not self._site.is_remote:
+            return rules
+        limit = self._plan.sync.max_staged_bytes
+        limit = limit or shutil.disk_usage(self._site.local_folder("")).free // 2 + 1
+        return dataclasses.replace(rules, max_staged_bytes=limit)
+
     def driver(self, workers: Workers, lanes: Lanes, clock: Clock = time) -> Driver:
         plan, parts, site, state = self._plan, self.parts, self._site, self.state
         views, exports = self._views, self._exports
@@ -150,7 +177,7 @@ class Assembly:
             parts.guard,
         )
         controller = Controller(
-            state, plan.rules, parts.policy, parts.stops, parts.watch, workers.pool
+            state, self._rules(), parts.policy, parts.stops, parts.watch, workers.pool
         )
         driver = Driver(
             controller, site, workers, self._proposer, parts.objects, lanes, parts.guard, clock
@@ -168,6 +195,8 @@ class Assembly:
             listeners.append(callbacks)
         if self._savers:
             listeners.append(Snapshots(self._savers, parts.guard))
+        if isinstance(site, BucketSite):
+            listeners.append(Mirror(site, exports, plan.sync, state))
         driver.listeners = listeners
         return driver
 
@@ -176,14 +205,8 @@ class Assembly:
         plan, parts, site, state = self._plan, self.parts, self._site, self.state
         run = site.run
         restarts = self._proposer.restarts(state, recovery.to_restart(state, self._resume))
-        site.take_over(self._reader)  # which makes all that was read durable
-        site.delete(leftovers(run, state))
-        self._exports.rebuild(state, run.read)
-        key, old_key = (
-            run.pickle_key(f"definition-{state.drivers + 1}.pkl"),
-            state.opened.definition,
-        )
-        run.store.put(key, self._definition)
+        key = run.pickle_key(f"definition-{secrets.token_hex(4)}.pkl")
+        old_key = state.opened.definition
         opened = r.Opened(
             run_id=self._run_id,
             driver=r.Process(clean(socket.gethostname()), os.getpid()),
@@ -199,8 +222,19 @@ class Assembly:
             scheduler=type(plan.scheduler).__name__,
             definition=key,
         )
-        driver.handle(Begin(opened, self._resume, restarts, self._reopen))
+        begin = Begin(opened, self._resume, self._request, restarts, self._reopen)
+        site.take_over(self._reader, state, key)
+        is_at_limit = driver.controller.is_at_limit
+        self._exports.rebuild(state, run.read, lambda t: recovery.reopens(t, begin, is_at_limit))
+        site.journal.attach(key, self._definition)
+        driver.handle(begin)
         driver.delete([old_key] if old_key else [])
+
+    def _request(self, trial: TrialState) -> r.Resources | None:
+        plan, parts = self._plan, self.parts
+        return plan.rules.request or parts.guard.call(
+            plan.request, parts.objects.decode(trial.config)
+        )
 
 
 def _cannot_change(name: str, old: object, new: object) -> TuneError:

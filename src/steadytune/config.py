@@ -4,7 +4,7 @@ import datetime
 import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from steadytune.errors import check_mode, check_number, refuses_unknown_arguments
@@ -91,8 +91,11 @@ class CheckpointConfig:
     checkpoint_at_end: bool | None = None
     _: KW_ONLY
     keep_best_trials: int | None = None
+    upload: str = "background"
 
     def __post_init__(self) -> None:
+        if self.upload not in ("background", "blocking"):
+            raise ValueError(f'upload must be "background" or "blocking", not {self.upload!r}.')
         _check_count("num_to_keep (None keeps all)", self.num_to_keep, 1)
         _check_type("checkpoint_score_attribute", self.checkpoint_score_attribute, str, "a name")
         check_mode("checkpoint_score_order", self.checkpoint_score_order)
@@ -121,6 +124,28 @@ class FailureConfig:
             raise ValueError("fail_fast stops at the first failure, so max_failures must be 0.")
         if self.stall_timeout_s is not None:
             seconds("stall_timeout_s", self.stall_timeout_s)
+
+
+@refuses_unknown_arguments
+@dataclass
+class SyncConfig:
+    """How a run reaches an object store. In a folder, everything is in place as it is written.
+
+    SyncConfig(sync_timeout=3600, sync_artifacts=True, max_staged_bytes=20 * 2**30)
+    """
+
+    sync_period: float = 300
+    sync_timeout: float = 1800
+    sync_artifacts: bool = False
+    sync_artifacts_on_checkpoint: bool = True
+    _: KW_ONLY
+    max_staged_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        check_number("sync_period", self.sync_period, least=0)
+        check_number("sync_timeout", self.sync_timeout, above=0)
+        if self.max_staged_bytes is not None:
+            check_number("max_staged_bytes", self.max_staged_bytes, least=1)
 
 
 class ResumeType(enum.Enum):
@@ -166,7 +191,7 @@ class RunConfig:
     storage_filesystem: Any = None
     failure_config: FailureConfig | None = None
     checkpoint_config: CheckpointConfig | None = None
-    sync_config: Any = None
+    sync_config: SyncConfig | None = None
     verbose: int | None = None
     stop: Mapping[str, float] | Callable[..., bool] | Sequence[Any] | None = None
     callbacks: Sequence[Any] | None = None
@@ -175,6 +200,7 @@ class RunConfig:
     _: KW_ONLY
     resume: bool | ResumeConfig = False
     chdir_to_trial_dir: bool = True
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.failure_config = self.failure_config or FailureConfig()
@@ -193,9 +219,10 @@ class RunConfig:
             raise ValueError("resume needs a name to find the experiment by: RunConfig(name=...).")
         if self.verbose not in (None, 0, 1, 2, 3):
             raise ValueError(f"verbose must be 0, 1, 2 or 3, not {self.verbose!r}.")
-        for name in ("storage_filesystem", "sync_config"):
-            if getattr(self, name) is not None:
-                raise ValueError(f"{name} is for object stores. Leave it out, and use a folder.")
+        self.sync_config = self.sync_config or SyncConfig()
+        _check_type("sync_config", self.sync_config, SyncConfig, "a SyncConfig")
+        if not isinstance(self.storage_options, Mapping | None):  # and it is not shown
+            raise TypeError("storage_options must be a dict.")
         if self.progress_reporter is not None:
             raise ValueError("progress_reporter is not offered. Use verbose, or a Callback.")
         log_files(self.log_to_file)

@@ -8,20 +8,20 @@ from pathlib import Path
 
 from steadytune.assembly import Assembly
 from steadytune.backends.base import Workers
-from steadytune.config import ResumeConfig
+from steadytune.config import ResumeConfig, log_files
 from steadytune.display import Display, make_display
 from steadytune.engine.driver import Driver, Listener
 from steadytune.engine.events import Abort, Interrupt
 from steadytune.engine.lanes import ThreadLanes
 from steadytune.engine.signals import Signals
-from steadytune.errors import StorageError, log
+from steadytune.errors import DamagedError, StorageError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.plan import Plan
 from steadytune.result_grid import ResultGrid
 from steadytune.storage.exports import Exports
-from steadytune.storage.run import Run, find_run, runs_in
-from steadytune.storage.site import DiskSite, sole_writer
+from steadytune.storage.opening import fence_other_runs, open_site
+from steadytune.storage.run import Run, find_run, run_numbers, runs_in
 from steadytune.storage.store import Store
 
 
@@ -52,29 +52,37 @@ class Fitting:
         self.first_failed: TrialState | None = None  # which made fail_fast stop the run
 
     def fit(self, workers: Workers) -> None:
-        with _explained(self._store), sole_writer(self._store), contextlib.ExitStack() as stack:
+        plan = self._plan
+        with _explained(self._store), contextlib.ExitStack() as stack:
+            logs, sync = log_files(plan.run.log_to_file), plan.sync
+            site = stack.enter_context(
+                open_site(
+                    self._store, self._choose_run, logs, sync.sync_timeout, sync.sync_artifacts
+                )
+            )
             stack.callback(workers.close, patient=False)  # before another driver can get in
-            site = DiskSite(self._choose_run())
             resume = self._plan.run.resume
             options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
             assembly = Assembly(
                 self._plan, site, Exports(site.local_folder), options, reopen=self._restored is None
             )
+            if site.is_remote:
+                fence_other_runs(site.run)
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
             driver = assembly.driver(workers, lanes)
             try:
                 self._drive(assembly, driver, workers)
             finally:
                 assembly.parts.stops.mark_shown(driver.state)
-                if self.run and driver.is_recorded:
-                    self.results = ResultGrid(site.run, driver.state, assembly.parts.objects.decode)
+                if self.run and driver.is_recorded and (driver.state.closed or not site.is_remote):
+                    self.results = ResultGrid(self.run, driver.state, assembly.parts.objects.decode)
 
-    def _choose_run(self) -> Run:
+    def _choose_run(self, store: Store) -> Run:
         if self._restored is not None:
-            return find_run(self._store, self._restored)
-        if self._plan.run.resume and (runs := runs_in(self._store)):
+            return find_run(store, self._restored)
+        if self._plan.run.resume and (runs := runs_in(store)):
             return runs[-1]
-        return _new_run(self._store)
+        return _new_run(store)
 
     def _drive(self, assembly: Assembly, driver: Driver, workers: Workers) -> None:
         def interrupt(event: Interrupt) -> None:
@@ -85,7 +93,7 @@ class Fitting:
         signals, verbose = Signals(interrupt), self._plan.run.verbose
         with signals.handled():
             assembly.begin(driver)
-            self.run = driver.site.run
+            self.run = Run(self._store, driver.site.run.number)
             display = make_display(self.run, driver.state, 1 if verbose is None else verbose)
             driver.listeners = [*driver.listeners, _Showing(display, signals)]
             try:
@@ -116,11 +124,11 @@ def _abort(driver: Driver, error: BaseException) -> None:
 def _new_run(store: Store) -> Run:
     try:
         runs = runs_in(store)
-    except StorageError:  # what is wrong with an earlier run need not hold up a new one
-        return Run(store, max(int(n) for n in store.children("runs") if n.isdecimal()) + 1)
+        last = runs[-1].reader().skip_to_end() if runs else None
+    except DamagedError:  # what is wrong with an earlier run need not hold up a new one
+        return Run(store, run_numbers(store)[-1] + 1)
     if not runs:
         return Run(store, 1)
-    last = runs[-1].reader().last_entry()
     if not any(
         type(record) is r.Closed and record.complete for record in (last.records if last else ())
     ):

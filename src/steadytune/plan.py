@@ -10,6 +10,7 @@ from steadytune.config import (
     CheckpointConfig,
     FailureConfig,
     RunConfig,
+    SyncConfig,
     TuneConfig,
     log_files,
     seconds,
@@ -21,6 +22,7 @@ from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
 from steadytune.schedulers import FIFOScheduler, TrialScheduler, create_scheduler
 from steadytune.schedulers.trial_scheduler import Ranking
+from steadytune.storage.store import Bucket, Disk, Store
 from steadytune.worker.job import Job
 from steadytune.worker.trainable import overrides
 from steadytune.wrappers import Wrapped
@@ -42,6 +44,7 @@ class Plan:
         self.has_searcher = False
         self.metric, self.mode = self._goal()
         self._checkpoints = run.checkpoint_config or CheckpointConfig()
+        self.sync = run.sync_config or SyncConfig()
         self.retention = self._retention()
         self.rules = self._rules(run.failure_config or FailureConfig())
 
@@ -101,6 +104,7 @@ class Plan:
             stall_timeout_s=None if stall is None else seconds("stall_timeout_s", stall),
             can_save=can_save,
             save_at_end=can_save and config.checkpoint_at_end is not False,
+            waits_for_store=config.upload == "blocking",
         )
 
     def _fixed_request(self) -> Resources | None:
@@ -118,7 +122,7 @@ class Plan:
         request = ask(config)  # type: ignore[operator]
         return Resources() if request is None else as_resources(request)
 
-    def job(self, experiment: str) -> Job:
+    def job(self, experiment: str, store: Store) -> Job:
         return Job(
             self.trainable.trainable,
             experiment,
@@ -129,6 +133,7 @@ class Plan:
             self.tune.reuse_actors,
             self._checkpoints.checkpoint_frequency,
             self.rules.save_at_end,
+            None if isinstance(store, Disk) else cast(Bucket, store).with_secrets(),
         )
 
     def time_budget_s(self, stoppers: float | None) -> float | None:

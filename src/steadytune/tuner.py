@@ -2,10 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import re
+import secrets
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +28,9 @@ from steadytune.experiment.objects import Objects
 from steadytune.fitting import Fitting
 from steadytune.plan import Plan
 from steadytune.result_grid import ResultGrid
-from steadytune.storage.run import Run, find_run, open_store, runs_in
-from steadytune.storage.store import Store
+from steadytune.storage.locations import open_store
+from steadytune.storage.run import Run, find_run, runs_in
+from steadytune.storage.store import Disk, Store
 from steadytune.wrappers import wrap
 
 
@@ -79,7 +83,7 @@ class Tuner:
             return self._fit(plan, self._store or self._new_store(undo))
 
     def _fit(self, plan: Plan, store: Store) -> ResultGrid:
-        job = plan.job(self._run_config.name or os.path.basename(store.locate()))
+        job = plan.job(self._run_config.name or os.path.basename(store.locate()), store)
         workers = self._backend._open(job, plan.rules.request)
         fitting = Fitting(plan, store, self._restored)
         try:
@@ -97,16 +101,19 @@ class Tuner:
 
     def _new_store(self, undo: contextlib.ExitStack) -> Store:
         config = self._run_config
-        root = os.fspath(config.storage_path or DEFAULT_STORAGE_PATH)
-        if config.name:
-            return open_store(os.path.join(root, config.name))
-        stem = re.sub(r"\W", "", self._trainable.__name__)[:50] + time.strftime(
-            "_%Y-%m-%d_%H-%M-%S"
+        root = config.storage_path or DEFAULT_STORAGE_PATH
+        named = functools.partial(
+            open_store, root, config.storage_options, config.storage_filesystem
         )
-        for count in itertools.count(1):
-            store = open_store(os.path.join(root, stem if count == 1 else f"{stem}_{count}"))
-            if _claim(Path(store.locate()), undo):
-                break
+        if config.name:
+            return named(name=config.name)
+        stem = re.sub(r"\W", "", self._trainable.__name__)[:50]
+        stem += time.strftime("_%Y-%m-%d_%H-%M-%S")
+        store, counts = named(name=stem), itertools.count(2)
+        if not isinstance(store, Disk):  # where no name can be claimed without writing
+            return named(name=f"{stem}_{secrets.token_hex(2)}")
+        while not _claim(Path(store.locate()), undo):
+            store = named(name=f"{stem}_{next(counts)}")
         return store
 
     def get_results(self) -> ResultGrid:
@@ -129,6 +136,7 @@ class Tuner:
         storage_filesystem: Any = None,
         *,
         run: int | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         backend: Backend | None = None,
     ) -> "Tuner":
         """A Tuner whose `fit` continues the experiment at `path`, with its stored settings.
@@ -137,7 +145,7 @@ class Tuner:
 
             Tuner.restore("results/digits", train, resume_errored=True).fit()
         """
-        found = find_run(_store_at(path, storage_filesystem), run)
+        found = find_run(open_store(path, storage_options, storage_filesystem), run)
         state = found.read()
         name, stored_name = wrap(trainable).__name__, state.opened.trainable
         if name != stored_name:
@@ -166,9 +174,15 @@ class Tuner:
         return tuner
 
     @classmethod
-    def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
+    def can_restore(
+        cls,
+        path: str | os.PathLike[str],
+        storage_filesystem: Any = None,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> bool:
         """Whether `path` holds an experiment. If that cannot be told, it raises."""
-        return bool(runs_in(_store_at(path, storage_filesystem)))
+        return bool(runs_in(open_store(path, storage_options, storage_filesystem)))
 
     def __getattribute__(self, name: str) -> Any:
         if name == "restore":
@@ -197,9 +211,3 @@ def _remove_if_empty(folders: list[Path]) -> None:
     with contextlib.suppress(OSError):
         for folder in folders:
             folder.rmdir()
-
-
-def _store_at(path: str | os.PathLike[str], filesystem: Any) -> Store:
-    if filesystem is not None:
-        raise ValueError("storage_filesystem is for object stores. Leave it out, and use a folder.")
-    return open_store(path)

@@ -1,17 +1,19 @@
 """The promises, checked from outside: against the stored bytes and what the workers were told."""
 
+import functools
 import json
 import math
 
 import msgspec
 
+from simulator.fake_disk import Files
 from simulator.fake_workers import weights_after
 from steadytune.engine.lanes import Lane
 from steadytune.experiment import records as r
 from steadytune.experiment.history import Histories
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, fold
-from steadytune.storage.journal import segment_key
+from steadytune.storage.journal import seal, segment_key
 from steadytune.storage.manifest import checkpoint_name, digest
 
 JOURNAL = "runs/0001/journal"
@@ -70,20 +72,33 @@ def needed(state, scenario):
     return keep - {None}
 
 
+def unless_overtaken(check):
+    """What a driver believes after it was taken over counts for nothing. What it deletes does."""
+
+    @functools.wraps(check)
+    def checked(self, *arguments):
+        return None if self.world.is_overtaken else check(self, *arguments)
+
+    return checked
+
+
 class Checks:
     def __init__(self, world):
         self.world = world
         self.damaged = set()  # checkpoints that the world itself spoilt
-        self.start_over()
+        self._durable = Follower(world.store.durable)
+        self.start_over(world.store)
 
-    def start_over(self):
+    def start_over(self, written):
         """Read the journal from its beginning, as after a power cut."""
         self._points = {}  # by trial: the checkpoints that it may start from, in order
         self._ended, self._lost = set(), set()
         self.unsynced_since = None
         self._histories = Histories()
-        self._written = Follower(self.world.store, [self, self._histories])
-        self._durable = Follower(self.world.store.durable)
+        self._written = Follower(written, [self, self._histories])
+
+    def is_damaged(self, file):
+        return file.rpartition("/")[0] in self.damaged
 
     def observe(self, record, state):
         if type(record) in (r.Staged, r.Cloned):
@@ -98,29 +113,67 @@ class Checks:
         if type(record) is r.Released:
             assert record.checkpoint not in needed(state, self.world.scenario), record
 
-    def is_whole(self, checkpoint, files):
+    def is_whole(self, checkpoint, files, folder=None):
         return all(
-            digest([files.get(f"{checkpoint.key}/{name}", b"")]) == expected
+            digest([files.get(f"{folder or checkpoint.key}/{name}", b"")]) == expected
             for name, expected in checkpoint.manifest.files.items()
         )
 
+    def _is_there(self, checkpoint):
+        world = self.world
+        return self.is_whole(checkpoint, world.store.durable.files) or (
+            not checkpoint.stored and self.is_whole(checkpoint, world.local.files)
+        )
+
+    @unless_overtaken
     def after_step(self, state):
         assert self._written.state() == state, "the replayed state differs from the live one"
         world = self.world
         for checkpoint in state.checkpoints.values():
-            files = world.store.durable.files if checkpoint.stored else world.local.files
-            is_whole = checkpoint.key in self.damaged or self.is_whole(checkpoint, files)
+            is_whole = checkpoint.key in self.damaged or self._is_there(checkpoint)
             place = "durable" if checkpoint.stored else "there"
             assert is_whole, f"{checkpoint.key} is needed, and is not {place}"
-        if world.driver.site.journal.is_synced or world.lanes.is_busy(Lane.JOURNAL):
+        if world.site.journal.is_synced or world.lanes.is_busy(Lane.JOURNAL):
             self.unsynced_since = None
         elif not world.driver.controller.is_done:
-            self.unsynced_since = self.unsynced_since or world.now
-            assert world.now - self.unsynced_since < 1, "an entry is not on its way to the disk"
+            now = world.now - world.slept
+            self.unsynced_since = self.unsynced_since or now
+            lag = 2 if world.scenario.is_remote else 1
+            assert now - self.unsynced_since < lag, "an entry is not on its way to the store"
 
+    def was_written(self, file):
+        world = self.world
+        if not world.scenario.is_remote:  # a power cut may free a name for use again
+            self.damaged.discard(file.rpartition("/")[0])
+        elif not world.tally["zombie workers"]:
+            staged = {k: v for k, v in world.local.files.items() if k.count("/") == 2}
+            is_alone = len({key.rpartition("/")[0] for key in staged}) == 1
+            size = sum(len(data) for key, data in staged.items() if "/checkpoint_" in key)
+            assert is_alone or size <= world.scenario.max_staged_bytes, "staging is over its bound"
+
+    @unless_overtaken
     def opened(self, state):
+        world = self.world
         self.unsynced_since = None
+        if world.scenario.is_remote:
+            # What is written is what the bucket has, and what this driver has yet to flush.
+            written, journal = Files(), world.site.journal
+            written.files = dict(world.store.files)
+            key, append = segment_key(JOURNAL, journal._segment), journal.append
+
+            def tapped_append(entry):
+                append(entry)
+                written.files[key] += seal(entry)
+
+            journal.append = tapped_append
+            self.start_over(written)
         assert state == self._written.state(), "opening lost something that was written"
+
+    @unless_overtaken
+    def inherited(self, state):
+        """A checkpoint that awaited upload goes with its machine, or with an unflushed release."""
+        if self.world.scenario.is_remote:
+            self.damaged.update(k for k, c in state.staged.items() if not self._is_there(c))
 
     def before_power_cut(self):
         durable = self._durable.state()
@@ -134,39 +187,67 @@ class Checks:
             self.damaged.update(key for key in points if f"{key}/b" not in files)
 
     def after_power_cut(self):
-        self.start_over()
+        self._durable = Follower(self.world.store.durable)
+        self.start_over(self.world.store)
         assert self._written.state().entries >= self._must_survive
 
     def may_delete(self, file):
+        key, durable = file.rpartition("/")[0], self._durable.state()
+        assert key not in durable.checkpoints, f"{key}: deleted before its record"
+        pickles = [durable.opened.definition, *(each.key for each in durable.snapshots.values())]
+        assert file not in pickles, f"{file}: deleted while needed"
+        if not self.world.is_overtaken:
+            assert key not in self._written.state().checkpoints, f"{key}: deleted while needed"
+            self._is_unread(key)
+
+    @unless_overtaken
+    def may_discard(self, file):
         key = file.rpartition("/")[0]
-        assert key not in self._durable.state().checkpoints, f"{key}: deleted before its record"
-        assert key not in self._written.state().checkpoints, f"{key}: deleted while needed"
+        checkpoint = self._written.state().staged.get(key)
+        if checkpoint:
+            is_uploaded = self.is_whole(checkpoint, self.world.store.files)
+            is_anothers = not self.world.site._is_ours(self.world.driver.state)
+            assert is_uploaded or is_anothers or key in self.damaged, (
+                f"{key}: discarded while needed"
+            )
+        self._is_unread(key)
+
+    def _is_unread(self, key):
         for worker in self.world.workers.alive.values():
             assert worker.start.checkpoint != key, f"{key}: deleted while a trial reads it"
 
+    @unless_overtaken
     def may_start(self, start):
-        trial = self._written.state().trials.get(start.trial)
+        state = (self._durable if self.world.scenario.is_remote else self._written).state()
+        trial = state.trials.get(start.trial)
         assert trial and trial.attempts == start.attempt, "launched before its record"
         assert start.trial not in self._ended, "a finished trial reruns"
-        kept = self._written.state().checkpoints
+        kept, key = self._written.state().checkpoints, trial.attempt.checkpoint
         points = self._points.get(start.trial, [None])
         if points[-1] in self._lost:
             points = [None, *(key for key in points if key in kept)]
-        assert start.checkpoint == points[-1], "work was thrown away"
-        assert start.checkpoint is None or kept[start.checkpoint].stored
+        assert key == points[-1], "work was thrown away"
+        assert (key is None) == (start.checkpoint is None)
+        assert key is None or kept[key].stored
 
-    def can_read(self, key):
-        checkpoint = self._written.state().checkpoints[key]
-        assert self.is_whole(checkpoint, self.world.local.files), f"{key} was handed out damaged"
+    @unless_overtaken
+    def can_read(self, start):
+        state = self._written.state()
+        checkpoint = state.checkpoints[state.trials[start.trial].attempt.checkpoint]
+        is_whole = self.is_whole(checkpoint, self.world.local.files, start.checkpoint)
+        assert is_whole, f"{checkpoint.key} was handed out damaged"
 
+    @unless_overtaken
     def was_acknowledged(self, trial_id, attempt, report):
-        trial = self._written.state().trials[trial_id]
-        last = trial.last
-        assert last and (last.attempt.number, last.metrics) == (attempt, report.metrics), (
-            "reply before record"
-        )
+        is_blocking = report.checkpoint and self.world.scenario.upload == "blocking"
+        state = (self._durable if is_blocking else self._written).state()
+        last = state.trials[trial_id].last
+        is_kept = last and (last.attempt.number, last.metrics) == (attempt, report.metrics)
+        assert is_kept, "reply before record"
         if report.checkpoint:
-            assert trial.restore_point.checkpoint.endswith(report.checkpoint.name)
+            key = state.trials[trial_id].restore_point.checkpoint
+            assert key.endswith(report.checkpoint.name)
+            assert state.checkpoints[key].stored or not is_blocking
 
     def outcome(self):
         """Check the finished run, and return what a run without faults could be compared with."""
@@ -179,6 +260,7 @@ class Checks:
         }
         wanted |= {state.opened.definition, *(each.key for each in state.snapshots.values())}
         garbage = {key for key in self.world.store.files if not key.startswith(JOURNAL)} - wanted
+        garbage -= getattr(self.world.store, "late", set())  # which no driver can be sure to sweep
         assert not garbage, f"garbage is left: {garbage}"
         for trial in state.listed():
             self._check_history(trial, self._histories.steps[trial.id])

@@ -21,9 +21,10 @@ class Files:
     def chunks(self, key):
         yield self.get(key)
 
-    def children(self, key):
+    def children(self, key, after=""):
         prefix = f"{key}/" if key else ""
-        return sorted({k[len(prefix) :].split("/")[0] for k in self.files if k.startswith(prefix)})
+        names = {k[len(prefix) :].split("/")[0] for k in self.files if k.startswith(prefix)}
+        return sorted(name for name in names if name > after)
 
     def below(self, keys):
         keys = tuple(keys)

@@ -7,7 +7,17 @@ from steadytune.backends.machine import LocalPool
 from steadytune.experiment.records import Failure, Fault, Manifest, Process
 from steadytune.experiment.values import encode_metrics
 from steadytune.storage.manifest import checkpoint_name, digest
-from steadytune.worker.messages import Answer, Began, Gone, Mail, Raised, Report, Returned, Saved
+from steadytune.worker.messages import (
+    Answer,
+    Began,
+    Gone,
+    Mail,
+    Raised,
+    Report,
+    Reserve,
+    Returned,
+    Saved,
+)
 
 WAIT = object()  # what a worker yields while it waits for its answer
 
@@ -26,7 +36,7 @@ class Worker:
         self.world, self.start = world, start
         self.answer = None
         self.awaits = None  # the report that it has sent and has no answer to
-        self.is_hung = self.is_zombie = False
+        self.wants_room = self.is_copying = self.is_hung = self.is_zombie = False
         self._next_checkpoint = start.next_checkpoint
         self._life = self._live()
 
@@ -41,7 +51,7 @@ class Worker:
         if start.checkpoint:
             yield None  # so it reads a while after it was started
             if not self.is_zombie:
-                world.checks.can_read(start.checkpoint)
+                world.checks.can_read(start)
             step, weights = json.loads(world.local.files.get(f"{start.checkpoint}/a", b"[0, 0]"))
             assert step == start.iteration or self.is_zombie
         x = start.config["x"]
@@ -57,12 +67,15 @@ class Worker:
             saved = None
             if is_due or (is_last and scenario.is_class):
                 saved = yield from self._save(step, weights)
+                if not saved:
+                    return
             metrics = encode_metrics({"score": score_of(weights), "weights": weights})
             report = self.awaits = Report(metrics, step, 1.0, float(step), saved, is_last)
             answer = yield from self._ask(report)
             if answer == Answer.SAVE:
                 assert scenario.is_class and not saved
-                saved = yield from self._save(step, weights)
+                if not (saved := (yield from self._save(step, weights))):
+                    return
                 self.awaits = Report(metrics, step, 1.0, float(step), saved, is_last)
                 answer = yield from self._ask(saved)
             if answer == Answer.STOP:
@@ -70,7 +83,7 @@ class Worker:
         yield Returned()
 
     def _ask(self, message):
-        self.answer = None
+        self.answer, self.is_copying = None, self.wants_room
         yield message
         while self.answer is None:
             yield WAIT
@@ -80,7 +93,9 @@ class Worker:
         name = checkpoint_name(self._next_checkpoint, self.start.attempt)
         self._next_checkpoint += 1
         files = {"a": json.dumps([step, weights]).encode(), "b": name.encode()}
-        yield None
+        self.wants_room = True
+        if (yield from self._ask(Reserve(name, sum(map(len, files.values()))))) == Answer.STOP:
+            return None
         for file, data in files.items():
             self.world.write(f"{self.start.folder}/{name}/{file}", data, self.is_zombie)
             if file == "a" and not self.is_zombie:
@@ -106,7 +121,10 @@ class FakeWorkers:
     def answer(self, trial, attempt, answer):
         self.world.effect(between_commands=True)
         worker = self.alive.get((trial, attempt))
-        if worker and worker.awaits:
+        if worker and worker.wants_room:
+            worker.answer, worker.wants_room = answer, False
+        elif worker and worker.awaits:
+            assert answer != Answer.ROOM
             if answer == Answer.CONTINUE:
                 self.world.checks.was_acknowledged(trial, attempt, worker.awaits)
             worker.answer = answer
@@ -147,7 +165,8 @@ class FakeWorkers:
             self._zombies.append(worker)
             return Gone(Failure(Fault.CRASH, "its node was lost"))
         message = worker.act()
-        worker.is_hung = type(message) is not Gone and world.fault("hung workers", 0.001)
+        may_hang = type(message) is not Gone and not worker.is_copying  # or it would take minutes
+        worker.is_hung = may_hang and world.fault("hung workers", 0.001)
         return None if message is WAIT else message
 
     def _late_mail(self):

@@ -67,6 +67,10 @@ class Scenario:
         self.faults = rng.choice([2, 5, 12])
         self.harshness = rng.choice([0.5, 1, 3])
         self.echoes = rng.choice([0, 0.1])
+        self.is_remote = rng.random() < 0.5
+        self.flakiness = rng.choice([0, 0.05, 0.2])
+        self.max_staged_bytes = rng.choice([1, 80, 150, 10**6])  # a checkpoint takes about 35
+        self.upload = rng.choice(["background"] * 3 + ["blocking"])
         self.speeds = {lane: rng.choice([0.9, 0.5, 0.1]) for lane in Lane}
 
     def __repr__(self):
@@ -103,7 +107,9 @@ class Scenario:
                 self.num_to_keep,
                 "score" if self.is_scored else None,
                 keep_best_trials=self.keep_best_trials,
+                upload=self.upload,
             ),
+            sync_config=tune.SyncConfig(max_staged_bytes=self.max_staged_bytes),
             failure_config=tune.FailureConfig(self.max_failures, self.fail_fast, stall_timeout_s=2),
         )
         return Plan(wrap(Class if self.is_class else function), space, tune_config, run_config)

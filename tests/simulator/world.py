@@ -1,24 +1,29 @@
 """One seed's world: it starts drivers, and ends them badly, until the run is complete."""
 
+import json
 import logging
 import random
 from collections import Counter
 from unittest import mock
 
-from simulator.checks import Checks
+from simulator.checks import JOURNAL, Checks
+from simulator.fake_bucket import FakeBucket, SimulatedSite, Workspace
 from simulator.fake_disk import FakeDisk
 from simulator.fake_lanes import FakeLanes
 from simulator.fake_workers import FakeWorkers
 from simulator.scenario import Scenario
 from steadytune.assembly import Assembly
 from steadytune.config import ResumeConfig
-from steadytune.engine.events import Interrupt
-from steadytune.storage import journal
+from steadytune.engine.events import Begin, Interrupt
+from steadytune.errors import StorageError
+from steadytune.storage import bucket_journal, journal, parallel
+from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
 from steadytune.storage.site import DiskSite
 from steadytune.worker.messages import Mail
 
 MAX_TURNS = 20_000
+SYNC_TIMEOUT_S = 100
 
 
 class Crash(BaseException):
@@ -26,7 +31,7 @@ class Crash(BaseException):
 
 
 class PowerCut(Crash):
-    pass
+    """With a bucket, the loss of the driver's machine."""
 
 
 class NoExports:
@@ -41,9 +46,13 @@ class World:
         self.scenario = scenario
         self.rng = random.Random(scenario.seed)
         self.faults_left = faults
-        self.tally = Counter({"seeds": 1, f"seeds under {scenario.scheduler}": 1})
-        self.now = 1000.0
-        self.store = self.local = FakeDisk(self)
+        place = "in a bucket" if scenario.is_remote else "in a folder"
+        self.tally = Counter(["seeds", f"seeds under {scenario.scheduler}", f"seeds {place}"])
+        self.now, self.slept = 1000.0, 0.0
+        self.store = FakeBucket(self) if scenario.is_remote else FakeDisk(self)
+        self.local = Workspace(self) if scenario.is_remote else self.store
+        self.site = self.driver = self.lanes = self.workers = None
+        self.is_overtaken = self.is_rival = False
         self.checks = Checks(self)
 
     def time(self):
@@ -51,12 +60,21 @@ class World:
 
     monotonic = time
 
-    def fault(self, kind, chance):
-        if self.faults_left and self.rng.random() < chance * self.scenario.harshness:
-            self.faults_left -= 1
-            self.tally[kind] += 1
-            return True
-        return False
+    def sleep(self, seconds):
+        self.now += seconds
+        self.slept += seconds
+
+    def chance(self, kind, probability):
+        """A fault that may happen any number of times."""
+        happens = probability and self.rng.random() < probability
+        self.tally[kind] += bool(happens)
+        return happens
+
+    def fault(self, kind, probability):
+        """A fault of which there are only so many, so that the run can end."""
+        happens = self.faults_left and self.chance(kind, probability * self.scenario.harshness)
+        self.faults_left -= bool(happens)
+        return happens
 
     def effect(self, between_commands=False):
         """The driver is about to change something outside itself, or just has."""
@@ -64,6 +82,8 @@ class World:
             raise Crash
         if self.fault("power cuts", 0.003):
             raise PowerCut
+        if self.scenario.is_remote and not self.is_rival and self.fault("rival drivers", 0.004):
+            self._let_a_rival_in()
         if between_commands:
             self.lanes.work()
 
@@ -72,7 +92,7 @@ class World:
         assert key not in self.local.files or is_late, f"{key} is overwritten"
         self.local.files[key] = data
         if not is_late:
-            self.checks.damaged.discard(key.rpartition("/")[0])
+            self.checks.was_written(key)
 
     def pass_time(self, timeout, is_busy):
         self.tally["turns"] += 1
@@ -83,39 +103,80 @@ class World:
         self.now += min(timeout, 0.02) if is_busy or self.lanes.has_work else timeout
 
     def run(self):
-        while True:
-            try:
-                self._drive()
-                if self.driver.state.closed.complete:
-                    return self.checks.outcome()
-                stop = self.driver.controller.stopping
-                assert stop.error is None, stop.error
-            except PowerCut:
+        while not self._live_once():
+            self._maybe_damage()
+        return self.checks.outcome()
+
+    def _live_once(self):
+        """Run one driver to its end. Returns whether it completed the run."""
+        self.site = self.driver = None
+        self.is_overtaken = self.store.is_down = False
+        rivals = self.tally["rival drivers"]
+        try:
+            self._drive()
+            stop = self.driver.controller.stopping
+            assert not stop or stop.error is None, stop.error
+            return self.driver.state.closed.complete and not self.is_overtaken
+        except PowerCut:
+            if self.scenario.is_remote:
+                self.local = Workspace(self)
+            else:
                 self.checks.before_power_cut()
                 self.store.cut_power(self.rng)
                 self.checks.after_power_cut()
-            except (Crash, OSError) as error:
-                assert not isinstance(error, FileNotFoundError), error
-            self._maybe_damage()
+        except FileNotFoundError:
+            raise
+        except StorageError as error:
+            assert self.store.is_down or self.tally["rival drivers"] > rivals, error
+            if self.driver:
+                self.site.keep_unsent()
+        except (Crash, OSError):
+            pass
+        return False
 
     def _drive(self):
         self.tally["drivers"] += 1
         self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
+        if self.scenario.is_remote:
+            store = Patient(self.store, SYNC_TIMEOUT_S, self)
+            self.site = SimulatedSite(Run(store, 1), self.local, [])
+        else:
+            self.site = DiskSite(Run(self.store, 1))
         resume = ResumeConfig(errored=self.scenario.errored)
-        assembly = Assembly(
-            self.scenario.plan(), DiskSite(Run(self.store, 1)), NoExports(), resume, True
-        )
+        assembly = Assembly(self.scenario.plan(), self.site, NoExports(), resume, True)
+        self._look_for_successor()
         self.checks.opened(assembly.state)
         self.driver = assembly.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
         assembly.begin(self.driver)
         self.driver.run()
 
+    def _let_a_rival_in(self):
+        """The driver freezes, another runs on another machine, and the first one wakes."""
+        names = "site", "driver", "lanes", "workers", "local"
+        frozen, checks = {name: getattr(self, name) for name in names}, dict(vars(self.checks))
+        self.local, self.is_rival, was_down = Workspace(self), True, self.store.is_down
+        self._live_once()
+        vars(self).update(frozen, is_rival=False, is_overtaken=False)
+        vars(self.checks).update(checks)
+        self.store.is_down = was_down
+        self.checks.unsynced_since = None
+        if self.driver:  # or it may yet take the run back
+            self._look_for_successor()
+
+    def _look_for_successor(self):
+        if self.scenario.is_remote:
+            last = max(key for key in self.store.files if key.startswith(f"{JOURNAL}/"))
+            header = json.loads(self.store.files[last].partition(b"\n")[0])
+            self.is_overtaken = header["writer"] != self.site.journal._writer
+
     def _watch(self, controller):
         handle, record, state = controller.handle, controller._ledger.record, controller.state
 
         def checked_handle(event, *now):
             self.tally["events"] += 1
+            if type(event) is Begin:
+                self.checks.inherited(state)
             self.checks.after_step(state)
             is_stale = type(event) is Mail and event.attempt < state.trials[event.trial].attempts
             entries = state.entries
@@ -144,7 +205,11 @@ def simulate(seed):
     scenario = Scenario(seed)
     logging.disable(logging.WARNING)
     try:
-        with mock.patch.object(journal, "SEGMENT_BYTES", 4_000):
+        with (
+            mock.patch.object(journal, "SEGMENT_BYTES", 4_000),
+            mock.patch.object(bucket_journal, "MERGE_COUNTS", (3, 7)),
+            mock.patch.object(parallel, "WIDTH", 1),
+        ):
             world = World(scenario, scenario.faults)
             outcome = world.run()
             if scenario.is_serial:
@@ -155,4 +220,4 @@ def simulate(seed):
         raise
     finally:
         logging.disable(logging.NOTSET)
-    return world.tally
+    return +world.tally

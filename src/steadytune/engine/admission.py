@@ -64,7 +64,7 @@ class Admission:
             trial = self._policy.choose(self.waiting.values())
             if trial is None:
                 return
-            request = trial.created.resources
+            request = trial.resources
             if self._pool.has_room(request):
                 grant = self._pool.take(request)
                 ledger.rewind(trial)

@@ -15,6 +15,7 @@ from steadytune.backends.base import Pool
 from steadytune.engine.events import Delete, Interrupt, Kill, Launch, Reply
 from steadytune.engine.ledger import Ledger
 from steadytune.engine.rules import Rules
+from steadytune.engine.staging import Staging
 from steadytune.errors import StorageError
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Failure, Fault, Status
@@ -30,6 +31,7 @@ MIN_GRACE_S = 3.0  # for a step to end when the run stops, on top of twice the l
 MAX_GRACE_S = 60.0  # and for a trainable to unwind once its attempt is over
 SAVE_GRACE_S = 600.0
 _PATIENT_RESULTS = 20
+_WAITS_BEFORE_ADVICE = 3
 
 
 @dataclass
@@ -44,6 +46,10 @@ class _Flight:
     pending: tuple[m.Report, Decision] | None = None  # while the worker saves
     wish: Pause | Clone | None = None  # to be granted at a result that it can restart from
     overdue: int = 0  # how many of its results the scheduler wished had a checkpoint
+    unstored: str | None = None  # the checkpoint that its answer waits for
+    is_kept_waiting: bool = False  # by us, so that its clocks stand still
+    waits: int = 0  # how often it found staging full
+    is_on_last_chance: bool = False  # to end by itself, when the run stops
     is_killed: bool = False
 
 
@@ -59,6 +65,7 @@ class Attempts:
         self._ledger, self._rules, self._pool = ledger, rules, pool
         self._judge, self._stop = judge, stop
         self._flights: dict[str, _Flight] = {}
+        self._staging = Staging(rules.max_staged_bytes, ledger.state)
         self._clock = 0.0  # stands still while the driver does
         self.stopping: Interrupt | None = None
         self.first_failed: TrialState | None = None
@@ -75,6 +82,8 @@ class Attempts:
             self._report(flight, message)
         elif type(message) is m.Began:
             flight.worker, flight.heard = message.worker, self._clock
+        elif type(message) is m.Reserve:
+            self._reserve(flight, message)
         elif type(message) is m.Saved:
             self._saved(flight, message)
         elif type(message) is m.Returned:
@@ -91,7 +100,9 @@ class Attempts:
     def _turn_away(self, mail: m.Mail) -> None:
         """Drop a message from an attempt that is over, and any checkpoint that came with it."""
         message = mail.message
-        if isinstance(message, m.Report | m.Saved):
+        if isinstance(message, m.Reserve):
+            self._ledger.command(Reply(mail.trial, mail.attempt, Answer.STOP))
+        elif isinstance(message, m.Report | m.Saved):
             saved = message.checkpoint if isinstance(message, m.Report) else message
             folder = self._ledger.state.trials[mail.trial].created.folder
             if saved and (key := f"{folder}/{saved.name}") not in self._ledger.state.checkpoints:
@@ -101,11 +112,14 @@ class Attempts:
     def _report(self, flight: _Flight, report: m.Report) -> None:
         trial, attempt = flight.trial, flight.trial.attempt
         assert attempt is not None
+        if flight.pending or report.iteration <= _iteration(trial):
+            return  # a repeat
+        is_worth_keeping = report.checkpoint or report.is_last or self._rules.can_save
+        if self.stopping and flight.is_on_last_chance and not (is_worth_keeping or trial.decision):
+            self._decide(trial, Pause(self.stopping.reason, Cause.INTERRUPTED))
         if trial.decision:
             self._turn_away(m.Mail(trial.id, attempt.number, report))
             return
-        if flight.pending or report.iteration <= _iteration(trial):
-            return  # a repeat
         if attempt.worker is None:
             attempt = structs.replace(attempt, worker=flight.worker)
         numbers = report.iteration, report.took, report.total, self._ledger.time
@@ -116,6 +130,10 @@ class Attempts:
         if isinstance(decision, Continue):
             if flight.wish and (can_save or report.checkpoint):
                 decision = flight.wish
+            elif self.stopping and not is_worth_keeping and not trial.points:
+                # A pause would forfeit all its work, and this may be the report that it ends with.
+                flight.is_on_last_chance = True
+                flight.deadline = self._clock + MIN_GRACE_S
             elif self.stopping:
                 decision = Pause(self.stopping.reason, Cause.INTERRUPTED)
         if can_save and self._needs_checkpoint(decision):
@@ -149,6 +167,41 @@ class Attempts:
             self._rules.save_at_end if isinstance(decision, Stop) else isinstance(decision, Pause)
         )
 
+    def _reserve(self, flight: _Flight, request: m.Reserve) -> None:
+        trial, key = flight.trial, _next_key(flight.trial)
+        if key.endswith(f"/{request.name}") and self._staging.ask(trial.id, key, request.size):
+            flight.is_kept_waiting = True
+            self._give_room()
+            flight.waits += flight.is_kept_waiting
+            if flight.waits == _WAITS_BEFORE_ADVICE:
+                self._ledger.warn_once(
+                    "Checkpoints are made faster than they are uploaded, so trials wait in report. "
+                    "Save less often; or set CheckpointConfig(num_to_keep=...) and let "
+                    "SyncConfig(max_staged_bytes=...) hold three checkpoints per running trial, "
+                    "so that superseded ones are skipped."
+                )
+
+    def _give_room(self) -> None:
+        for trial in self._staging.admit():
+            flight = self._flights[trial]
+            self._reply(flight, Answer.ROOM)
+            if not self._rules.can_save:  # the copying is our work, not the trial's silence
+                flight.heard += SAVE_GRACE_S
+            flight.deadline = max(flight.deadline, self._clock + SAVE_GRACE_S)
+
+    def unstaged(self, keys: list[str]) -> None:
+        """These checkpoints' local copies are gone."""
+        for key in keys:
+            self._staging.free(key)
+        self._give_room()
+
+    def unblock(self, trial: str, key: str) -> None:
+        """A checkpoint is stored, or lost. Answer the report that has waited for that."""
+        flight = self._flights.get(trial)
+        if flight and flight.unstored == key:
+            flight.unstored = None
+            self._answer(flight, once_durable=True)
+
     def _saved(self, flight: _Flight, saved: m.Saved) -> None:
         trial = flight.trial
         if saved.name != checkpoint_name(trial.checkpoints_made, trial.attempts):
@@ -161,8 +214,8 @@ class Attempts:
         elif flight.is_killed or (trial.clones and trial.clones[-1].length == trial.length):
             self._turn_away(m.Mail(trial.id, trial.attempts, saved))
         else:  # a callback asked for it
-            self._stage(trial, saved)
-            self._reply(flight, Answer.STOP if trial.decision else Answer.CONTINUE)
+            self._stage(flight, saved)
+            self._answer(flight)
 
     def _accept(
         self, flight: _Flight, report: m.Report, saved: m.Saved | None, decision: Decision
@@ -170,12 +223,19 @@ class Attempts:
         trial = flight.trial
         self._record_result(flight, report, done=isinstance(decision, Stop))
         if saved:
-            self._stage(trial, saved)
+            self._stage(flight, saved)
         if not isinstance(decision, Continue) and not trial.decision:
             self._decide(trial, decision)
-        if trial.decision:
+        self._answer(flight)
+
+    def _answer(self, flight: _Flight, once_durable: bool = False) -> None:
+        if flight.unstored:
+            flight.is_kept_waiting = True
+        elif flight.trial.decision:
             flight.deadline = self._clock + MAX_GRACE_S
-        self._reply(flight, Answer.STOP if trial.decision else Answer.CONTINUE)
+            self._reply(flight, Answer.STOP, once_durable)
+        else:
+            self._reply(flight, Answer.CONTINUE, once_durable)
 
     def _record_result(self, flight: _Flight, report: m.Report, done: bool) -> None:
         trial = flight.trial
@@ -183,13 +243,21 @@ class Attempts:
         numbers = report.iteration, report.took, report.total
         self._ledger.record(r.Reported(trial.id, report.metrics, *numbers, done, worker))
 
-    def _stage(self, trial: TrialState, saved: m.Saved) -> None:
-        key = f"{trial.created.folder}/{saved.name}"
-        self._ledger.record(r.Staged(trial.id, key, saved.manifest))
+    def _stage(self, flight: _Flight, saved: m.Saved) -> None:
+        key = f"{flight.trial.created.folder}/{saved.name}"
+        self._ledger.record(r.Staged(flight.trial.id, key, saved.manifest))
+        flight.unstored = key if self._rules.waits_for_store else None
+        self._staging.written(key)
 
-    def _reply(self, flight: _Flight, answer: Answer) -> None:
-        flight.heard = self._clock
-        self._ledger.command(Reply(flight.trial.id, flight.trial.attempts, answer))
+    def _reply(self, flight: _Flight, answer: Answer, once_durable: bool = False) -> None:
+        flight.heard, flight.is_kept_waiting = self._clock, once_durable
+        self._ledger.command(Reply(flight.trial.id, flight.trial.attempts, answer, once_durable))
+
+    def answered(self, trial: str, attempt: int) -> None:
+        """A reply that had to wait has been sent."""
+        flight = self._flights.get(trial)
+        if flight and flight.trial.attempts == attempt:
+            flight.heard, flight.is_kept_waiting = self._clock, False
 
     def enact(self, trial: TrialState, decision: Decision, unless_decided: bool = False) -> None:
         """Carry out a decision that was not made on one of the trial's results."""
@@ -256,13 +324,14 @@ class Attempts:
     def _gone(self, flight: _Flight, failure: Failure | None) -> None:
         trial = flight.trial
         self._fail(flight, failure or Failure(Fault.CRASH, "The trial's worker went away."))
-        if failure and (flight.is_killed or trial.next_status is not Status.TERMINATED):
-            name = checkpoint_name(trial.checkpoints_made, trial.attempts)
-            key = f"{trial.created.folder}/{name}"  # which it may have been writing
-            self._ledger.command(Delete([key, key + PARTIAL]))
+        key = _next_key(trial)
+        if self._staging.knows(key) or (failure and trial.next_status is not Status.TERMINATED):
+            self._staging.withdraw(key)
+            self._ledger.command(Delete([key + PARTIAL, key]))  # which it may have been writing
         if flight.overdue and trial.next_status is Status.TERMINATED:
             self._tell_of_no_checkpoints(trial)
         self._exit(flight)
+        self._give_room()
 
     def _exit(self, flight: _Flight) -> None:
         del self._flights[flight.trial.id]
@@ -286,7 +355,7 @@ class Attempts:
             grace = min(MIN_GRACE_S + 2 * (last.took if last else 0), MAX_GRACE_S)
             if flight.worker is None:
                 self._kill(flight)
-            elif flight.pending:
+            elif flight.pending or self._staging.knows(_next_key(flight.trial)):
                 flight.deadline = self._clock + SAVE_GRACE_S
             elif not flight.trial.decision and not is_patient:
                 flight.deadline = self._clock + grace
@@ -297,7 +366,9 @@ class Attempts:
         for flight in self._flights.values():
             if flight.is_killed:
                 continue
-            if self._clock - flight.heard > timeout:
+            if flight.is_kept_waiting:
+                flight.deadline += seconds
+            elif self._clock - flight.heard > timeout:
                 summary = f"The trial was silent for {timeout:g} s, its stall_timeout_s."
                 self._fail(flight, Failure(Fault.STALL, summary))
                 self._kill(flight)
@@ -310,6 +381,10 @@ class Attempts:
             self._ledger.decide(trial, Status.PAUSED, Cause.INTERRUPTED, self.stopping.reason)
         flight.is_killed, flight.pending = True, None
         self._ledger.command(Kill(trial.id, trial.attempts))
+
+
+def _next_key(trial: TrialState) -> str:
+    return f"{trial.created.folder}/{checkpoint_name(trial.checkpoints_made, trial.attempts)}"
 
 
 def _iteration(trial: TrialState) -> int:

@@ -105,10 +105,19 @@ class Controller:
                     self._snapshot(event.snapshot)
                 self._admission.suggested(event)
             case e.CheckpointStored(key):
+                owner = self.state.checkpoints[key].trial
                 self._custody.stored(key)
+                self._attempts.unstaged([key])
+                self._attempts.unblock(owner, key)
+            case e.Discarded(keys):
+                self._attempts.unstaged(keys)
+            case e.Answered(trial, attempt):
+                self._attempts.answered(trial, attempt)
             case e.CheckpointDamaged(key, problem, trial):
                 if trial:
                     self._attempts.call_off(self.state.trials[trial])
+                elif checkpoint := self.state.checkpoints.get(key):
+                    self._attempts.unblock(checkpoint.trial, key)
                 self._custody.lose(key, problem)
             case e.Amend(trial, metrics):
                 ledger.record(r.Amended(trial, metrics))
@@ -117,7 +126,7 @@ class Controller:
             case e.Interrupt():
                 self._stop(event)
             case e.Begin():
-                recovery.recover(ledger, event, self._is_at_limit)
+                recovery.recover(ledger, event, self.is_at_limit)
                 self._hand_over()
                 self._tick(elapsed)
             case e.Abort(reason):
@@ -174,6 +183,10 @@ class Controller:
             if step.number(metric) is None:
                 text = f"A result was kept but not judged, for lack of {lack(metric, step)}"
                 self._ledger.warn_once(text, topic=f"metric {metric}")
+        score = self.state.opened.retention.score
+        if score and (report.checkpoint or self._rules.can_save) and step.number(score) is None:
+            text = f"Checkpoints are ranked last when their result lacks {lack(score, step)}"
+            self._ledger.warn_once(text, topic=f"metric {score}")
         limit = self._stops.check(trial, step, self._ledger.warn_once) or self._policy.limit(step)
         if reason := self._stops.stop_all():
             self._stop(e.Interrupt(reason))
@@ -195,7 +208,8 @@ class Controller:
                 self._ledger.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to resume")
                 self._ledger.settle(trial)
 
-    def _is_at_limit(self, trial: TrialState) -> bool:
+    def is_at_limit(self, trial: TrialState) -> bool:
+        """Whether the present limits would stop the trial at its last result."""
         step = trial.last
         return step is None or self._stops.holds(trial, step) or bool(self._policy.limit(step))
 

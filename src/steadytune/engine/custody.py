@@ -17,7 +17,7 @@ class Custody:
         self._storing: set[str] = set()
         # Trials take turns, so that one which saves often cannot starve the others.
         self._turns = {trial.id: trial for trial in state.trials.values() if trial.staged}
-        self._inherited = {key for trial in self._turns.values() for key in trial.staged}
+        self._inherited = set(state.staged)
 
     @property
     def is_idle(self) -> bool:

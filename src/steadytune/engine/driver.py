@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
+from msgspec import structs
+
 from steadytune.backends.base import Workers
 from steadytune.engine import events as e
 from steadytune.engine.controller import Controller
@@ -16,11 +18,12 @@ from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.site import Site
+from steadytune.storage.site import FETCHED, Site
 from steadytune.worker.messages import Answer, Gone, Mail, Start
 
 TICK_S = 0.1
 SYNC_S = 0.5
+FLUSH_S = 1.0  # in a bucket, where each costs a request
 
 
 class Clock(Protocol):
@@ -71,6 +74,12 @@ class Driver:
         self._next_tick = self._next_sync = 0.0
         self._launching: set[tuple[str, int]] = set()
         self._doomed: list[str] = []
+        self._fetched: dict[str, list[str]] = {}
+
+    @property
+    def elapsed(self) -> float:
+        """How many seconds this driver and all before it have run."""
+        return self._clock.monotonic() - self._epoch
 
     def run(self) -> None:
         """Drive the run until it is closed. `Begin` must have been handled."""
@@ -116,7 +125,7 @@ class Driver:
             and not journal.is_synced
             and not self.lanes.is_busy(Lane.JOURNAL)
         ):
-            self._next_sync = now + SYNC_S
+            self._next_sync = now + (FLUSH_S if self.site.is_remote else SYNC_S)
             self.lanes.submit(Lane.JOURNAL, journal.sync)
         for listener in self.listeners:
             listener.tick(self)
@@ -135,7 +144,7 @@ class Driver:
                 return
             event, clock = self.inbox.popleft(), self._clock
             self.is_recorded = False
-            now = round(clock.time(), 3), round(clock.monotonic() - self._epoch, 3)
+            now = round(clock.time(), 3), round(self.elapsed, 3)
             commands = self.controller.handle(event, *now)
             self.is_recorded = not commands or type(commands[0]) is not e.Append
             for command in commands:
@@ -145,11 +154,16 @@ class Driver:
         match command:
             case e.Append(entry):
                 self._append(entry)
-            case e.Reply(trial, attempt, answer):
-                if trial in self.to_save:
+            case e.Reply(trial, attempt, answer, once_durable):
+                if trial in self.to_save and answer is not Answer.ROOM:
                     self.to_save.remove(trial)
                     answer = Answer.SAVE
-                self._workers.answer(trial, attempt, answer)
+                if once_durable:
+                    self.lanes.submit(
+                        Lane.JOURNAL, lambda: self._answer_late(trial, attempt, answer)
+                    )
+                else:
+                    self._workers.answer(trial, attempt, answer)
             case e.Launch():
                 self._launch(command)
             case e.Suggest(index):
@@ -171,6 +185,15 @@ class Driver:
             case e.Warn(text):
                 log.warning("%s", text)
 
+    def _answer_late(self, trial: str, attempt: int, answer: Answer) -> Then:
+        self.site.journal.sync()
+
+        def send() -> None:
+            self._workers.answer(trial, attempt, answer)
+            self.handle(e.Answered(trial, attempt))
+
+        return send
+
     def later(self, event: e.Event) -> Then:
         """For a job on a lane to return, so that the loop handles `event`."""
         return functools.partial(self.inbox.append, event)
@@ -178,47 +201,54 @@ class Driver:
     def _append(self, entry: r.Entry) -> None:
         while self._objects.unsaved:
             key, data = self._objects.unsaved.popitem()
-            self.site.run.store.put(self.site.run.object_key(key), data)
+            self.site.journal.attach(self.site.run.object_key(key), data)
         self.site.journal.append(entry)
         self.is_recorded = True
         for record in entry.records:
             if type(record) is r.Opened:
                 self.site.journal.sync()  # or a power cut could hide that there is a mess to sweep
+            elif type(record) is r.Exited:
+                trial = self.state.trials[record.trial]
+                self._discard(self._fetched.pop(trial.id, []))
             self._proposer.observe(record, self.state)
             for listener in self.listeners:
                 listener.observe(record, self.state)
 
     def _launch(self, launch: e.Launch) -> None:
-        trial = launch.trial
+        trial, site = launch.trial, self.site
         assert trial.attempt is not None
-        attempt, key, created = (trial.id, trial.attempts), trial.attempt.checkpoint, trial.created
-        start = functools.partial(
-            Start,
-            *attempt,
-            created.name,
-            self.site.local_folder(created.folder),
-            trial.config,
-            self._objects.pickles(trial.config),
-            created.resources,
-            trial.checkpoints_made,
-        )
-        if key is None:
-            self._workers.start(start(), launch.grant)
-            return
-        checkpoint = self.state.checkpoints[key]
+        attempt, created, config = (trial.id, trial.attempts), trial.created, trial.config
+        checkpoint = self.state.checkpoints.get(trial.attempt.checkpoint or "")
+        next_checkpoint, resources = trial.checkpoints_made, trial.resources
 
-        def fetch() -> Then:
-            try:
-                folder = self.site.fetch(checkpoint)
-            except DamagedError as error:
-                damaged = e.CheckpointDamaged(checkpoint.key, str(error), attempt[0])
-                return functools.partial(fetched, damaged)
-            step = checkpoint.step
-            return functools.partial(
-                fetched, start(folder, step.iteration, step.total, step.metrics)
+        def prepare() -> Start:
+            start = Start(
+                *attempt,
+                created.name,
+                site.local_folder(created.folder),
+                config,
+                self._objects.pickles(config),
+                resources,
+                next_checkpoint,
             )
+            if folder := site.prepare(created.folder, start.attempt, checkpoint):
+                assert checkpoint is not None
+                step = checkpoint.step
+                counters = {"iteration": step.iteration, "total": step.total}
+                return structs.replace(start, checkpoint=folder, metrics=step.metrics, **counters)
+            return start
 
-        def fetched(outcome: Start | e.CheckpointDamaged) -> None:
+        def prepare_on_lane() -> Then:
+            self._objects.pickles(
+                config
+            )  # so that no fault of theirs is taken for the checkpoint's
+            try:
+                return functools.partial(prepared, prepare())
+            except DamagedError as error:
+                key = checkpoint.key if checkpoint else ""
+                return functools.partial(prepared, e.CheckpointDamaged(key, str(error), trial.id))
+
+        def prepared(outcome: Start | e.CheckpointDamaged) -> None:
             if attempt in self._launching:  # or it was killed meanwhile
                 self._launching.remove(attempt)
                 if isinstance(outcome, Start):
@@ -226,8 +256,13 @@ class Driver:
                 else:
                     self.handle(outcome)
 
-        self._launching.add(attempt)
-        self.lanes.submit(Lane.FETCH, fetch)
+        if checkpoint or site.is_remote:
+            if checkpoint:
+                self._fetched[trial.id] = [f"{created.folder}/{FETCHED}{trial.attempts}"]
+            self._launching.add(attempt)
+            self.lanes.submit(Lane.FETCH, prepare_on_lane)
+        else:
+            self._workers.start(prepare(), launch.grant)
 
     def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> Then:
         try:
@@ -238,6 +273,17 @@ class Driver:
 
     def delete(self, keys: list[str]) -> None:
         self._doomed += keys
+        self._discard(keys)
+
+    def _discard(self, keys: list[str]) -> None:
+        """Staging must drain even while the store is down, so this waits for no flush."""
+
+        def discard() -> Then:
+            self.site.discard(keys)
+            return self.later(e.Discarded(keys))
+
+        if keys and self.site.is_remote:
+            self.lanes.submit(Lane.DISCARD, discard)
 
     def _delete_doomed(self) -> None:
         if self._doomed and not self.lanes.is_busy(Lane.DELETE):

@@ -1,5 +1,6 @@
 """What goes into the controller, besides workers' `Mail`, and what comes out of it."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ class Begin(Struct, frozen=True):
 
     opened: r.Opened
     resume: ResumeConfig
+    request: Callable[[TrialState], r.Resources | None]  # what the script now asks for a trial
     restarts: list[r.Created] = []
     reopen: bool = False  # whether the limits may have been raised
 
@@ -40,6 +42,19 @@ class CheckpointDamaged(Struct, frozen=True):
     key: str
     reason: str
     trial: str | None = None
+
+
+class Discarded(Struct, frozen=True):
+    """The local copies of what a `Delete` named are gone."""
+
+    keys: list[str]
+
+
+class Answered(Struct, frozen=True):
+    """A `Reply` that waited for the journal has been sent."""
+
+    trial: str
+    attempt: int
 
 
 class Amend(Struct, frozen=True):
@@ -76,6 +91,8 @@ Event: TypeAlias = (
     | Suggested
     | CheckpointStored
     | CheckpointDamaged
+    | Discarded
+    | Answered
     | Amend
     | Snapshotted
     | Interrupt
@@ -99,6 +116,7 @@ class Reply(Struct, frozen=True):
     trial: str
     attempt: int
     answer: Answer
+    once_durable: bool = False  # not before the journal is
 
 
 class Kill(Struct, frozen=True):

@@ -19,6 +19,8 @@ class Lane(enum.Enum):
     STORE = enum.auto()
     FETCH = enum.auto()
     DELETE = enum.auto()
+    DISCARD = enum.auto()
+    MIRROR = enum.auto()
     EXPORT = enum.auto()
     SEARCH = enum.auto()
     SNAPSHOT = enum.auto()

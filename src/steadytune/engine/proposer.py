@@ -1,7 +1,6 @@
 """Turns a search's suggestion into a trial: an id, a name, a folder and resources."""
 
 import functools
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +19,7 @@ from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
 from steadytune.search.source import NoSuggestion, Source
 from steadytune.storage.run import LOCK, RUNS
-from steadytune.storage.site import Site
+from steadytune.storage.site import Site, folder_stem
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Naming:
 
     @functools.cached_property
     def _stem(self) -> str:
-        return re.sub(r"\W", "", self.trainable, flags=re.ASCII)[:32] or "trial"
+        return folder_stem(self.trainable)
 
     def folder(self, trial_id: str) -> str:
         return f"{self._stem}_{trial_id}"
@@ -101,7 +100,7 @@ class Proposer:
         return created
 
     def _preview(self, created: r.Created, index: int) -> Trial:
-        return Trial(TrialState(index, created, created.config, 0), self._views)
+        return Trial(TrialState(index, created, created.config, created.resources, 0), self._views)
 
     def _unused(self, folder: str, trial_id: str) -> str:
         """The folder, with the trial's id added if this run or another has it already."""

@@ -8,6 +8,7 @@ from steadytune.engine.ledger import Ledger
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.transitions import FINISHED
 
 
 def wish(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
@@ -24,6 +25,17 @@ def to_restart(state: RunState, resume: ResumeConfig) -> list[TrialState]:
         for trial in state.trials.values()
         if trial.next_cause is not Cause.REPLACED and wish(trial, resume) is ResumeType.RESTART
     ]
+
+
+def reopens(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> bool:
+    """Whether a trial that has finished is to go on."""
+    if wish(trial, begin.resume) is ResumeType.RESUME:
+        return True
+    return _is_unbound(trial, begin, is_at_limit) and trial.is_saved
+
+
+def _is_unbound(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> bool:
+    return begin.reopen and trial.next_cause is Cause.LIMIT and not is_at_limit(trial)
 
 
 def end_attempts(ledger: Ledger, reason: str) -> None:
@@ -46,13 +58,13 @@ def recover(ledger: Ledger, begin: Begin, is_at_limit: Callable[[TrialState], bo
         if trial.next_cause is Cause.REPLACED:
             continue
         asked, status = wish(trial, begin.resume), trial.next_status
-        if status not in (Status.TERMINATED, Status.ERROR):
+        if status not in FINISHED:
             if asked is ResumeType.SKIP:
                 ledger.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")
         elif asked is ResumeType.RESUME:
             ledger.decide(trial, Status.PENDING, Cause.REOPENED, "resumed, as asked")
-        elif begin.reopen and trial.next_cause is Cause.LIMIT and not is_at_limit(trial):
-            if trial.is_saved and trial.last:
+        elif _is_unbound(trial, begin, is_at_limit):
+            if trial.is_saved:
                 ledger.decide(trial, Status.PENDING, Cause.REOPENED, "its limit was raised")
             else:
                 stranded += 1
@@ -63,6 +75,11 @@ def recover(ledger: Ledger, begin: Begin, is_at_limit: Callable[[TrialState], bo
         ledger.decide(old, status, Cause.REPLACED, f"restarted as {created.name}")
         ledger.settle(old)
         ledger.record(created)
+    for trial in state.trials.values():
+        if trial.next_status not in FINISHED:
+            request = begin.request(trial)
+            if request and request != trial.resources:
+                ledger.record(r.Resized(trial.id, request))
     if stranded:
         ledger.warn_once(
             f"{stranded} of the trials that reached the old limit stay stopped, because their "

@@ -14,3 +14,5 @@ class Rules:
     stall_timeout_s: float | None = None
     can_save: bool = False  # whether a worker can be asked for a checkpoint after any result
     save_at_end: bool = False
+    max_staged_bytes: int | None = None  # None where checkpoints are written in their final place
+    waits_for_store: bool = False  # whether a report returns only once its checkpoint is stored

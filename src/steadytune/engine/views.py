@@ -48,7 +48,7 @@ class Views:
         return self._site.checkpoint(checkpoint)
 
     def resources(self, trial: TrialState) -> PlacementGroupFactory:
-        return as_factory(trial.created.resources)
+        return as_factory(trial.resources)
 
     def metric_analysis(self, trial: TrialState) -> dict[str, dict[str, float]]:
         # The driver holds no history, so this reads on in the trial's exported results.

@@ -228,6 +228,12 @@ class Cloned(TrialRecord, frozen=True):
     changes: Encoded = {}  # "a/b" name: [the donor's value, the new one]
 
 
+class Resized(TrialRecord, frozen=True):
+    """A resume asks for other resources for the trial's next attempts."""
+
+    resources: Resources
+
+
 class Noted(TrialRecord, frozen=True):
     """A scheduler did something, about this trial or its group, that no other record shows."""
 
@@ -252,6 +258,7 @@ AnyRecord: TypeAlias = (
     | Settled
     | Rewound
     | Cloned
+    | Resized
     | Noted
 )
 

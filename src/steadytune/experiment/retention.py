@@ -84,7 +84,11 @@ def affected(state: RunState, record: r.Record) -> Iterator[str]:
         users += state.checkpoints[record.checkpoint].borrowers
     for user in users:
         yield user
-        yield from (state.checkpoints[key].trial for key in state.trials[user].points)
+        trial = state.trials[user]
+        if len(trial.clones) < len(trial.points):  # either names its donors; one of them is short
+            yield from (clone.record.donor for clone in trial.clones)
+        else:
+            yield from (state.checkpoints[key].trial for key in trial.points)
     yield from (best.trial for best in (state.best, state.best_stored) if best)
     if retention.keep_best_trials and len(state.ranking) >= retention.keep_best_trials:
         yield state.ranking[-retention.keep_best_trials][2]

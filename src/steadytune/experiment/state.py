@@ -34,6 +34,7 @@ class Point(Struct, frozen=True):
     config: Json
     length: int
     last: Step | None
+    scored: Step | None = None
 
 
 class Clone(Struct, frozen=True):
@@ -46,6 +47,7 @@ class TrialState(Struct):
     index: int
     created: r.Created
     config: Json
+    resources: r.Resources
     driver: int  # the number of the last driver that changed its folder
     status: Status = Status.PENDING
     cause: Cause = Cause.NEW
@@ -57,6 +59,7 @@ class TrialState(Struct):
     failure: r.Failure | None = None  # the latest
     length: int = 0
     last: Step | None = None
+    scored: Step | None = None  # the last result that has the run's metric
     checkpoints_made: int = 0
     checkpoints: dict[str, CheckpointState] = {}  # its own that are kept, oldest first
     staged: tuple[str, ...] = ()  # those of them that are not stored yet
@@ -72,6 +75,9 @@ class TrialState(Struct):
         return next(reversed(self.points.values()), None) or Point(
             None, self.created.config, 0, None
         )
+
+    def point_at(self, checkpoint: str) -> Point:
+        return Point(checkpoint, self.config, self.length, self.last, self.scored)
 
     @property
     def latest_checkpoint(self) -> CheckpointState | None:
@@ -112,6 +118,7 @@ class RunState(Struct):
     counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(Status, 0))
     running: dict[str, TrialState] = {}  # those with an attempt
     checkpoints: dict[str, CheckpointState] = {}
+    staged: dict[str, CheckpointState] = {}  # those that are not stored yet
     best: CheckpointState | None = None  # by the run's metric
     best_stored: CheckpointState | None = None
     ranking: list[tuple[Rank, int, str]] = []  # of TERMINATED trials, worst first
@@ -141,7 +148,7 @@ class RunState(Struct):
 
     def standing(self, trial: TrialState) -> tuple[Rank, int, str]:
         """A trial's place in `ranking`. Ties go to the earlier trial."""
-        return self.score(trial.last), -trial.index, trial.id
+        return self.score(trial.scored or trial.last), -trial.index, trial.id
 
     def _better(self, best: CheckpointState | None, new: CheckpointState) -> CheckpointState | None:
         def merit(checkpoint: CheckpointState) -> tuple[Rank, int, int]:
@@ -188,7 +195,7 @@ class RunState(Struct):
 
     def _created(self, record: r.Created) -> None:
         self.trials[record.trial] = TrialState(
-            len(self.trials), record, record.config, self.drivers
+            len(self.trials), record, record.config, record.resources, self.drivers
         )
         self.counts[Status.PENDING] += 1
 
@@ -218,15 +225,22 @@ class RunState(Struct):
             record.done,
             attempt,
         )
+        self._note_score(trial, trial.last)
+
+    def _note_score(self, trial: TrialState, step: Step) -> None:
+        metric = self.opened.metric
+        if metric and (type(step.metrics.get(metric)) is float or step.number(metric) is not None):
+            trial.scored = step
 
     def _amended(self, record: r.Amended) -> None:
         trial = self.trials[record.trial]
         assert trial.last is not None
         old, new = trial.last, structs.replace(trial.last, metrics=record.metrics)
         trial.last = new
+        self._note_score(trial, new)
         point = trial.restore_point
         if point.checkpoint and point.last is old:
-            trial.points[point.checkpoint] = structs.replace(point, last=new)
+            trial.points[point.checkpoint] = structs.replace(point, last=new, scored=trial.scored)
         checkpoint = trial.latest_checkpoint
         if checkpoint and checkpoint.step is old:
             checkpoint.step = new
@@ -240,21 +254,23 @@ class RunState(Struct):
         checkpoint = CheckpointState(
             key, trial.id, trial.checkpoints_made, record.manifest, trial.last
         )
-        self.checkpoints[key] = trial.checkpoints[key] = checkpoint
+        self.checkpoints[key] = self.staged[key] = trial.checkpoints[key] = checkpoint
         trial.checkpoints_made += 1
         trial.staged += (key,)
-        trial.points[key] = Point(key, trial.config, trial.length, trial.last)
+        trial.points[key] = trial.point_at(key)
         self._consider(checkpoint)
 
     def _stored(self, record: r.Stored) -> None:
         trial, checkpoint = self.trials[record.trial], self.checkpoints[record.checkpoint]
         checkpoint.stored = True
+        del self.staged[checkpoint.key]
         trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
         self._consider(checkpoint)
 
     def _gone(self, record: r.Released | r.Lost) -> None:
         trial, checkpoint = self.trials[record.trial], self.checkpoints.pop(record.checkpoint)
         del trial.checkpoints[checkpoint.key]
+        self.staged.pop(checkpoint.key, None)
         trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
         trial.driver = self.drivers
         for user in (trial.id, *checkpoint.borrowers):
@@ -285,12 +301,15 @@ class RunState(Struct):
         trial = self.trials[record.trial]
         point = trial.restore_point
         trial.config, trial.length, trial.last = point.config, point.length, point.last
-        trial.driver = self.drivers
+        trial.scored, trial.driver = point.scored, self.drivers
         trial.clones = tuple(
             clone
             for clone in trial.clones
             if clone.length < point.length or clone.record.checkpoint == point.checkpoint
         )
+
+    def _resized(self, record: r.Resized) -> None:
+        self.trials[record.trial].resources = record.resources
 
     def _cloned(self, record: r.Cloned) -> None:
         trial, checkpoint = self.trials[record.trial], self.checkpoints[record.checkpoint]
@@ -298,7 +317,7 @@ class RunState(Struct):
             checkpoint.borrowers += (trial.id,)
         trial.config = record.config
         trial.points.pop(checkpoint.key, None)
-        trial.points[checkpoint.key] = Point(checkpoint.key, trial.config, trial.length, trial.last)
+        trial.points[checkpoint.key] = trial.point_at(checkpoint.key)
         trial.clones += (Clone(record, trial.length, checkpoint.step),)
         trial.driver = self.drivers
 
@@ -321,6 +340,7 @@ _APPLY: dict[type, Callable[[RunState, Any], None]] = {
     r.Settled: RunState._settled,
     r.Rewound: RunState._rewound,
     r.Cloned: RunState._cloned,
+    r.Resized: RunState._resized,
     r.Noted: lambda state, record: None,
 }
 

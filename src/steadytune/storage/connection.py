@@ -116,7 +116,12 @@ class Connection:
         except Exception as error:
             raise self._no_keys(error) from None
         expiry = None if self._keys else datetime.now(UTC) + _KEY_LIFE
-        return dict(access_key_id=key, secret_access_key=secret, token=token, expires_at=expiry)
+        return {
+            "access_key_id": key,
+            "secret_access_key": secret,
+            "token": token,
+            "expires_at": expiry,
+        }
 
     def client(self, patience_s: int) -> Any:
         """A client that gives up once it has heard nothing for this long."""

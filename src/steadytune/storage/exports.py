@@ -152,16 +152,23 @@ class Exports:
             results.seek(0)
             _write_csv(file, columns, (_flat(json.loads(line)) for line in results), True)
 
-    def rebuild(self, state: RunState, replay: Replay) -> None:
+    def rebuild(
+        self, state: RunState, replay: Replay, goes_on: Callable[[TrialState], bool]
+    ) -> None:
         """Write anew the files that an earlier driver left behind, or that are gone."""
-        stale = {trial.id for trial in state.trials.values() if self._is_stale(trial, state)}
+        stale = {
+            trial.id
+            for trial in state.trials.values()
+            if (
+                trial.status is not Status.TERMINATED or trial.driver > state.tidy or goes_on(trial)
+            )
+            and self._is_stale(trial, state)
+        }
         if stale:
             replay([_Rebuilder(self, stale)])
             self.write_now()
 
     def _is_stale(self, trial: TrialState, state: RunState) -> bool:
-        if trial.status is Status.TERMINATED and trial.driver <= state.tidy:
-            return False
         path = Path(self._local_folder(trial.created.folder))
         is_at_rest = trial.driver <= state.tidy or trial.status is Status.TERMINATED
         if is_at_rest and (trial.driver <= state.tidy or trial.attempts <= 1):

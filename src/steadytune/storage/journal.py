@@ -2,31 +2,37 @@
 
 A segment starts with a header, which says how many bytes of the segment before it count. So a
 torn tail is set aside without being touched, and no stored byte ever changes.
+
+A bucket's segments are small and many, so rows of them are also copied, end to end, into one file
+that is named by their range. Readers take the longest copies that they find.
 """
 
 import re
 import threading
 import zlib
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import msgspec
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Entry
+from steadytune.storage.parallel import ordered_map
 from steadytune.storage.store import Disk, Store
 
 FORMAT = 1
 SEGMENT_BYTES = 8 * 2**20
 
 _SEGMENT = re.compile(r"(\d{8})\.jsonl")
+_MERGED = re.compile(r"(\d{8})-(\d{8})\.jsonl")
 _BODY = len(b'{"sum":"00000000",')
 
 
 class Header(msgspec.Struct):
     format: int
-    previous: int = 0
-    writer: str = ""
+    previous: int = 0  # how many bytes of the segment before count
+    writer: str = ""  # in a bucket: a token of the driver's,
+    size: int = 0  # and how many bytes follow this line
 
 
 _encode = msgspec.json.Encoder().encode
@@ -47,6 +53,18 @@ def segment_key(prefix: str, number: int) -> str:
     return f"{prefix}/{number:08d}.jsonl"
 
 
+def merged_key(prefix: str, first: int, last: int) -> str:
+    return f"{prefix}-merged/{first:08d}-{last:08d}.jsonl"
+
+
+class _Piece(NamedTuple):
+    """A file with one or more segments."""
+
+    first: int
+    last: int
+    key: str
+
+
 class Reader:
     """Reads a journal, and notes where it ends. It takes no lock and writes nothing."""
 
@@ -54,78 +72,127 @@ class Reader:
         self.store = store
         self.prefix = prefix
         self.segment = 0  # the last one read,
-        self.length = 0  # how many of its bytes are whole lines,
-        self.torn = 0  # and how many follow them
-        self._lines = 0
+        self.length = 0  # and how many of its bytes are whole lines
+        self._end = "", 0  # the file and the line where that is
 
-    def _numbers(self) -> list[int]:
-        names = map(_SEGMENT.fullmatch, self.store.children(self.prefix))
-        return [int(name[1]) for name in names if name]
+    def _single(self, number: int) -> _Piece:
+        return _Piece(number, number, segment_key(self.prefix, number))
+
+    def _pieces(self) -> list[_Piece]:
+        """The fewest files that hold the segments which have not been read yet."""
+        copies = map(_MERGED.fullmatch, self.store.children(f"{self.prefix}-merged"))
+        longest = {int(name[1]): int(name[2]) for name in copies if name}
+        pieces: list[_Piece] = []
+        done = self.segment
+        for first, last in longest.items():
+            if done < first <= last:
+                pieces += map(self._single, range(done + 1, first))
+                pieces.append(_Piece(first, last, merged_key(self.prefix, first, last)))
+                done = last
+        for name in self.store.children(self.prefix, after=f"{done:08d}.jsonl"):
+            if match := _SEGMENT.fullmatch(name):
+                # A gap is asked for too, which says whether it is one.
+                pieces += map(self._single, sorted({done + 1, int(match[1])}))
+                done = int(match[1])
+        return pieces
+
+    def _get(self, piece: _Piece) -> bytes:
+        try:
+            return self.store.get(piece.key)
+        except FileNotFoundError:
+            raise self._damage(piece.key, None, "is missing") from None
 
     def entries(self) -> Iterator[Entry]:
         """Every entry that has not been read yet, in order."""
-        for number in self._numbers():
-            if number <= self.segment:
-                continue
-            if number != self.segment + 1:
-                raise self._damage(self.segment + 1, None, "is missing")
-            yield from self._segment(number, self.store.get(segment_key(self.prefix, number)))
+        while pieces := self._pieces():
+            fetch = map if isinstance(self.store, Disk) else ordered_map
+            for piece, data in zip(pieces, fetch(self._get, pieces), strict=True):
+                if piece.first != self.segment + 1:
+                    break  # the listing missed some, which were being written
+                yield from self._parse(piece, data)
+            else:
+                return
+
+    def first_entry(self) -> Entry | None:
+        """The run's first entry, read without the rest."""
+        while True:
+            piece = self._single(self.segment + 1)
+            try:
+                entry = next(self._parse(piece, self.store.get(piece.key)), None)
+            except FileNotFoundError:
+                return next(self.entries(), None)
+            if entry:
+                return entry
 
     def is_empty(self) -> bool:
-        return next(self.entries(), None) is None
+        return self.first_entry() is None
 
-    def last_entry(self) -> Entry | None:
-        """The last entry of the last segment, read without those before it."""
+    def skip_to_end(self) -> Entry | None:
+        """Read only the last segment, and return its last entry if it has one."""
         entry = None
-        for number in self._numbers()[-1:]:
-            *lines, _ = self.store.get(segment_key(self.prefix, number)).split(b"\n")
-            if len(lines) > 1 and _is_whole(lines[-1]):
-                entry = _decode_entry(lines[-1])
+        for piece in self._pieces()[-1:]:
+            last = self._single(piece.last)
+            for entry in self._parse(last, self._get(last), follows=False):  # noqa: B007
+                pass
         return entry
 
-    def _segment(self, number: int, data: bytes) -> Iterator[Entry]:
-        first, *lines = data.split(b"\n")
-        if not lines or not _is_whole(first):
-            raise self._damage(number, 1, "is damaged")
-        header = msgspec.json.decode(first, type=Header)
+    def _parse(self, piece: _Piece, data: bytes, follows: bool = True) -> Iterator[Entry]:
+        start, line = 0, 1
+        for number in range(piece.first, piece.last + 1):
+            body = data.find(b"\n", start) + 1
+            header = self._header(data[start : max(body - 1, start)], piece.key, line)
+            if follows and header.previous != self.length:
+                raise self._damage(*self._end, "is damaged or cut short")
+            end = body + header.size if header.writer else len(data)
+            is_atomic = bool(header.writer) and (end <= len(data) or piece.first < piece.last)
+            *lines, rest = data[body:end].split(b"\n")  # the rest was never acknowledged
+            length, line = body - start, line + 1
+            for place, text in enumerate(lines):
+                if not _is_whole(text):
+                    later = filter(_is_whole, lines[place + 1 :])
+                    if is_atomic or any(_decode_entry(each).synced > length for each in later):
+                        raise self._damage(piece.key, line, "is damaged")
+                    break
+                try:
+                    yield _decode_entry(text)
+                except msgspec.DecodeError as error:
+                    raise self._damage(piece.key, line, f"is not understood ({error})") from None
+                length += len(text) + 1
+                line += 1
+            if is_atomic and (rest or end > len(data)):
+                raise self._damage(piece.key, line, "is damaged")
+            self.segment, self.length, self._end = number, length, (piece.key, line)
+            start = end
+
+    def _header(self, text: bytes, key: str, line: int) -> Header:
+        if not _is_whole(text):
+            raise self._damage(key, line, "is damaged")
+        header = msgspec.json.decode(text, type=Header)
         if header.format > FORMAT:
             raise StorageError(
                 f"{self.store.locate()} is in format {header.format}, and this steadytune reads "
                 f"up to format {FORMAT}. Upgrade steadytune to open it."
             )
-        if header.previous != self.length:
-            raise self._damage(self.segment, self._lines + 1, "is damaged or cut short")
-        lines.pop()  # what follows the last newline was never acknowledged
-        length, count = len(first) + 1, 1
-        for line in lines:
-            if not _is_whole(line):
-                later = filter(_is_whole, lines[count:])
-                if any(_decode_entry(after).synced > length for after in later):
-                    raise self._damage(number, count + 1, "is damaged")
-                break
-            try:
-                yield _decode_entry(line)
-            except msgspec.DecodeError as error:
-                raise self._damage(number, count + 1, f"is not understood ({error})") from None
-            length += len(line) + 1
-            count += 1
-        self.segment, self.length, self._lines = number, length, count
-        self.torn = len(data) - length
+        return header
 
-    def _damage(self, number: int, line: int | None, problem: str) -> DamagedError:
-        place = self.store.locate(segment_key(self.prefix, number))
-        if line:
-            place += f", line {line},"
-        return DamagedError(
-            f"The journal file {place} {problem}. Nothing was changed. Put back a good copy of "
-            "that file, or start a new run; the trials' folders still hold their files."
+    def _damage(self, key: str, line: int | None, problem: str) -> DamagedError:
+        place = self.store.locate(key) + (f", line {line}," if line else "")
+        fix = (
+            "That file is only a copy of others: delete it."
+            if _MERGED.search(key)
+            else "Put back a good copy of that file, or start a new run; the trials' folders "
+            "still hold their files."
         )
+        return DamagedError(f"The journal file {place} {problem}. Nothing was changed. {fix}")
 
 
 class Journal(Protocol):
     """The writing end. `append` is for the driver's loop, `sync` for any thread."""
 
     def append(self, entry: Entry) -> None: ...
+
+    def attach(self, key: str, data: bytes) -> None:
+        """Store a file that the next entry refers to, no later than that entry."""
 
     def sync(self) -> None:
         """Return once all that was appended before the call is durable."""
@@ -156,6 +223,9 @@ class DiskJournal:
                 raise StorageError(f"Another driver has written {self._disk.locate(key)}.")
             self._key, self._segment = key, self._segment + 1
             self._length = self._synced = len(header)
+
+    def attach(self, key: str, data: bytes) -> None:
+        self._disk.put(key, data)
 
     def append(self, entry: Entry) -> None:
         if self._failure:

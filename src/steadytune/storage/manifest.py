@@ -23,6 +23,11 @@ def checkpoint_name(number: int, attempt: int) -> str:
     return f"checkpoint_{number:06d}" + (f"_{attempt}" if attempt > 1 else "")
 
 
+def is_portable(name: str) -> bool:
+    """Whether any store can hold a file of this name."""
+    return clean(name) == name and not re.search(r"[\x00-\x1f\x7f]", name)
+
+
 def walk(root: Path) -> tuple[list[str], list[str]]:
     """The relative names of the files and of the empty folders below `root`, through links."""
     files: list[str] = []
@@ -39,8 +44,11 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
             empty.append(prefix[:-1])
         for entry in entries:
             name = prefix + entry.name
-            if clean(name) != name:
-                raise ValueError(f"The checkpoint's file name {name!r} is not UTF-8. Rename it.")
+            if not is_portable(name):
+                raise ValueError(
+                    f"The checkpoint's file name {name!r} has a control character or is not "
+                    "UTF-8, so no bucket could hold it. Rename it."
+                )
             if entry.is_dir():
                 visit(f"{name}/", above | {real})
             elif entry.is_file():
@@ -100,6 +108,16 @@ def has_links(folder: Path, manifest: Manifest) -> bool:
     root = folder.resolve()
     paths = [root / name for name in manifest.files]
     return any(path.resolve() != path or path.stat().st_nlink > 1 for path in paths)
+
+
+def restore_folders(folder: str, manifest: Manifest) -> None:
+    """Make a checkpoint's empty folders, which a copy through a bucket has dropped."""
+    for name in ("", *manifest.folders):
+        os.makedirs(os.path.join(folder, name), exist_ok=True)
+
+
+def size_of(folder: Path) -> int:
+    return sum((folder / name).stat().st_size for name in walk(folder)[0])
 
 
 def check_names(manifest: Manifest) -> None:

@@ -1,7 +1,6 @@
 """Finding a run in an experiment's folder, and reading it."""
 
 import itertools
-import os
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
@@ -9,21 +8,12 @@ from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.history import Histories
 from steadytune.experiment.state import Observer, RunState, fold
 from steadytune.experiment.steps import Step
-from steadytune.storage.folder import Folder
 from steadytune.storage.journal import Reader
 from steadytune.storage.store import Store
 
 RUNS = "runs"
 LOCK = "driver.lock"
 PICKLES = "pickles"
-
-
-def open_store(path: str | os.PathLike[str]) -> Store:
-    """The store at a path or URI."""
-    text = os.fspath(path).removeprefix("file://")
-    if "://" in text:
-        raise ValueError(f"{text!r} is not a folder. Give a local or mounted path.")
-    return Folder(text)
 
 
 @dataclass(frozen=True)
@@ -66,10 +56,13 @@ class Run:
             raise DamagedError(f"{path}, a config's value, is missing. Put it back.") from None
 
 
+def run_numbers(store: Store) -> list[int]:
+    return sorted(int(name) for name in store.children(RUNS) if name.isdecimal())
+
+
 def runs_in(store: Store) -> list[Run]:
     """The runs of an experiment, oldest first."""
-    numbers = sorted(int(name) for name in store.children(RUNS) if name.isdecimal())
-    runs = [Run(store, number) for number in numbers]
+    runs = [Run(store, number) for number in run_numbers(store)]
     # A driver that died before its first entry left a folder, and no run.
     while runs and runs[-1].reader().is_empty():
         runs.pop()

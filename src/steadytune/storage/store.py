@@ -1,6 +1,6 @@
 """The small interface behind which folders and buckets look alike."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol, runtime_checkable
 
@@ -45,6 +45,9 @@ class Bucket(Store, Protocol):
 
     def upload(self, key: str, path: str) -> None:
         """Like `put`, from a local file of any size, in bounded memory."""
+
+    def with_secrets(self) -> Callable[[], "Bucket"]:
+        """Opens it again in a worker. Unlike the bucket, this is pickled with its credentials."""
 
 
 @runtime_checkable

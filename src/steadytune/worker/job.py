@@ -1,7 +1,10 @@
 """`Job`: what all trials of a run have in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+from steadytune.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -15,3 +18,4 @@ class Job:
     reuse: bool = False
     checkpoint_frequency: int = 0
     checkpoint_at_end: bool = False
+    open_store: Callable[[], Store] | None = None  # if checkpoints are staged for a bucket

@@ -7,6 +7,7 @@
     Answer         ------------------>              /  (SAVE is followed by Saved and an Answer)
                    <------------------  Returned or Raised, unless it was told to STOP
 
+Where checkpoints are staged for upload, a `Reserve` comes before each is written.
 The backend adds `Gone` when the process has exited, or is idle and can be reused.
 """
 
@@ -38,10 +39,18 @@ class Answer(enum.IntEnum):
     CONTINUE = 0
     SAVE = 1
     STOP = 2
+    ROOM = 3
 
 
 class Began(Struct, frozen=True):
     worker: Process
+
+
+class Reserve(Struct, frozen=True):
+    """Asks for room to stage a checkpoint in. The answer is ROOM, or STOP."""
+
+    name: str
+    size: int
 
 
 class Saved(Struct, frozen=True):
@@ -70,7 +79,7 @@ class Gone(Struct, frozen=True):
     failure: Failure | None = None  # what to call it, if the attempt had not said that it ended
 
 
-Message: TypeAlias = Began | Report | Saved | Returned | Raised | Gone
+Message: TypeAlias = Began | Reserve | Report | Saved | Returned | Raised | Gone
 
 
 class Mail(Struct, frozen=True):

@@ -102,7 +102,7 @@ class Runner:
             start.trial, start.attempt, {}, None, start.iteration, start.total, self._process
         )
         logs, every = overrides(job.trainable, "log_result"), job.checkpoint_frequency
-        save = functools.partial(session.save, functools.partial(_save, instance))
+        save = functools.partial(session.save, functools.partial(_save, instance, session))
         progress.begin_step()
         while True:
             metrics = session.end_step(instance.step())
@@ -116,13 +116,15 @@ class Runner:
             session.send(metrics, saved, done, save)
 
 
-def _save(instance: Trainable, target: Path) -> Manifest:
+def _save(instance: Trainable, session: Session, target: Path) -> Manifest:
     # The trainable never learns the final path: TensorFlow's Saver, for one, deletes its
     # earlier saves by the paths that it remembers.
     scratch = target.with_name(target.name + PARTIAL)
     try:
+        session.reserve(session.last_size)  # the best guess that there is
         scratch.mkdir()
         manifest = instance._save_into(scratch)
+        session.reserve(manifest.size)
         if has_links(scratch, manifest):
             return copy_in(scratch, target)
         scratch.rename(target)

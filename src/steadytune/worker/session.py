@@ -1,6 +1,7 @@
 """One attempt, as its trainable sees it: `report`, `get_checkpoint` and `get_context`."""
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -10,15 +11,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
-from steadytune.checkpoint import Checkpoint
+from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import TuneError, old_spelling
 from steadytune.experiment.records import Manifest
 from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import Encoded, decode, encode_metrics
 from steadytune.resources import PlacementGroupFactory, as_factory
-from steadytune.storage.manifest import checkpoint_name, copy_in
+from steadytune.storage.manifest import checkpoint_name, copy_in, size_of
 from steadytune.worker.job import Job
-from steadytune.worker.messages import Answer, Report, Saved, Start
+from steadytune.worker.messages import Answer, Report, Reserve, Saved, Start
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 
@@ -51,6 +52,9 @@ class Session:
         self._next_checkpoint = start.next_checkpoint
         self._lock = threading.Lock()
         self._ignored_stops = 0
+        self._open_store = job.open_store and functools.cache(job.open_store)
+        self._reserved = -1
+        self.last_size = 0  # of its latest checkpoint
 
     def report(
         self, metrics: object, checkpoint: Checkpoint | None = None, is_last: bool = False
@@ -71,7 +75,7 @@ class Session:
                 self._stop_again()
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
-            saved = self.save(lambda target: _copy(checkpoint, target)) if checkpoint else None
+            saved = self.save(lambda target: self._copy(checkpoint, target)) if checkpoint else None
             encoded["checkpoint_dir_name"] = saved.name if saved else None
             if saved:
                 encoded["should_checkpoint"] = True
@@ -116,8 +120,25 @@ class Session:
             shutil.rmtree(target, ignore_errors=True)
             raise
         self._next_checkpoint += 1
-        self.checkpoint = Checkpoint(target)
+        self._reserved, self.last_size = -1, manifest.size
+        if self._open_store:  # the staged copy goes once it is uploaded
+            key = f"{target.parent.name}/{name}"
+            self.checkpoint = stored_checkpoint(self._open_store(), key, manifest, str(target))
+        else:
+            self.checkpoint = Checkpoint(target)
         return Saved(name, manifest)
+
+    def reserve(self, size: int) -> None:
+        """Wait until there is room for the next checkpoint."""
+        if size > self._reserved:
+            name = checkpoint_name(self._next_checkpoint, self.start.attempt)
+            self._expect(Answer.ROOM, self._ask(Reserve(name, size)))
+            self._reserved = size
+
+    def _expect(self, wanted: Answer, answer: int) -> None:
+        if answer != wanted:
+            self.is_over = True
+            raise Stopped
 
     def send(
         self,
@@ -133,29 +154,27 @@ class Session:
         )
         while answer == Answer.SAVE and save:
             answer = self._ask(save())
-        if answer != Answer.CONTINUE:
-            self.is_over = True
-            raise Stopped
+        self._expect(Answer.CONTINUE, answer)
         progress.begin_step()
 
-    def _ask(self, message: Report | Saved) -> int:
+    def _ask(self, message: Report | Reserve | Saved) -> int:
         with contextlib.suppress(EOFError, ConnectionError):
             self._link.send(message)
             answer: int = self._link.receive()
             return answer
         return Answer.STOP
 
-
-def _copy(checkpoint: Checkpoint, target: Path) -> Manifest:
-    with checkpoint.as_directory() as folder:
-        source = Path(folder)
-        if target.resolve().is_relative_to(source.resolve()):
-            raise ValueError(
-                f"A checkpoint cannot be {source}, which holds the trial's other checkpoints. "
-                "Put its files in a folder of their own."
-            )
-        manifest = copy_in(source, target)
-    return make_portable(target, source, manifest)
+    def _copy(self, checkpoint: Checkpoint, target: Path) -> Manifest:
+        with checkpoint.as_directory() as folder:
+            source = Path(folder)
+            if target.resolve().is_relative_to(source.resolve()):
+                raise ValueError(
+                    f"A checkpoint cannot be {source}, which holds the trial's other checkpoints. "
+                    "Put its files in a folder of their own."
+                )
+            self.reserve(size_of(source) if self._open_store else 0)
+            manifest = copy_in(source, target)
+        return make_portable(target, source, manifest)
 
 
 def flush_output() -> None:

@@ -1,0 +1,164 @@
+"""A run in a bucket. Trials write to a folder on this machine, which the driver uploads from."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from steadytune.checkpoint import Checkpoint, stored_checkpoint
+from steadytune.errors import DamagedError, StorageError
+from steadytune.experiment.state import CheckpointState, RunState
+from steadytune.storage.bucket_journal import BucketJournal
+from steadytune.storage.download import download
+from steadytune.storage.journal import Reader, segment_key
+from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, verify
+from steadytune.storage.parallel import for_each
+from steadytune.storage.patient import Patient
+from steadytune.storage.run import Run
+from steadytune.storage.site import FETCHED, leftovers
+from steadytune.storage.store import Store
+
+_UNSENT = ".unsent"  # holds what a driver could not flush before it left
+_OWNER = ".owner"  # names the definition of the last driver that used the workspace
+_PARTING_S = 2.0
+
+
+class BucketSite:
+    """Implements `Site`. `run.store` is `Patient`, and `local` is the workspace."""
+
+    is_remote = True
+    journal: BucketJournal
+
+    def __init__(self, run: Run, local: Store, log_files: Sequence[str]) -> None:
+        assert isinstance(run.store, Patient)
+        self.run = run
+        self.local = local
+        self._store = run.store
+        self._log_files = set(log_files)
+        self._uploaded: set[str] = set()  # checkpoints that the bucket may hold some of
+        self._state: RunState | None = None
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether this driver has stored everything."""
+        state = self._state
+        return bool(state and state.closed and self.journal.is_synced)
+
+    def claim(self, read: Reader, state: RunState, read_on: Callable[[], object]) -> None:
+        if self._is_ours(state) and self._send_unsent(read):
+            read_on()
+        self.journal = BucketJournal(self._store, read, read_on)
+        self._state = state
+
+    def _is_ours(self, state: RunState) -> bool:
+        """Whether the run's last driver used this workspace."""
+        with contextlib.suppress(FileNotFoundError):
+            return self.local.get(_OWNER) == state.opened.definition.encode()
+        return False
+
+    def _send_unsent(self, read: Reader) -> bool:
+        key = segment_key(read.prefix, read.segment + 1)
+        try:
+            segment = self.local.get(f"{_UNSENT}/{key}")
+        except FileNotFoundError:
+            return False
+        objects = self.run.object_key("").rpartition("/")[0]
+        for name in self.local.children(f"{_UNSENT}/{objects}"):
+            self._store.put(f"{objects}/{name}", self.local.get(f"{_UNSENT}/{objects}/{name}"))
+        return self._store.create(key, segment)
+
+    def take_over(self, read: Reader, state: RunState, definition: str) -> None:
+        self._uploaded = set(state.checkpoints)
+        garbage = leftovers(self.run, state)
+        if garbage:
+            self.journal.confirm()  # or what was listed could be a later driver's
+            self._store.delete(garbage)
+        self.local.delete(self._local_leftovers(state))
+        self.local.put(_OWNER, definition.encode())
+
+    def _local_leftovers(self, state: RunState) -> list[str]:
+        folders = {trial.created.folder for trial in state.trials.values()}
+        keys, is_ours = [], self._is_ours(state)
+        for folder in self.local.children(""):
+            if folder not in folders or not is_ours:
+                keys.append(folder)
+                continue
+            for name in self.local.children(folder):
+                is_copy = name.startswith(FETCHED) or CHECKPOINT_NAME.fullmatch(name)
+                if is_copy and f"{folder}/{name}" not in state.staged:
+                    keys.append(f"{folder}/{name}")
+        return keys
+
+    def local_folder(self, folder: str) -> str:
+        return self.local.locate(folder)
+
+    def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
+        key, manifest = checkpoint.key, checkpoint.manifest
+        staged = None if checkpoint.stored else self.local.locate(key)
+        return stored_checkpoint(self._store.bucket, key, manifest, staged)
+
+    def store_checkpoint(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
+        key, manifest = checkpoint.key, checkpoint.manifest
+        self._uploaded.add(key)
+        try:
+            if is_inherited:
+                verify(self.local, key, manifest)
+            names = [*manifest.files, *{METADATA}.intersection(self.local.children(key))]
+            for_each(self.upload, [f"{key}/{name}" for name in names])
+        except (DamagedError, FileNotFoundError):
+            try:  # the last driver may have died between the upload and its record
+                self._store.retry(verify, self._store, key, manifest)
+            except DamagedError:
+                raise DamagedError("it was lost before it could be uploaded") from None
+        self.local.delete([key])
+
+    def upload(self, key: str) -> None:
+        self._store.upload(key, self.local.locate(key))
+
+    def prepare(self, folder: str, attempt: int, checkpoint: CheckpointState | None) -> str | None:
+        self.journal.sync()  # record first: an attempt's number must never be used twice
+        if attempt > 1:  # so that its log goes on, and does not start anew
+            for name in self._log_files.difference(self.local.children(folder)):
+                with contextlib.suppress(FileNotFoundError):
+                    self.local.put(f"{folder}/{name}", self._store.get(f"{folder}/{name}"))
+        if checkpoint is None:
+            return None
+        copy = f"{folder}/{FETCHED}{attempt}/{checkpoint.key.rpartition('/')[2]}"
+        self._store.retry(self._download, checkpoint, copy)
+        return self.local.locate(copy)
+
+    def _download(self, checkpoint: CheckpointState, copy: str) -> None:
+        self.local.delete([copy])
+        folder = Path(self.local.locate(copy))
+        download(self._store.bucket, checkpoint.key, checkpoint.manifest, folder)
+
+    def discard(self, keys: list[str]) -> None:
+        self.local.delete(keys)
+
+    def delete(self, keys: list[str]) -> None:
+        def may_be_there(key: str) -> bool:
+            return key in self._uploaded or not CHECKPOINT_NAME.fullmatch(key.rpartition("/")[2])
+
+        if there := list(filter(may_be_there, keys)):
+            self._store.delete(there)
+            self._uploaded.difference_update(there)
+
+    def leave(self) -> None:
+        """Make one brief try at a flush. What stays unsent is kept for a resume on this machine."""
+        self._store.close()
+        if self._state is None or self.journal.is_synced:
+            return
+        flush = threading.Thread(target=functools.partial(_quietly, self.journal.sync), daemon=True)
+        flush.start()
+        flush.join(_PARTING_S)
+        self.keep_unsent()
+
+    def keep_unsent(self) -> None:
+        for key, data in self.journal.unsent():
+            self.local.put(f"{_UNSENT}/{key}", data)
+
+
+def _quietly(function: Callable[[], None]) -> None:
+    with contextlib.suppress(StorageError):
+        function()

@@ -1,0 +1,55 @@
+"""Making many requests at once."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+WIDTH = 8
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+def ordered_map(function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterator[_Out]:
+    """Like `map`, working a few items ahead.
+
+    Its threads are daemons, unlike an executor's, so a frozen request cannot hold up an exit.
+    """
+    width = min(WIDTH, len(items))
+    if width <= 1:
+        yield from map(function, items)
+        return
+    jobs: queue.SimpleQueue[tuple[_In, Future[_Out]] | None] = queue.SimpleQueue()
+
+    def work() -> None:
+        while job := jobs.get():
+            item, future = job
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(item))
+                except BaseException as error:
+                    future.set_exception(error)
+
+    for _ in range(width):
+        threading.Thread(target=work, name="steadytune-request", daemon=True).start()
+    ahead: deque[Future[_Out]] = deque()
+    try:
+        for item in items:
+            ahead.append(Future())
+            jobs.put((item, ahead[-1]))
+            if len(ahead) >= 2 * width:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        for future in ahead:
+            future.cancel()
+        for _ in range(width):
+            jobs.put(None)
+
+
+def for_each(function: Callable[[_In], object], items: Sequence[_In]) -> None:
+    deque(ordered_map(function, items), maxlen=0)
