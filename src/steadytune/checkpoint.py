@@ -11,7 +11,8 @@ from typing import Any, NoReturn, Self
 
 from steadytune.errors import DamagedError, missing_extra
 from steadytune.experiment.records import Manifest
-from steadytune.storage.download import download, fetch
+from steadytune.storage.download import download as download
+from steadytune.storage.download import fetch
 from steadytune.storage.filesystem_store import FilesystemStore, is_arrow
 from steadytune.storage.folder import PARTIAL, Folder
 from steadytune.storage.locations import open_store

@@ -175,7 +175,8 @@ class FilesystemStore:
         raise FileNotFoundError(errno.ENOENT, "No such file", path)
 
     def _is_no_file(self, error: OSError, path: str) -> bool:
-        return isinstance(error, NotADirectoryError) or self._files.kind(path) == "directory"
+        is_below_a_file = isinstance(error, NotADirectoryError | FileExistsError)
+        return is_below_a_file or self._files.kind(path) == "directory"
 
     def put(self, key: str, data: bytes) -> None:
         self._write(key, io.BytesIO(data), len(data))

@@ -42,9 +42,10 @@ def patience_s(sent_bytes: int) -> int:
 class ObjectStore:
     """Implements `Bucket`, through obstore."""
 
+    _used_by: int | None = None  # the process in which obstore has started its threads
+
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self._region: str | None = None
@@ -76,13 +77,12 @@ class ObjectStore:
             raise StorageError(f"Cannot use {self.locate(key)!r}. {error}") from None
 
     def _connect(self) -> Connection:
-        if self._pid != os.getpid():
-            if self._connection is not None:
-                raise StorageError(
-                    f"{self.locate()} was used before this process forked, after which its client "
-                    'would hang. Use it in the parent, or start processes with "spawn".'
-                )
-            self._pid, self._lock = os.getpid(), threading.Lock()
+        if ObjectStore._used_by not in (None, os.getpid()):
+            raise StorageError(
+                f"Cannot reach {self.locate()} from a fork of a process that has used a bucket: "
+                'the client would hang. Read it in the parent, or start processes with "spawn".'
+            )
+        ObjectStore._used_by = os.getpid()
         with self._lock:
             self._connection = self._connection or Connection(self.address, self._region)
             return self._connection
