@@ -17,6 +17,7 @@ _HOMES = {
     "resources": "PlacementGroupFactory",
     "result": "Result",
     "result_grid": "ResultGrid load",
+    "search": "create_searcher",
     "search.sample": "choice grid_search lograndint loguniform qlograndint qloguniform qrandint "
     "qrandn quniform randint randn sample_from uniform",
     "schedulers": "create_scheduler",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from steadytune.result_grid import ResultGrid as ResultGrid
     from steadytune.result_grid import load as load
     from steadytune.schedulers import create_scheduler as create_scheduler
+    from steadytune.search import create_searcher as create_searcher
     from steadytune.search.sample import choice as choice
     from steadytune.search.sample import grid_search as grid_search
     from steadytune.search.sample import lograndint as lograndint

@@ -1,10 +1,12 @@
 """Puts a run's parts together, and brings them up to date with its journal."""
 
+import dataclasses
 import os
 import secrets
 import socket
 import time
 from collections.abc import Callable
+from typing import cast
 
 from steadytune import definition
 from steadytune._version import __version__
@@ -20,17 +22,19 @@ from steadytune.engine.lanes import Lanes
 from steadytune.engine.listeners import Exporting, Snapshots, load_snapshot, pickled
 from steadytune.engine.metric_watch import MetricWatch
 from steadytune.engine.proposer import Naming, Proposer
+from steadytune.engine.search_news import SearchNews
 from steadytune.engine.stopping import StopRules
 from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
 from steadytune.errors import TuneError
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import RunState, fold
+from steadytune.experiment.state import Observer, RunState, fold
 from steadytune.experiment.values import clean
 from steadytune.plan import Plan, fresh_seed
 from steadytune.schedulers.policy import Setting
 from steadytune.search.assemble import make_source
+from steadytune.search.searcher_source import SearcherSource
 from steadytune.storage.exports import Exports
 from steadytune.storage.site import Site, leftovers
 
@@ -52,15 +56,19 @@ class Deciders:
         )
         self.policy = plan.scheduler._make_policy(self.setting)
         self.stops = StopRules(plan.run.stop, self.objects, self.guard)
-        self.watch = MetricWatch(filter(None, (plan.metric, *self.policy.metrics)))
         self.source = make_source(
-            plan.tune.search_alg,
+            plan.search,
             space=plan.space,
             num_samples=plan.tune.num_samples,
             seed=seed,
             metric=plan.metric,
             mode=plan.mode,
+            warm_start=plan.warm_start,
         )
+        self.searcher = self.source if isinstance(self.source, SearcherSource) else None
+        searched = self.searcher.metrics if self.searcher else ()
+        metrics = dict.fromkeys((plan.metric, *self.policy.metrics, *searched))
+        self.watch = MetricWatch(filter(None, metrics))
 
 
 class Assembly:
@@ -80,13 +88,18 @@ class Assembly:
         self._seed = stored.seed if stored else fresh_seed() if given is None else given
         self._run_id = stored.run_id if stored else self._new_run_id()
         self.parts = parts = Deciders(plan, self._seed, Objects(run.read_object))
-        self._definition = definition.dump(plan.space, plan.tune, plan.run)
+        stored_tune = dataclasses.replace(plan.tune, warm_start=plan.warm_start or None)
+        self._definition = definition.dump(plan.space, stored_tune, plan.run)
         self._reader, self.state = run.reader(), RunState()
         self._name = clean(plan.trainable.__name__)
         self._views = Views(self.state, self._name, parts.objects, site, exports)
         self._savers: dict[str, Callable[[], bytes | None]] = {}
         adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
-        fold(self._reader.entries(), [parts.policy, parts.stops, parts.watch], self.state)
+        observers: list[Observer] = [parts.policy, parts.stops, parts.watch]
+        if parts.searcher:
+            self._start_searcher(parts.searcher)
+            observers.append(parts.searcher)
+        fold(self._reader.entries(), observers, self.state)
         if adapter:
             adapter.end_replay()
         if stored:
@@ -100,13 +113,21 @@ class Assembly:
         if parts.guard.error:
             raise parts.guard.error
 
+    def _start_searcher(self, searcher: SearcherSource) -> None:
+        plan, run, saved = self._plan, self._site.run, None
+        if searcher.name and (snapshot := run.read().snapshots.get(searcher.name)):
+            saved = snapshot.entries, cast(bytes, load_snapshot(run, snapshot, bytes))
+        samples = plan.tune.num_samples
+        spec = {"stop": plan.run.stop, "num_samples": samples, "total_num_samples": samples}
+        searcher.start(run, saved, self.parts.objects.decode, spec, plan.rules.max_concurrent)
+
     def _adapt_scheduler(self) -> UserPolicy:
         plan, parts, run = self._plan, self.parts, self._site.run
         adapter = parts.policy = UserPolicy(
             plan.scheduler,
             parts.policy,
             parts.setting,
-            plan.tune.search_alg,
+            plan.search,
             self._views,
             parts.guard,
         )
@@ -155,7 +176,8 @@ class Assembly:
         driver = Driver(
             controller, site, workers, self._proposer, parts.objects, lanes, parts.guard, clock
         )
-        listeners: list[Listener] = [Exporting(exports)]
+        listeners: list[Listener] = [SearchNews(self._proposer)] if parts.searcher else []
+        listeners.append(Exporting(exports))
         if plan.callbacks:
             callbacks = Callbacks(
                 plan.callbacks, driver, views, exports, parts.guard, plan.rules.can_save
@@ -195,7 +217,7 @@ class Assembly:
             retention=plan.retention,
             planned=parts.source.planned,
             time_budget_s=plan.time_budget_s(parts.stops.time_budget_s),
-            searcher=type(plan.tune.search_alg).__name__ if plan.tune.search_alg else "",
+            searcher=type(plan.search).__name__ if plan.tune.search_alg else "",
             scheduler=type(plan.scheduler).__name__,
             definition=key,
         )

@@ -62,6 +62,7 @@ class TuneConfig:
     trial_dirname_creator: "Callable[[Trial], str] | None" = None
     _: KW_ONLY
     seed: int | None = None
+    warm_start: Any = None
 
     def __post_init__(self) -> None:
         check_mode("TuneConfig.mode", self.mode)

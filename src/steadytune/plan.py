@@ -21,6 +21,12 @@ from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
 from steadytune.schedulers import FIFOScheduler, TrialScheduler, create_scheduler
 from steadytune.schedulers.trial_scheduler import Ranking
+from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
+from steadytune.search.assemble import as_search
+from steadytune.search.limiters import layers
+from steadytune.search.optuna import OptunaSearch
+from steadytune.search.searcher import as_list
+from steadytune.search.warm_start import locations
 from steadytune.worker.job import Job
 from steadytune.worker.trainable import overrides
 from steadytune.wrappers import Wrapped
@@ -39,14 +45,16 @@ class Plan:
         self.callbacks = list(run.callbacks or ())
         check_callbacks(self.callbacks)
         self.scheduler = _scheduler(tune.scheduler)
-        self.has_searcher = False
+        self.search = as_search(tune.search_alg)
+        self.has_searcher = isinstance(self.search, Searcher)
+        self.warm_start = locations(tune.warm_start)
         self.metric, self.mode = self._goal()
         self._checkpoints = run.checkpoint_config or CheckpointConfig()
         self.retention = self._retention()
         self.rules = self._rules(run.failure_config or FailureConfig())
 
     def _goal(self) -> tuple[str | None, Mode | None]:
-        """The run's metric and mode: TuneConfig's, or else the scheduler's."""
+        """The run's metric and mode: TuneConfig's, or else the scheduler's or the searcher's."""
         goal = {"metric": self.tune.metric, "mode": self.tune.mode}
         for name, ours in goal.items() if isinstance(self.scheduler, Ranking) else ():
             theirs = getattr(self.scheduler, f"_{name}")
@@ -56,13 +64,31 @@ class Plan:
                     f"{name}={theirs!r}. Give it once, in TuneConfig."
                 )
             goal[name] = ours or theirs
-        metric, mode = goal.values()
+        metric, mode = self._with_searchers_goal(*goal.values())
         if metric and not mode:
             raise ValueError(
                 f"Is a lower or a higher {metric!r} better? Set mode: "
                 f'TuneConfig(metric={metric!r}, mode="min") or mode="max".'
             )
         return metric or (DEFAULT_METRIC if mode else None), cast(Mode | None, mode)
+
+    def _with_searchers_goal(
+        self, metric: str | None, mode: str | None
+    ) -> tuple[str | None, str | None]:
+        if not isinstance(self.search, Searcher):
+            return metric, mode
+        metrics, modes = as_list(self.search.metric), as_list(self.search.mode)
+        if metric is None and len(metrics) == 1:
+            metric = metrics[0]
+        theirs = dict(zip(metrics or [metric], modes, strict=False)).get(metric)
+        if theirs not in ("min", "max"):
+            return metric, mode
+        if mode and mode != theirs:
+            raise ValueError(
+                f"The run has mode={mode!r}, but its searcher has mode={theirs!r}. "
+                "Give it once, in TuneConfig."
+            )
+        return metric, theirs
 
     def _retention(self) -> Retention:
         config = self._checkpoints
@@ -89,7 +115,8 @@ class Plan:
                 else "A function saves its own, with report(metrics, checkpoint=...)."
             )
             raise ValueError(f"{name} needs a Trainable class that can be saved. {fix}")
-        own_limit = getattr(self.tune.search_alg, "max_concurrent", None)
+        has_limit = isinstance(self.search, BasicVariantGenerator | ConcurrencyLimiter)
+        own_limit = getattr(self.search, "max_concurrent", None) if has_limit else None
         stall = failures.stall_timeout_s
         return Rules(
             request=self._fixed_request(),
@@ -137,7 +164,8 @@ class Plan:
         return min(filter(None, budgets), default=None)
 
     def given_seed(self) -> int | None:
-        own = getattr(self.tune.search_alg, "seed", None)
+        *_, core = layers(self.search) if isinstance(self.search, Searcher) else [self.search]
+        own = core.seed if isinstance(core, BasicVariantGenerator | OptunaSearch) else None
         if None not in (own, self.tune.seed) and own != self.tune.seed:
             raise ValueError("Both TuneConfig and the searcher have a seed. Give it once.")
         return None if own is None and self.tune.seed is None else int(own or self.tune.seed or 0)

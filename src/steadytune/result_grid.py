@@ -16,6 +16,7 @@ from steadytune.result import Result, RunView, metric_advice, no_checkpoint
 from steadytune.storage.run import Run, find_run, open_store
 
 if TYPE_CHECKING:
+    import optuna
     import pandas
 
 __all__ = ["ResultGrid", "load"]
@@ -147,6 +148,44 @@ class ResultGrid(Sequence[Result]):
         return pandas.DataFrame(
             [self._view.row(step) | {"logdir": step.attempt.trial} for step in steps]
         )
+
+    def to_optuna(
+        self,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
+        *,
+        study_name: str | None = None,
+        storage: Any = None,
+    ) -> "optuna.Study":
+        """The run as an Optuna study, whatever searched it, for Optuna's plots and importances.
+
+        `metric` and `mode` default to the run's; lists make a study with several objectives. Its
+        params are the searched values, in ranges that just span them. A finished trial has its
+        last value, with NaN as the worst infinity. With `storage`, the study is written there.
+
+            optuna.importance.get_param_importances(results.to_optuna())
+        """
+        from steadytune.search.optuna import require_optuna
+        from steadytune.search.searcher import Searcher, as_list
+
+        require_optuna("ResultGrid.to_optuna")
+        from steadytune.search.optuna_export import study_of
+
+        Searcher(metric, mode)  # for its checks
+        view, pairs = (
+            self._view,
+            zip(as_list(metric) or [None], as_list(mode) or [None], strict=True),
+        )
+        goals = [view.objective(*pair) for pair in pairs]
+        for name, _ in goals if self.num_terminated else ():
+            self._require_reported(name)
+
+        def scores_of(trial: TrialState) -> list[float]:
+            found = [v for name, _ in goals if (v := _last_value(view, trial, name)) is not None]
+            return found if len(found) == len(goals) else []
+
+        name = study_name or os.path.basename(self.experiment_path)
+        return study_of(name, self._trials, scores_of, [order for _, order in goals], storage)
 
     def _best_steps(self, filter_metric: str | None, filter_mode: str | None) -> list[Step]:
         view, opened = self._view, self._view.state.opened

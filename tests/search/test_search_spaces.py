@@ -335,8 +335,9 @@ def test_a_malformed_space_is_refused(space, message):
 def test_search_alg_is_the_default_by_any_of_its_names_and_nothing_else():
     for name in ("random", "variant_generator"):
         assert begun({}, 2, search_alg=name).planned == 2
+    with pytest.raises(ValueError, match="Did you mean"):
+        begun({}, search_alg="randm")
     for other, message in [
-        ("randm", "Did you mean"),
         (BasicVariantGenerator, "Call"),
         (3, "not 3"),
     ]:

@@ -1,6 +1,7 @@
 """Turns a search's suggestion into a trial: an id, a name, a folder and resources."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
+from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import NoSuggestion, Source
 from steadytune.storage.run import LOCK, RUNS
 from steadytune.storage.site import Site
@@ -58,10 +60,54 @@ class Proposer:
         self.is_quick = source.is_quick and not naming.dirname_creator
         self.observe = source.observe
         self._taken: set[str] | None = None
+        self._searcher = source if isinstance(source, SearcherSource) else None
+        self._snapshots = itertools.count(1)
+        self._is_broken = False  # the searcher is no longer in step with the journal
+        self.is_closed = False  # the driver has left, so nothing more may be stored
+
+    @property
+    def has_news(self) -> bool:
+        """Whether there is something that the searcher has not heard yet."""
+        return self._searcher is not None and self._searcher.has_news and not self._is_broken
+
+    def deliver(self, entries: int) -> None:
+        """Tell the searcher of the journal's first `entries` entries, on the search lane."""
+        if self._searcher and not self._is_broken:
+            try:
+                self._searcher.deliver(entries)
+            except Exception as error:
+                self._fail("Telling the searcher of a result", error)
+
+    def snapshot(self, entries: int) -> r.Snapshot | None:
+        """Store the state of a user's searcher, on the search lane."""
+        if not self._searcher or self._is_broken:
+            return None
+        try:
+            data = self._searcher.dump()
+        except Exception as error:
+            self._fail("Saving the searcher", error)
+            return None
+        if data is None or self.is_closed:
+            return None
+        run, drivers = self._site.run, self._views.state.drivers
+        key = run.pickle_key(f"searcher-{drivers}-{next(self._snapshots)}.pkl")
+        run.store.put(key, data)
+        return r.Snapshot(self._searcher.name, key, entries)
+
+    def _fail(self, what: str, error: Exception) -> None:
+        self._is_broken = True
+        self._guard.fail(f"{what} failed. {type(error).__name__}: {error}", error)
 
     def prepare(self, index: int) -> Callable[[], Suggested]:
         """`propose`, for a thread to call."""
-        return functools.partial(self.propose, index)
+        return functools.partial(self._propose_after, self._views.state.entries, index)
+
+    def _propose_after(self, entries: int, index: int) -> Suggested:
+        self.deliver(entries)
+        suggested = Suggested(None) if self._is_broken else self.propose(index)
+        snapshot = self.snapshot(entries) if suggested.created else None
+        # A trial is recorded only with the state of the searcher that knows of it.
+        return Suggested(None) if self._is_broken else structs.replace(suggested, snapshot=snapshot)
 
     def propose(self, index: int) -> Suggested:
         try:
@@ -76,7 +122,7 @@ class Proposer:
             )
             return Suggested(self._christen(draft, index))
         except Exception as error:
-            self._guard.fail(f"Making trial {index} failed. {type(error).__name__}: {error}", error)
+            self._fail(f"Making trial {index}", error)
             return Suggested(None)
 
     def restarts(self, state: RunState, trials: list[TrialState]) -> list[r.Created]:

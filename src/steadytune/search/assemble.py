@@ -1,16 +1,19 @@
 """From a user's `search_alg` and `param_space` to the `Source` that the engine asks."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from steadytune.errors import check_number, did_you_mean
+from steadytune.errors import check_number
 from steadytune.experiment.values import describe
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.names import create_searcher
 from steadytune.search.plan import GridPlan
 from steadytune.search.random_source import RandomSource
+from steadytune.search.searcher import Searcher
+from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import Source
 from steadytune.search.space import Space
-
-_DEFAULT_NAMES = ("random", "variant_generator")
+from steadytune.search.warm_start import Location
 
 
 def check_space(space: dict[Any, Any]) -> None:
@@ -26,28 +29,33 @@ def make_source(
     seed: int,
     metric: str | None,
     mode: str | None,
+    warm_start: Sequence[Location] = (),
 ) -> Source:
     """Check a search, and make one driver's `Source` for it.
 
-    The caller applies a `BasicVariantGenerator`'s own `seed` and `max_concurrent`: `seed` here is
-    the one that the run stores. `metric` and `mode` are for searches that learn from results.
+    The caller applies the search's own `seed` and `max_concurrent`: `seed` here is the one that
+    the run stores. `metric` and `mode` are for searches that learn from results.
     """
-    settings = _settings(search_alg)
+    search = as_search(search_alg)
     check_number("num_samples", num_samples, least=-1, whole=True)
     compiled = Space(space)
-    plan = GridPlan(compiled, int(num_samples), settings.points_to_evaluate)
-    return RandomSource(compiled, plan, seed, constant_grid=settings.constant_grid_search)
+    if isinstance(search, Searcher):
+        return SearcherSource(search, space, int(num_samples), seed, (metric, mode), warm_start)
+    if warm_start:
+        raise ValueError('Random search learns nothing from warm_start. Add search_alg="optuna".')
+    plan = GridPlan(compiled, int(num_samples), search.points_to_evaluate)
+    return RandomSource(compiled, plan, seed, constant_grid=search.constant_grid_search)
 
 
-def _settings(search_alg: object) -> BasicVariantGenerator:
-    if isinstance(search_alg, BasicVariantGenerator):
+def as_search(search_alg: object) -> Searcher | BasicVariantGenerator:
+    if isinstance(search_alg, Searcher | BasicVariantGenerator):
         return search_alg
-    if search_alg is None or (isinstance(search_alg, str) and search_alg.lower() in _DEFAULT_NAMES):
-        return BasicVariantGenerator()
-    hint = did_you_mean(search_alg, _DEFAULT_NAMES) if isinstance(search_alg, str) else ""
-    if search_alg is BasicVariantGenerator:
-        hint = " Call the class: BasicVariantGenerator()."
+    if search_alg is None or isinstance(search_alg, str):
+        return create_searcher("random" if search_alg is None else search_alg)
+    hint = f" Call the class: {search_alg.__name__}()." if isinstance(search_alg, type) else ""
+    if any(kind.__module__.startswith("ray.") for kind in type(search_alg).__mro__):
+        hint = " Import it, or its base class, from steadytune.search and not from Ray."
     raise TypeError(
-        'search_alg must be None, "random" or a BasicVariantGenerator, '
+        "search_alg must be None, a name, a Searcher or a BasicVariantGenerator, "
         f"not {describe(search_alg)}.{hint}"
     )

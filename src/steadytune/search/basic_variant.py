@@ -37,13 +37,13 @@ class BasicVariantGenerator:
             raise TypeError(
                 f"constant_grid_search must be True or False, not {constant_grid_search!r}."
             )
-        self.points_to_evaluate = _as_points(points_to_evaluate)
+        self.points_to_evaluate = as_points(points_to_evaluate)
         self.max_concurrent = int(max_concurrent)
         self.constant_grid_search = bool(constant_grid_search)
         self.seed: int | None = None if random_state is None else seed_from(random_state)
 
 
-def _as_points(given: Any) -> list[Mapping[Any, Any]]:
+def as_points(given: Any) -> list[Mapping[Any, Any]]:
     if given is None:
         return []
     if isinstance(given, Iterable) and not isinstance(given, Mapping | str):

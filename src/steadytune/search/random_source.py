@@ -11,7 +11,18 @@ from steadytune.search.domains import Categorical, Domain
 from steadytune.search.plan import GridPlan, Slot
 from steadytune.search.seeds import KeyedRandom
 from steadytune.search.source import NoSuggestion, Suggestion
-from steadytune.search.space import Space, Variant
+from steadytune.search.space import Chooser, Space, Variant
+
+
+def random_chooser(key: str, rng: KeyedRandom | None = None) -> Chooser:
+    """Draws that depend on `key` and the value's name alone."""
+    source = rng or KeyedRandom()
+
+    def choose(name: str, domain: Domain) -> Any:
+        source.seed(f"{key}:{name}")
+        return domain.draw_index(source) if isinstance(domain, Categorical) else domain.draw(source)
+
+    return choose
 
 
 class RandomSource:
@@ -53,14 +64,8 @@ class RandomSource:
 
     def _open(self, slot: Slot, number: int) -> None:
         key = f"{self._seed}:{slot.sample if self._constant_grid else number}"
-        rng = self._rng
-
-        def choose(name: str, domain: Domain) -> Any:
-            rng.seed(f"{key}:{name}")
-            return domain.draw_index(rng) if isinstance(domain, Categorical) else domain.draw(rng)
-
         self._group = number
-        self._variants = slot.space.variants(slot.point, choose, key)
+        self._variants = slot.space.variants(slot.point, random_chooser(key, self._rng), key)
         self._made_branches.clear()
 
     def observe(self, record: Record, state: RunState) -> None:

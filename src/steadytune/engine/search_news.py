@@ -1,0 +1,46 @@
+"""Keeps a searcher up to date between its suggestions, and at the end."""
+
+import functools
+import threading
+
+from steadytune.engine.driver import Driver, Listener
+from steadytune.engine.events import Snapshotted
+from steadytune.engine.lanes import Lane
+from steadytune.engine.proposer import Proposer
+from steadytune.experiment.records import Snapshot
+
+_PATIENCE_S = 5.0  # for a busy searcher when the run is cut short; a resume tells it the rest
+
+
+class SearchNews(Listener):
+    def __init__(self, proposer: Proposer) -> None:
+        self._proposer = proposer
+
+    def tick(self, driver: Driver) -> None:
+        if self._proposer.has_news and not driver.lanes.is_busy(Lane.SEARCH):
+            deliver = functools.partial(self._proposer.deliver, driver.state.entries)
+            driver.lanes.submit(Lane.SEARCH, deliver)
+
+    def finish(self, driver: Driver) -> None:
+        proposer, entries = self._proposer, driver.state.entries
+        is_over = threading.Event()
+        saved: list[Snapshot | None] = []
+
+        def last_job() -> None:
+            try:
+                proposer.deliver(entries)
+                saved.append(proposer.snapshot(entries))
+            finally:
+                is_over.set()
+
+        driver.lanes.submit(Lane.SEARCH, last_job)
+        while not is_over.wait(_PATIENCE_S):
+            if driver.controller.stopping or driver.inbox:  # where a signal would be
+                break
+        proposer.is_closed = True
+        snapshot = saved[0] if saved else None
+        # The snapshot knows of any suggestion that was on its way, so that is recorded first.
+        for then in driver.lanes.finished():
+            then()
+        if snapshot:
+            driver.handle(Snapshotted(snapshot))

@@ -1,0 +1,65 @@
+"""A space as the named dimensions that a model sees, and a config as a place in them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from steadytune.search.domains import Categorical, Domain
+from steadytune.search.nodes import Chosen, Container, Drawn, Grid, Node, Options
+from steadytune.search.space import Space
+
+
+def _options(node: Chosen | Grid) -> Options:
+    return node.options if isinstance(node, Grid) else node._options
+
+
+def dimensions(space: Space) -> dict[str, Domain]:
+    """The space's ranges, choices and grids, under the names that a `Chooser` gets."""
+    return dict(_walk(space._root))
+
+
+def _walk(node: Node) -> Iterator[tuple[str, Domain]]:
+    if isinstance(node, Drawn):
+        yield node.name, node.domain
+    elif isinstance(node, Chosen | Grid):
+        options = _options(node)
+        yield node.name, Categorical(options.values)
+        for below in options.nodes.values():
+            yield from _walk(below)
+    elif isinstance(node, Container):
+        for below in node.nodes.values():
+            yield from _walk(below)
+
+
+def has_grid(space: Space) -> bool:
+    return space._root.has_grid
+
+
+def place(space: Space, config: Any) -> tuple[dict[str, Any], bool]:
+    """What a `Chooser` would have answered to give `config`, and whether all of it fits.
+
+    Constants and `sample_from` values are not compared, except to tell options apart.
+    """
+    answers: dict[str, Any] = {}
+    return answers, _place(space._root, config, answers)
+
+
+def _place(node: Node, value: Any, answers: dict[str, Any]) -> bool:
+    if isinstance(node, Drawn):
+        if not node.domain.is_valid(value):
+            return False
+        answers[node.name] = value
+    elif isinstance(node, Chosen | Grid):
+        options = _options(node)
+        if not (found := options.find(value)):
+            return False
+        index = answers[node.name] = found[0][0]
+        return index not in options.nodes or _place(options.nodes[index], value, answers)
+    elif isinstance(node, Container):
+        kind = dict if isinstance(node.items, dict) else (list, tuple)
+        keys = Container._keys(value) if isinstance(value, kind) else ()
+        fits = [
+            _place(below, value[key], answers) if key in keys else not any(_walk(below))
+            for key, below in node.nodes.items()
+        ]
+        return all(fits)
+    return True

@@ -1,0 +1,201 @@
+"""Searchers that wrap another: `ConcurrencyLimiter` and `Repeater`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+from steadytune.errors import check_number, refuses_unknown_arguments
+from steadytune.experiment.values import describe
+from steadytune.search.merging import copied
+from steadytune.search.searcher import Searcher, as_list
+
+TRIAL_INDEX = "__trial_index__"
+
+
+class Wrapper(Searcher):
+    """Passes everything on. A run uses a fresh copy, which a resume rebuilds from the journal."""
+
+    def __init__(self, searcher: Searcher) -> None:
+        if not isinstance(searcher, Searcher):
+            raise TypeError(
+                f"{type(self).__name__} wraps a Searcher, such as OptunaSearch(), not "
+                f"{describe(searcher)}. For random search, use TuneConfig's num_samples and "
+                "max_concurrent_trials."
+            )
+        self.searcher = searcher
+
+    @property
+    def metric(self) -> Any:
+        return self.searcher.metric
+
+    @property
+    def mode(self) -> Any:
+        return self.searcher.mode
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: dict[Any, Any], **spec: Any
+    ) -> bool:
+        return self.searcher.set_search_properties(metric, mode, config, **spec)
+
+    def set_max_concurrency(self, max_concurrent: int) -> bool:
+        return self.searcher.set_max_concurrency(max_concurrent)
+
+    def add_evaluated_point(self, *args: Any, **kwargs: Any) -> None:
+        self.searcher.add_evaluated_point(*args, **kwargs)
+
+    def _around(self, searcher: Searcher) -> "Wrapper":
+        raise NotImplementedError
+
+
+@refuses_unknown_arguments
+class ConcurrencyLimiter(Wrapper):
+    """Keeps at most `max_concurrent` of a searcher's trials under way.
+
+    With `batch`, the searcher hears of no end, and a full batch gets no successor, until all trials
+    of the batch have ended.
+
+        ConcurrencyLimiter(OptunaSearch(), max_concurrent=4)
+    """
+
+    def __init__(self, searcher: Searcher, max_concurrent: int, batch: bool = False) -> None:
+        super().__init__(searcher)
+        check_number("max_concurrent", max_concurrent, least=1, whole=True)
+        self.max_concurrent, self.batch = int(max_concurrent), bool(batch)
+        self.live_trials: set[str] = set()
+        self._ended: dict[str, tuple[dict[str, Any] | None, bool]] = {}
+
+    def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
+        if len(self.live_trials) >= self.max_concurrent:
+            return None
+        suggestion = self.searcher.suggest(trial_id)
+        if isinstance(suggestion, dict):
+            self.live_trials.add(trial_id)
+        return suggestion
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self.searcher.on_trial_result(trial_id, result)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if trial_id not in self.live_trials:
+            return
+        self._ended[trial_id] = result, error
+        if not self.batch or len(self._ended) == len(self.live_trials):
+            ended, self._ended = self._ended, {}
+            self.live_trials.difference_update(ended)
+            for each, (last, failed) in ended.items():
+                self.searcher.on_trial_complete(each, result=last, error=failed)
+
+    def _around(self, searcher: Searcher) -> Wrapper:
+        return ConcurrencyLimiter(searcher, self.max_concurrent, self.batch)
+
+    def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
+        self.live_trials.add(trial_id)
+        self.searcher._recall(trial_id, config, origin)
+
+    def _reopen(self, trial_id: str) -> None:
+        self.live_trials.add(trial_id)
+        self._ended.pop(trial_id, None)
+        self.searcher._reopen(trial_id)
+
+
+@dataclass
+class _Group:
+    """The trials of one config. The searcher knows it by the first one's id."""
+
+    config: dict[Any, Any]
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # the latest, by trial
+    ended: dict[str, bool] = field(default_factory=dict)  # whether it failed, by trial
+
+    @property
+    def id(self) -> str:
+        return next(iter(self.scores))
+
+
+@refuses_unknown_arguments
+class Repeater(Wrapper):
+    """Runs each config `repeat` times, and tells the searcher the mean of those that did not fail.
+
+    `num_samples` counts the repeats. With `set_index`, a trial finds which repeat it is, from 0, in
+    `config["__trial_index__"]`.
+
+        Repeater(OptunaSearch(), repeat=5)
+    """
+
+    def __init__(self, searcher: Searcher, repeat: int = 1, set_index: bool = True) -> None:
+        super().__init__(searcher)
+        check_number("repeat", repeat, least=1, whole=True)
+        if any(isinstance(layer, Repeater) for layer in layers(searcher)):
+            raise ValueError("A Repeater cannot wrap another. Use one, with a larger repeat.")
+        self.repeat, self._set_index = int(repeat), bool(set_index)
+        self._groups: dict[str, _Group] = {}
+        self._newest: _Group | None = None
+
+    @property
+    def _owed(self) -> int:
+        """How many trials the newest config still has to get."""
+        return max(self.repeat - len(self._newest.scores), 0) if self._newest else 0
+
+    def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
+        if not (self._newest and self._owed):
+            suggestion = self.searcher.suggest(trial_id)
+            if not isinstance(suggestion, dict):
+                return suggestion
+            self._newest = _Group(suggestion)
+        config: dict[Any, Any] = copied(self._newest.config)
+        if self._set_index:
+            config[TRIAL_INDEX] = len(self._newest.scores)
+        self._join(trial_id, self._newest)
+        return config
+
+    def _join(self, trial_id: str, group: _Group) -> None:
+        self._groups[trial_id] = group
+        group.scores[trial_id] = {}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if group := self._groups.get(trial_id):
+            group.scores[trial_id].update(scores_in(result, as_list(self.metric)))
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if not (group := self._groups.get(trial_id)):
+            return
+        self.on_trial_result(trial_id, result or {})
+        group.ended[trial_id] = error
+        if len(group.ended) == len(group.scores) and not (group is self._newest and self._owed):
+            good = [scores for each, scores in group.scores.items() if not group.ended[each]]
+            means = {
+                metric: sum(found) / len(found)
+                for metric in as_list(self.metric)
+                if (found := [scores[metric] for scores in good if metric in scores])
+            }
+            self.searcher.on_trial_complete(group.id, result=means or None, error=not good)
+
+    def _around(self, searcher: Searcher) -> Wrapper:
+        return Repeater(searcher, self.repeat, self._set_index)
+
+    def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
+        if not (self._newest and origin.get("repeat")):
+            self._newest = _Group({k: v for k, v in config.items() if k != TRIAL_INDEX})
+            self.searcher._recall(trial_id, self._newest.config, origin)
+        self._join(trial_id, self._newest)
+
+    def _reopen(self, trial_id: str) -> None:
+        if group := self._groups.get(trial_id):
+            group.ended.pop(trial_id, None)
+            self.searcher._reopen(group.id)
+
+
+def layers(searcher: Searcher) -> Iterator[Searcher]:
+    """A searcher and those that it wraps, outermost first. A user's subclass counts as the last."""
+    yield searcher
+    if isinstance(searcher, Wrapper) and type(searcher) in (ConcurrencyLimiter, Repeater):
+        yield from layers(searcher.searcher)
+
+
+def scores_in(result: dict[str, Any], metrics: list[str]) -> dict[str, float]:
+    """Those of `metrics` that a flat result has a number for."""
+    return {name: float(result[name]) for name in metrics if isinstance(result.get(name), Real)}

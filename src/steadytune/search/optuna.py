@@ -1,0 +1,180 @@
+"""`OptunaSearch`. Optuna itself is imported when one is made."""
+
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from steadytune.errors import check_number, missing_extra, refuses_unknown_arguments
+from steadytune.experiment.steps import DEFAULT_METRIC
+from steadytune.experiment.values import describe
+from steadytune.search.basic_variant import as_points
+from steadytune.search.searcher import Searcher, as_list
+from steadytune.search.warm_start import Past
+
+if TYPE_CHECKING:
+    from steadytune.search.optuna_model import Model
+
+__all__ = ["OptunaSearch"]
+
+
+def require_optuna(feature: str) -> None:
+    try:
+        import optuna  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise missing_extra("optuna", feature, "optuna") from error
+
+
+@refuses_unknown_arguments
+class OptunaSearch(Searcher):
+    """Search with Optuna: by default with TPE, which tries more where results were good.
+
+        TuneConfig(metric="loss", mode="min", num_samples=50, search_alg=OptunaSearch())
+
+    It learns each trial's last value of the metric. A resume rebuilds its study from the journal.
+
+    Args:
+        space: In place of ranges in `param_space`: a dict of ranges or of Optuna's distributions,
+            or a define-by-run function of an Optuna trial, which may return more values as a dict.
+        metric: What to optimise, or a list for several objectives. Default: `TuneConfig`'s.
+        mode: "min" or "max", or a list with one for each metric. Default: `TuneConfig`'s.
+        points_to_evaluate: Configs to try first, whole or in part.
+        sampler: Any Optuna sampler. The search runs a copy of it.
+        study_name: The name of the study that the sampler sees.
+        storage: Refused, as the experiment is the storage. See `ResultGrid.to_optuna`.
+        seed: The run's seed, as `TuneConfig(seed=...)` is.
+        evaluated_rewards: The results of `points_to_evaluate`, which are then learned and not run.
+    """
+
+    def __init__(
+        self,
+        space: dict[Any, Any] | Callable[[Any], dict[str, Any] | None] | None = None,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
+        points_to_evaluate: Iterable[Mapping[Any, Any]] | None = None,
+        sampler: Any = None,
+        study_name: str | None = None,
+        storage: Any = None,
+        seed: int | None = None,
+        evaluated_rewards: Sequence[Any] | None = None,
+    ) -> None:
+        require_optuna("OptunaSearch")
+        from steadytune.search.optuna_study import GivenSampler
+
+        super().__init__(metric, mode)
+        if storage is not None:
+            raise ValueError(
+                "OptunaSearch takes no storage: the experiment holds the study, and resumes it. "
+                "To put it in a database, use results.to_optuna(storage=...)."
+            )
+        if not (space is None or isinstance(space, dict) or callable(space)):
+            raise TypeError(
+                f"space must be a dict or a function of a trial, not {describe(space)}."
+            )
+        if seed is not None:
+            check_number("seed", seed, least=0, whole=True)
+        self.seed = seed
+        self._space, self._study_name = space or None, study_name
+        self._sampler = None if sampler is None else GivenSampler(sampler)
+        self._points = as_points(points_to_evaluate)
+        self._given: list[tuple[Past, str, list[float]]] = []
+        self._restored: list[Past] = []
+        self._model: Model | None = None
+        if evaluated_rewards is not None:
+            if len(evaluated_rewards) != len(self._points):
+                raise ValueError(
+                    f"There are {len(evaluated_rewards)} evaluated_rewards for "
+                    f"{len(self._points)} points_to_evaluate. Give one for each."
+                )
+            points, self._points = self._points, []
+            for point, reward in zip(points, evaluated_rewards, strict=True):
+                OptunaSearch.add_evaluated_point(self, dict(point), reward)
+
+    def _new_model(
+        self, space: dict[Any, Any], metric: Any, mode: Any, seed: int, num_samples: int
+    ) -> "Model":
+        from steadytune.search.optuna_model import Model
+        from steadytune.search.optuna_study import own_seed
+
+        modes = as_list(self._mode or mode)
+        if not modes:
+            raise ValueError('OptunaSearch needs a goal: TuneConfig(metric="loss", mode="min").')
+        samplers = own_seed(self._sampler.sampler) if self._sampler else ""
+        model = Model(
+            param_space=space,
+            own_space=self._space,
+            metrics=as_list(self._metric or metric or DEFAULT_METRIC),
+            modes=modes,
+            sampler=self._sampler.sampler if self._sampler else None,
+            name=self._study_name or "optuna",
+            seed=samplers if samplers and self.seed is None else f"{seed}{samplers}",
+            points=self._points,
+            num_samples=num_samples,
+        )
+        for given in self._given:
+            _add(model, *given)
+        return model
+
+    def _ready(self) -> "Model":
+        if self._model is None and self._space is not None:
+            self.set_search_properties(None, None, {})
+        if self._model is None:
+            raise RuntimeError("OptunaSearch has no space yet. Give it one, or pass it to a Tuner.")
+        return self._model
+
+    @property
+    def _ot_study(self) -> Any:
+        """The study, under the name that scripts written for Ray reach for."""
+        return self._ready().cache.study
+
+    def set_search_properties(
+        self, metric: str | None, mode: str | None, config: dict[Any, Any], **spec: Any
+    ) -> bool:
+        if self._model is not None:
+            return False
+        seed = random.SystemRandom().getrandbits(31) if self.seed is None else self.seed
+        self._model = self._new_model(config, metric, mode, seed, -1)
+        self._metric, self._mode = self._metric or metric, self._mode or mode
+        return True
+
+    def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
+        suggestion = self._ready().suggest(trial_id)
+        return suggestion.config if suggestion else self.FINISHED
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._ready().note(trial_id, result)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        self._ready().note(trial_id, result or {})
+        self._ready().end(trial_id, error)
+
+    def add_evaluated_point(
+        self,
+        parameters: dict[str, Any],
+        value: float,
+        error: bool = False,
+        pruned: bool = False,
+        intermediate_values: list[float] | None = None,
+    ) -> None:
+        state = "FAIL" if error else "PRUNED" if pruned else "COMPLETE"
+        past = Past(dict(parameters), [float(score) for score in as_list(value)])
+        given = past, state, list(intermediate_values or ())
+        if self._model:
+            _add(self._model, *given)
+        self._given.append(given)
+
+    def restore(self, checkpoint_path: str) -> None:
+        super().restore(checkpoint_path)
+        if self._model:  # a run starts a study of its own, which is to know these too
+            self._restored = [*self._restored, *self._model.finished.values()]
+
+
+def _add(model: "Model", past: Past, state: str, steps: list[float]) -> None:
+    if state == "COMPLETE" and len(past.scores) != len(model.metrics):
+        raise ValueError(f"An evaluated point needs a value for each of {model.metrics}.")
+    if not model.learn(past, state, steps):
+        raise ValueError(
+            f"The evaluated point {describe(past.config)} is not in the search space. "
+            "Give it a valid value for all that is searched, or leave it out."
+        )

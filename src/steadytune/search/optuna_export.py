@@ -1,0 +1,93 @@
+"""A run as an Optuna study, for Optuna's plots and importances. This imports Optuna."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState as State
+
+from steadytune.experiment.records import Status
+from steadytune.experiment.state import TrialState
+from steadytune.experiment.values import decode, describe, flatten, plain
+from steadytune.search.optuna_study import frozen, new_study, ranked
+
+
+def study_of(
+    name: str,
+    trials: Sequence[TrialState],
+    scores_of: Callable[[TrialState], list[float]],
+    modes: Sequence[str],
+    storage: Any,
+) -> optuna.Study:
+    rows = [_searched(trial) for trial in trials]
+    columns: dict[str, list[Any]] = {}
+    for row in rows:
+        for key, value in row.items():
+            columns.setdefault(key, []).append(value)
+    distributions = {key: _spanning(values) for key, values in columns.items()}
+    study = new_study(name, modes)
+    for trial, row in zip(trials, rows, strict=True):
+        scores = scores_of(trial) if trial.status is Status.TERMINATED else []
+        has_ended = trial.status in (Status.TERMINATED, Status.ERROR)
+        study.add_trial(
+            frozen(
+                {
+                    key: (_param(v, distributions[key]), distributions[key])
+                    for key, v in row.items()
+                },
+                State.COMPLETE if scores else State.FAIL if has_ended else State.RUNNING,
+                values=ranked(scores, modes) if scores else None,
+                user_attrs={"trial_id": trial.id},
+            )
+        )
+    if storage is None:
+        return study
+    optuna.copy_study(from_study_name=name, from_storage=study._storage, to_storage=storage)
+    return optuna.load_study(study_name=name, storage=storage)
+
+
+def _searched(trial: TrialState) -> dict[str, Any]:
+    row = decode(trial.created.varied)
+    if trial.clones:
+        now = flatten(decode(trial.config))
+        row = {key: now.get(key, value) for key, value in row.items()}
+    return {key: _scalar(plain(value)) for key, value in row.items()}
+
+
+def _scalar(value: Any) -> Any:
+    is_odd = isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value))
+    return describe(value) if is_odd else value
+
+
+def _spanning(values: list[Any]) -> BaseDistribution:
+    """The narrowest distribution that holds the values. The space itself is only in a pickle."""
+    kinds = set(map(type, values))
+    if not kinds <= {int, float}:
+        options = list({repr(value): value for value in values}.values())
+        is_safe = len(set(options)) == len(options)
+        return CategoricalDistribution(options if is_safe else list(map(_Label.of, options)))
+    low, high, middle = min(values), max(values), statistics.median(values)
+    log = low > 0 and high >= 100 * low and middle < high / 5
+    return (IntDistribution if kinds == {int} else FloatDistribution)(low, high, log=log)
+
+
+class _Label(str):
+    """Stands for an option that Optuna would confuse with another, as True with 1."""
+
+    @classmethod
+    def of(cls, value: Any) -> "_Label":
+        return cls(repr(value))
+
+
+def _param(value: Any, distribution: BaseDistribution) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return repr(value) if isinstance(distribution.choices[0], _Label) else value
+    return float(value) if isinstance(distribution, FloatDistribution) else value

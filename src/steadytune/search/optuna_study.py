@@ -1,0 +1,219 @@
+"""An Optuna study in memory, as a cache of what the journal holds. This imports Optuna."""
+
+import contextlib
+import copy
+import importlib.util
+import io
+import math
+import pickle
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cloudpickle
+import optuna
+from optuna.samplers import BaseSampler
+from optuna.samplers._lazy_random_state import LazyRandomState
+from optuna.trial import FrozenTrial, TrialState
+
+from steadytune.search.optuna_space import Params
+from steadytune.search.seeds import KeyedRandom
+
+# Some of these would otherwise be missed only after the sampler's start-up trials.
+_NEEDS = {"GPSampler": ("torch", "scipy"), "CmaEsSampler": ("cmaes",), "QMCSampler": ("scipy",)}
+_TPE_NOTES = "tpe:relative_params"  # for other processes, until a trial has all its params
+
+
+_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
+
+
+def _new_lock(is_reentrant: bool) -> Any:
+    return threading.RLock() if is_reentrant else threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) in _LOCKS:
+            return _new_lock, (_LOCKS[type(value)] is threading.RLock,)
+        return super().reducer_override(value)
+
+
+class _HoldsSampler:
+    """Can be pickled, although the genetic samplers hold locks."""
+
+    def __getstate__(self) -> bytes:
+        file = io.BytesIO()
+        _Pickler(file).dump(vars(self))
+        return file.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+
+class GivenSampler(_HoldsSampler):
+    def __init__(self, sampler: BaseSampler) -> None:
+        check_sampler(sampler)
+        self.sampler = sampler
+
+
+def _copy(sampler: BaseSampler) -> BaseSampler:
+    values = (value for each in _samplers(sampler) for value in vars(each).values())
+    return copy.deepcopy(sampler, {id(v): _LOCKS[type(v)]() for v in values if type(v) in _LOCKS})
+
+
+def _samplers(sampler: BaseSampler) -> Iterator[BaseSampler]:
+    yield sampler
+    for value in vars(sampler).values():
+        if isinstance(value, BaseSampler):
+            yield from _samplers(value)
+
+
+def _generators(sampler: BaseSampler) -> list[LazyRandomState]:
+    values = (value for each in _samplers(sampler) for value in vars(each).values())
+    return [value for value in values if isinstance(value, LazyRandomState)]
+
+
+def check_sampler(sampler: Any) -> None:
+    if not isinstance(sampler, BaseSampler):
+        raise TypeError(
+            f"sampler must be an Optuna sampler, such as optuna.samplers.TPESampler(), "
+            f"not {sampler!r}."
+        )
+    for kind in (kind for each in _samplers(sampler) for kind in type(each).__mro__):
+        needs = _NEEDS.get(kind.__name__, ()) if kind.__module__.startswith("optuna.") else ()
+        if missing := " ".join(name for name in needs if not importlib.util.find_spec(name)):
+            raise ImportError(f"{kind.__name__} cannot run yet. Run `pip install {missing}`.")
+
+
+def own_seed(sampler: BaseSampler) -> str:
+    """A text that stands for the seed that a sampler was made with, or "" if it has none."""
+    seeded = (copy.deepcopy(each) for each in _generators(sampler) if each._rng is not None)
+    return "".join(each.rng.bytes(8).hex() for each in seeded)
+
+
+def default_sampler(is_conditional: bool) -> BaseSampler:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        return optuna.samplers.TPESampler(group=is_conditional)
+
+
+def new_study(name: str, modes: Sequence[str], sampler: BaseSampler | None = None) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
+    try:
+        return optuna.create_study(
+            study_name=name,
+            sampler=sampler,
+            pruner=optuna.pruners.NopPruner(),
+            directions=["minimize" if mode == "min" else "maximize" for mode in modes],
+        )
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def ranked(scores: Sequence[float], modes: Sequence[str]) -> list[float]:
+    """The scores with NaN as the worst there is. Optuna would learn nothing from it."""
+    return [
+        (math.inf if mode == "min" else -math.inf) if score != score else score
+        for score, mode in zip(scores, modes, strict=True)
+    ]
+
+
+def frozen(params: Params, state: TrialState, **more: Any) -> FrozenTrial:
+    return optuna.trial.create_trial(
+        state=state,
+        params={name: value for name, (value, _) in params.items()},
+        distributions={name: distribution for name, (_, distribution) in params.items()},
+        **more,
+    )
+
+
+class Cache(_HoldsSampler):
+    """Trials are known by their number in the study. The user's sampler itself is never run."""
+
+    def __init__(self, name: str, modes: Sequence[str], sampler: BaseSampler) -> None:
+        self._name, self._modes, self._sampler = name, modes, sampler
+        self._study = new_study(name, modes, _copy(sampler))
+        self._reopened: set[int] = set()
+        self._shared: dict[str, Any] = {}
+        self.size = 0
+
+    @property
+    def study(self) -> optuna.Study:
+        if self._reopened:  # Optuna cannot change a finished trial, so the study is made anew
+            old, trials = self._study, self._study.get_trials()
+            for trial in (trials[number] for number in self._reopened):
+                trial.state, trial.values, trial.datetime_complete = TrialState.RUNNING, None, None
+            self._reopened = set()
+            self._study = new_study(self._name, self._modes, _copy(self._sampler))
+            self._study.add_trials(trials)
+            self._share(old._storage.get_study_system_attrs(old._study_id))
+        return self._study
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether a sampler that enumerates its space has come to the end."""
+        return self.study._stop_flag
+
+    def _share(self, attrs: dict[str, Any]) -> None:
+        self._shared.update(attrs)
+        for key, value in attrs.items():
+            self._study._storage.set_study_system_attr(self._study._study_id, key, value)
+
+    def add(self, params: Params, state: TrialState, notes: dict[str, Any], **more: Any) -> int:
+        """Add a trial that was not asked for here. `notes` are what `notes` gave for it."""
+        system, user = notes.get("system"), notes.get("user")
+        self.study.add_trial(frozen(params, state, system_attrs=system, user_attrs=user, **more))
+        self._share(notes.get("study", {}))
+        self.size += 1
+        return self.size - 1
+
+    def ask(self, key: str, fixed: dict[str, Any] | None = None) -> optuna.Trial:
+        """A new trial, whose randomness depends on `key` and not on earlier draws."""
+        study, rng = self.study, KeyedRandom(key)
+        for generator in _generators(study.sampler):
+            generator.rng.seed(rng.getrandbits(32))
+        if fixed:
+            study.enqueue_trial(fixed)
+        self.size += 1
+        return study.ask()
+
+    def fix(self, trial: optuna.Trial, params: Params) -> None:
+        """Give a trial those of these params that it was not asked for."""
+        asked = trial.params
+        for name, (value, distribution) in params.items():
+            if name not in asked:
+                inner = distribution.to_internal_repr(value)
+                trial.storage.set_trial_param(trial._trial_id, name, inner, distribution)
+
+    def notes(self, trial: optuna.Trial) -> dict[str, Any]:
+        """A trial's params, and what the sampler wrote down while it made them."""
+        stored = trial.storage.get_trial(trial._trial_id)
+        shared = trial.storage.get_study_system_attrs(self._study._study_id)
+        changed = {key: value for key, value in shared.items() if self._shared.get(key) != value}
+        self._shared.update(changed)
+        system = {k: v for k, v in stored.system_attrs.items() if not k.startswith(_TPE_NOTES)}
+        notes = {"system": system, "user": stored.user_attrs, "study": changed}
+        return {"params": stored.params} | {key: value for key, value in notes.items() if value}
+
+    def tell(self, number: int, scores: Sequence[float]) -> None:
+        """End a trial. Without scores it has failed, and Optuna ignores it."""
+        with self._may_stop() as study:
+            if scores:
+                study.tell(number, ranked(scores, self._modes), skip_if_finished=True)
+            else:
+                study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
+
+    @contextlib.contextmanager
+    def _may_stop(self) -> Iterator[optuna.Study]:
+        """Lets a sampler call `study.stop()`, which raises outside `study.optimize`."""
+        study = self.study
+        study._thread_local.in_optimize_loop = True
+        try:
+            yield study
+        finally:
+            study._thread_local.in_optimize_loop = False
+
+    def reopen(self, number: int) -> None:
+        self._reopened.add(number)

@@ -1,0 +1,126 @@
+"""Reading the results of earlier experiments, for `TuneConfig(warm_start=...)`."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from steadytune.errors import StorageError, log
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState
+from steadytune.experiment.values import decode, describe
+from steadytune.storage.run import Run, find_run, open_store
+
+MISFIT = "outside the search space"
+
+
+@dataclass(frozen=True)
+class Location:
+    """All that a run's stored definition keeps of an experiment to learn from."""
+
+    path: str
+    run: int | None = None
+
+
+@dataclass(frozen=True)
+class Past:
+    """A finished trial of another run."""
+
+    config: dict[Any, Any]
+    scores: list[float]  # one for each objective
+    varied: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
+
+
+def locations(given: Any) -> list[Location]:
+    """Where `warm_start` points, whatever the working directory is later."""
+    many = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return [_location(each) for each in many]
+
+
+def _location(given: Any) -> Location:
+    if isinstance(given, Location):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return Location(open_store(given).locate())
+    if hasattr(given, "experiment_path") and hasattr(given, "_view"):
+        return Location(given.experiment_path, given._view.run.number)
+    raise TypeError(
+        "warm_start takes an experiment's path, a ResultGrid or a list of them, "
+        f"not {describe(given)}."
+    )
+
+
+class LastScores:
+    """Each trial's last value of some metrics, which need not be in its last result."""
+
+    def __init__(self, metrics: Sequence[str]) -> None:
+        self._metrics = metrics
+        self._scores: dict[tuple[str, str], float] = {}
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if isinstance(record, r.Reported | r.Amended) and (step := state.trials[record.trial].last):
+            for metric in self._metrics:
+                if (value := step.number(metric)) is not None:
+                    self._scores[record.trial, metric] = value
+
+    def of(self, trial_id: str) -> list[float]:
+        """One value for each metric, or none at all."""
+        keys = [(trial_id, metric) for metric in self._metrics]
+        return [self._scores[key] for key in keys] if all(k in self._scores for k in keys) else []
+
+
+def read_pasts(
+    places: Sequence[Location], metrics: Sequence[str], own: Run, is_resume: bool
+) -> tuple[list[Past], Counter[str]]:
+    """The finished trials of these runs, each run once, and a count of the rest by reason."""
+    pasts: list[Past] = []
+    left_out: Counter[str] = Counter()
+    seen = set()
+    for location in places:
+        scores = LastScores(metrics)
+        try:
+            state = _find(location, own).read([scores])
+        except StorageError as error:
+            if not is_resume:
+                raise StorageError(f"warm_start cannot be read: {error}") from error
+            log.warning("The run goes on without a warm_start that cannot be read: %s", error)
+            continue
+        for trial in state.listed():
+            if (identity := (state.opened.run_id, state.opened.seed, trial.id)) in seen:
+                continue
+            seen.add(identity)
+            if trial.next_status is r.Status.ERROR:
+                left_out["failed"] += 1
+            elif trial.next_status is not r.Status.TERMINATED:
+                left_out["unfinished"] += 1
+            elif not (values := scores.of(trial.id)):
+                left_out[f"without {' and '.join(map(repr, metrics))}"] += 1
+            else:
+                origin = {} if trial.clones else trial.created.origin
+                pasts.append(
+                    Past(decode(trial.config), values, decode(trial.created.varied), origin)
+                )
+    return pasts, left_out
+
+
+def _find(location: Location, own: Run) -> Run:
+    run = find_run(open_store(location.path), location.run)
+    is_here = os.path.realpath(run.store.locate()) == os.path.realpath(own.store.locate())
+    if is_here and run.number == own.number:  # it meant the newest run before this one
+        if own.number == 1:
+            raise StorageError(f"{location.path} is this very run, whose results are known.")
+        return find_run(run.store, own.number - 1)
+    return run
+
+
+def tell_of(learned: int, left_out: Counter[str]) -> None:
+    """Say, in one message, which earlier trials the search does not learn from."""
+    if left_out := +left_out:
+        log.warning(
+            "The search learns from %d of %d earlier trials. Left out: %s.",
+            learned,
+            learned + left_out.total(),
+            ", ".join(f"{count} {reason}" for reason, count in left_out.items()),
+        )
