@@ -4,22 +4,24 @@ VENV ?= .venv
 SEEDS ?= 50000
 FIRST ?= 0
 ROUNDS ?= 200
+PARTS ?=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto
 
-.PHONY: help demo test test-heavy test-all lint soak soak-kill
+.PHONY: help demo test test-heavy test-all lint soak soak-kill bench-methods
 .NOTPARALLEL:
 
 help:
-	@echo "make demo        tune a neural network on scikit-learn's digits"
-	@echo "make test        the tests that need neither PyTorch nor TensorFlow"
-	@echo "make test-heavy  the tests that need them"
-	@echo "make test-all    both"
-	@echo "make lint        ruff, mypy and the import layers"
-	@echo "make soak        simulate SEEDS runs with faults, from seed FIRST"
-	@echo "make soak-kill   kill a real driver ROUNDS times"
+	@echo "make demo           tune a neural network on scikit-learn's digits"
+	@echo "make test           the tests that need neither PyTorch nor TensorFlow"
+	@echo "make test-heavy     the tests that need them"
+	@echo "make test-all       both"
+	@echo "make lint           ruff, mypy and the import layers"
+	@echo "make soak           simulate SEEDS runs with faults, from seed FIRST"
+	@echo "make soak-kill      kill a real driver ROUNDS times"
+	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/digits.py
@@ -37,6 +39,9 @@ soak: $(VENV)/dev.stamp
 
 soak-kill: $(VENV)/dev.stamp
 	PYTHONPATH=tests $(BIN)/python -m interruption.kill_rounds $(ROUNDS)
+
+bench-methods: $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/methods.py $(PARTS)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
