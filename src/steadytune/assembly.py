@@ -1,12 +1,14 @@
 """Puts a run's parts together, and brings them up to date with its journal."""
 
 import dataclasses
+import functools
 import os
 import secrets
 import shutil
 import socket
 import time
 from collections.abc import Callable
+from typing import cast
 
 from steadytune import definition
 from steadytune._version import __version__
@@ -24,6 +26,7 @@ from steadytune.engine.metric_watch import MetricWatch
 from steadytune.engine.mirror import Mirror
 from steadytune.engine.proposer import Naming, Proposer
 from steadytune.engine.rules import Rules
+from steadytune.engine.search_news import SearchNews
 from steadytune.engine.stopping import StopRules
 from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
@@ -35,6 +38,7 @@ from steadytune.experiment.values import clean
 from steadytune.plan import Plan, fresh_seed
 from steadytune.schedulers.policy import Setting
 from steadytune.search.assemble import make_source
+from steadytune.search.searcher_source import SearcherSource
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.exports import Exports
 from steadytune.storage.journal import Reader
@@ -58,15 +62,19 @@ class Deciders:
         )
         self.policy = plan.scheduler._make_policy(self.setting)
         self.stops = StopRules(plan.run.stop, self.objects, self.guard)
-        self.watch = MetricWatch(filter(None, (plan.metric, *self.policy.metrics)))
         self.source = make_source(
-            plan.tune.search_alg,
+            plan.search,
             space=plan.space,
             num_samples=plan.tune.num_samples,
             seed=seed,
             metric=plan.metric,
             mode=plan.mode,
+            warm_start=plan.warm_start,
         )
+        self.searcher = self.source if isinstance(self.source, SearcherSource) else None
+        searched = self.searcher.metrics if self.searcher else ()
+        metrics = dict.fromkeys((plan.metric, *self.policy.metrics, *searched))
+        self.watch = MetricWatch(filter(None, metrics))
 
 
 class Assembly:
@@ -86,13 +94,18 @@ class Assembly:
         self._seed = stored.seed if stored else fresh_seed() if given is None else given
         self._run_id = stored.run_id if stored else self._new_run_id()
         self.parts = parts = Deciders(plan, self._seed, Objects(run.read_object))
-        self._definition = definition.dump(plan.space, plan.tune, plan.run)
+        stored_tune = dataclasses.replace(plan.tune, warm_start=plan.warm_start or None)
+        self._definition = definition.dump(plan.space, stored_tune, plan.run)
         self.state, self._is_new = RunState(), stored is None
         self._name = clean(plan.trainable.__name__)
         self._views = Views(self.state, self._name, parts.objects, site, exports)
         self._savers: dict[str, Callable[[], bytes | None]] = {}
         adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
-        self._reader = self._read(self.state, [parts.policy, parts.stops, parts.watch])
+        observers: list[Observer] = [parts.policy, parts.stops, parts.watch]
+        if parts.searcher:
+            self._start_searcher(parts.searcher)
+            observers.append(parts.searcher)
+        self._reader = self._read(self.state, observers)
         if adapter:
             adapter.end_replay()
         parts.stops.end_replay(self.state, resume, run.read)
@@ -100,7 +113,7 @@ class Assembly:
         for name, callback in states_of(plan.callbacks).items():
             self._savers[name] = pickled(callback.get_state)
             if snapshot := self.state.snapshots.get(name):
-                callback.set_state(load_snapshot(run, snapshot))  # type: ignore[arg-type]
+                callback.set_state(load_snapshot(run, snapshot))
         if parts.guard.error:
             raise parts.guard.error
 
@@ -118,20 +131,37 @@ class Assembly:
             )
         return reader
 
+    @functools.cached_property
+    def _snapshots(self) -> dict[str, r.Snapshot]:
+        # A plug-in's replay starts from its last snapshot, which takes a pass of its own to find.
+        self._read(final := RunState(), [])
+        return final.snapshots
+
+    def _saved_state(self, plugin: str) -> tuple[int, bytes] | None:
+        """How many entries the plug-in had been told of when it was last saved, and its state."""
+        snapshot = self._snapshots.get(plugin)
+        return snapshot and (snapshot.entries, load_snapshot(self._site.run, snapshot, bytes))
+
+    def _start_searcher(self, searcher: SearcherSource) -> None:
+        plan, run = self._plan, self._site.run
+        saved = self._saved_state(searcher.name) if searcher.name else None
+        samples = plan.tune.num_samples
+        spec = {"stop": plan.run.stop, "num_samples": samples, "total_num_samples": samples}
+        searcher.start(run, saved, self.parts.objects.decode, spec, plan.rules.max_concurrent)
+
     def _adapt_scheduler(self) -> UserPolicy:
-        plan, parts, run = self._plan, self.parts, self._site.run
+        plan, parts = self._plan, self.parts
         adapter = parts.policy = UserPolicy(
             plan.scheduler,
             parts.policy,
             parts.setting,
-            plan.tune.search_alg,
+            plan.search,
             self._views,
             parts.guard,
         )
         self._savers[adapter.name] = adapter.save
-        self._read(final := RunState(), [])  # which snapshot counts is known only at the end
-        if snapshot := final.snapshots.get(adapter.name):
-            adapter.start_from(snapshot.entries, load_snapshot(run, snapshot, bytes))  # type: ignore[arg-type]
+        if saved := self._saved_state(adapter.name):
+            adapter.start_from(*saved)
         return adapter
 
     def _new_run_id(self) -> str:
@@ -182,7 +212,8 @@ class Assembly:
         driver = Driver(
             controller, site, workers, self._proposer, parts.objects, lanes, parts.guard, clock
         )
-        listeners: list[Listener] = [Exporting(exports)]
+        listeners: list[Listener] = [SearchNews(self._proposer)] if parts.searcher else []
+        listeners.append(Exporting(exports))
         if plan.callbacks:
             callbacks = Callbacks(
                 plan.callbacks, driver, views, exports, parts.guard, plan.rules.can_save
@@ -218,7 +249,7 @@ class Assembly:
             retention=plan.retention,
             planned=parts.source.planned,
             time_budget_s=plan.time_budget_s(parts.stops.time_budget_s),
-            searcher=type(plan.tune.search_alg).__name__ if plan.tune.search_alg else "",
+            searcher=type(plan.search).__name__ if plan.tune.search_alg else "",
             scheduler=type(plan.scheduler).__name__,
             definition=key,
         )

@@ -172,6 +172,10 @@ class Result:
         return config
 
     @property
+    def trial_id(self) -> str:
+        return self._trial.id
+
+    @property
     def status(self) -> str:
         """One of "PENDING", "RUNNING", "PAUSED", "TERMINATED" and "ERROR"."""
         return self._trial.status.value

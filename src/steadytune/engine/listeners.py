@@ -3,6 +3,7 @@
 import functools
 import pickle
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from steadytune.engine.driver import Driver, Listener
 from steadytune.engine.events import Snapshotted
@@ -78,8 +79,8 @@ def pickled(get_state: Callable[[], object]) -> Callable[[], bytes | None]:
 
 
 def load_snapshot(
-    run: Run, snapshot: r.Snapshot, loads: Callable[[bytes], object] = pickle.loads
-) -> object:
+    run: Run, snapshot: r.Snapshot, loads: Callable[[bytes], Any] = pickle.loads
+) -> Any:
     try:
         return loads(run.store.get(snapshot.key))
     except Exception as error:
