@@ -8,7 +8,6 @@ import shutil
 import socket
 import time
 from collections.abc import Callable
-from typing import cast
 
 from steadytune import definition
 from steadytune._version import __version__
@@ -140,7 +139,9 @@ class Assembly:
     def _saved_state(self, plugin: str) -> tuple[int, bytes] | None:
         """How many entries the plug-in had been told of when it was last saved, and its state."""
         snapshot = self._snapshots.get(plugin)
-        return snapshot and (snapshot.entries, load_snapshot(self._site.run, snapshot, bytes))
+        if snapshot is None:
+            return None
+        return snapshot.entries, load_snapshot(self._site.run, snapshot, bytes)
 
     def _start_searcher(self, searcher: SearcherSource) -> None:
         plan, run = self._plan, self._site.run

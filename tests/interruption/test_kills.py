@@ -8,7 +8,8 @@ from interruption.kill_rounds import kill_rounds
 from support import checkpoint_folders, expected_digest, state_of, wait_for
 
 import steadytune as tune
-from steadytune.storage.run import find_run, open_store
+from steadytune.storage.locations import open_store
+from steadytune.storage.run import find_run
 
 
 @pytest.mark.timeout(500)  # about 65 drivers start, which is slow on a busy machine

@@ -10,7 +10,8 @@ from steadytune.errors import StorageError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import decode, describe
-from steadytune.storage.run import Run, find_run, open_store
+from steadytune.storage.locations import open_store
+from steadytune.storage.run import Run, find_run
 
 MISFIT = "outside the search space"
 
