@@ -5,6 +5,7 @@ import servers
 from faulty_proxy import FaultyProxy
 
 import steadytune as tune
+from steadytune.backends import parcel
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -50,6 +51,17 @@ def two_cpus(monkeypatch):
     monkeypatch.setenv("STEADYTUNE_NUM_CPUS", "2")
     for name in ("STEADYTUNE_NUM_GPUS", "OMP_NUM_THREADS", "RAY_ADDRESS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(autouse=True)
+def light_template(request, monkeypatch):
+    """Spare each search the import of every library that earlier tests have used.
+
+    Scripts, and the tests of the backend itself, preload as they really would.
+    """
+    if request.path.parent.name != "backends":
+        preload = ["pytest", "numpy.random", "steadytune.tuner", "support"]
+        monkeypatch.setattr(parcel, "imported_libraries", lambda own: preload)
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 from simulator.world import simulate
 
-from steadytune.engine.attempts import Attempts
 from steadytune.engine.driver import Driver
 from steadytune.engine.events import Append
+from steadytune.engine.flights import Flights
 from steadytune.engine.ledger import Ledger
 from steadytune.storage.site import DiskSite
 
@@ -29,7 +29,7 @@ def delete_without_waiting_for_the_record(monkeypatch):
 
 
 def take_messages_from_any_attempt(monkeypatch):
-    monkeypatch.setattr(Attempts, "_sender", lambda self, mail: self._flights.get(mail.trial))
+    monkeypatch.setattr(Flights, "sender", lambda self, mail: self.by_trial.get(mail.trial))
 
 
 def call_a_checkpoint_stored_before_its_fsync(monkeypatch):

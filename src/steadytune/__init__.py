@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from steadytune._version import __version__ as __version__
 
 _HOMES = {
-    "backends": "LocalBackend",
+    "backends": "LocalBackend RayBackend",
     "callback": "Callback",
     "checkpoint": "Checkpoint",
     "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig TuneConfig",
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from steadytune import search as search
     from steadytune import stopper as stopper
     from steadytune.backends import LocalBackend as LocalBackend
+    from steadytune.backends import RayBackend as RayBackend
     from steadytune.callback import Callback as Callback
     from steadytune.checkpoint import Checkpoint as Checkpoint
     from steadytune.config import CheckpointConfig as CheckpointConfig

@@ -69,6 +69,7 @@ class Fitting:
             if site.is_remote:
                 fence_other_runs(site.run)
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
+            workers.attach(site, assembly.state)
             driver = assembly.driver(workers, lanes)
             try:
                 self._drive(assembly, driver, workers)

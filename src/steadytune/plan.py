@@ -161,6 +161,8 @@ class Plan:
             self._checkpoints.checkpoint_frequency,
             self.rules.save_at_end,
             None if isinstance(store, Disk) else cast(Bucket, store).with_secrets(),
+            self.sync.sync_timeout,
+            self.sync.sync_artifacts,
         )
 
     def time_budget_s(self, stoppers: float | None) -> float | None:

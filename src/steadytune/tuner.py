@@ -16,6 +16,7 @@ from steadytune import definition
 from steadytune.assembly import Deciders
 from steadytune.backends import LocalBackend
 from steadytune.backends.base import Backend
+from steadytune.backends.ray_backend import RayBackend, is_ray_in_use
 from steadytune.config import (
     DEFAULT_STORAGE_PATH,
     ResumeConfig,
@@ -55,7 +56,7 @@ class Tuner:
         for name, value, kind, wanted in (
             ("tune_config", tune_config, TuneConfig, "TuneConfig"),
             ("run_config", run_config, RunConfig, "RunConfig"),
-            ("backend", backend, Backend, "LocalBackend"),
+            ("backend", backend, Backend, "LocalBackend or RayBackend"),
         ):
             if value is not None and not isinstance(value, kind):
                 raise TypeError(f"{name} must be a steadytune.{wanted}, not {value!r}.")
@@ -63,7 +64,7 @@ class Tuner:
         self._space = {} if param_space is None else param_space
         self._tune_config = tune_config or TuneConfig()
         self._run_config = run_config or RunConfig()
-        self._backend = backend or LocalBackend()
+        self._backend = backend
         self._store: Store | None = None
         self._run: Run | None = None
         self._restored: int | None = None
@@ -84,7 +85,8 @@ class Tuner:
 
     def _fit(self, plan: Plan, store: Store) -> ResultGrid:
         job = plan.job(self._run_config.name or os.path.basename(store.locate()), store)
-        workers = self._backend._open(job, plan.rules.request)
+        backend = self._backend or (RayBackend() if is_ray_in_use() else LocalBackend())
+        workers = backend._open(job, plan.rules.request)
         fitting = Fitting(plan, store, self._restored)
         try:
             fitting.fit(workers)

@@ -2,8 +2,8 @@
 
 from simulator.fake_disk import Files
 from steadytune.errors import UnavailableError
-from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.manifest import verify
+from steadytune.storage.staging_place import StagingPlace
 
 
 class FakeBucket(Files):
@@ -85,11 +85,11 @@ class Workspace(Files):
             del self.files[key]
 
 
-class SimulatedSite(BucketSite):
+class SimulatedPlace(StagingPlace):
     """Downloads into the workspace instead of a real folder."""
 
-    def _download(self, checkpoint, copy):
-        bucket = self.run.store.bucket
-        verify(bucket, checkpoint.key, checkpoint.manifest)
+    def fetch(self, checkpoint, copy, grant):
+        self.store.retry(verify, self.store, checkpoint.key, checkpoint.manifest)
         for name in checkpoint.manifest.files:
-            self.local.put(f"{copy}/{name}", bucket.get(f"{checkpoint.key}/{name}"))
+            self.local.put(f"{copy}/{name}", self.store.get(f"{checkpoint.key}/{name}"))
+        return copy

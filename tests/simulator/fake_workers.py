@@ -10,6 +10,7 @@ from steadytune.storage.manifest import checkpoint_name, digest
 from steadytune.worker.messages import (
     Answer,
     Began,
+    Draining,
     Gone,
     Mail,
     Raised,
@@ -163,7 +164,10 @@ class FakeWorkers:
         if world.fault("zombie workers", 0.004):
             worker.is_zombie = True
             self._zombies.append(worker)
-            return Gone(Failure(Fault.CRASH, "its node was lost"))
+            fault = world.rng.choice([Fault.NODE_LOST, Fault.PREEMPTED])
+            return Gone(Failure(fault, "its node has gone"))
+        if world.fault("drained nodes", 0.002):
+            return Draining()
         message = worker.act()
         may_hang = type(message) is not Gone and not worker.is_copying  # or it would take minutes
         worker.is_hung = may_hang and world.fault("hung workers", 0.001)

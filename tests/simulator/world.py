@@ -7,7 +7,7 @@ from collections import Counter
 from unittest import mock
 
 from simulator.checks import JOURNAL, Checks
-from simulator.fake_bucket import FakeBucket, SimulatedSite, Workspace
+from simulator.fake_bucket import FakeBucket, SimulatedPlace, Workspace
 from simulator.fake_disk import FakeDisk
 from simulator.fake_lanes import FakeLanes
 from simulator.fake_workers import FakeWorkers
@@ -17,6 +17,7 @@ from steadytune.config import ResumeConfig
 from steadytune.engine.events import Begin, Interrupt
 from steadytune.errors import StorageError
 from steadytune.storage import bucket_journal, journal, parallel
+from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
 from steadytune.storage.site import DiskSite
@@ -139,7 +140,8 @@ class World:
         self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
         if self.scenario.is_remote:
             store = Patient(self.store, SYNC_TIMEOUT_S, self)
-            self.site = SimulatedSite(Run(store, 1), self.local, [])
+            self.site = BucketSite(Run(store, 1), self.local, [])
+            self.site.staging = SimulatedPlace(store, self.local)
         else:
             self.site = DiskSite(Run(self.store, 1))
         resume = ResumeConfig(errored=self.scenario.errored)

@@ -1,5 +1,6 @@
 """Backends start and end workers, and carry their messages."""
 
 from steadytune.backends.local import LocalBackend
+from steadytune.backends.ray_backend import RayBackend
 
-__all__ = ["LocalBackend"]
+__all__ = ["LocalBackend", "RayBackend"]

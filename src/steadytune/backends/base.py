@@ -4,12 +4,19 @@ import abc
 from typing import Any, Protocol
 
 from steadytune.experiment.records import Resources
+from steadytune.experiment.state import RunState
+from steadytune.storage.site import Site
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Mail, Start
 
 
 class Pool(Protocol):
     """Bookkeeping of resources, for the controller: no call blocks or does I/O."""
+
+    has_grown: bool  # set when there is more room by no doing of the controller's
+
+    def want(self, request: Resources, count: float) -> None:
+        """Note that so many more trials with this request could start now."""
 
     def problem(self, request: Resources) -> str | None:
         """Why the request can never be met, if it cannot."""
@@ -27,6 +34,9 @@ class Workers(Protocol):
 
     @property
     def pool(self) -> Pool: ...
+
+    def attach(self, site: Site, state: RunState) -> None:
+        """Learn where the run is, before any attempt starts."""
 
     def start(self, start: Start, grant: Any) -> None:
         """Begin an attempt. Whatever happens, `wait` brings exactly one `Gone` for it, last."""

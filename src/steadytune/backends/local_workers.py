@@ -122,6 +122,9 @@ class LocalWorkers:
             self._selector.register(made.control, _READ, functools.partial(self._hear, made))
         return self._templates[key]
 
+    def attach(self, site: object, state: object) -> None:
+        """Local workers write where the driver says."""
+
     def start(self, start: Start, grant: Grant) -> None:
         source = self._template(grant.threads)
         fitting = (w for w in self._idle if w.template is source and w.gpus == grant.gpus)

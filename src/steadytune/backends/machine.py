@@ -88,6 +88,8 @@ class Grant:
 class LocalPool:
     """Implements `Pool`. A fraction of a GPU always lies on one GPU."""
 
+    has_grown = False
+
     def __init__(self, capacity: dict[str, float], gpus: Callable[[], list[str]]) -> None:
         self._capacity = {name: round(amount * _UNIT) for name, amount in capacity.items()}
         self._free = dict(self._capacity)
@@ -96,6 +98,9 @@ class LocalPool:
     @cached_property
     def _free_gpus(self) -> dict[str, int]:
         return dict.fromkeys(self._find_gpus(), _UNIT)
+
+    def want(self, request: Resources, count: float) -> None:
+        """This machine has what it has."""
 
     def problem(self, request: Resources) -> str | None:
         for name, needed in request.total.items():

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from steadytune.errors import TuneError
+from steadytune.backends.pickling import pickle_job, unpickle_job
 from steadytune.worker.job import Job
 
 _LENGTH = struct.Struct("!Q")
@@ -42,10 +42,7 @@ class Label:
 
 
 def pack(job: Job, preload: list[str]) -> IO[bytes]:
-    from steadytune.backends.pickling import dump_job
-
-    buffers: list[pickle.PickleBuffer] = []
-    pickled = dump_job(job, buffers.append)
+    pickled, buffers = pickle_job(job)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     spans = []
     for part in (memoryview(pickled), *(buffer.raw() for buffer in buffers)):
@@ -66,14 +63,7 @@ class Parcel:
 
     def job(self) -> Job:
         pickled, *buffers = (self._bytes[start:end] for start, end in self.label.spans)
-        try:
-            job: Job = pickle.loads(pickled, buffers=buffers)
-        except ModuleNotFoundError as error:
-            raise TuneError(
-                f"The trial cannot import {error.name!r}, which the trainable needs. Put it on "
-                "sys.path, or call cloudpickle.register_pickle_by_value on that module."
-            ) from error
-        return job
+        return unpickle_job(pickled, buffers)
 
 
 def imported_libraries(own: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from steadytune.errors import TuneError
 from steadytune.worker.job import Job
 
 _MAX_DEPTH = 20
@@ -45,9 +46,11 @@ def dumps(value: Any, take_buffer: Callable[[pickle.PickleBuffer], None] | None 
         return file.getvalue()
 
 
-def dump_job(job: Job, take_buffer: Callable[[pickle.PickleBuffer], None]) -> bytes:
+def pickle_job(job: Job) -> tuple[bytes, list[pickle.PickleBuffer]]:
+    """The pickle, and the buffers of its arrays, which are left out of it so as to be shared."""
+    buffers: list[pickle.PickleBuffer] = []
     try:
-        return dumps(job, take_buffer)
+        return dumps(job, buffers.append), buffers
     except Exception as error:
         parts = [(getattr(job.trainable, "__name__", "the trainable"), job.trainable)]
         name, value = _culprit(iter([*parts, *job.parameters.items()]), set()) or parts[0]
@@ -55,6 +58,18 @@ def dump_job(job: Job, take_buffer: Callable[[pickle.PickleBuffer], None]) -> by
             f"The trainable cannot be sent to its trials: `{name}`, a {type(value).__name__}, "
             f"cannot be pickled ({error}). Create it inside the trainable instead."
         ) from None
+
+
+def unpickle_job(pickled: bytes | memoryview, buffers: list[Any]) -> Job:
+    try:
+        job: Job = pickle.loads(pickled, buffers=buffers)
+    except ModuleNotFoundError as error:
+        raise TuneError(
+            f"The trial cannot import {error.name!r}, which the trainable needs. Put it on "
+            "sys.path. On a cluster, install it on every node, or send it along with "
+            "ray.init(runtime_env={'working_dir': ...}) or {'pip': [...]}."
+        ) from error
+    return job
 
 
 def _fails(value: Any) -> bool:

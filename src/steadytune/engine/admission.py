@@ -26,6 +26,7 @@ class Admission:
         self.is_exhausted = False
         self.is_put_off = False  # the search said "later", and nothing has happened since
         self.is_waiting_for_room = False
+        self._blocked: r.Resources | None = None  # the request that there is no room for
         self._has_news = False
         self._had_none = False
 
@@ -56,7 +57,7 @@ class Admission:
     def admit(self) -> Iterator[tuple[TrialState, Any]]:
         """Start trials while there is room. Yields each with its grant."""
         ledger = self._ledger
-        self.is_waiting_for_room = False
+        self.is_waiting_for_room, self._blocked = False, None
         while self.waiting and len(self._state.running) < self._limit:
             if self._rules.request and not self._pool.has_room(self._rules.request):
                 self.is_waiting_for_room = True
@@ -77,18 +78,37 @@ class Admission:
                 ledger.settle(trial)
                 yield trial, None
             else:
-                self.is_waiting_for_room = True
+                self.is_waiting_for_room, self._blocked = True, request
                 return
 
     def ask(self) -> None:
         """Ask for a trial as late as possible, so that the search knows as much as it can."""
-        if self.is_asking or self.is_exhausted or self.is_put_off:
+        state, request = self._state, self._rules.request
+        planned = state.opened.planned
+        unmade = math.inf if planned is None else planned - sum(state.counts.values())
+        expected = max(min(unmade, self._limit - state.unfinished), 0) if self.more_may_come else 0
+        self._tell_pool(expected)
+        if (
+            self.is_asking
+            or self.is_exhausted
+            or self.is_put_off
+            or state.unfinished >= self._limit
+        ):
             return
-        if self._state.unfinished >= self._limit:
-            return
-        request = self._rules.request
-        has_room = request is None or self._pool.has_room(request)
-        is_ahead = self._state.counts[Status.PENDING] >= self._policy.lookahead
+        # Where no trial is expected, no room is on its way, and the answer will be "none" anyway.
+        has_room = request is None or not expected or self._pool.has_room(request)
+        self.is_waiting_for_room |= not has_room
+        is_ahead = state.counts[Status.PENDING] >= self._policy.lookahead
         if not is_ahead or (has_room and not self.waiting):
             self.is_asking, self._has_news = True, False
-            self._ledger.command(Suggest(len(self._state.trials)))
+            self._ledger.command(Suggest(len(state.trials)))
+
+    def _tell_pool(self, expected: float) -> None:
+        places = self._limit - len(self._state.running)
+        if self._rules.request:
+            self._pool.want(self._rules.request, min(len(self.waiting) + expected, places))
+        else:  # only the next, or a later trial could take room that the next one needs
+            self._pool.want(self._blocked or r.Resources(), min(self._blocked is not None, places))
+
+    def want_nothing(self) -> None:
+        self._pool.want(r.Resources(), 0)

@@ -4,8 +4,9 @@ Each event makes at most one journal entry, which is the first command. So whate
 next (reply, launch or delete) follows from something already recorded, and a driver that dies
 between any two commands leaves a journal that the next one can go on from.
 
-The parts share a `Ledger`. `Attempts` deals with workers, `Custody` with checkpoints, `Admission`
-with free slots, and `recovery` with what an earlier driver left.
+The parts share a `Ledger`. `Attempts` answers workers, `Flights` keeps their clocks, `Endings`
+deals with their ends, `Custody` and `Staging` with checkpoints, `Admission` with free slots, and
+`recovery` with what an earlier driver left.
 """
 
 from steadytune.backends.base import Pool
@@ -14,9 +15,12 @@ from steadytune.engine import recovery
 from steadytune.engine.admission import Admission
 from steadytune.engine.attempts import Attempts
 from steadytune.engine.custody import Custody
+from steadytune.engine.endings import Endings
+from steadytune.engine.flights import Flight, Flights
 from steadytune.engine.ledger import Ledger
 from steadytune.engine.metric_watch import MetricWatch, lack
 from steadytune.engine.rules import Rules
+from steadytune.engine.staging import Staging
 from steadytune.engine.stopping import StopRules
 from steadytune.errors import TuneError
 from steadytune.experiment import records as r
@@ -49,7 +53,11 @@ class Controller:
         self._ledger = ledger = Ledger(state)
         self._custody = Custody(ledger)
         self._admission = Admission(ledger, rules, policy, pool)
-        self._attempts = Attempts(ledger, rules, pool, self._judge, self._stop)
+        self._flights = flights = Flights(ledger, rules)
+        self._staging = staging = Staging(ledger, rules, flights)
+        self._endings = endings = Endings(ledger, rules, pool, flights, staging)
+        self._attempts = Attempts(ledger, rules, flights, staging, endings, self._judge)
+        self._stop = flights.wind_down
         ledger.observers += [policy, stops, watch, self._custody, self._admission, self]
         self._ticked = state.elapsed
         self._idle_s = 0.0
@@ -58,12 +66,12 @@ class Controller:
     @property
     def stopping(self) -> e.Interrupt | None:
         """Why the run is being cut short, if it is."""
-        return self._attempts.stopping
+        return self._flights.stopping
 
     @property
     def first_failed(self) -> TrialState | None:
         """The trial that made `fail_fast` stop the run."""
-        return self._attempts.first_failed
+        return self._endings.first_failed
 
     @property
     def is_done(self) -> bool:
@@ -107,17 +115,15 @@ class Controller:
             case e.CheckpointStored(key):
                 owner = self.state.checkpoints[key].trial
                 self._custody.stored(key)
-                self._attempts.unstaged([key])
-                self._attempts.unblock(owner, key)
+                self._staging.free([key])
+                self._flights.unblock(owner, key)
             case e.Discarded(keys):
-                self._attempts.unstaged(keys)
-            case e.Answered(trial, attempt):
-                self._attempts.answered(trial, attempt)
+                self._staging.free(keys)
             case e.CheckpointDamaged(key, problem, trial):
                 if trial:
-                    self._attempts.call_off(self.state.trials[trial])
+                    self._endings.call_off(self.state.trials[trial])
                 elif checkpoint := self.state.checkpoints.get(key):
-                    self._attempts.unblock(checkpoint.trial, key)
+                    self._flights.unblock(checkpoint.trial, key)
                 self._custody.lose(key, problem)
             case e.Amend(trial, metrics):
                 ledger.record(r.Amended(trial, metrics))
@@ -161,20 +167,23 @@ class Controller:
             self._custody.release()
             for trial, grant in () if self.stopping else self._admission.admit():
                 if trial.attempt:
-                    self._attempts.launch(trial, grant)
+                    self._flights.by_trial[trial.id] = Flight(trial, grant)
+                    ledger.command(e.Launch(trial, grant))
                 else:
-                    self._attempts.note_error(trial)
+                    self._endings.note_error(trial)
                 if self.stopping:
                     break
             ledger.has_news |= self._policy.has_plans and not self.stopping
-        self._custody.store_more()
-        if not self.stopping:
+        self._custody.store_more(self._staging.machines)
+        if self.stopping:
+            self._admission.want_nothing()
+        else:
             self._admission.ask()
 
     def _follow_plan(self) -> None:
         for step in self._policy.plan(self):
             if isinstance(step, tuple):
-                self._attempts.enact(*step)
+                self._endings.enact(*step)
             else:
                 self._ledger.record(step)
 
@@ -203,7 +212,7 @@ class Controller:
         """Put the trials that an earlier driver left paused into the policy's terms."""
         for trial in self.state.trials.values():
             if trial.next_cause is Cause.HELD and not self._policy.holds_trials:
-                self._attempts.enact(trial, Continue(reason="its scheduler was replaced"))
+                self._endings.enact(trial, Continue(reason="its scheduler was replaced"))
             elif trial.next_cause is Cause.INTERRUPTED and self._policy.owns_pauses:
                 self._ledger.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to resume")
                 self._ledger.settle(trial)
@@ -219,14 +228,11 @@ class Controller:
         if old and old.key != snapshot.key:
             self._ledger.command(e.Delete([old.key]))
 
-    def _stop(self, interrupt: e.Interrupt) -> None:
-        if not self.stopping:
-            self._attempts.wind_down(interrupt)
-
     def _tick(self, elapsed: float) -> None:
         state, ledger, admission = self.state, self._ledger, self._admission
         seconds, self._ticked = min(elapsed - self._ticked, _MAX_TICK_S), elapsed
-        self._attempts.tick(seconds)
+        for stalled in self._flights.tick(seconds):
+            self._endings.stall(stalled)
         budget = state.opened.time_budget_s
         if budget is not None and elapsed >= budget:
             self._stop(e.Interrupt(f"interrupted: the time budget of {budget:g} s is used up"))

@@ -6,8 +6,10 @@ from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState
+from steadytune.experiment.transitions import FINISHED
 
-MAX_STORING = 4
+STORING_PER_MACHINE = 4
+MAX_STORING = 64
 
 
 class Custody:
@@ -48,14 +50,17 @@ class Custody:
         ledger.command(Delete([key]))
         outcomes = []
         for trial in fallen:
-            if trial.attempt or trial.status in (Status.TERMINATED, Status.ERROR):
+            if trial.status in FINISHED or (trial.attempt and not trial.decision):
                 continue
             start = trial.restore_point.checkpoint
             outcome = f"goes back to {start.rpartition('/')[2]}" if start else "starts over"
             if trial.next_cause not in (Cause.FAILED, Cause.ABANDONED, Cause.REPLACED):
                 outcomes.append(f" Trial {trial.created.name} {outcome}.")
-                ledger.rewind(trial)
+                if not trial.attempt:
+                    ledger.rewind(trial)
                 reason = f"its checkpoint was lost, so it {outcome}"
+                if trial.decision and trial.decision.cause in (Cause.RETRY, Cause.MOVED):
+                    continue  # which does the same, and tells more
                 ledger.decide(trial, Status.PENDING, Cause.REOPENED, reason)
         ledger.warn_once(f"The checkpoint {key} cannot be used: {problem}.{''.join(outcomes)}")
         for trial in users:
@@ -74,8 +79,9 @@ class Custody:
         if keys:
             ledger.command(Delete(keys))
 
-    def store_more(self) -> None:
-        while self._turns and len(self._storing) < MAX_STORING:
+    def store_more(self, machines: int) -> None:
+        limit = STORING_PER_MACHINE * max(machines, 1)
+        while self._turns and len(self._storing) < min(limit, MAX_STORING):
             trial = self._turns.pop(next(iter(self._turns)))
             waiting = [key for key in trial.staged if key not in self._storing]
             if waiting:

@@ -19,7 +19,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.site import FETCHED, Site
-from steadytune.worker.messages import Answer, Gone, Mail, Start
+from steadytune.worker.messages import Answer, Delayed, Gone, Mail, Start
 
 TICK_S = 0.1
 SYNC_S = 0.5
@@ -104,6 +104,9 @@ class Driver:
         for mail in self._workers.wait(wait):
             self.handle(mail)
         self._collect()
+        if self._workers.pool.has_grown:
+            self._workers.pool.has_grown = False
+            self.handle(e.Tick())
         if (now := self._clock.monotonic()) >= self._next_tick:
             self._next_tick = now + TICK_S
             self._tick(now)
@@ -190,7 +193,7 @@ class Driver:
 
         def send() -> None:
             self._workers.answer(trial, attempt, answer)
-            self.handle(e.Answered(trial, attempt))
+            self.handle(Mail(trial, attempt, Delayed(False)))
 
         return send
 
@@ -231,7 +234,7 @@ class Driver:
                 resources,
                 next_checkpoint,
             )
-            if folder := site.prepare(created.folder, start.attempt, checkpoint):
+            if folder := site.prepare(created.folder, start.attempt, checkpoint, launch.grant):
                 assert checkpoint is not None
                 step = checkpoint.step
                 counters = {"iteration": step.iteration, "total": step.total}

@@ -50,13 +50,6 @@ class Discarded(Struct, frozen=True):
     keys: list[str]
 
 
-class Answered(Struct, frozen=True):
-    """A `Reply` that waited for the journal has been sent."""
-
-    trial: str
-    attempt: int
-
-
 class Amend(Struct, frozen=True):
     trial: str
     metrics: Encoded
@@ -92,7 +85,6 @@ Event: TypeAlias = (
     | CheckpointStored
     | CheckpointDamaged
     | Discarded
-    | Answered
     | Amend
     | Snapshotted
     | Interrupt

@@ -26,7 +26,7 @@ class Lane(enum.Enum):
     SNAPSHOT = enum.auto()
 
 
-WIDTHS = {Lane.STORE: MAX_STORING, Lane.FETCH: 4}
+WIDTHS = {Lane.STORE: MAX_STORING, Lane.FETCH: 16}
 
 
 class Lanes(Protocol):

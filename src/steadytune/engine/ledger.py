@@ -47,7 +47,7 @@ class Ledger:
             return
         start = trial.restore_point.checkpoint
         if start is None or self.state.checkpoints[start].stored:
-            if trial.decision.cause is Cause.RETRY:
+            if trial.decision.cause in (Cause.RETRY, Cause.MOVED):
                 self.rewind(trial)
             self.record(r.Settled(trial.id))
 

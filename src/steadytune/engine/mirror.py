@@ -88,7 +88,7 @@ class Mirror(Listener):
 
     def _upload(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError):  # the trial has removed it since
-            self._site.upload(key)
+            self._site.staging.send(key)
 
 
 def _running(state: RunState) -> set[str]:

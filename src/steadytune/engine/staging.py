@@ -1,53 +1,96 @@
-"""The bound on checkpoints that await upload.
+"""The bound on checkpoints that await upload, on each machine.
 
 A worker reserves a checkpoint's whole size before it writes. The space is free again when the
 local copy is gone, whether it was uploaded or superseded.
 """
 
-import math
-from collections.abc import Iterator
+from collections import defaultdict
+from dataclasses import dataclass, field
 
-from steadytune.experiment.state import RunState
+from steadytune.engine.flights import SAVE_GRACE_S, Flight, Flights
+from steadytune.engine.ledger import Ledger
+from steadytune.engine.rules import Rules
+from steadytune.experiment.records import Process
+from steadytune.worker.messages import Answer, Reserve
+
+_WAITS_BEFORE_ADVICE = 3
+
+
+@dataclass
+class _Area:
+    used: int = 0
+    waiting: dict[str, tuple[Flight, int]] = field(default_factory=dict)  # by checkpoint, in order
 
 
 class Staging:
-    def __init__(self, limit: int | None, state: RunState) -> None:
-        self._limit = math.inf if limit is None else limit
-        inherited = state.staged if limit else {}
-        self._sizes = {key: checkpoint.manifest.size for key, checkpoint in inherited.items()}
-        self._total = sum(self._sizes.values())
-        self._waiting: dict[str, tuple[str, int]] = {}  # by checkpoint: trial and size, in order
+    def __init__(self, ledger: Ledger, rules: Rules, flights: Flights) -> None:
+        self._ledger, self._rules, self._flights = ledger, rules, flights
+        self._limit = rules.max_staged_bytes
+        self._areas: defaultdict[tuple[str, str], _Area] = defaultdict(_Area)
+        self._held: dict[str, tuple[_Area, int]] = {}
+        for key, checkpoint in ledger.state.staged.items() if self._limit else ():
+            self._hold(key, self._area(checkpoint.step.attempt.worker), checkpoint.manifest.size)
 
-    def knows(self, key: str) -> bool:
-        return key in self._sizes or key in self._waiting
+    def _area(self, worker: Process | None) -> _Area:
+        return self._areas[(worker.host, worker.ip) if worker else ("", "")]
 
-    def ask(self, trial: str, key: str, size: int) -> bool:
-        """Queue a request, which replaces a smaller one. Returns False for a repeat."""
-        if key in self._waiting or self._sizes.get(key, -1) >= size:
-            return False
-        self.free(key)
-        self._waiting[key] = trial, size
-        return True
+    @property
+    def machines(self) -> int:
+        """How many have staged a checkpoint."""
+        return len(self._areas)
 
-    def withdraw(self, key: str) -> None:
-        """The checkpoint will never be whole."""
-        self._waiting.pop(key, None)
-        self.written(key)
+    def _hold(self, key: str, area: _Area, size: int) -> None:
+        self._held[key] = area, size
+        area.used += size
 
-    def written(self, key: str) -> None:
-        if self._limit == math.inf:  # it is in its final place, so no copy will be removed
-            self.free(key)
+    def _drop(self, key: str) -> _Area | None:
+        area, size = self._held.pop(key, (None, 0))
+        if area:
+            area.used -= size
+        return area
 
-    def free(self, key: str) -> None:
-        self._total -= self._sizes.pop(key, 0)
+    def reserve(self, flight: Flight, request: Reserve) -> None:
+        """Queue a request, which replaces a smaller one for the same checkpoint."""
+        key, area = flight.next_checkpoint, self._area(flight.worker)
+        is_covered = key in self._held and self._held[key][1] >= request.size
+        if is_covered or key in area.waiting or not key.endswith(f"/{request.name}"):
+            return  # a repeat
+        self._drop(key)
+        area.waiting[key] = flight, request.size
+        flight.is_kept_waiting = flight.is_saving = True
+        self._admit(area)
+        flight.waits += flight.is_kept_waiting
+        if flight.waits == _WAITS_BEFORE_ADVICE:
+            self._ledger.warn_once(
+                "Checkpoints are made faster than they are uploaded, so trials wait in report. "
+                "Save less often; or set CheckpointConfig(num_to_keep=...) and let "
+                "SyncConfig(max_staged_bytes=...) hold three checkpoints per running trial, "
+                "so that superseded ones are skipped."
+            )
 
-    def admit(self) -> Iterator[str]:
-        """The trials that may write now. Empty staging admits any one checkpoint."""
-        while self._waiting:
-            key, (trial, size) = next(iter(self._waiting.items()))
-            if self._total and self._total + size > self._limit:
-                return
-            del self._waiting[key]
-            self._sizes[key] = size
-            self._total += size
-            yield trial
+    def _admit(self, area: _Area) -> None:
+        while area.waiting:
+            key, (flight, size) = next(iter(area.waiting.items()))
+            if self._limit and area.used and area.used + size > self._limit:
+                return  # but empty staging admits any one checkpoint
+            del area.waiting[key]
+            self._hold(key, area, size)
+            self._flights.reply(flight, Answer.ROOM)
+            if not self._rules.can_save:  # the copying is our work, not the trial's silence
+                flight.heard += SAVE_GRACE_S
+            flight.deadline = max(flight.deadline, self._flights.clock + SAVE_GRACE_S)
+
+    def end_save(self, flight: Flight) -> None:
+        """Its next checkpoint is whole, or never will be. Call this before recording it."""
+        key, area = flight.next_checkpoint, self._area(flight.worker)
+        flight.is_saving = False
+        if area.waiting.pop(key, None):
+            self._admit(area)
+        if not self._limit:  # it is in its final place, so no copy will be removed
+            self._drop(key)
+
+    def free(self, keys: list[str]) -> None:
+        """These checkpoints' local copies are gone."""
+        for key in keys:
+            if area := self._drop(key):
+                self._admit(area)

@@ -34,6 +34,7 @@ class Cause(enum.StrEnum):
     YIELDED = "yielded"  # paused only until a slot is free
     INTERRUPTED = "interrupted"
     RETRY = "retry"
+    MOVED = "moved"  # its node was taken away, with notice
     FAILED = "failed"
     REOPENED = "reopened"
     ABANDONED = "abandoned"  # a resume was told to skip it
@@ -48,6 +49,9 @@ class Fault(enum.StrEnum):
     STALL = "stall"
     DISK_FULL = "disk_full"
     RESOURCES = "resources"
+    MEMORY = "memory"
+    NODE_LOST = "node_lost"
+    PREEMPTED = "preempted"  # which uses no retry, and so is never recorded
 
 
 class Value(Struct, frozen=True, omit_defaults=True):

@@ -4,19 +4,18 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import Any
 
-from steadytune.checkpoint import Checkpoint, stored_checkpoint
+from steadytune.checkpoint import Checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.download import download
 from steadytune.storage.journal import Reader, segment_key
-from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, verify
-from steadytune.storage.parallel import for_each
+from steadytune.storage.manifest import CHECKPOINT_NAME, verify
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
 from steadytune.storage.site import FETCHED, leftovers
+from steadytune.storage.staging_place import StagingPlace
 from steadytune.storage.store import Store
 
 _UNSENT = ".unsent"  # holds what a driver could not flush before it left
@@ -35,6 +34,7 @@ class BucketSite:
         self.run = run
         self.local = local
         self._store = run.store
+        self.staging = StagingPlace(run.store, local)
         self._log_files = set(log_files)
         self._uploaded: set[str] = set()  # checkpoints that the bucket may hold some of
         self._state: RunState | None = None
@@ -94,29 +94,23 @@ class BucketSite:
         return self.local.locate(folder)
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
-        key, manifest = checkpoint.key, checkpoint.manifest
-        staged = None if checkpoint.stored else self.local.locate(key)
-        return stored_checkpoint(self._store.bucket, key, manifest, staged)
+        return self.staging.checkpoint(checkpoint)
 
     def store_checkpoint(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
         key, manifest = checkpoint.key, checkpoint.manifest
         self._uploaded.add(key)
         try:
-            if is_inherited:
-                verify(self.local, key, manifest)
-            names = [*manifest.files, *{METADATA}.intersection(self.local.children(key))]
-            for_each(self.upload, [f"{key}/{name}" for name in names])
+            self.staging.upload(checkpoint, is_inherited)
         except (DamagedError, FileNotFoundError):
             try:  # the last driver may have died between the upload and its record
                 self._store.retry(verify, self._store, key, manifest)
             except DamagedError:
                 raise DamagedError("it was lost before it could be uploaded") from None
-        self.local.delete([key])
+        self.staging.discard([key])
 
-    def upload(self, key: str) -> None:
-        self._store.upload(key, self.local.locate(key))
-
-    def prepare(self, folder: str, attempt: int, checkpoint: CheckpointState | None) -> str | None:
+    def prepare(
+        self, folder: str, attempt: int, checkpoint: CheckpointState | None, grant: Any
+    ) -> str | None:
         self.journal.sync()  # record first: an attempt's number must never be used twice
         if attempt > 1:  # so that its log goes on, and does not start anew
             for name in self._log_files.difference(self.local.children(folder)):
@@ -125,16 +119,10 @@ class BucketSite:
         if checkpoint is None:
             return None
         copy = f"{folder}/{FETCHED}{attempt}/{checkpoint.key.rpartition('/')[2]}"
-        self._store.retry(self._download, checkpoint, copy)
-        return self.local.locate(copy)
-
-    def _download(self, checkpoint: CheckpointState, copy: str) -> None:
-        self.local.delete([copy])
-        folder = Path(self.local.locate(copy))
-        download(self._store.bucket, checkpoint.key, checkpoint.manifest, folder)
+        return self.staging.fetch(checkpoint, copy, grant)
 
     def discard(self, keys: list[str]) -> None:
-        self.local.delete(keys)
+        self.staging.discard(keys)
 
     def delete(self, keys: list[str]) -> None:
         def may_be_there(key: str) -> bool:

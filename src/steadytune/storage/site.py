@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import DamagedError
@@ -44,7 +44,9 @@ class Site(Protocol):
     def store_checkpoint(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
         """Make a staged checkpoint durable, or raise `DamagedError`."""
 
-    def prepare(self, folder: str, attempt: int, checkpoint: CheckpointState | None) -> str | None:
+    def prepare(
+        self, folder: str, attempt: int, checkpoint: CheckpointState | None, grant: Any
+    ) -> str | None:
         """Get ready for an attempt. Returns its checkpoint's verified local folder, if it has one.
 
         Raises `DamagedError` if that checkpoint is not whole.
@@ -89,7 +91,9 @@ class DiskSite:
         except FileNotFoundError:
             raise DamagedError("it was deleted") from None
 
-    def prepare(self, folder: str, attempt: int, checkpoint: CheckpointState | None) -> str | None:
+    def prepare(
+        self, folder: str, attempt: int, checkpoint: CheckpointState | None, grant: Any
+    ) -> str | None:
         if checkpoint is None:
             return None
         verify(self._disk, checkpoint.key, checkpoint.manifest)

@@ -19,3 +19,5 @@ class Job:
     checkpoint_frequency: int = 0
     checkpoint_at_end: bool = False
     open_store: Callable[[], Store] | None = None  # if checkpoints are staged for a bucket
+    sync_timeout: float = 1800
+    sync_artifacts: bool = False

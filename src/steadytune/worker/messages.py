@@ -79,7 +79,19 @@ class Gone(Struct, frozen=True):
     failure: Failure | None = None  # what to call it, if the attempt had not said that it ended
 
 
-Message: TypeAlias = Began | Reserve | Report | Saved | Returned | Raised | Gone
+class Delayed(Struct, frozen=True):
+    """From the backend: it has begun, or ended, some work of its own that holds the attempt up."""
+
+    is_delayed: bool
+
+
+class Draining(Struct, frozen=True):
+    """From the backend: the attempt's node is about to go."""
+
+
+Message: TypeAlias = (
+    Delayed | Draining | Began | Reserve | Report | Saved | Returned | Raised | Gone
+)
 
 
 class Mail(Struct, frozen=True):

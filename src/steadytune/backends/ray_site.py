@@ -1,0 +1,52 @@
+"""A run in a bucket whose checkpoints go between the nodes and the bucket, not by the driver."""
+
+import contextlib
+from collections import defaultdict
+from typing import Any
+
+from steadytune.backends.ray_nodes import Node, NodeLostError
+from steadytune.checkpoint import Checkpoint, stored_checkpoint
+from steadytune.experiment.state import CheckpointState
+from steadytune.storage.folder import PARTIAL
+from steadytune.storage.staging_place import StagingPlace
+
+
+class NodeStaging(StagingPlace):
+    """Falls back on the driver's own workspace, for what a local driver left staged there."""
+
+    def __init__(self, fallback: StagingPlace) -> None:
+        super().__init__(fallback.store, fallback.local)
+        self.holders: dict[str, Node] = {}  # by checkpoint: where it is staged, or being written
+
+    def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
+        node = self.holders.get(checkpoint.key)
+        staged = f"{node.root}/{checkpoint.key}" if node else None  # this machine may not see it
+        return stored_checkpoint(self.store.bucket, checkpoint.key, checkpoint.manifest, staged)
+
+    def upload(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
+        node = self.holders.get(checkpoint.key)
+        if node is None:
+            super().upload(checkpoint, is_inherited)
+            return
+        try:
+            node.call("upload", checkpoint.key, checkpoint.manifest)
+        except NodeLostError:
+            raise FileNotFoundError(checkpoint.key) from None
+
+    def fetch(self, checkpoint: CheckpointState, copy: str, grant: Any) -> str:
+        node: Node = grant.node
+        with contextlib.suppress(NodeLostError):  # no damage: the attempt will find the node gone
+            node.call("download", checkpoint.key, checkpoint.manifest, copy)
+        return f"{node.root}/{copy}"
+
+    def discard(self, keys: list[str]) -> None:
+        super().discard(keys)
+        by_node: defaultdict[Node, list[str]] = defaultdict(list)
+        for key in keys:
+            if node := self.holders.get(key):
+                by_node[node] += key, key + PARTIAL
+        for node, held in by_node.items():
+            with contextlib.suppress(NodeLostError):
+                node.call("delete", held)
+        for key in keys:
+            self.holders.pop(key, None)

@@ -1,0 +1,301 @@
+"""The driver's side of workers on a Ray cluster.
+
+An attempt has at most one call to its actor open. Ray's threads and the relay's hand what they
+finish to `wait`, so all state here is changed on the driver's loop.
+"""
+
+import contextlib
+import functools
+import pickle
+import queue
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import xxhash
+from msgspec import structs
+from ray.exceptions import ActorUnavailableError, RayError
+
+from steadytune.backends.ray_failures import failure_from
+from steadytune.backends.ray_nodes import Node, NodeLostError, Relay
+from steadytune.backends.ray_pool import RayPool, Slot
+from steadytune.backends.ray_site import NodeStaging
+from steadytune.experiment.records import Failure, Fault
+from steadytune.experiment.state import RunState
+from steadytune.storage.bucket_site import BucketSite
+from steadytune.storage.site import Site
+from steadytune.worker import messages as m
+from steadytune.worker.job import Job
+
+_CLEANUP_S = 60.0
+_SURVEY_S = 1.0
+_LOGS_S = 3.0
+_IDLE_COURIER_S = 30.0
+
+
+@dataclass(eq=False)
+class _Attempt:
+    key: tuple[str, int]
+    slot: Slot
+    node: Node
+    folder: str
+    relay: Relay | None  # None if the node sees the trial's folder
+    sent: bytes = b""
+    pulled_at: float = 0.0
+    has_begun: bool = False
+    is_ending: bool = False
+    is_told_of_drain: bool = False
+
+
+class RayWorkers:
+    """Implements `Workers`."""
+
+    def __init__(self, job: Job, parts: tuple[bytes, list[Any]], disconnect: bool) -> None:
+        self._job, self._disconnect = job, disconnect
+        self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._mail: list[m.Mail] = []
+        self._attempts: dict[tuple[str, int], _Attempt] = {}
+        self._nodes: dict[str, Node] = {}
+        self._draining: set[str] = set()
+        self._staging: NodeStaging | None = None
+        self._next_survey = 0.0
+        self._is_closed = False
+        # One copy in the object store, whose arrays each node's trials share.
+        arguments = [ray.put(parts)], job.log_files
+        self.pool = RayPool(arguments, self._describe, self._node_of, self._when_done)
+
+    def attach(self, site: Site, state: RunState) -> None:
+        self._site, self._state, self._token = site, state, secrets.token_hex(4)
+        if isinstance(site, BucketSite):
+            self._staging = site.staging = NodeStaging(site.staging)
+
+    def _describe(self, actor: Any) -> Any:
+        # No other driver has this file, so a node that finds it sees this very folder.
+        marker = self._site.run.store.locate(self._state.opened.definition)
+        return actor.describe.remote(None if self._staging else marker)
+
+    def _node_of(self, node_id: str, is_shared: bool, scratch: str) -> Node:
+        if node_id not in self._nodes:
+            run = xxhash.xxh3_64_hexdigest(self._site.run.store.locate().encode(errors="replace"))
+            root = f"{scratch}/{run}-{node_id[:8]}/{self._token}"
+            settings = self._job.open_store, self._job.sync_timeout
+            self._nodes[node_id] = node = Node(node_id, is_shared, root, settings)
+            if not is_shared:
+                node.send("delete", [])  # so that its courier starts now
+        return self._nodes[node_id]
+
+    def _when_done(self, reference: Any, then: Callable[[Future[Any]], None]) -> None:
+        def post(done: Future[Any]) -> None:
+            self._posted.put(functools.partial(then, done))
+
+        reference.future().add_done_callback(post)
+
+    def _off_loop(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        """Run `work` on a thread. `then` gets its value, or the `NodeLostError` that it raised."""
+
+        def run() -> None:
+            try:
+                self._posted.put(functools.partial(then, work()))
+            except NodeLostError as error:
+                self._posted.put(functools.partial(then, error))
+            except BaseException as error:
+                self._posted.put(functools.partial(_raise, error))
+
+        threading.Thread(target=run, name="steadytune-relay", daemon=True).start()
+
+    def start(self, start: m.Start, grant: Slot) -> None:
+        node = grant.node
+        assert node is not None
+        relay = None if node.is_shared else Relay(node, start.folder, self._job.log_files)
+        folder = start.folder.rpartition("/")[2]
+        attempt = _Attempt((start.trial, start.attempt), grant, node, folder, relay)
+        self._attempts[attempt.key] = attempt
+        node.users, attempt.pulled_at = node.users + 1, time.monotonic()
+        if relay:
+            start = structs.replace(start, folder=relay.remote)
+        if relay and start.checkpoint and not self._staging:
+            push = functools.partial(relay.push_checkpoint, start.checkpoint, start.attempt)
+            self._off_loop(push, functools.partial(self._pushed, attempt, start))
+        else:
+            self._call(attempt, start)
+
+    def _pushed(self, attempt: _Attempt, start: m.Start, copy: str | NodeLostError) -> None:
+        if isinstance(copy, NodeLostError):
+            self._lose_node(attempt)
+        else:
+            self._call(attempt, structs.replace(start, checkpoint=copy))
+
+    def answer(self, trial: str, attempt: int, answer: m.Answer) -> None:
+        if found := self._attempts.get((trial, attempt)):
+            self._call(found, int(answer))
+
+    def _call(self, attempt: _Attempt, message: m.Start | int | None) -> None:
+        attempt.slot.calls += 1
+        attempt.sent = pickle.dumps(message)
+        self._call_again(attempt)
+
+    def _call_again(self, attempt: _Attempt, _: object = None) -> None:
+        if not attempt.is_ending:
+            reference = attempt.slot.actor.exchange.remote(attempt.slot.calls, attempt.sent)
+            self._when_done(reference, functools.partial(self._hear, attempt))
+
+    def _hear(self, attempt: _Attempt, reply: Future[Any]) -> None:
+        if attempt.is_ending:
+            return
+        try:
+            messages, then = pickle.loads(reply.result())
+        except ActorUnavailableError:  # the call may or may not have run, and the node may be dead
+            self._off_loop(lambda: time.sleep(0.5), functools.partial(self._call_again, attempt))
+            return
+        except RayError as error:
+            node = attempt.node.id
+            self._end(attempt, failure_from(error, node, node in self._draining, attempt.has_begun))
+            return
+        attempt.has_begun = True
+        last = messages[-1] if messages else None
+        saved = last.checkpoint if isinstance(last, m.Report) else last
+        if self._staging and isinstance(last, m.Reserve):
+            self._staging.holders[f"{attempt.folder}/{last.name}"] = attempt.node
+        if attempt.relay and isinstance(saved, m.Saved) and not self._staging:
+            # A report that returned is kept, so its checkpoint comes over before it is heard.
+            self._deliver(attempt, [*messages[:-1], m.Delayed(True)])
+            pull = functools.partial(attempt.relay.pull_checkpoint, saved)
+            self._off_loop(pull, functools.partial(self._pulled, attempt, last))
+            return
+        self._deliver(attempt, messages)
+        if then == "runs":
+            self._call(attempt, None)
+        elif then != "asks":
+            attempt.slot.is_spent = then == "spent"
+            self._end(attempt, None)
+
+    def _pulled(self, attempt: _Attempt, message: Any, lost: NodeLostError | None) -> None:
+        if lost:
+            self._lose_node(attempt)
+        elif not attempt.is_ending:
+            self._deliver(attempt, [m.Delayed(False), message])
+
+    def _deliver(self, attempt: _Attempt, messages: list[m.Message]) -> None:
+        self._mail += [m.Mail(*attempt.key, message) for message in messages]
+
+    def _lose_node(self, attempt: _Attempt) -> None:
+        node, error = attempt.node.id, RayError("node has died")
+        self._end(attempt, failure_from(error, node, node in self._draining, attempt.has_begun))
+
+    def kill(self, trial: str, attempt: int) -> None:
+        if found := self._attempts.get((trial, attempt)):
+            self._end(found, Failure(Fault.CRASH, "The trial's process was killed."))
+
+    def _end(self, attempt: _Attempt, failure: Failure | None) -> None:
+        if attempt.is_ending:
+            return
+        attempt.is_ending = True
+        if failure:
+            attempt.slot.is_spent = True
+            ray.kill(attempt.slot.actor)
+        is_node_lost = failure and failure.fault in (Fault.NODE_LOST, Fault.PREEMPTED)
+        if is_node_lost:
+            self.pool.closed_nodes.add(attempt.node.id)
+
+        def gone(_: object = None) -> None:
+            del self._attempts[attempt.key]
+            attempt.node.users -= 1
+            self._deliver(attempt, [m.Gone(failure)])
+
+        if attempt.relay and not is_node_lost:
+            self._deliver(attempt, [m.Delayed(True)])
+            is_staged = self._staging is not None
+            # In a bucket, artifacts come over even if they are not to be uploaded: the driver
+            # says where they are, and a node may not last.
+            self._off_loop(functools.partial(attempt.relay.finish, True, is_staged), gone)
+        else:
+            gone()
+
+    def wait(self, timeout: float) -> list[m.Mail]:
+        if time.monotonic() >= self._next_survey:
+            self._survey()
+        self.pool.tend()
+        with contextlib.suppress(queue.Empty):
+            self._posted.get(timeout=0 if self._mail else timeout)()
+            while True:
+                self._posted.get_nowait()()
+        mail, self._mail = self._mail, []
+        return mail
+
+    def _survey(self) -> None:
+        """Look at the cluster, off the loop but for the first time, and do the chores."""
+        is_first, self._next_survey = not self._next_survey, float("inf")
+        if is_first:
+            self._surveyed(_look_at_cluster())
+        else:
+            self._off_loop(_look_at_cluster, self._surveyed)
+
+    def _surveyed(self, cluster: tuple[list[dict[str, Any]], set[str]]) -> None:
+        nodes, draining = cluster
+        now, pool = time.monotonic(), self.pool
+        self._next_survey = now + _SURVEY_S
+        self._draining |= draining
+        pool.closed_nodes |= draining | {node["NodeID"] for node in nodes if not node["Alive"]}
+        pool.capacity = [n["Resources"] for n in nodes if n["NodeID"] not in pool.closed_nodes]
+        for attempt in self._attempts.values():
+            if attempt.node.id in draining and not attempt.is_told_of_drain:
+                attempt.is_told_of_drain = True
+                self._deliver(attempt, [m.Draining()])
+            if attempt.relay and not attempt.is_ending and now - attempt.pulled_at > _LOGS_S:
+                attempt.pulled_at = float("inf")
+                pull = functools.partial(attempt.relay.pull_files, self._job.sync_artifacts)
+                self._off_loop(pull, functools.partial(_note_pull, attempt))
+        holding = set(self._staging.holders.copy().values()) if self._staging else set()
+        for node in self._nodes.values():
+            if not node.users and node not in holding and now - node.used_at > _IDLE_COURIER_S:
+                node.dismiss()
+
+    def wake(self) -> None:
+        self._posted.put(_nothing)
+
+    def expect_sigterm(self) -> None:
+        """A signal to the driver reaches no actor."""
+
+    def close(self, patient: bool) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        try:
+            self.pool.close(_CLEANUP_S if patient else 0)
+            nodes = [node for node in self._nodes.values() if node.courier]
+            living = [node for node in nodes if node.id not in self.pool.closed_nodes]
+            if clearing := [node.send("clear") for node in living]:
+                ray.wait(clearing, num_returns=len(clearing), timeout=10 if patient else 1)
+            for node in nodes:
+                node.dismiss()
+        finally:
+            if self._disconnect:
+                ray.shutdown()
+
+
+def _look_at_cluster() -> tuple[list[dict[str, Any]], set[str]]:
+    # Ray has no public way to ask which nodes are draining. Without one, trials move once it dies.
+    state = getattr(ray._private.state, "state", None)
+    draining = getattr(state, "get_draining_nodes", dict) if not _is_client() else dict
+    return ray.nodes(), set(draining())
+
+
+def _is_client() -> bool:
+    return bool(ray.util.client.ray.is_connected())
+
+
+def _note_pull(attempt: _Attempt, _: object) -> None:
+    attempt.pulled_at = time.monotonic()
+
+
+def _nothing() -> None:
+    pass
+
+
+def _raise(error: BaseException) -> None:
+    raise error

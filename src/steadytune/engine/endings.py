@@ -1,0 +1,126 @@
+"""How attempts end: by a decision, by a failure, or because the run stops."""
+
+from steadytune.backends.base import Pool
+from steadytune.engine.events import Delete, Interrupt
+from steadytune.engine.flights import Flight, Flights
+from steadytune.engine.ledger import Ledger
+from steadytune.engine.rules import Rules
+from steadytune.engine.staging import Staging
+from steadytune.errors import StorageError
+from steadytune.experiment import records as r
+from steadytune.experiment.records import Cause, Failure, Fault, Status
+from steadytune.experiment.state import TrialState
+from steadytune.schedulers.policy import Clone, Continue, Decision, Pause, Stop
+from steadytune.storage.folder import PARTIAL
+from steadytune.worker.messages import Report
+
+
+def result_record(flight: Flight, report: Report, done: bool) -> r.Reported:
+    trial = flight.trial
+    worker = None if trial.attempt and trial.attempt.worker else flight.worker
+    numbers = report.iteration, report.took, report.total
+    return r.Reported(trial.id, report.metrics, *numbers, done, worker)
+
+
+class Endings:
+    def __init__(
+        self, ledger: Ledger, rules: Rules, pool: Pool, flights: Flights, staging: Staging
+    ) -> None:
+        self._ledger, self._rules, self._pool = ledger, rules, pool
+        self._flights, self._staging = flights, staging
+        self.first_failed: TrialState | None = None  # which made fail_fast stop the run
+
+    def enact(self, trial: TrialState, decision: Decision) -> None:
+        """Carry out a decision that was not made on one of the trial's results."""
+        flight = self._flights.by_trial.get(trial.id)
+        if flight and not trial.decision and not isinstance(decision, Stop):
+            flight.wish = None if isinstance(decision, Continue) else decision
+            return
+        self.decide(trial, decision)
+        if flight:
+            self._flights.hurry(flight)
+        self._ledger.settle(trial)
+
+    def decide(self, trial: TrialState, decision: Decision) -> None:
+        ledger = self._ledger
+        if isinstance(decision, Stop):
+            ledger.decide(trial, Status.TERMINATED, decision.cause, decision.reason)
+        elif isinstance(decision, Pause):
+            ledger.decide(trial, Status.PAUSED, decision.cause, decision.reason)
+        else:
+            if isinstance(decision, Clone):
+                key, config = decision.checkpoint, decision.config
+                donor = ledger.state.checkpoints[key].trial
+                ledger.record(r.Cloned(trial.id, donor, key, config, decision.changes))
+            ledger.decide(trial, Status.PAUSED, Cause.YIELDED, decision.reason)
+
+    def fail(self, flight: Flight, failure: Failure) -> None:
+        ledger, trial = self._ledger, flight.trial
+        self._flights.hurry(flight)
+        pending, flight.pending = flight.pending, None
+        if trial.decision:
+            if failure.fault is Fault.EXCEPTION and failure != trial.failure:
+                text = f"Trial {trial.created.name} raised while it was ending: {failure.summary}"
+                ledger.warn_once(text, topic=failure.summary)
+        elif not self._is_excused(trial, failure):
+            ledger.record(r.Failed(trial.id, failure))
+            limit = self._rules.max_failures
+            if limit < 0 or trial.failures <= limit:
+                reason = f"retry {trial.failures} after {failure.summary}"
+                ledger.decide(trial, Status.PENDING, Cause.RETRY, reason)
+            else:
+                if pending:  # the save failed, but the result is real
+                    ledger.record(result_record(flight, pending[0], done=False))
+                ledger.decide(trial, Status.ERROR, Cause.FAILED, failure.summary)
+                self.note_error(trial)
+
+    def _is_excused(self, trial: TrialState, failure: Failure) -> bool:
+        """Deal with a failure that is not the trial's own, and so uses no retry."""
+        if failure.fault is Fault.DISK_FULL:
+            error = StorageError(
+                f"Trial {trial.created.name} found the disk full ({failure.summary}). Nothing "
+                "stored is lost. Free some space or raise the limit, then resume with "
+                "RunConfig(resume=True)."
+            )
+            self._flights.wind_down(Interrupt("interrupted: the disk is full", error))
+        stopping = self._flights.stopping
+        # The signal that stopped the run may well have hit this trial's processes too.
+        if stopping and (stopping.by_signal or failure.fault is Fault.DISK_FULL):
+            if not trial.decision:
+                self.decide(trial, Pause(stopping.reason, Cause.INTERRUPTED))
+        elif failure.fault is Fault.PREEMPTED:
+            reason = f"moves, with no retry used: {failure.summary}"
+            self._ledger.decide(trial, Status.PENDING, Cause.MOVED, reason)
+        return trial.decision is not None
+
+    def stall(self, flight: Flight) -> None:
+        timeout = self._rules.stall_timeout_s
+        summary = f"The trial was silent for {timeout:g} s, its stall_timeout_s."
+        self.fail(flight, Failure(Fault.STALL, summary))
+        self._flights.kill(flight)
+
+    def note_error(self, trial: TrialState) -> None:
+        if self._rules.fail_fast and not self._flights.stopping:
+            self.first_failed = trial
+            reason = f"interrupted: fail_fast, after {trial.created.name} failed"
+            self._flights.wind_down(Interrupt(reason))
+
+    def gone(self, flight: Flight, failure: Failure | None) -> None:
+        self.fail(flight, failure or Failure(Fault.CRASH, "The trial's worker went away."))
+        if flight.is_saving:
+            key = flight.next_checkpoint
+            self._staging.end_save(flight)
+            self._ledger.command(Delete([key + PARTIAL, key]))
+        self._exit(flight)
+
+    def call_off(self, trial: TrialState) -> None:
+        """End an attempt whose worker was never started."""
+        if not trial.decision:
+            self._ledger.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to start again")
+        self._exit(self._flights.by_trial[trial.id])
+
+    def _exit(self, flight: Flight) -> None:
+        del self._flights.by_trial[flight.trial.id]
+        self._pool.give_back(flight.grant)
+        self._ledger.record(r.Exited(flight.trial.id))
+        self._ledger.settle(flight.trial)

@@ -1,0 +1,46 @@
+"""Where checkpoints wait for their upload, and where they are downloaded to for an attempt."""
+
+from pathlib import Path
+from typing import Any
+
+from steadytune.checkpoint import Checkpoint, stored_checkpoint
+from steadytune.experiment.state import CheckpointState
+from steadytune.storage.download import download
+from steadytune.storage.manifest import METADATA, verify
+from steadytune.storage.parallel import for_each
+from steadytune.storage.patient import Patient
+from steadytune.storage.store import Store
+
+
+class StagingPlace:
+    """A workspace on this machine. A cluster's backend puts its nodes' in its place."""
+
+    def __init__(self, store: Patient, local: Store) -> None:
+        self.store = store
+        self.local = local
+
+    def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
+        key, manifest = checkpoint.key, checkpoint.manifest
+        staged = None if checkpoint.stored else self.local.locate(key)
+        return stored_checkpoint(self.store.bucket, key, manifest, staged)
+
+    def upload(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
+        """Raises `DamagedError` or `FileNotFoundError` if the staged copy is not whole."""
+        key = checkpoint.key
+        if is_inherited:
+            verify(self.local, key, checkpoint.manifest)
+        for_each(self.send, [f"{key}/{name}" for name in checkpoint.manifest.files])
+        if METADATA in self.local.children(key):  # last, since a callback may just have set it
+            self.send(f"{key}/{METADATA}")
+
+    def send(self, key: str) -> None:
+        self.store.upload(key, self.local.locate(key))
+
+    def fetch(self, checkpoint: CheckpointState, copy: str, grant: Any) -> str:
+        """Download a checkpoint to the key `copy`, for the attempt with this grant."""
+        folder = Path(self.local.locate(copy))
+        self.store.retry(download, self.store.bucket, checkpoint.key, checkpoint.manifest, folder)
+        return str(folder)
+
+    def discard(self, keys: list[str]) -> None:
+        self.local.delete(keys)
