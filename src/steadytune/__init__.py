@@ -12,6 +12,8 @@ _HOMES = {
     "backends": "LocalBackend RayBackend",
     "callback": "Callback",
     "checkpoint": "Checkpoint",
+    "compat.analysis": "ExperimentAnalysis",
+    "compat.run": "run",
     "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig TuneConfig",
     "errors": "StorageError TrialError TuneError",
     "resources": "PlacementGroupFactory",
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
     from steadytune.backends import RayBackend as RayBackend
     from steadytune.callback import Callback as Callback
     from steadytune.checkpoint import Checkpoint as Checkpoint
+    from steadytune.compat.analysis import ExperimentAnalysis as ExperimentAnalysis
+    from steadytune.compat.run import run as run
     from steadytune.config import CheckpointConfig as CheckpointConfig
     from steadytune.config import FailureConfig as FailureConfig
     from steadytune.config import ResumeConfig as ResumeConfig

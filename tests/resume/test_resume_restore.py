@@ -127,7 +127,7 @@ def test_a_failed_restore_never_starts_a_new_run(fit, tmp_path):
         (tune.TuneError, "such as .*exp", (tmp_path, train), {}),
         (tune.TuneError, "'train', not 'starts'", (path, starts), {}),
         (ValueError, "no run 2", (path, train), {"run": 2}),
-        (tune.TuneError, "definition-\w+.pkl cannot be restored.*resume=True", (path, train), {}),
+        (tune.TuneError, r"definition-\w+.pkl cannot be restored.*resume=True", (path, train), {}),
     ]:
         with pytest.raises(error, match=text):
             tune.Tuner.restore(*arguments, **options).fit()

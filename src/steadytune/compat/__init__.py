@@ -1,0 +1,1 @@
+"""`tune.run` and `ExperimentAnalysis`, over `Tuner` and `ResultGrid`. The core never imports it."""

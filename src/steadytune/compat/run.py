@@ -1,0 +1,158 @@
+"""`tune.run`: a whole search in one call."""
+
+import dataclasses
+import datetime
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from steadytune.compat.analysis import ExperimentAnalysis
+from steadytune.config import (
+    DEFAULT_STORAGE_PATH,
+    CheckpointConfig,
+    FailureConfig,
+    ResumeConfig,
+    RunConfig,
+    SyncConfig,
+    TuneConfig,
+)
+from steadytune.errors import TuneError, did_you_mean, old_spelling
+from steadytune.experiment.trial import Trial
+from steadytune.storage.locations import open_store
+from steadytune.storage.run import find_run
+from steadytune.tuner import Tuner
+from steadytune.wrappers import with_resources
+
+_OLD_CHECKPOINTING = {
+    "keep_checkpoints_num": "num_to_keep",
+    "checkpoint_score_attr": "checkpoint_score_attribute",
+    "checkpoint_freq": "checkpoint_frequency",
+    "checkpoint_at_end": "checkpoint_at_end",
+}
+_NOT_OFFERED = {
+    "export_formats": "Save the model in a checkpoint.",
+    "restore": "Pass the checkpoint's path in config, and load it in the trainable.",
+    "chdir_to_trial_dir": "Use Tuner, with RunConfig(chdir_to_trial_dir=...).",
+}
+_RESUMES = {
+    "": {},
+    "ERRORED": {"errored": "resume"},
+    "RESTART_ERRORED": {"errored": "restart"},
+    "ERRORED_ONLY": {"errored": "resume", "unfinished": "skip"},
+    "RESTART_ERRORED_ONLY": {"errored": "restart", "unfinished": "skip"},
+}
+
+
+def run(
+    run_or_experiment: Any,
+    *,
+    name: str | None = None,
+    metric: str | None = None,
+    mode: str | None = None,
+    stop: Any = None,
+    time_budget_s: float | datetime.timedelta | None = None,
+    config: dict[Any, Any] | None = None,
+    resources_per_trial: Any = None,
+    num_samples: int = 1,
+    storage_path: str | os.PathLike[str] | None = None,
+    storage_filesystem: Any = None,
+    search_alg: Any = None,
+    scheduler: Any = None,
+    checkpoint_config: CheckpointConfig | Mapping[str, Any] | None = None,
+    verbose: int | None = None,
+    progress_reporter: Any = None,
+    log_to_file: bool | str | Sequence[str] = False,
+    trial_name_creator: Callable[[Trial], str] | None = None,
+    trial_dirname_creator: Callable[[Trial], str] | None = None,
+    sync_config: SyncConfig | None = None,
+    max_failures: int = 0,
+    fail_fast: bool | str = False,
+    resume: bool | str | None = None,
+    resume_config: ResumeConfig | None = None,
+    reuse_actors: bool = False,
+    raise_on_failed_trial: bool = True,
+    callbacks: Sequence[Any] | None = None,
+    max_concurrent_trials: int | None = None,
+    **old: Any,
+) -> ExperimentAnalysis:
+    """Run a search, as `Tuner(...).fit()` does. Unlike it, this raises if a trial fails.
+
+    best_config = tune.run(train, config=space, metric="loss", mode="min").best_config
+    """
+    if "local_dir" in old:
+        old_spelling("run(local_dir=...)", "storage_path=")
+        if storage_path is not None:
+            raise ValueError("Give storage_path alone: local_dir is its old name.")
+        storage_path = old.pop("local_dir")
+    run_config = RunConfig(
+        name,
+        storage_path,
+        storage_filesystem,
+        FailureConfig(max_failures, fail_fast),
+        _checkpointing(checkpoint_config, old),
+        sync_config,
+        verbose,
+        stop,
+        callbacks,
+        progress_reporter,
+        log_to_file,
+        resume=_resumption(resume, resume_config),
+    )
+    if resume and not str(resume).startswith("AUTO"):  # then it must exist
+        root = storage_path or DEFAULT_STORAGE_PATH
+        find_run(open_store(root, None, storage_filesystem, name=name or ""))
+    tune_config = TuneConfig(
+        mode,
+        metric,
+        search_alg,
+        scheduler,
+        num_samples,
+        max_concurrent_trials,
+        time_budget_s,
+        reuse_actors,
+        trial_name_creator,
+        trial_dirname_creator,
+    )
+    trainable = run_or_experiment
+    if resources_per_trial:
+        trainable = with_resources(trainable, resources_per_trial)
+    tuner = Tuner(trainable, param_space=config, tune_config=tune_config, run_config=run_config)
+    analysis = ExperimentAnalysis(tuner.fit())
+    failed = [trial for trial in analysis.trials if trial.status == Trial.ERROR]
+    if failed and raise_on_failed_trial:
+        raise TuneError("Trials did not complete", failed)
+    return analysis
+
+
+def _checkpointing(given: Any, old: dict[str, Any]) -> CheckpointConfig:
+    """The checkpoint settings. `old` must hold nothing else than their old spellings."""
+    is_config = isinstance(given, CheckpointConfig)
+    settings = dataclasses.asdict(given) if is_config else dict(given or {})
+    for name, value in old.items():
+        if name in _NOT_OFFERED and value is not None:
+            raise TypeError(f"run({name}=...) is not offered. {_NOT_OFFERED[name]}")
+        if name in _OLD_CHECKPOINTING and value is not None:
+            new = _OLD_CHECKPOINTING[name]
+            old_spelling(f"run({name}=...)", f"checkpoint_config=CheckpointConfig({new}=...)", 4)
+            if name == "checkpoint_score_attr":
+                settings["checkpoint_score_order"] = "min" if value.startswith("min-") else "max"
+                value = value.removeprefix("min-")
+            settings[new] = value
+        elif name not in _NOT_OFFERED | _OLD_CHECKPOINTING:
+            known = run.__code__.co_varnames[: 1 + run.__code__.co_kwonlyargcount]
+            raise TypeError(f"run has no argument {name!r}.{did_you_mean(name, known)}")
+    return CheckpointConfig(
+        **settings | {"checkpoint_at_end": bool(settings.get("checkpoint_at_end"))}
+    )
+
+
+def _resumption(resume: bool | str | None, config: ResumeConfig | None) -> ResumeConfig | bool:
+    if not isinstance(resume, str):
+        return config or bool(resume)
+    start, _, option = resume.partition("+")
+    if start != "AUTO" or option not in _RESUMES:
+        options = ", ".join(f'"AUTO+{option}"' for option in _RESUMES if option)
+        raise ValueError(f'resume must be True, False, "AUTO", {options}, not {resume!r}.')
+    if config and option:
+        raise ValueError(f"Both resume={resume!r} and resume_config say what to resume. Give one.")
+    return config or ResumeConfig(**_RESUMES[option])
