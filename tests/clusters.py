@@ -221,9 +221,7 @@ def _start_head(system_config, dashboard):
 
     def start_process(command, process_type, *args, **keywords):
         if process_type == "raylet":
-            # The metrics agent costs more than the rest of a node, and only jobs need it.
-            unwanted = () if dashboard else ("--dashboard_agent_command",)
-            command = _raylet["prefix"] + [w for w in command if not w.startswith(unwanted)]
+            command = _raylet["prefix"] + command
         return start(command, process_type, *args, **keywords)
 
     services.start_ray_process = start_process
