@@ -22,12 +22,12 @@ def saved_step(checkpoint):
         return int(Path(folder, "step.txt").read_text())
 
 
-def test_the_current_formats_fixture_has_every_record_that_a_run_can_write():
-    segments = FIXTURES.glob(f"format-{FORMAT}/runs/*/journal/*")
+def test_the_current_formats_fixtures_have_every_record_that_a_run_can_write():
+    segments = FIXTURES.glob(f"format-{FORMAT}*/runs/*/journal/*")
     lines = [json.loads(line) for path in segments for line in path.read_bytes().splitlines()]
     found = {record["record"] for line in lines for record in line.get("records", ())}
     known = {kind.__name__.lower() for kind in typing.get_args(AnyRecord)}
-    assert found == known - {"cloned"}  # no scheduler clones
+    assert found == known
 
 
 def test_format_1_opens_whole():
@@ -71,3 +71,22 @@ def test_a_copy_of_format_1_resumes(tmp_path, monkeypatch, caplog, by_restore):
     assert history(paused, "loss") == [24, 12, 8, 6]
     assert (paused.metrics["iterations_since_restore"], paused.metrics["number"]) == (1, 16)
     assert history(unmade, "loss") == [12, 6, 4, 3]
+
+
+def test_format_1_from_a_bucket_opens_whole():
+    first, second = (tune.load(FIXTURES / "format-1-bucket", run=run) for run in (1, 2))
+    assert [history(each, "height") for each in first] == [[1, 2], [2, 4], [3], [4, 8]]
+    assert first[2].reason == "stopped by HyperBand at 1: height 3, cut-off 4, place 2 of 2"
+    assert [history(each, "height") for each in second] == [[1, 2, 20, 30], [5, 10, 15, 20]]
+    (clone,) = second[0].lineage
+    assert (clone.donor, clone.changes) == (second[1].trial_id, {"rate": (5, 10)})
+    with second.get_best_checkpoint().as_directory() as folder:
+        assert Path(folder, "height.txt").read_text() == "30"
+
+
+def test_a_copy_of_format_1_from_a_bucket_resumes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FIXTURES)
+    script = importlib.import_module("make_stored_bucket")
+    path = shutil.copytree(FIXTURES / "format-1-bucket", tmp_path / "bucket" / "copy")
+    tuner = script.tuner(path, script.pbt(), [1, 5], resume=tune.ResumeConfig(finished="resume"))
+    assert [history(each, "height")[3:] for each in tuner.fit()] == [[30, 40], [20, 25]]

@@ -84,7 +84,7 @@ def test_a_class_is_saved_at_its_end_only_when_asked(run):
 def test_no_argument_is_ignored(run):
     with pytest.raises(TypeError, match="Did you mean 'num_samples'"):
         run(curve, num_sample=2)
-    with pytest.raises(TypeError, match="export_formats.* is not offered"):
+    with pytest.raises(TypeError, match=r"export_formats.* is not offered"):
         run(curve, export_formats=["onnx"])
     with pytest.raises(ValueError, match="AUTO\\+ERRORED"):
         run(curve, resume="LOCAL")
