@@ -1,9 +1,12 @@
 import csv
 import json
 import math
+import os
 from pathlib import Path
 
 import numpy as np
+import pytest
+from support import history, wait_for
 
 import steadytune as tune
 
@@ -54,3 +57,45 @@ def test_error_txt_has_the_traceback(fit):
 
     (result,) = fit(train)
     assert 'raise KeyError("nope")' in Path(result.path, "error.txt").read_text()
+
+
+SPOILERS = {
+    "overwritten": lambda path: path.write_text('{\n"mine": 1\n}\n'),
+    "other json": lambda path: path.write_text("[1]\n"),
+    "deleted": Path.unlink,
+    "made a folder": lambda path: (path.unlink(), path.mkdir()),
+}
+
+
+def spoiling(spoil):
+    def train(config):
+        path = Path(tune.get_context().get_trial_dir(), "result.json")
+        tune.report({"loss": 1})
+        wait_for(lambda: path.exists() and path.read_text())
+        tune.report({"loss": 2, "late": 7})  # so that progress.csv is made anew from result.json
+        wait_for(lambda: "late" in path.read_text())
+        spoil(path)
+
+    return train
+
+
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
+def test_a_spoilt_export_gets_one_warning_and_costs_no_result(fit, caplog, spoil):
+    class Reads(tune.Callback):
+        def on_trial_complete(self, trial, **info):
+            trial.metric_analysis.get("loss")
+
+    results = fit(spoiling(spoil), num_samples=2, callbacks=[Reads()])
+    assert [(r.status, history(r, "loss")) for r in results] == [("TERMINATED", [1, 2])] * 2
+    assert caplog.text.count("may be incomplete") == 1
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_an_export_that_finds_the_disk_full_stops_the_run(fit):
+    def train(config):
+        Path(tune.get_context().get_trial_dir(), "error.txt").symlink_to("/dev/full")
+        wait_for(Path("../params.json").exists)
+        raise ValueError
+
+    with pytest.raises(tune.StorageError, match="is full"):
+        fit(train)

@@ -1,4 +1,5 @@
 import ctypes
+import errno
 import json
 import linecache
 import math
@@ -284,3 +285,28 @@ def test_a_traceback_shows_the_lines_of_a_notebooks_cell(fit, monkeypatch):
     exec(compile("".join(lines), "/no/file/cell-3.py", "exec"), cell)
     (result,) = fit(cell["train"])
     assert 'cell-3.py", line 2, in train\n    return 1 / len(config)' in result.error.traceback
+
+
+def write_to_a_full_device(config):
+    with open("/dev/full", "wb", buffering=0) as file:
+        file.write(b"x")
+
+
+def run_out_of(*arguments):
+    def train(config):
+        raise OSError(errno.ENOSPC, "No space left on device", *arguments)
+
+    return train
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and /dev/shm")
+@pytest.mark.parametrize("fail", [write_to_a_full_device, run_out_of("/dev/shm/x"), run_out_of()])
+def test_no_space_on_another_file_system_fails_only_its_trial(fit, fail):
+    failed, other = fit(lambda c: c["case"] or fail(c), each(0, 1), max_concurrent_trials=1)
+    assert (failed.status, other.status) == ("ERROR", "TERMINATED")
+    assert "No space left" in failed.error.summary
+
+
+def test_no_space_in_the_trials_folder_stops_the_run(fit):
+    with pytest.raises(tune.StorageError, match="found the disk full"):
+        fit(run_out_of("model.bin"))

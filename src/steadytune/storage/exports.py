@@ -1,22 +1,25 @@
 """Ray Tune's per-trial files, written from the records for people and other tools to read.
 
 Nothing here is the truth about a run. The files are buffered, never synced, and rebuilt from the
-journal when a crash may have left them behind.
+journal when a crash may have left them behind. A fault in one stops nothing, unless the
+disk is full.
 """
 
 import contextlib
 import csv
+import errno
 import itertools
 import json
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import Replay, RunState, TrialState
@@ -26,6 +29,7 @@ from steadytune.experiment.values import Json, decode, flatten, plain
 PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
 
 _MAX_BUFFERED_ROWS = 5_000
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _to_json = json.JSONEncoder(default=plain).encode
 
 
@@ -52,6 +56,7 @@ class Exports:
         self._sealed: deque[dict[str, _Changes]] = deque()
         self._writing = threading.Lock()
         self._narrow: set[str] = set()  # folders whose progress.csv lacks columns
+        self._has_warned = False
 
     @property
     def is_far_behind(self) -> bool:
@@ -96,7 +101,27 @@ class Exports:
         with self._writing:
             while self._sealed:
                 for folder, changes in self._sealed.popleft().items():
-                    self._write(folder, changes)
+                    with self._forgiving(folder):
+                        self._write(folder, changes)
+
+    @contextlib.contextmanager
+    def _forgiving(self, folder: str) -> Iterator[None]:
+        """Trials and people can do anything to these files."""
+        try:
+            yield
+        except (OSError, ValueError, csv.Error) as error:
+            if isinstance(error, OSError) and error.errno in _FULL:
+                raise
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning(
+                    "The exported files in %s may be incomplete (%s: %s). No result is lost, and "
+                    "the run goes on. Leave %s, %s, %s and %s to steadytune.",
+                    self._local_folder(folder),
+                    type(error).__name__,
+                    error,
+                    *(PARAMS, RESULTS, PROGRESS, ERROR),
+                )
 
     def write_now(self) -> None:
         self.seal()
@@ -105,9 +130,14 @@ class Exports:
     def read(self, folder: str, offset: int) -> tuple[list[dict[str, Any]], int]:
         """A trial's results from a byte offset on, and the offset of their end."""
         self.write_now()
-        with open(os.path.join(self._local_folder(folder), RESULTS), "rb") as file:
+        path, results = os.path.join(self._local_folder(folder), RESULTS), []
+        with self._forgiving(folder), open(path, "rb") as file:
             file.seek(offset)
-            return [json.loads(line) for line in file], file.tell()
+            for line in file:
+                offset += len(line)
+                with self._forgiving(folder):
+                    results.append(_parsed(line))
+        return results, offset
 
     def _write(self, folder: str, changes: _Changes) -> None:
         path = Path(self._local_folder(folder))
@@ -147,10 +177,11 @@ class Exports:
     def _rewrite_progress(self, folder: str) -> None:
         self._narrow.discard(folder)
         path = Path(self._local_folder(folder))
-        with open(path / RESULTS, "rb") as results, _open(path / PROGRESS, "w") as file:
-            columns = {key: None for line in results for key in _flat(json.loads(line))}
+        with open(path / RESULTS, "rb") as results:
+            columns = {key: None for line in results for key in _flat(_parsed(line))}
             results.seek(0)
-            _write_csv(file, columns, (_flat(json.loads(line)) for line in results), True)
+            with _open(path / PROGRESS, "w") as file:
+                _write_csv(file, columns, (_flat(_parsed(line)) for line in results), True)
 
     def rebuild(
         self, state: RunState, replay: Replay, goes_on: Callable[[TrialState], bool]
@@ -172,7 +203,7 @@ class Exports:
         path = Path(self._local_folder(trial.created.folder))
         is_at_rest = trial.driver <= state.tidy or trial.status is Status.TERMINATED
         if is_at_rest and (trial.driver <= state.tidy or trial.attempts <= 1):
-            with contextlib.suppress(FileNotFoundError), open(path / RESULTS, "rb") as file:
+            with contextlib.suppress(OSError), open(path / RESULTS, "rb") as file:
                 is_whole = sum(line.endswith(b"\n") for line in file) == trial.length
                 others = [PARAMS, *([PROGRESS] if trial.length else [])]
                 return not (is_whole and all((path / name).stat().st_size for name in others))
@@ -189,7 +220,8 @@ class _Rebuilder:
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, r.TrialRecord) and record.trial in self._trials:
             if type(record) is r.Created:
-                Path(self._exports._local_folder(record.folder), ERROR).unlink(missing_ok=True)
+                with self._exports._forgiving(record.folder):
+                    Path(self._exports._local_folder(record.folder), ERROR).unlink(missing_ok=True)
             self._exports.observe(record, state)
             if self._exports.is_far_behind:
                 self._exports.write_now()
@@ -204,6 +236,13 @@ def _as_json(result: dict[str, Any]) -> str:
         return _to_json(result)
     except TypeError:  # a key that JSON cannot hold
         return _to_json(plain(result))
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    result = json.loads(line)
+    if not isinstance(result, dict) or not {"config", "training_iteration"} <= result.keys():
+        raise ValueError(f"{RESULTS} has a line that is not a result")
+    return result
 
 
 def _flat(result: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,16 @@
 """An exception in a trial, as a record: the user's frames, and a hint where one is known."""
 
+import contextlib
 import errno
+import io
 import os
 import re
 import shutil
+import tempfile
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
 
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.values import clean
@@ -14,6 +19,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_SUMMARY = 1_000
 _MAX_TRACEBACK = 50_000
 _NO_ROOM = 2**16
+_LITTLE_ROOM = 2**28  # a file that did not fit may have been removed since
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -67,10 +73,73 @@ def _left_behind(error: BaseException, launch_dir: str) -> str | None:
 
 
 def _is_out_of_space(error: BaseException, folder: str) -> bool:
-    if any(getattr(link, "errno", 0) in _FULL for link in _chain(error)):
-        return True
-    try:  # torch.save, for one, raises a RuntimeError when the disk fills
-        usage = shutil.disk_usage(folder)
+    """Whether room ran out where checkpoints go, which would fail every other trial too."""
+    places = [folder]
+    with contextlib.suppress(OSError):
+        places.append(tempfile.gettempdir())
+    for link in _chain(error):
+        code = getattr(link, "errno", None)
+        if not isinstance(code, int) or code not in _FULL:
+            continue
+        frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
+        # What filled the disk has often been removed by now, so first ask where it was.
+        if paths := _written_to(link, frames):
+            return not set(map(_device, paths)).isdisjoint(map(_device, places))
+        if any(map(_is_saving, frames)):
+            return True
+        if code == errno.EFBIG:
+            return _has_size_limit()
+        return any(_has_less_than(_LITTLE_ROOM, place) or _refuses(place) for place in places)
+    return _has_less_than(_NO_ROOM, folder)  # torch.save, for one, raises a RuntimeError
+
+
+def _written_to(error: BaseException, frames: list[FrameType]) -> list[str]:
+    """A failed write names no file, but the frame that made it usually holds the file."""
+    names = [getattr(error, "filename2", None) or getattr(error, "filename", None)]
+    if names == [None] and frames:
+        files = [each for each in frames[-1].f_locals.values() if isinstance(each, io.IOBase)]
+        with contextlib.suppress(ValueError):  # a wrapper that was detached
+            names = [
+                getattr(file, "name", None)
+                for file in files
+                if getattr(file, "mode", "r") not in ("r", "rb")
+            ]
+    return [os.fsdecode(name) for name in names if isinstance(name, str | bytes | os.PathLike)]
+
+
+def _is_saving(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_qualname == "Session.save" and code.co_filename.startswith(_PACKAGE)
+
+
+def _device(path: str) -> int | None:
+    with contextlib.suppress(OSError):  # the working directory may be gone
+        whole = Path(os.path.realpath(path))
+        return next(filter(os.path.exists, (whole, *whole.parents))).stat().st_dev
+    return None
+
+
+def _has_size_limit() -> bool:
+    import resource  # which Windows lacks
+
+    return resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY
+
+
+def _has_less_than(room: int, place: str) -> bool:
+    try:
+        usage = shutil.disk_usage(place)
     except OSError:
         return False
-    return usage.free < _NO_ROOM < usage.total
+    return usage.free < room and usage.total > _NO_ROOM
+
+
+def _refuses(place: str) -> bool:
+    """Free space says nothing of a quota or of inodes, so try a write."""
+    try:
+        with tempfile.TemporaryFile(dir=place) as file:
+            file.write(bytes(_NO_ROOM))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        return error.errno in _FULL
+    return False
