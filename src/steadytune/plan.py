@@ -17,10 +17,12 @@ from steadytune.config import (
 )
 from steadytune.engine.callbacks import check_callbacks
 from steadytune.engine.rules import Rules
+from steadytune.engine.user_scheduler import has_hooks
+from steadytune.errors import log
 from steadytune.experiment.records import Mode, Resources, Retention
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
-from steadytune.schedulers import FIFOScheduler, TrialScheduler, create_scheduler
+from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, create_scheduler
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.assemble import as_search
@@ -54,6 +56,7 @@ class Plan:
         self._checkpoints = run.checkpoint_config or CheckpointConfig()
         self.sync = run.sync_config or SyncConfig()
         self.retention = self._retention()
+        self._warnings: list[str] = []
         self.rules = self._rules(run.failure_config or FailureConfig())
 
     def _goal(self) -> tuple[str | None, Mode | None]:
@@ -118,6 +121,8 @@ class Plan:
                 else "A function saves its own, with report(metrics, checkpoint=...)."
             )
             raise ValueError(f"{name} needs a Trainable class that can be saved. {fix}")
+        if can_save:
+            self._check_loading(failures)
         has_limit = isinstance(self.search, BasicVariantGenerator | ConcurrencyLimiter)
         own_limit = getattr(self.search, "max_concurrent", None) if has_limit else None
         stall = failures.stall_timeout_s
@@ -133,6 +138,21 @@ class Plan:
             save_at_end=can_save and config.checkpoint_at_end is not False,
             waits_for_store=config.upload == "blocking",
         )
+
+    def _check_loading(self, failures: FailureConfig) -> None:
+        cls, scheduler = self.trainable.trainable, self.scheduler
+        if overrides(cls, "load_checkpoint") or overrides(cls, "restore"):
+            return
+        never_pauses = type(scheduler) in (FIFOScheduler, ASHAScheduler)
+        restorers = {
+            "a resume": self.run.resume,
+            "a retry": failures.max_failures,
+            type(scheduler).__name__: has_hooks(scheduler) or not never_pauses,
+        }
+        problem = f"{self.trainable.__name__} has save_checkpoint but no load_checkpoint"
+        if restorer := next(filter(restorers.get, restorers), None):
+            raise TypeError(f"{problem}, which {restorer} needs. Implement it.")
+        self._warnings.append(f"{problem}, so this run cannot be resumed until you implement it.")
 
     def _fixed_request(self) -> Resources | None:
         trainable = self.trainable
@@ -150,6 +170,8 @@ class Plan:
         return Resources() if request is None else as_resources(request)
 
     def job(self, experiment: str, store: Store) -> Job:
+        for warning in self._warnings:  # here, since a plan is also made only for its checks
+            log.warning("%s", warning)
         return Job(
             self.trainable.trainable,
             experiment,

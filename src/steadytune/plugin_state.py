@@ -30,6 +30,10 @@ class PluginState:
         attributes = {} if self._has_files or self._has_state else vars(plugin)
         self._settings = {name: self._try(value) for name, value in attributes.items()}
 
+    def save_settings_too(self) -> None:
+        """Save every attribute that can be pickled, whether or not it changes."""
+        self._settings = {name: data for name, data in self._settings.items() if data is None}
+
     def dump(self) -> bytes:
         if self._has_files:
             with tempfile.TemporaryDirectory() as folder:

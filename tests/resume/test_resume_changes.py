@@ -1,11 +1,19 @@
 """What a script may change when it runs again with `resume=True`."""
 
+import functools
+import json
+import random
+import shutil
+import time
+from pathlib import Path
+
 import pytest
+from journals import RunWriter
 from resumable import assert_whole, contents, cut_short, starts, train
-from support import history
+from support import checkpoint_folders, history, report_with, run_script, wait_for
 
 import steadytune as tune
-from steadytune.schedulers import ASHAScheduler
+from steadytune.schedulers import ASHAScheduler, HyperBandScheduler
 from steadytune.stopper import MaximumIterationStopper, NoopStopper
 
 GOAL = {"metric": "loss", "mode": "min"}
@@ -113,3 +121,200 @@ def test_a_misspelt_metric_can_be_put_right(fit):
     after = fit(train, space, metric="loss", **settings)
     assert [starts(each) for each in after] == [[0]] * 3
     assert after.get_best_result().config == {"x": 1}
+
+
+class Scale:
+    def __init__(self, by):
+        self.by, self.tags = by, {"a", "b"}
+
+    def __call__(self):
+        return self.by
+
+
+ALIKE = {
+    "objects": Scale,
+    "lambdas": {1: lambda: 1, 2: lambda: 2, 3: lambda: 3}.get,
+    "closures": lambda n: lambda: n,
+    "partials": lambda n: functools.partial(Scale.__call__, Scale(n)),
+}
+
+
+@pytest.mark.parametrize(
+    ("make", "wrap", "search"),
+    [
+        *(pytest.param(make, lambda f: [f], None, id=name) for name, make in ALIKE.items()),
+        pytest.param(Scale, lambda f: [f, tune.uniform(0, 1)], None, id="beside a range"),
+        pytest.param(Scale, lambda f: [f], "optuna", id="optuna"),
+    ],
+)
+def test_a_wider_grid_of_values_that_look_alike_runs_only_its_new_point(fit, make, wrap, search):
+    def run(*numbers):
+        space = {"f": tune.grid_search([wrap(make(n)) for n in numbers])}
+        results = fit(
+            lambda c: {"loss": c["f"][0]()}, space, resume=True, search_alg=search, **GOAL
+        )
+        return [result.metrics["loss"] for result in results]
+
+    assert sorted(run(1, 2)) == [1, 2]
+    assert run(3, 1, 2)[2:] == [3]
+
+
+def test_a_value_that_replaces_its_lookalike_is_run_and_named(fit, caplog):
+    for by in (1, 2):
+        results = fit(lambda c: c["f"](), {"f": tune.grid_search([Scale(by)])}, resume=True)
+    assert [result.metrics["_metric"] for result in results] == [1, 2]
+    assert caplog.text.count("Scale object>, differs in its state") == 1
+
+
+def test_a_value_with_a_repr_of_its_own_is_the_same_whatever_its_state(fit):
+    class Model(Scale):
+        def __repr__(self):
+            return "Model()"
+
+    for _ in range(2):
+        space = {"f": tune.grid_search([Model(random.SystemRandom().random())])}
+        assert len(fit(lambda c: c["f"](), space, resume=True)) == 1
+
+
+SCRIPT = """
+import functools
+import steadytune as tune
+
+def plus_one(function):
+    return functools.wraps(function)(lambda: function() + 1)
+
+class Opt:
+    def __init__(self, by):
+        self.by, self.tags = by, {{"a", "b", "c", "d"}}
+
+    def __call__(self):
+        return self.by * 10 / {divisor}
+
+@plus_one
+def decorated():
+    return 40 / {divisor}
+
+def made(n):
+    def inner():
+        return n
+    return inner
+
+space = {{"f": tune.grid_search([*map(Opt, {numbers}), decorated, made(5), made(6)])}}
+run = tune.RunConfig("exp", ".", verbose=0, resume=tune.ResumeConfig(errored="{errored}"))
+results = tune.Tuner(lambda config: config["f"](), param_space=space, run_config=run).fit()
+print(sorted(result.metrics.get("_metric", -1) for result in results))
+"""
+
+
+@pytest.mark.parametrize("errored", ["resume", "restart"])
+def test_a_fix_to_the_scripts_code_in_a_config_value_applies_to_old_trials(tmp_path, errored):
+    def run(seed, **blanks):
+        source = SCRIPT.format(errored=errored, **blanks)
+        return run_script(tmp_path, source, env={"PYTHONHASHSEED": seed}).strip()
+
+    assert run("1", divisor=0, numbers=[1, 2]) == "[-1, -1, -1, 5, 6]"
+    assert run("2", divisor=1, numbers=[3, 1, 2]) == "[5, 6, 10.0, 20.0, 30.0, 41.0]"
+
+
+@pytest.mark.parametrize("how", ["resume", "restart", "paused"])
+def test_a_resume_asks_for_the_scripts_current_resources(fit, how):
+    def needs_two(config):
+        cpus = tune.get_context().get_trial_resources().required_resources["CPU"]
+        if how == "paused" and cpus < 2:
+            train(config)
+        assert cpus == 2
+        return {"cpus": cpus}
+
+    if how == "paused":
+        cut_short(fit, at=3, trainable=needs_two)
+    else:
+        assert fit(needs_two).num_errors == 1
+    resume = tune.ResumeConfig(errored="skip" if how == "paused" else how)
+    (result,) = fit(tune.with_resources(needs_two, {"cpu": 2}), resume=resume)
+    assert (result.status, result.metrics["cpus"]) == ("TERMINATED", 2)
+
+
+def test_keep_best_trials_ranks_by_the_last_result_that_has_the_metric(fit):
+    def ends_with_a_note(config):
+        report_with({}, {"loss": config["x"] % 3})  # the run's best checkpoint is the last trial's
+        tune.report({"loss": config["x"]})
+        tune.report({"note": "over"})
+
+    results = fit(ends_with_a_note, {"x": tune.grid_search([5, 1, 3])}, keep_best_trials=1, **GOAL)
+    assert [len(checkpoint_folders(result)) for result in results] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("is_endless", "status"), [(False, "TERMINATED"), (True, "PAUSED")])
+def test_a_first_report_after_the_time_budget_may_be_the_trials_last(fit, is_endless, status):
+    def late(config):
+        journal = Path(tune.get_context().get_trial_dir(), "../runs/0001/journal/00000001.jsonl")
+        wait_for(lambda: json.loads(journal.read_text().split("\n")[-2])["elapsed"] > 2)
+        tune.report({"loss": 1})
+        while is_endless:
+            tune.report({"loss": 1})
+
+    (result,) = fit(late, time_budget_s=2)
+    assert (result.status, history(result)) == (status, [1])
+
+
+def test_a_misspelt_checkpoint_score_warns_once_with_the_right_name(fit, caplog):
+    fit(train, num_samples=2, num_to_keep=1, checkpoint_score_attribute="los")
+    (warning,) = caplog.messages
+    assert "'los'. Did you mean 'loss'?" in warning
+
+
+def test_the_sweep_after_a_crash_leaves_a_users_copy_of_a_trial_alone(fit, tmp_path):
+    RunWriter(tmp_path / "exp")  # which never closes
+    unborn, copy = tmp_path / "exp/train_abc_00007", tmp_path / "exp/best_train_abc_00007"
+    unborn.mkdir()
+    (unborn / "model").write_text("weights")
+    shutil.copytree(unborn, copy)
+    fit(train, resume=True)
+    assert ((copy / "model").read_text(), unborn.exists()) == ("weights", False)
+
+
+def test_copying_a_checkpoint_in_report_is_not_a_stall(fit):
+    def slow_disk(config):
+        from steadytune.worker import session
+
+        copy_in = session.copy_in
+        session.copy_in = lambda *paths: time.sleep(3) or copy_in(*paths)
+        report_with({}, {"loss": 1})
+
+    (result,) = fit(slow_disk, stall_timeout_s=1.5)
+    assert (result.status, len(checkpoint_folders(result))) == ("TERMINATED", 1)
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_function_that_ignores_its_checkpoint_is_told_once(fit, reads):
+    def forgetful(config):
+        if reads:
+            tune.get_checkpoint()
+        report_with({}, {"loss": 1})
+        report_with({}, {"loss": 1})
+        raise ValueError
+
+    (result,) = fit(forgetful, max_failures=2)
+    log = Path(result.path, "output.log").read_text()
+    assert log.count("without calling get_checkpoint()") == (not reads)
+
+
+class OnlySaves(tune.Trainable):
+    def step(self):
+        return {"loss": 1, "done": True}
+
+    def save_checkpoint(self, checkpoint_dir):
+        return {}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"resume": True}, {"max_failures": 1}, {"scheduler": HyperBandScheduler()}]
+)
+def test_a_class_that_cannot_load_is_refused_if_it_may_have_to(make_tuner, settings):
+    with pytest.raises(TypeError, match="OnlySaves has save_checkpoint but no load_checkpoint"):
+        make_tuner(OnlySaves, **settings, **GOAL)
+
+
+def test_a_class_that_cannot_load_and_never_has_to_gets_one_warning(fit, caplog):
+    assert fit(OnlySaves, scheduler=asha(), **GOAL).num_terminated == 1
+    assert caplog.text.count("no load_checkpoint") == 1

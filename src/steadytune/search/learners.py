@@ -121,7 +121,7 @@ class UserLearner(Learner):
             searcher.set_max_concurrency(limit)
         self._saver = PluginState(searcher)
         if has_run:  # so what looks like a setting may be something that it has learned
-            self._saver._settings = {k: v for k, v in self._saver._settings.items() if v is None}
+            self._saver.save_settings_too()
         if snapshot is not None:
             self._open, state = pickle.loads(snapshot)
             self._saver.load(state)

@@ -14,8 +14,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
+from steadytune.errors import log
+from steadytune.experiment.values import describe
 from steadytune.search.domains import Categorical, Domain, Function, count_options
-from steadytune.search.matching import value_key, value_keys
+from steadytune.search.matching import Marks, is_same, value_key, value_keys
 from steadytune.search.view import Hole, Unfinished
 
 
@@ -85,6 +87,8 @@ class Options:
     def __init__(self, values: Sequence[Any], nodes: dict[int, Node]) -> None:
         self.values, self.nodes = values, nodes
         self._searched = {index: node for index, node in nodes.items() if node.is_searched}
+        self._marks: dict[int, Marks] = {}
+        self._has_warned = False
 
     @cached_property
     def _constants(self) -> dict[str, list[int]]:
@@ -101,10 +105,34 @@ class Options:
             is_in = is_number and value % 1 == 0 and int(value) in self.values
             return [(self.values.index(int(value)), 0)] if is_in else []
         equal = next(filter(None, map(self._constants.get, value_keys(value))), [])
-        found = [(index, 0) for index in equal]
+        found = [(index, 0) for index in self._truly(equal, value)]
         for index, node in self._searched.items():
             found += [(index, point) for point in node.locate(value, strict=True)]
         return found
+
+    def _truly(self, alike: list[int], value: Any) -> list[int]:
+        """Those of the options that look like `value` whose objects have its state and code."""
+        if not alike or isinstance(value, int | float | str):
+            return alike
+        if identical := [index for index in alike if self.values[index] is value]:
+            marks = self._marks_of(identical[0])
+        else:
+            marks = Marks(value)
+        same = [index for index in alike if self._marks_of(index).fit(marks, len(alike) > 1)]
+        if not same and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "An earlier value, %s, differs in its state or code from those that look like it "
+                "in param_space, so they count as new values. If one is meant to be the same, give "
+                "it a name or a __repr__ that no other has.",
+                describe(value),
+            )
+        return same
+
+    def _marks_of(self, index: int) -> Marks:
+        if index not in self._marks:
+            self._marks[index] = Marks(self.values[index])
+        return self._marks[index]
 
 
 class Chosen(Node):
@@ -208,9 +236,7 @@ class Container(Node):
             if keys != given:
                 return []
             for key in keys:
-                if key not in self.nodes and value_key(self.items[key]) not in value_keys(
-                    value[key]
-                ):
+                if key not in self.nodes and not is_same(self.items[key], value[key]):
                     return []
         points = [0]
         for key, node, stride in self._parts:

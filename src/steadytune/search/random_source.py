@@ -6,8 +6,9 @@ from typing import Any
 
 from steadytune.experiment.records import Created, Record
 from steadytune.experiment.state import RunState
-from steadytune.experiment.values import Encoded, decode
+from steadytune.experiment.values import Encoded
 from steadytune.search.domains import Categorical, Domain
+from steadytune.search.matching import as_matchable
 from steadytune.search.plan import GridPlan, Slot
 from steadytune.search.seeds import KeyedRandom
 from steadytune.search.source import NoSuggestion, Suggestion
@@ -50,7 +51,7 @@ class RandomSource:
         slot = None
         for number, created in enumerate(made):
             if created.origin.get("group", number) == number:
-                slot = self._plan.claim(decode(created.config))
+                slot = self._plan.claim(as_matchable(created.config))
         self._made = len(made)
         if slot and made[-1].origin.get("more"):
             self._reopen(slot, made[made[-1].origin["group"] :])

@@ -24,6 +24,12 @@ from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 
 _MAX_IGNORED_STOPS = 3  # a `finally` block or two may still report
+_LOG_TAIL = 2**20
+_IGNORED_CHECKPOINT = (
+    "This trial was started from a checkpoint, but reported without calling get_checkpoint(). "
+    "So it has begun again while its training_iteration goes on, and its results are misnumbered. "
+    "Load the state from steadytune.get_checkpoint() when that is not None."
+)
 
 
 class Link(Protocol):
@@ -47,6 +53,7 @@ class Session:
         self.checkpoint = Checkpoint(start.checkpoint) if start.checkpoint else None
         self.is_class = isinstance(job.trainable, type)
         self.is_over = False
+        self.has_unread_checkpoint = self.checkpoint is not None
         self._link = link
         self._pid = os.getpid()
         self._next_checkpoint = start.next_checkpoint
@@ -73,6 +80,8 @@ class Session:
         with self._lock:
             if self.is_over:
                 self._stop_again()
+            if self.has_unread_checkpoint:
+                self._tell_of_unread_checkpoint()
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
             saved = self.save(lambda target: self._copy(checkpoint, target)) if checkpoint else None
@@ -80,6 +89,16 @@ class Session:
             if saved:
                 encoded["should_checkpoint"] = True
             self.send(encoded, saved, is_last or encoded.get("done") is True)
+
+    def _tell_of_unread_checkpoint(self) -> None:
+        self.has_unread_checkpoint = False
+        log = os.path.join(self.start.folder, self.job.log_files[1])
+        with contextlib.suppress(OSError), open(log, "rb") as file:
+            file.seek(max(0, os.path.getsize(log) - _LOG_TAIL))
+            if _IGNORED_CHECKPOINT.encode() in file.read():
+                return  # an earlier attempt has said so
+        with contextlib.suppress(OSError, ValueError):
+            print(_IGNORED_CHECKPOINT, file=sys.stderr, flush=True)
 
     def _stop_again(self) -> NoReturn:
         """A loop with a bare `except:` would otherwise train on, and hold its resources."""
@@ -222,7 +241,10 @@ def report(
 def get_checkpoint() -> Checkpoint | None:
     """The checkpoint that this trial should continue from, or None if it starts afresh."""
     session = _session("get_checkpoint")
-    return session.checkpoint if session else None
+    if session is None:
+        return None
+    session.has_unread_checkpoint = False
+    return session.checkpoint
 
 
 class TuneContext:
