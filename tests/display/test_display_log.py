@@ -202,3 +202,13 @@ def test_control_characters_are_spelt_out(tmp_path, capsys):
     out = capsys.readouterr().out
     assert out.replace("\n", "").isprintable()
     assert r"ValueError: a\x1b[2J\x9b\x07\u202e" in out
+
+
+@pytest.mark.parametrize(("used", "is_spent"), [(12.5, True), (5, False)])
+def test_the_advice_after_a_spent_time_budget_is_to_raise_it(tmp_path, capsys, used, is_spent):
+    writer = RunWriter(tmp_path, time_budget_s=10)
+    writer.elapsed = used
+    writer.close("interrupted", complete=False)
+    text = summary_of(writer, capsys)
+    assert ("has used 12.5 s" in text, "raise time_budget_s" in text) == (is_spent, is_spent)
+    assert "resume=True" in text

@@ -10,6 +10,7 @@ from steadytune.storage.run import Run
 _FIRST_INTERVAL_S = 5.0
 _LONGEST_INTERVAL_S = 600.0
 _BEST_INTERVAL_S = 10.0
+_QUIET_DRAIN_S = 1.0
 
 
 class LogDisplay(Narrator):
@@ -21,19 +22,37 @@ class LogDisplay(Narrator):
         self._progress_due = self._board.elapsed + self._interval
         self._best_due = 0.0
         self._announced = self._lead()
+        self._drain_began: float | None = None
+        self._drain_due = 0.0
 
     def refresh(self) -> None:
         board, now = self._board, self._board.elapsed
         if now >= self._best_due and (lead := self._lead()) > self._announced:
             self._announced, self._best_due = lead, now + _BEST_INTERVAL_S
             self._say([Line(f"New best: {board.describe(board.leaders(1)[0])}")])
+        if self._backlog.is_draining:
+            return self._show_drain(now)
+        self._drain_began = None
         if now >= self._progress_due:
             self._interval = min(2 * self._interval, _LONGEST_INTERVAL_S)
             self._progress_due = now + self._interval
-            parts = [board.progress(), ", ".join(tally(self._state).values())]
+            parts = [
+                board.progress(),
+                ", ".join(tally(self._state).values()),
+                self._backlog.describe(),
+            ]
             if best := board.best():
                 parts.append(f"best so far {board.describe(best, with_params=False)}")
             self._say([Line("; ".join(filter(None, parts)))])
+
+    def _show_drain(self, now: float) -> None:
+        """It has a clock of its own, or a long run would seem to hang at its end."""
+        if self._drain_began is None:
+            self._drain_began, self._drain_due = now, now + _QUIET_DRAIN_S
+        elif now >= self._drain_due:
+            wait = min(max(now - self._drain_began, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
+            self._drain_due = now + wait
+            self._say([Line(self._backlog.describe())])
 
     def _lead(self) -> Rank:
         """The best score among trials that have stopped. A running one may improve every step."""

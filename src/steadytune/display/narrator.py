@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Self
 
 from steadytune.display import summary
+from steadytune.display.backlog import Backlog
 from steadytune.display.base import Display
 from steadytune.display.board import Board, name_of, scalars, searched
 from steadytune.display.output import Output
@@ -28,6 +29,7 @@ class Narrator(Display):
         self._verbose = verbose
         self._earlier_s = state.elapsed
         self._board = Board(state)
+        self._backlog = Backlog(run, state)
         self._output = Output(sys.stdout)
         self._causes: set[tuple[str, ...]] = set()
 
@@ -43,6 +45,7 @@ class Narrator(Display):
 
     def observe(self, record: r.Record, state: RunState) -> None:
         self._board.observe(record)
+        self._backlog.observe(record)
         if type(record) is r.Failed:
             self._failed(state.trials[record.trial], record.failure)
         elif self._verbose >= 2 and (event := self._event(record)):

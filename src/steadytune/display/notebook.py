@@ -69,6 +69,8 @@ class NotebookDisplay(Narrator):
         self._due = board.elapsed + _INTERVAL_S
         counts = ", ".join(tally(self._state).values())
         status = [Line(board.progress() + (f"; {counts}" if counts else ""))]
+        if backlog := self._backlog.describe():
+            status.append(Line(backlog, Tone.WARNING if self._backlog.is_draining else Tone.PLAIN))
         best = board.best()
         if best and not self._closing:
             status.append(Line(f"Best so far: {board.describe(best)}", Tone.GOOD))

@@ -177,5 +177,11 @@ def _next(run: Run, state: RunState) -> Iterator[Line]:
         return
     reason = clip(state.closed.reason, 400).rstrip(".") if state.closed else "the driver failed"
     yield Line(f"The run is incomplete: {reason}.", Tone.WARNING)
-    yield Line("To continue it, run again with")
+    budget = state.opened.time_budget_s
+    if budget is not None and state.elapsed >= budget:
+        used = f"The run has used {state.elapsed:,.1f} s, and its time budget covers all resumes."
+        yield Line(used)
+        yield Line("To continue it, raise time_budget_s (or the TimeoutStopper) and run again with")
+    else:
+        yield Line("To continue it, run again with")
     yield Line(f"  RunConfig(name={_name(run)}, resume=True)")

@@ -104,6 +104,8 @@ class TerminalDisplay(Narrator):
         board = self._board
         counts = (Text(text, _STATUSES[status]) for status, text in tally(self._state).items())
         lines = [self._progress(width), Text(", ").join(counts)]
+        if backlog := self._backlog.describe():
+            lines.append(Text(backlog, "yellow" if self._backlog.is_draining else ""))
         if best := board.best():
             described = self._output.encodable(board.describe(best))
             lines.append(Text.assemble(("Best so far: ", "bold"), described))
