@@ -104,14 +104,25 @@ class BucketSite:
         try:
             if is_inherited:
                 verify(self.local, key, manifest)
-            names = [*manifest.files, *{METADATA}.intersection(self.local.children(key))]
-            for_each(self.upload, [f"{key}/{name}" for name in names])
+            for_each(self.upload, [f"{key}/{name}" for name in manifest.files])
+            self._upload_metadata(key)
         except (DamagedError, FileNotFoundError):
             try:  # the last driver may have died between the upload and its record
                 self._store.retry(verify, self._store, key, manifest)
             except DamagedError:
                 raise DamagedError("it was lost before it could be uploaded") from None
         self.local.delete([key])
+
+    def _metadata(self, key: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return self.local.get(f"{key}/{METADATA}")
+        return None
+
+    def _upload_metadata(self, key: str) -> None:
+        """Again if it has changed meanwhile, since the older upload may have landed last."""
+        sent = None
+        while (metadata := self._metadata(key)) not in (None, sent):
+            self._store.put(f"{key}/{METADATA}", sent := metadata or b"")
 
     def upload(self, key: str) -> None:
         self._store.upload(key, self.local.locate(key))
@@ -134,9 +145,16 @@ class BucketSite:
         download(self._store.bucket, checkpoint.key, checkpoint.manifest, folder)
 
     def discard(self, keys: list[str]) -> None:
+        self._note_labelled(keys)
         self.local.delete(keys)
 
+    def _note_labelled(self, keys: list[str]) -> None:
+        """`set_metadata` writes to the bucket even if the checkpoint's upload is then skipped."""
+        self._uploaded.update([key for key in keys if self._metadata(key) is not None])
+
     def delete(self, keys: list[str]) -> None:
+        self._note_labelled(keys)  # `discard` may come before or after
+
         def may_be_there(key: str) -> bool:
             return key in self._uploaded or not CHECKPOINT_NAME.fullmatch(key.rpartition("/")[2])
 
