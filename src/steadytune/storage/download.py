@@ -3,15 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from steadytune.errors import DamagedError
 from steadytune.experiment.records import Manifest
 from steadytune.storage.manifest import METADATA, check_names, digest
+from steadytune.storage.parallel import for_each
 from steadytune.storage.store import Store
-
-_FILES_AT_ONCE = 8
 
 
 def download(store: Store, key: str, manifest: Manifest, folder: str | os.PathLike[str]) -> None:
@@ -48,6 +46,7 @@ def fetch(
 ) -> None:
     """Copy files in parallel, and show `check` each one's size and hash. One error ends all."""
     over = threading.Event()
+    errors: list[Exception] = []
 
     def read(name: str) -> Iterator[bytes]:
         try:
@@ -70,12 +69,13 @@ def fetch(
                 found = digest(written(name))
                 if not over.is_set():
                     check(name, found)
-        except BaseException:
+        except Exception as error:
+            errors.append(error)  # for when nothing writes to the folder any more
             over.set()
-            raise
 
-    with ThreadPoolExecutor(_FILES_AT_ONCE, "steadytune-download") as pool:
-        try:
-            list(pool.map(copy, names))
-        finally:
-            over.set()
+    try:
+        for_each(copy, list(names))
+    finally:
+        over.set()
+    if errors:
+        raise errors[0]
