@@ -116,6 +116,8 @@ class Folder:
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not os.fstat(descriptor).st_nlink:  # its last holder has just removed it
+                    raise BlockingIOError
             except BlockingIOError:
                 other = os.read(descriptor, 500).decode(errors="replace").strip()
                 raise StorageError(

@@ -31,8 +31,14 @@ def workspace(experiment: str) -> Iterator[Folder]:
             with contextlib.suppress(StorageError):
                 stack.enter_context(Folder(home).lock(f"{name}-{count}.lock", str(os.getpid())))
                 break
-        (home / f"{name}-{count}").mkdir(exist_ok=True)
-        yield Folder(home / f"{name}-{count}")
+        folder = home / f"{name}-{count}"
+        folder.mkdir(exist_ok=True)
+        try:
+            yield Folder(folder)
+        finally:
+            with contextlib.suppress(OSError):
+                folder.rmdir()  # if nothing awaits a resume
+            Path(f"{folder}.lock").unlink(missing_ok=True)
 
 
 def clear(local: Folder, has_uploaded_artifacts: bool) -> None:
