@@ -59,6 +59,7 @@ class FaultyProxy:
         self.bytes_per_s = None  # shared by all connections, in both directions
         self.cut_downloads_after = None  # bytes of each reply
         self.answer = lambda request: None  # or a status, or (status, S3's error code)
+        self.stalls = lambda request: False  # whether it waits, until this says otherwise
         self._drops = []
         self.thaw()
 
@@ -165,6 +166,8 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(self.command, unquote(path), query, len(body), is_conditional, key)
         proxy.requests.append(request)
         proxy._thawed.wait()
+        while proxy.stalls(request) and not proxy.refusing:
+            time.sleep(0.01)
         if proxy.refusing:
             return self._hang_up()
         if fault := proxy._fault(request):

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import os
 import shutil
 import socket
@@ -102,6 +103,19 @@ def _serving(command_for, folder, settings, health=""):
     raise RuntimeError(f"The test server did not start:\n{log.read_text()[-2000:]}")
 
 
+@functools.cache  # making one is slow
+def _client(endpoint, key, secret):
+    import botocore.session
+
+    return botocore.session.Session().create_client(
+        "s3",
+        endpoint_url=endpoint,
+        region_name="us-east-1",
+        aws_access_key_id=key,
+        aws_secret_access_key=secret,
+    )
+
+
 @dataclass(frozen=True)
 class Bucket:
     name: str
@@ -122,19 +136,14 @@ class Bucket:
 
     def client(self):
         """boto3's client: a second opinion on what is stored."""
-        import botocore.session
-
-        return botocore.session.Session().create_client(
-            "s3",
-            endpoint_url=self.endpoint,
-            region_name="us-east-1",
-            aws_access_key_id=KEY,
-            aws_secret_access_key=SECRET,
-        )
+        return _client(self.endpoint, KEY, SECRET)
 
     def keys(self):
         pages = self.client().get_paginator("list_objects_v2").paginate(Bucket=self.name)
         return sorted(each["Key"] for page in pages for each in page.get("Contents", ()))
+
+    def __iter__(self):
+        return iter(self.keys())
 
 
 @dataclass(frozen=True)
@@ -149,11 +158,11 @@ class S3Server:
 
 
 @contextlib.contextmanager
-def s3_server(folder, region=None):
+def s3_server(folder, region=None, keys=(KEY, SECRET), keeps_data=False):
     minio = find_minio()
     settings = {
-        "MINIO_ROOT_USER": KEY,
-        "MINIO_ROOT_PASSWORD": SECRET,
+        "MINIO_ROOT_USER": keys[0],
+        "MINIO_ROOT_PASSWORD": keys[1],
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "MINIO_CALLHOME_ENABLE": "off",
@@ -168,7 +177,8 @@ def s3_server(folder, region=None):
         with _serving(command, folder, settings, "/minio/health/cluster" if minio else "") as url:
             yield S3Server("minio" if minio else "moto", url)
     finally:
-        shutil.rmtree(folder / "data", ignore_errors=True)
+        if not keeps_data:
+            shutil.rmtree(folder / "data", ignore_errors=True)
 
 
 @contextlib.contextmanager

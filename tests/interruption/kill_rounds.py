@@ -1,6 +1,8 @@
 """Kills a driver at random moments, and checks that nothing is lost or redone (scenario I1).
 
 From tests/:  python -m interruption.kill_rounds ROUNDS [SEED] [--storage PATH]
+
+In a bucket, the reports of the last two seconds may be lost, and what is stored is never redone.
 """
 
 import argparse
@@ -14,10 +16,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from interruption.jobs import Job
+from interruption.jobs import Job, check_history
 from support import wait_for
 
+import steadytune as tune
+from steadytune.storage.locations import open_store
+from steadytune.storage.manifest import verify
+from steadytune.storage.run import find_run
+
 TRIALS, STEPS = 4, 5
+BUCKET_STEPS = 50  # so that a trial outlasts the lag
+MAX_LAG_S = 2.0
 
 
 @dataclass
@@ -25,6 +34,8 @@ class Tally:
     kills: Counter = field(default_factory=Counter)  # by the phase that they were aimed at
     experiments: int = 0
     reports: int = 0  # that returned, and were found stored once
+    lost: int = 0  # in a bucket: reports that returned just before a kill,
+    lag_s: float = 0.0  # and the age of the oldest of them
 
 
 def kill_rounds(rounds, storage, side, seed=0):
@@ -34,15 +45,17 @@ def kill_rounds(rounds, storage, side, seed=0):
         if tally.kills.total() == rounds:
             return tally
         name = f"kill-{seed}-{number}"
+        is_bucket = "://" in str(storage)
         with contextlib.closing(Job(Path(side, name), storage, name)) as job:
             job.write(
                 trials=TRIALS,
-                steps=STEPS,
-                step_s=rng.choice([0, 0.01, 0.05]),  # with less sleep, more kills hit a write
+                steps=BUCKET_STEPS if is_bucket else STEPS,
+                # With less sleep, more kills hit a write.
+                step_s=0.05 if is_bucket else rng.choice([0, 0.01, 0.05]),
                 run="verbose=0, checkpoint_config=tune.CheckpointConfig(num_to_keep=1)",
             )
             try:
-                _run_experiment(job, rng, tally, rounds)
+                (_run_in_bucket if is_bucket else _run_experiment)(job, rng, tally, rounds)
             except AssertionError as error:
                 error.add_note(f"Seed {seed}, after {tally.kills.total()} kills, in {job.path}")
                 raise
@@ -81,6 +94,68 @@ def _kill(job, phase, rng):
     return driver.returncode != 0
 
 
+def _run_in_bucket(job, rng, tally, rounds):
+    floors, is_over = {}, False  # by trial: the step of its newest stored checkpoint
+    while not is_over:
+        machine = job.side / rng.choice(["machine-a", "machine-b"])
+        machine.mkdir(exist_ok=True)
+        job.env["TMPDIR"] = str(machine)
+        seen, phase = len(job.events()), rng.choices(["start-up", "mid-run"], [1, 3])[0]
+        delay_s = rng.random() * (0.5 if phase == "start-up" else 4)
+        ages = _run_for(job, delay_s if tally.kills.total() < rounds else None)
+        is_over = ages is None
+        for what, x, step in job.events()[seen:]:
+            assert what != "start" or step > floors.get(x, 0), f"trial {x} did step {step} again"
+        results = job.results() if tune.Tuner.can_restore(job.path) else {}
+        lengths = {x: check_history(result) for x, result in results.items()}
+        for x, step in _stored_steps(job.path).items() if results else ():
+            assert step >= floors.get(x, 0), f"trial {x} lost a stored checkpoint"
+            floors[x] = step
+        tally.kills.update([] if is_over else [phase])
+        for (what, x, step), age in (ages or {}).items():
+            if what == "returned" and step > lengths.get(x, 0):
+                assert age <= MAX_LAG_S, f"trial {x} lost step {step}, {age:.1f} s after its report"
+                tally.lost, tally.lag_s = tally.lost + 1, max(tally.lag_s, age)
+    assert lengths == floors == dict.fromkeys(range(TRIALS), BUCKET_STEPS)
+    assert {result.status for result in results.values()} == {"TERMINATED"}
+    job.check_files()
+    tally.reports += sum(lengths.values())
+    tally.experiments += 1
+
+
+def _stored_steps(path):
+    """By trial, the step of the newest checkpoint that is recorded as stored. All are whole."""
+    run = find_run(open_store(path))
+    state = run.read()
+    steps = dict.fromkeys(range(len(state.trials)), 0)
+    for checkpoint in state.checkpoints.values():
+        if checkpoint.stored:
+            verify(run.store, checkpoint.key, checkpoint.manifest)
+            x = state.trials[checkpoint.trial].index
+            steps[x] = max(steps[x], checkpoint.step.iteration)
+    return steps
+
+
+def _run_for(job, seconds):
+    """Kill a driver this long into `fit`. Returns its events' ages then, or None if it finished."""
+    seen, times = len(job.events()), {}
+    driver = job.start()
+
+    def is_due():
+        now = time.monotonic()
+        for event in job.events()[seen:]:
+            times.setdefault(event, now)
+        return seconds is not None and times and now >= min(times.values()) + seconds
+
+    wait_for(lambda: driver.poll() is not None or is_due(), "the moment to kill")
+    driver.kill()
+    killed_at = time.monotonic()
+    assert driver.wait() in (0, -signal.SIGKILL), job.output
+    job.wait_until_gone()
+    ages = {event: killed_at - times.get(event, killed_at) for event in job.events()[seen:]}
+    return ages if driver.returncode else None
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rounds", type=int)
@@ -93,9 +168,15 @@ def main():
             storage = Path(storage).absolute()
         tally = kill_rounds(arguments.rounds, storage, side, arguments.seed)
     phases = ", ".join(f"{count} {phase}" for phase, count in tally.kills.items())
+    outcome = f"none of {tally.reports} returned reports was lost or redone"
+    if tally.lost:
+        outcome = (
+            f"{tally.reports} reports are stored once; {tally.lost} were not yet stored at a kill, "
+            f"the oldest after {tally.lag_s:.2f} s"
+        )
     print(
-        f"{tally.kills.total()} kills ({phases}) in {tally.experiments} experiments: none of "
-        f"{tally.reports} returned reports was lost or redone. {time.monotonic() - began:.0f} s."
+        f"{tally.kills.total()} kills ({phases}) in {tally.experiments} experiments: {outcome}. "
+        f"{time.monotonic() - began:.0f} s."
     )
 
 

@@ -1,0 +1,230 @@
+"""A store that fails, and rival drivers. STEADYTUNE_TEST_OUTAGE_S=60 runs O1 at full length."""
+
+import contextlib
+import os
+import signal
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import servers
+from buckets.inspection import (
+    ONE_KEPT,
+    check_finished,
+    is_checkpoint_upload,
+    is_flush,
+    meanwhile,
+    read,
+    workspaces,
+)
+from faulty_proxy import FaultyProxy
+from interruption.jobs import Job, check_history
+from interruption.kill_rounds import kill_rounds
+from interruption.workloads import train
+from support import wait_for
+
+import steadytune as tune
+from steadytune.errors import StorageError
+from steadytune.storage import object_store, patient
+
+OUTAGE_S = float(os.environ.get("STEADYTUNE_TEST_OUTAGE_S", 0))
+
+
+@pytest.fixture
+def side(tmp_path):
+    """For holding the steps of a `fit` in this process."""
+    return Job(tmp_path)
+
+
+def space(side, steps, trials=1):
+    return {"side": str(side.side), "steps": steps, "x": tune.grid_search(range(trials))}
+
+
+def test_o1_a_fifth_of_requests_failing_goes_unnoticed(fit, bucket, proxy, side, caplog):
+    proxy.fail_share = 0.2
+    fit(train, space(side, 10, 4), num_to_keep=1)
+    assert not caplog.messages
+    check_finished(bucket, 10, 4)
+    assert proxy.count() > 50
+
+
+@pytest.mark.parametrize("fault", ["down", "frozen"])
+def test_o1_an_outage_costs_two_lines_and_no_trial(
+    fit, bucket, proxy, side, caplog, monkeypatch, fault
+):
+    if not OUTAGE_S:
+        monkeypatch.setattr(patient, "_OUTAGE_S", 1.0)
+        monkeypatch.setattr(object_store, "PATIENCE_S", 2)
+
+    def outage():
+        side.reach(3)
+        proxy.freeze() if fault == "frozen" else setattr(proxy, "refusing", True)
+        end = time.monotonic() + OUTAGE_S
+        side.release(3)
+        side.reach(8)  # training goes on
+        wait_for(lambda: caplog.messages and time.monotonic() > end, timeout=OUTAGE_S + 60)
+
+    side.hold(3)
+    with meanwhile(outage, proxy.heal):
+        fit(train, space(side, 8, 3), num_to_keep=1)
+    began, ended = caplog.messages
+    assert began.startswith("The store is failing") and ended.startswith("The store works again")
+    check_finished(bucket, 8, 3)
+    assert side.starts() == list(range(1, 9))
+
+
+def test_o1_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
+    make_tuner, bucket, proxy, side
+):
+    def outage():
+        side.reach(3)
+        proxy.refusing = True
+        side.release(3)
+
+    side.hold(3)
+    side.hold(6)
+    settings = {"resume": True, "num_to_keep": 1, "sync_config": tune.SyncConfig(sync_timeout=2)}
+    clear = pytest.raises(StorageError, match=r"(?s)sync_timeout is 2 s.*no answer.*resume=True")
+    with meanwhile(outage, lambda: None), clear:
+        make_tuner(train, space(side, 8), **settings).fit()
+    assert check_history(tune.load(f"{bucket.uri}/exp")[0]) <= 2
+    proxy.heal()
+    side.release(6)
+    make_tuner(train, space(side, 8), **settings).fit()
+    assert side.starts() == [1, 2, 3, 4, 5, 6, 6, 7, 8]
+    check_finished(bucket, 8)
+    assert not workspaces()
+
+
+def test_o2_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy, side, caplog):
+    seen = set()
+
+    def is_first_try(request):
+        is_new = request.is_conditional and request.path not in seen
+        seen.add(request.is_conditional and request.path)
+        return is_new
+
+    proxy.drop_replies(1000, is_first_try)
+    fit(train, space(side, 4, 2), num_to_keep=1)
+    assert proxy.replies_dropped > sum("/journal/" in key for key in bucket) > 3
+    assert not caplog.messages
+    check_finished(bucket, 4, 2)
+
+
+def test_o3_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, new_machine):
+    old, new = new_job(), new_job()
+    old.write(steps=40, run=ONE_KEPT)
+    old.hold(4)
+    driver = old.start()
+    old.reach(4)
+    wait_for(lambda: check_history(old.results()[0]) == 3)
+    driver.send_signal(signal.SIGSTOP)
+    old.release(4)
+    new_machine()
+    # Each blocking upload is a flush, so there are segments to merge.
+    blocking = "checkpoint_config=tune.CheckpointConfig(num_to_keep=1, upload='blocking')"
+    new.write(steps=40, side=str(old.side), run=blocking, prelude=MERGE_SOONER)
+    new.run()
+    before = {key: read(bucket, key) for key in bucket}
+    assert any("/journal-merged/" in key for key in before)
+    driver.send_signal(signal.SIGCONT)
+    old.ends(driver, 1)
+    assert "Another driver has taken" in old.output
+    after = {key: read(bucket, key) for key in bucket}
+    assert {key: after.get(key) for key in before} == before
+    assert all("/checkpoint_" in key for key in after.keys() - before.keys())
+    assert check_history(new.results()[0]) == 40
+    new.check_files()
+
+
+MERGE_SOONER = """
+    from steadytune.storage import bucket_journal
+    bucket_journal.MERGE_COUNTS = 8, 32
+"""
+
+
+def test_a_new_run_stops_an_older_live_one(new_job, fit, bucket, side, caplog):
+    old = new_job()
+    old.write(steps=5)
+    old.hold(3)
+    driver = old.start()
+    old.reach(3)
+    fit(train, space(side, 2))
+    assert "Run 1" in caplog.text and "is unfinished" in caplog.text
+    old.release(3)
+    old.ends(driver, 1)
+    assert "Another driver has taken" in old.output
+    assert check_history(tune.load(old.path, run=1)[0]) <= 2
+    assert [(r.status, check_history(r)) for r in tune.load(old.path)] == [("TERMINATED", 2)]
+
+
+@pytest.mark.parametrize("during", ["an upload", "a download"])
+def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy, during):
+    job = new_job()
+    # Were any request waited for, the driver would outlast the test.
+    prelude = "from steadytune.storage import object_store; object_store.PATIENCE_S = 1000"
+    if during == "an upload":
+        stuck, extra = is_checkpoint_upload, {}
+    else:
+        stuck = lambda r: r.method == "GET" and r.path.endswith("state.json")  # noqa: E731
+        extra = {"die_after": [0, 2]}
+    retried = f"{ONE_KEPT}, failure_config=tune.FailureConfig(max_failures=1)"
+    job.write(steps=4, run=retried, prelude=prelude, **extra)
+    proxy.stalls = stuck
+    driver = job.start()
+    wait_for(lambda: proxy.count(stuck))
+    proxy.freeze()
+
+    driver.send_signal(signal.SIGINT)
+    time.sleep(0.5)  # or the second is taken for the first one's echo
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(30) == -signal.SIGINT, job.output
+    job.wait_until_gone()
+    proxy.heal()
+    job.run()
+    job.check_finished(4)
+
+
+@pytest.mark.skipif(not servers.find_minio(), reason="moto checks no keys")
+def test_o6_keys_rotate_in_mid_run_and_are_never_stored(loopback_only, tmp_path, monkeypatch):
+    new_keys = "rotated-key", "rotated-secret"
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+
+    def issue(key, secret):
+        text = f"[default]\naws_access_key_id={key}\naws_secret_access_key={secret}\n"
+        Path(os.environ["AWS_SHARED_CREDENTIALS_FILE"]).write_text(text)
+
+    with contextlib.ExitStack() as stack:
+        with servers.s3_server(tmp_path, keeps_data=True) as first:
+            bucket = first.new_bucket()
+            proxy = stack.enter_context(FaultyProxy(first.endpoint))
+            monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+            issue(servers.KEY, servers.SECRET)
+            job = stack.enter_context(contextlib.closing(Job(tmp_path / "job", bucket.uri)))
+            job.write(steps=6, run=f"{ONE_KEPT}, log_to_file=True")
+            job.hold(3)
+            driver = job.start()
+            job.reach(3)
+            wait_for(lambda: check_history(job.results()[0]) == 2)
+        second = stack.enter_context(servers.s3_server(tmp_path, keys=new_keys))
+        proxy.upstream, count = urlsplit(second.endpoint).netloc, proxy.count()
+        job.release(3)
+        wait_for(lambda: proxy.count() > count + 3, "the old keys to be refused")
+        issue(*new_keys)
+        job.ends(driver)
+        job.check_finished(6)
+        assert proxy.count(lambda r: is_flush(r) and r.access_key == new_keys[0])
+        monkeypatch.setattr(servers, "KEY", new_keys[0])
+        monkeypatch.setattr(servers, "SECRET", new_keys[1])
+        bucket = servers.Bucket(bucket.name, second.endpoint, "minio")
+        written = b"".join(read(bucket, key) for key in bucket) + job.output.encode()
+        assert b"digest" in written
+        assert b"testing-secret" not in written and b"rotated-secret" not in written
+
+
+@pytest.mark.heavy
+def test_i1_ten_kills_in_a_bucket_lose_no_more_than_the_lag(bucket, tmp_path):
+    tally = kill_rounds(10, bucket.uri, tmp_path)
+    assert tally.kills.total() == 10 and tally.kills["mid-run"] >= 5
