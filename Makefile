@@ -10,7 +10,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto
 
-.PHONY: help demo minio test test-heavy test-all lint soak soak-kill bench-methods
+.PHONY: help demo minio test test-heavy test-all lint soak soak-kill bench-methods bench-storage
 .NOTPARALLEL:
 
 help:
@@ -23,6 +23,7 @@ help:
 	@echo "make soak           simulate SEEDS runs with faults, from seed FIRST"
 	@echo "make soak-kill      kill a real driver ROUNDS times"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
+	@echo "make bench-storage  the cost of report when checkpoints go to a slow bucket"
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python examples/digits.py
@@ -50,6 +51,9 @@ soak-kill: $(VENV)/dev.stamp
 
 bench-methods: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/methods.py $(PARTS)
+
+bench-storage: $(VENV)/dev.stamp minio
+	PYTHONPATH=tests $(BIN)/python benchmarks/storage.py
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
