@@ -20,6 +20,7 @@ from steadytune.experiment.steps import AUTO_KEYS, Rank, Step, rank
 from steadytune.experiment.trial import last_result
 from steadytune.storage.locations import open_store, split_store
 from steadytune.storage.run import Run, runs_in
+from steadytune.storage.store import Disk
 
 if TYPE_CHECKING:
     import pandas
@@ -68,6 +69,15 @@ class RunView:
         with contextlib.suppress(StorageError):
             histories = {trial.id: self.history(trial)}
         return RunView(self.run, state, self.decode_config, histories)
+
+    def readable(self, checkpoints: Iterable[CheckpointState]) -> list[CheckpointState]:
+        """Without those that await upload, on a machine that the reader may not have."""
+        store = self.run.store
+        return [
+            each
+            for each in checkpoints
+            if each.stored or (isinstance(store, Disk) and store.children(each.key))
+        ]
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
         return stored_checkpoint(self.run.store, checkpoint.key, checkpoint.manifest)
@@ -211,8 +221,11 @@ class Result:
     @cached_property
     def checkpoint(self) -> Checkpoint | None:
         """The latest checkpoint, which need not be the best: see `get_best_checkpoint`."""
-        latest = self._trial.latest_checkpoint
-        return self._view.checkpoint(latest) if latest else None
+        return self._view.checkpoint(self._checkpoints[-1]) if self._checkpoints else None
+
+    @cached_property
+    def _checkpoints(self) -> list[CheckpointState]:
+        return self._view.readable(self._trial.checkpoints.values())
 
     @cached_property
     def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
@@ -223,7 +236,7 @@ class Result:
         view = self._view
         return [
             (view.checkpoint(checkpoint), checkpoint.step.result(view.decode_config))
-            for checkpoint in retention.best_last(view.state, [*self._trial.checkpoints.values()])
+            for checkpoint in retention.best_last(view.state, self._checkpoints)
         ]
 
     def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint:
@@ -231,7 +244,7 @@ class Result:
 
         Raises RuntimeError if it has no checkpoint, or none that was reported with the metric.
         """
-        checkpoints = self._trial.checkpoints.values()
+        checkpoints = self._checkpoints
         if not checkpoints:
             raise no_checkpoint(f"Trial {self._trial.created.name}", self._trial.checkpoints_made)
         view = self._view
@@ -270,7 +283,8 @@ def _brief(value: Any) -> str:
 def no_checkpoint(owner: str, made: int) -> RuntimeError:
     if made:
         return RuntimeError(
-            f"{owner} has no checkpoint left: they were lost, or given up under keep_best_trials."
+            f"{owner} has no checkpoint left: they await upload, were lost, or were given up "
+            "under keep_best_trials."
         )
     return RuntimeError(
         f"{owner} has no checkpoint. Save one with report(metrics, checkpoint=...)."

@@ -122,10 +122,12 @@ class ResultGrid(Sequence[Result]):
         view, state = self._view, self._view.state
         metric, order = view.objective(metric, mode)
         if state.best and (metric, order) == (state.opened.metric, state.opened.mode):
-            return view.checkpoint(state.best)
-        if not state.checkpoints:
+            for best in view.readable([state.best]):
+                return view.checkpoint(best)
+        checkpoints = view.readable(state.checkpoints.values())
+        if not checkpoints:
             raise no_checkpoint("The run", sum(trial.checkpoints_made for trial in self._trials))
-        best = view.best_checkpoint(state.checkpoints.values(), metric, order)
+        best = view.best_checkpoint(checkpoints, metric, order)
         if not rank(best.step.number(metric), order)[0]:
             raise RuntimeError(f"No checkpoint is the best: {metric!r} is NaN in all that have it.")
         return view.checkpoint(best)

@@ -21,7 +21,6 @@ from schedulers.test_pbt import GOAL, check_ancestry, climb, pbt
 from support import report_with, run_script, state_of, wait_for
 
 import steadytune as tune
-from steadytune.errors import DamagedError
 from steadytune.schedulers import ASHAScheduler
 
 
@@ -307,7 +306,6 @@ def test_exports_logs_and_artifacts_reach_the_bucket(fit, bucket, caplog, artifa
         assert not [key for key in bucket if "/files/" in key]
 
 
-@pytest.mark.xfail(raises=DamagedError, reason="Result offers checkpoints that are only staged")
 def test_a_loaded_result_offers_only_checkpoints_that_the_bucket_has(new_job, proxy):
     job = new_job()
     job.write(steps=4)
