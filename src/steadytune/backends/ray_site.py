@@ -33,6 +33,9 @@ class NodeStaging(StagingPlace):
         except NodeLostError:
             raise FileNotFoundError(checkpoint.key) from None
 
+    def may_have_metadata(self, key: str) -> bool:
+        return key in self.holders or super().may_have_metadata(key)
+
     def fetch(self, checkpoint: CheckpointState, copy: str, grant: Any) -> str:
         node: Node = grant.node
         with contextlib.suppress(NodeLostError):  # no damage: the attempt will find the node gone

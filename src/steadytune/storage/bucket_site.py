@@ -122,9 +122,16 @@ class BucketSite:
         return self.staging.fetch(checkpoint, copy, grant)
 
     def discard(self, keys: list[str]) -> None:
+        self._note_labelled(keys)
         self.staging.discard(keys)
 
+    def _note_labelled(self, keys: list[str]) -> None:
+        """`set_metadata` writes to the bucket even if the checkpoint's upload is then skipped."""
+        self._uploaded.update(list(filter(self.staging.may_have_metadata, keys)))
+
     def delete(self, keys: list[str]) -> None:
+        self._note_labelled(keys)  # `discard` may come before or after
+
         def may_be_there(key: str) -> bool:
             return key in self._uploaded or not CHECKPOINT_NAME.fullmatch(key.rpartition("/")[2])
 

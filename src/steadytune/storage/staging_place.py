@@ -1,5 +1,6 @@
 """Where checkpoints wait for their upload, and where they are downloaded to for an attempt."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,21 @@ class StagingPlace:
         if is_inherited:
             verify(self.local, key, checkpoint.manifest)
         for_each(self.send, [f"{key}/{name}" for name in checkpoint.manifest.files])
-        if METADATA in self.local.children(key):  # last, since a callback may just have set it
-            self.send(f"{key}/{METADATA}")
+        self._upload_metadata(key)
+
+    def _metadata(self, key: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError):
+            return self.local.get(f"{key}/{METADATA}")
+        return None
+
+    def _upload_metadata(self, key: str) -> None:
+        """Again if it has changed meanwhile, since the older upload may have landed last."""
+        sent = None
+        while (metadata := self._metadata(key)) not in (None, sent):
+            self.store.put(f"{key}/{METADATA}", sent := metadata or b"")
+
+    def may_have_metadata(self, key: str) -> bool:
+        return self._metadata(key) is not None
 
     def send(self, key: str) -> None:
         self.store.upload(key, self.local.locate(key))
