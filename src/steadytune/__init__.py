@@ -25,11 +25,16 @@ _HOMES = {
     "schedulers": "create_scheduler",
     "stopper": "Stopper",
     "tuner": "Tuner",
-    "worker.session": "TuneContext get_checkpoint get_context report",
+    "worker.session": "TuneContext checkpoint_dir get_checkpoint get_context report",
     "worker.trainable": "Trainable",
     "wrappers": "with_parameters with_resources",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+_NOT_OFFERED = {
+    "CLIReporter JupyterNotebookReporter ProgressReporter": "RunConfig(verbose=...), or a Callback",
+    "Experiment run_experiments": "one Tuner for each experiment",
+    "register_env register_trainable": "the function or class itself, in place of a name",
+}
 _SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper")
 
 if TYPE_CHECKING:
@@ -76,6 +81,7 @@ if TYPE_CHECKING:
     from steadytune.stopper import Stopper as Stopper
     from steadytune.tuner import Tuner as Tuner
     from steadytune.worker.session import TuneContext as TuneContext
+    from steadytune.worker.session import checkpoint_dir as checkpoint_dir
     from steadytune.worker.session import get_checkpoint as get_checkpoint
     from steadytune.worker.session import get_context as get_context
     from steadytune.worker.session import report as report
@@ -91,7 +97,11 @@ else:
         if name not in _MODULES:
             from steadytune.errors import did_you_mean
 
-            raise AttributeError(f"steadytune has no {name!r}.{did_you_mean(name, _MODULES)}")
+            instead = (
+                f" Use {use}." for names, use in _NOT_OFFERED.items() if name in names.split()
+            )
+            fix = next(instead, None) or did_you_mean(name, _MODULES)
+            raise AttributeError(f"steadytune has no {name!r}.{fix}")
         module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
         globals()[name] = getattr(module, name)
         return globals()[name]

@@ -148,6 +148,20 @@ class SyncConfig:
         if self.max_staged_bytes is not None:
             check_number("max_staged_bytes", self.max_staged_bytes, least=1)
 
+    _OLD_SPELLINGS: ClassVar = {
+        "upload_dir": "RunConfig(storage_path=...)",
+        "sync_to_driver": "RunConfig(storage_path=...) alone: results always reach it",
+    }
+    _upload_dir: ClassVar[str | None] = None
+
+    def _take_old(self, name: str, value: Any) -> None:
+        if name == "upload_dir":
+            vars(self)["_upload_dir"] = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Where a run is, which may hold keys, is never stored with it.
+        return {name: value for name, value in vars(self).items() if name != "_upload_dir"}
+
 
 class ResumeType(enum.Enum):
     RESUME = "resume"
@@ -227,6 +241,22 @@ class RunConfig:
         if self.progress_reporter is not None:
             raise ValueError("progress_reporter is not offered. Use verbose, or a Callback.")
         log_files(self.log_to_file)
+        if self.sync_config._upload_dir:
+            self._store_at("SyncConfig(upload_dir=...)", self.sync_config._upload_dir)
+
+    _OLD_SPELLINGS: ClassVar = {"local_dir": "storage_path="}
+
+    def _take_old(self, name: str, value: Any) -> None:
+        if value is not None:
+            self._store_at(name, value)
+
+    def _store_at(self, old_name: str, path: str) -> None:
+        if self.storage_path not in (None, path):
+            raise ValueError(
+                f"A run is stored in one place, and {old_name} names a second. "
+                "Give storage_path alone."
+            )
+        self.storage_path = path
 
 
 def log_files(log_to_file: bool | str | Sequence[str]) -> tuple[str, str]:

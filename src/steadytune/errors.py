@@ -64,18 +64,26 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 
 def refuses_unknown_arguments(cls: _Class) -> _Class:
-    """Make a class answer a misspelt keyword with the nearest one that it takes."""
+    """Make a class answer a misspelt keyword with the nearest one that it takes.
+
+    Keywords in its `_OLD_SPELLINGS` are warned about, and passed on to its `_take_old`.
+    """
     init: Callable[..., None] = cls.__init__  # type: ignore[misc]
     code = init.__code__
     known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    spellings: dict[str, str] = getattr(cls, "_OLD_SPELLINGS", {})
 
     @functools.wraps(init)
-    def checked(self: object, *args: Any, **kwargs: Any) -> None:
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        old = {name: kwargs.pop(name) for name in spellings if name in kwargs} if spellings else {}
         for name in kwargs:
             if name not in known:
                 fix = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'nothing'}."
                 raise TypeError(f"{cls.__name__} has no argument {name!r}.{fix}")
         init(self, *args, **kwargs)
+        for name, value in old.items():
+            old_spelling(f"{cls.__name__}({name}=...)", spellings[name])
+            self._take_old(name, value)
 
     cls.__init__ = checked  # type: ignore[misc]
     return cls

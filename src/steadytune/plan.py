@@ -18,7 +18,7 @@ from steadytune.config import (
 from steadytune.engine.callbacks import check_callbacks
 from steadytune.engine.rules import Rules
 from steadytune.engine.user_scheduler import has_hooks
-from steadytune.errors import log
+from steadytune.errors import log, old_spelling
 from steadytune.experiment.records import Mode, Resources, Retention
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
@@ -172,6 +172,8 @@ class Plan:
     def job(self, experiment: str, store: Store) -> Job:
         for warning in self._warnings:  # here, since a plan is also made only for its checks
             log.warning("%s", warning)
+        if self.trainable.takes_checkpoint_dir:
+            old_spelling("A checkpoint_dir argument", "get_checkpoint()", stacklevel=5)
         return Job(
             self.trainable.trainable,
             experiment,
@@ -185,6 +187,7 @@ class Plan:
             None if isinstance(store, Disk) else cast(Bucket, store).with_secrets(),
             self.sync.sync_timeout,
             self.sync.sync_artifacts,
+            self.trainable.takes_checkpoint_dir,
         )
 
     def time_budget_s(self, stoppers: float | None) -> float | None:

@@ -1,5 +1,6 @@
 """`with_parameters` and `with_resources`, which attach things to a trainable."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -32,6 +33,17 @@ class Wrapped:
     def is_class(self) -> bool:
         return isinstance(self.trainable, type)
 
+    @property
+    def takes_checkpoint_dir(self) -> bool:
+        """Whether it is a function that wants its checkpoint as an argument, as it once was."""
+        if self.is_class or "checkpoint_dir" in self.parameters:
+            return False
+        with contextlib.suppress(ValueError):
+            names = list(inspect.signature(self.trainable, follow_wrapped=False).parameters)
+            is_bound = "checkpoint_dir" in getattr(self.trainable, "keywords", {})
+            return "checkpoint_dir" in names[1:] and not is_bound
+        return False
+
     def __call__(self, config: dict[Any, Any]) -> Any:
         """Call the function, or make an instance of the class, here and now."""
         if not self.is_class:
@@ -48,7 +60,8 @@ class Wrapped:
         name = f"{self.__name__}.setup" if self.is_class else self.__name__
         try:
             signature = inspect.signature(target, follow_wrapped=False)
-            signature.bind(*[None] * (1 + self.is_class), **self.parameters)
+            old = {"checkpoint_dir": None} if self.takes_checkpoint_dir else {}
+            signature.bind(*[None] * (1 + self.is_class), **self.parameters, **old)
         except ValueError:
             return  # it has no signature to check
         except TypeError as error:

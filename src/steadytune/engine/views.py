@@ -1,6 +1,5 @@
 """The `Trial` objects that users' hooks get. Each trial has one, for as long as the driver runs."""
 
-
 from steadytune.checkpoint import Checkpoint
 from steadytune.experiment.analysis import Analysis
 from steadytune.experiment.objects import Objects

@@ -21,3 +21,4 @@ class Job:
     open_store: Callable[[], Store] | None = None  # if checkpoints are staged for a bucket
     sync_timeout: float = 1800
     sync_artifacts: bool = False
+    takes_checkpoint_dir: bool = False

@@ -134,7 +134,11 @@ def _save(instance: Trainable, session: Session, target: Path) -> Manifest:
 
 
 def _run_function(session: Session, config: dict[Any, Any]) -> None:
-    output = session.job.trainable(config, **session.job.parameters)
+    parameters = session.job.parameters
+    if session.job.takes_checkpoint_dir:
+        parameters = parameters | {"checkpoint_dir": session.start.checkpoint}
+        session.has_unread_checkpoint = False
+    output = session.job.trainable(config, **parameters)
     if inspect.isgenerator(output):
         with contextlib.closing(output):
             try:
@@ -143,6 +147,8 @@ def _run_function(session: Session, config: dict[Any, Any]) -> None:
                         session.report(_as_metrics(yielded))
             except StopIteration as end:
                 output = end.value
+    if output is None and session.unreported and not session.is_over:
+        output = {}  # a checkpoint belongs to a result, and this one must not be lost
     if output is not None:
         session.report(_as_metrics(output), is_last=True)
 

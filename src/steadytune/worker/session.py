@@ -5,9 +5,10 @@ import functools
 import os
 import shutil
 import sys
+import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
@@ -61,6 +62,7 @@ class Session:
         self._ignored_stops = 0
         self._open_store = job.open_store and functools.cache(job.open_store)
         self._reserved = -1
+        self.unreported: tempfile.TemporaryDirectory[str] | None = None  # from `checkpoint_dir`
         self.last_size = 0  # of its latest checkpoint
 
     def report(
@@ -84,7 +86,10 @@ class Session:
                 self._tell_of_unread_checkpoint()
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
-            saved = self.save(lambda target: self._copy(checkpoint, target)) if checkpoint else None
+            folder, self.unreported = self.unreported, None
+            with folder or contextlib.nullcontext():
+                source = checkpoint or (Checkpoint(folder.name) if folder else None)
+                saved = self.save(functools.partial(self._copy, source)) if source else None
             encoded["checkpoint_dir_name"] = saved.name if saved else None
             if saved:
                 encoded["should_checkpoint"] = True
@@ -245,6 +250,19 @@ def get_checkpoint() -> Checkpoint | None:
         return None
     session.has_unread_checkpoint = False
     return session.checkpoint
+
+
+@contextlib.contextmanager
+def checkpoint_dir(step: int | None = None) -> Iterator[str]:
+    """An old way to save: a folder whose files become the checkpoint of the next `report`.
+
+    Checkpoints are numbered in order, so `step` only ever named the folder.
+    """
+    old_spelling("tune.checkpoint_dir(step)", "report(metrics, checkpoint=...)", stacklevel=4)
+    folder = tempfile.TemporaryDirectory(prefix=f"checkpoint_{step}_")
+    yield folder.name
+    if current:
+        current.unreported = folder
 
 
 class TuneContext:
