@@ -34,6 +34,7 @@ class Custody:
         self._inherited.discard(key)
         checkpoint = self._state.checkpoints[key]
         self._ledger.record(r.Stored(checkpoint.trial, key))
+        self._turns[checkpoint.trial] = self._state.trials[checkpoint.trial]
         for user in (checkpoint.trial, *checkpoint.borrowers):
             self._ledger.settle(self._state.trials[user])
 
@@ -48,6 +49,7 @@ class Custody:
         fallen = [trial for trial in users if trial.restore_point.checkpoint == key]
         ledger.record(r.Lost(checkpoint.trial, key, problem))
         ledger.command(Delete([key]))
+        self._turns[checkpoint.trial] = users[0]
         outcomes = []
         for trial in fallen:
             if trial.status in FINISHED or (trial.attempt and not trial.decision):
@@ -84,6 +86,8 @@ class Custody:
         while self._turns and len(self._storing) < min(limit, MAX_STORING):
             trial = self._turns.pop(next(iter(self._turns)))
             waiting = [key for key in trial.staged if key not in self._storing]
+            if self._state.opened.retention.num_to_keep and len(waiting) < len(trial.staged):
+                continue  # one at a time, or those that a slow link should skip would all be sent
             if waiting:
                 key = waiting[0]
                 self._storing.add(key)
