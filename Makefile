@@ -10,18 +10,21 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto
 
-.PHONY: help demo minio test test-heavy test-all lint soak soak-kill bench-methods bench-storage
+.PHONY: help demo minio test test-heavy test-all lint soak soak-kill soak-cluster
+.PHONY: bench-methods bench-storage bench-cluster
 .NOTPARALLEL:
 
 help:
 	@echo "make demo           tune a neural network on scikit-learn's digits"
 	@echo "make minio          install the S3 server for the tests, with micromamba"
-	@echo "make test           the tests that need neither PyTorch nor TensorFlow"
-	@echo "make test-heavy     the tests that need them"
+	@echo "make test           the quick tests"
+	@echo "make test-heavy     the slow tests, and those of PyTorch, TensorFlow and Ray"
 	@echo "make test-all       both"
 	@echo "make lint           ruff, mypy and the import layers"
 	@echo "make soak           simulate SEEDS runs with faults, from seed FIRST"
 	@echo "make soak-kill      kill a real driver ROUNDS times"
+	@echo "make soak-cluster   run PBT on a Ray cluster while its nodes and driver are killed"
+	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
 	@echo "make bench-storage  the cost of report when checkpoints go to a slow bucket"
 
@@ -48,6 +51,12 @@ soak: $(VENV)/dev.stamp
 
 soak-kill: $(VENV)/dev.stamp
 	PYTHONPATH=tests $(BIN)/python -m interruption.kill_rounds $(ROUNDS)
+
+soak-cluster: $(VENV)/dev.stamp
+	PYTHONPATH=tests $(BIN)/python -m cluster_soak
+
+bench-cluster: $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/cluster.py
 
 bench-methods: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/methods.py $(PARTS)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from steadytune.errors import StorageError
-from steadytune.storage.store import CHUNK_BYTES
 
 PARTIAL = ".part"
+_CHUNK_BYTES = 2**18  # stays in the CPU's cache from being read, through its hash, to its write
 
 _held_locks: set[int] = set()
 
@@ -41,7 +41,7 @@ class Folder:
     def chunks(self, key: str) -> Iterator[bytes]:
         try:
             with open(self.locate(key), "rb", buffering=0) as file:
-                while chunk := file.read(CHUNK_BYTES):
+                while chunk := file.read(_CHUNK_BYTES):
                     yield chunk
         except (IsADirectoryError, NotADirectoryError) as error:
             raise FileNotFoundError(errno.ENOENT, "No such file", error.filename) from None
