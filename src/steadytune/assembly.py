@@ -29,7 +29,7 @@ from steadytune.engine.search_news import SearchNews
 from steadytune.engine.stopping import StopRules
 from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
-from steadytune.errors import StorageError, TuneError
+from steadytune.errors import StorageError, TuneError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Observer, RunState, TrialState, fold
@@ -60,6 +60,14 @@ class Deciders:
             is_unbounded=plan.tune.num_samples == -1 and not plan.rules.max_concurrent,
         )
         self.policy = plan.scheduler._make_policy(self.setting)
+        self.warnings = []
+        limit, samples = plan.rules.max_concurrent, plan.tune.num_samples
+        if limit and self.policy.compares_groups and limit < samples:
+            self.warnings.append(
+                f"max_concurrent_trials={limit} counts paused trials too, so "
+                f"{type(plan.scheduler).__name__} compares only {limit} at a time. To run few at "
+                "once and still compare all, leave it out and ask for more in with_resources."
+            )
         self.stops = StopRules(plan.run.stop, self.objects, self.guard)
         self.source = make_source(
             plan.search,
@@ -259,6 +267,8 @@ class Assembly:
         is_at_limit = driver.controller.is_at_limit
         self._exports.rebuild(state, run.read, lambda t: recovery.reopens(t, begin, is_at_limit))
         site.journal.attach(key, self._definition)
+        for warning in parts.warnings:
+            log.warning("%s", warning)
         driver.handle(begin)
         driver.delete([old_key] if old_key else [])
 

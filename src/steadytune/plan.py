@@ -51,7 +51,7 @@ class Plan:
         self.scheduler = _scheduler(tune.scheduler)
         self.search = as_search(tune.search_alg)
         self.has_searcher = isinstance(self.search, Searcher)
-        self.warm_start = locations(tune.warm_start)
+        self.warm_start = locations(tune.warm_start, run.storage_options)
         self.metric, self.mode = self._goal()
         self._checkpoints = run.checkpoint_config or CheckpointConfig()
         self.sync = run.sync_config or SyncConfig()

@@ -168,7 +168,9 @@ class Tuner:
             trainable,
             param_space=space,
             tune_config=tune_config,
-            run_config=dataclasses.replace(run_config, name=experiment, resume=resume),
+            run_config=dataclasses.replace(
+                run_config, name=experiment, resume=resume, storage_options=storage_options
+            ),
             backend=backend,
         )
         tuner._store, tuner._run, tuner._restored = found.store, found, found.number

@@ -202,6 +202,28 @@ def test_a_searcher_warm_starts_from_a_bucket(fit, bucket):
         assert len(tune.Tuner.restore(f"{bucket.uri}/{name}", square).fit()) == 1
 
 
+def test_a_warm_start_is_read_with_the_runs_storage_options(fit, bucket, proxy):
+    settings = {
+        "metric": "loss",
+        "mode": "min",
+        "search_alg": "optuna",
+        "seed": 1,
+        "num_samples": 2,
+    }
+    settings["storage_options"] = bucket.through(proxy).storage_options
+
+    def draws(name, **more):
+        results = fit(
+            lambda config: {"loss": 0}, {"x": tune.uniform(0, 1)}, name=name, **settings, **more
+        )
+        return {result.config["x"] for result in results}
+
+    old = draws("old")
+    proxy.requests.clear()
+    assert not old & draws("new", warm_start=f"{bucket.uri}/old")  # though their seed is the same
+    assert any("old/runs/0001/journal/" in request.path for request in proxy.requests)
+
+
 def test_a_manifest_name_that_would_leave_its_folder_is_refused(fit, bucket, tmp_path, caplog):
     fit(count, stop={"step": 2})
     store = open_store(f"{bucket.uri}/exp")

@@ -74,8 +74,9 @@ def test_o1_an_outage_costs_two_lines_and_no_trial(
     assert side.starts() == list(range(1, 9))
 
 
+@pytest.mark.parametrize("runs_between", [0, 1])
 def test_o1_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
-    make_tuner, bucket, proxy, side
+    make_tuner, bucket, proxy, side, runs_between
 ):
     def outage():
         side.reach(3)
@@ -91,9 +92,13 @@ def test_o1_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
     assert check_history(tune.load(f"{bucket.uri}/exp")[0]) <= 2
     proxy.heal()
     side.release(6)
-    make_tuner(train, space(side, 8), **settings).fit()
+    if runs_between:  # someone forgot resume=True
+        make_tuner(lambda config: 0).fit()
+        assert check_history(tune.Tuner.restore(f"{bucket.uri}/exp", train, run=1).fit()[0]) == 8
+    else:
+        make_tuner(train, space(side, 8), **settings).fit()
+        check_finished(bucket, 8)
     assert side.starts() == [1, 2, 3, 4, 5, 6, 6, 7, 8]
-    check_finished(bucket, 8)
     assert not workspaces()
 
 

@@ -286,7 +286,7 @@ def test_copying_a_checkpoint_in_report_is_not_a_stall(fit):
 
 
 @pytest.mark.parametrize("reads", [False, True])
-def test_a_function_that_ignores_its_checkpoint_is_told_once(fit, reads):
+def test_a_function_that_ignores_its_checkpoint_is_told_once(fit, caplog, reads):
     def forgetful(config):
         if reads:
             tune.get_checkpoint()
@@ -294,9 +294,8 @@ def test_a_function_that_ignores_its_checkpoint_is_told_once(fit, reads):
         report_with({}, {"loss": 1})
         raise ValueError
 
-    (result,) = fit(forgetful, max_failures=2)
-    log = Path(result.path, "output.log").read_text()
-    assert log.count("without calling get_checkpoint()") == (not reads)
+    fit(forgetful, max_failures=2)
+    assert caplog.text.count("without calling get_checkpoint()") == (not reads)
 
 
 class OnlySaves(tune.Trainable):

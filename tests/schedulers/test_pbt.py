@@ -234,6 +234,23 @@ def test_custom_explore_fn_has_the_last_word(fit):
         fit(climb, scheduler=pbt(synch=True, custom_explore_fn=print), num_samples=2, **GOAL)
 
 
+def test_a_clones_resources_follow_its_config(fit):
+    def train(config):
+        climb(config)
+        return {"score": 0, "cpus": tune.get_context().get_trial_resources().head_cpus}
+
+    trainable = tune.with_resources(train, lambda config: {"cpu": 1 + (config["lr"] > 0.5)})
+    scheduler = pbt(synch=True, resample_probability=0)
+    space = {"lr": tune.grid_search([0.1, 0.9]), "steps": 3}
+    assert [r.metrics["cpus"] for r in fit(trainable, space, scheduler=scheduler, **GOAL)] == [2, 2]
+
+
+def test_a_limit_that_shrinks_the_population_is_warned_about(fit, caplog):
+    fit(climb, {"steps": 1}, scheduler=pbt(), num_samples=3, max_concurrent_trials=2, **GOAL)
+    (warning,) = caplog.messages
+    assert "compares only 2 at a time" in warning
+
+
 def test_what_pbt_cannot_do_is_refused_up_front(make_tuner):
     with pytest.raises(ValueError, match="sample_from"):
         pbt(hyperparam_mutations={"lr": tune.sample_from(lambda: 1)})

@@ -94,10 +94,11 @@ def test_reuse_resets_one_instance_for_each_trial(fit, counter, events):
         assert (history(result), result.metrics["digest"]) == ([1, 2, 3, 4, 5], expected_digest(5))
 
 
-def test_reuse_without_reset_config_names_the_fix(fit, counter):
+def test_reuse_without_reset_config_makes_a_new_instance_in_the_same_process(fit, counter, events):
     first, second = fit(counter, num_samples=2, reuse_actors=True, max_concurrent_trials=1)
-    assert first.error is None
-    assert "Counter.reset_config" in second.error.summary
+    assert events.read_text().split() == ["setup", "cleanup"] * 2
+    assert first.metrics["pid"] == second.metrics["pid"]
+    assert second.metrics["digest"] == expected_digest(5)
 
 
 def test_a_class_may_ask_for_its_own_resources(fit):

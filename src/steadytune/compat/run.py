@@ -32,6 +32,7 @@ _OLD_CHECKPOINTING = {
 _NOT_OFFERED = {
     "export_formats": "Save the model in a checkpoint.",
     "restore": "Pass the checkpoint's path in config, and load it in the trainable.",
+    "storage_options": "Use Tuner, with RunConfig(storage_options=...).",
     "chdir_to_trial_dir": "Use Tuner, with RunConfig(chdir_to_trial_dir=...).",
 }
 _RESUMES = {
@@ -79,11 +80,13 @@ def run(
 
     best_config = tune.run(train, config=space, metric="loss", mode="min").best_config
     """
-    if "local_dir" in old:
+    if (local_dir := old.pop("local_dir", None)) is not None:
         old_spelling("run(local_dir=...)", "storage_path=")
         if storage_path is not None:
             raise ValueError("Give storage_path alone: local_dir is its old name.")
-        storage_path = old.pop("local_dir")
+        storage_path = local_dir
+    if (resume or resume_config) and name is None:
+        raise ValueError("resume needs a name to find the experiment by: run(name=...).")
     run_config = RunConfig(
         name,
         storage_path,

@@ -56,6 +56,8 @@ class Attempts:
             case m.Delayed(is_delayed):
                 flight.heard = self._flights.clock if flight.worker else math.inf
                 flight.is_kept_waiting = is_delayed
+            case m.Notice(text):
+                self._ledger.warn_once(f"Trial {flight.trial.created.name} {text}", topic=text)
             case m.Draining():
                 flight.wish = Pause("moves, with no retry used: its node is being drained")
             case m.Returned() if not flight.trial.decision:

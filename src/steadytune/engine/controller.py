@@ -61,6 +61,7 @@ class Controller:
         ledger.observers += [policy, stops, watch, self._custody, self._admission, self]
         self._ticked = state.elapsed
         self._idle_s = 0.0
+        self._reconfigured: list[TrialState] = []
         self._ended_blind: Step | None = None
 
     @property
@@ -132,6 +133,7 @@ class Controller:
             case e.Interrupt():
                 self._stop(event)
             case e.Begin():
+                self._request = event.request
                 recovery.recover(ledger, event, self.is_at_limit)
                 self._hand_over()
                 self._tick(elapsed)
@@ -149,6 +151,8 @@ class Controller:
     def observe(self, record: r.Record, state: RunState) -> None:
         if type(record) is r.Started:
             self._idle_s = 0.0
+        elif isinstance(record, r.Cloned | r.Rewound):
+            self._reconfigured.append(state.trials[record.trial])
         elif type(record) is r.Exited and self._watch.unseen:
             trial = state.trials[record.trial]
             if trial.next_status is Status.TERMINATED and trial.last:
@@ -164,6 +168,8 @@ class Controller:
                 self._stop(e.Interrupt("interrupted: no trial reports the metric", error))
             if not self.stopping:
                 self._follow_plan()
+            while self._reconfigured:
+                recovery.resize(ledger, self._reconfigured.pop(), self._request)
             self._custody.release()
             for trial, grant in () if self.stopping else self._admission.admit():
                 if trial.attempt:

@@ -38,6 +38,15 @@ def _is_unbound(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialSta
     return begin.reopen and trial.next_cause is Cause.LIMIT and not is_at_limit(trial)
 
 
+def resize(
+    ledger: Ledger, trial: TrialState, request: Callable[[TrialState], r.Resources | None]
+) -> None:
+    """Record what the script asks for the trial's present config, if that is not what it has."""
+    resources = request(trial)
+    if resources and resources != trial.resources:
+        ledger.record(r.Resized(trial.id, resources))
+
+
 def end_attempts(ledger: Ledger, reason: str) -> None:
     """Record that no attempt is running any more."""
     for trial in list(ledger.state.running.values()):
@@ -77,9 +86,7 @@ def recover(ledger: Ledger, begin: Begin, is_at_limit: Callable[[TrialState], bo
         ledger.record(created)
     for trial in state.trials.values():
         if trial.next_status not in FINISHED:
-            request = begin.request(trial)
-            if request and request != trial.resources:
-                ledger.record(r.Resized(trial.id, request))
+            resize(ledger, trial, begin.request)
     if stranded:
         ledger.warn_once(
             f"{stranded} of the trials that reached the old limit stay stopped, because their "

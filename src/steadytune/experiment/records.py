@@ -233,7 +233,7 @@ class Cloned(TrialRecord, frozen=True):
 
 
 class Resized(TrialRecord, frozen=True):
-    """A resume asks for other resources for the trial's next attempts."""
+    """A resume, or a clone's new config, asks for other resources for the next attempts."""
 
     resources: Resources
 

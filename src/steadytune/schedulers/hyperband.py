@@ -86,7 +86,7 @@ class _Bracket:
 
 
 class _Brackets(Policy):
-    holds_trials = True
+    holds_trials = compares_groups = True
 
     def __init__(self, scheduler: HyperBandScheduler, setting: Setting) -> None:
         self._metric, self._mode = scheduler._goal(setting)

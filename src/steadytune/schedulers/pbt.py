@@ -103,6 +103,7 @@ class _Mark(NamedTuple):
 
 class _Population(Policy):
     lookahead = math.inf
+    compares_groups = True
 
     def __init__(self, scheduler: PopulationBasedTraining, setting: Setting) -> None:
         self._pbt, self._setting = scheduler, setting

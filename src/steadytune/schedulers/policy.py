@@ -93,6 +93,7 @@ class Policy:
     metrics: tuple[str, ...] = ()  # what it needs in a result
     lookahead: float = 0  # how many trials it wants made before there is room for them
     holds_trials = False  # if not, a resume frees the trials that another policy held
+    compares_groups = False  # whether it works worse when few trials may be unfinished
     owns_pauses = False  # whether it takes every PAUSED trial for one that it paused itself
 
     @property

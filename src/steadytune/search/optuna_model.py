@@ -49,6 +49,7 @@ class Model:
         self._axes = Axes(self._space)
         self.has_grid = has_grid(self._space)
         self._points, self._num_samples = points, num_samples
+        self._learned = 0
         self._configs: dict[str, dict[Any, Any]] = {}
         self._plan: GridPlan | None = None
         self.plan()  # for its checks
@@ -76,7 +77,8 @@ class Model:
         if self.cache.is_exhausted or (slot := self.plan().next()) is None:
             return None
         index, space, defined = len(self._configs), slot.space, {}
-        key = f"{self._seed}:{index}"
+        # Or a search with the seed of one that it has learned from would make the same trials.
+        key = f"{self._seed}:{index}" + (f"+{self._learned}" if self._learned else "")
         is_given = self._define and index < len(self._points)
         trial = self.cache.ask(key, flatten(self._points[index]) if is_given else None)
         if self._define:
@@ -134,6 +136,7 @@ class Model:
             # The rest of the notes are another sampler's memory.
             system = {k: v for k, v in notes.get("system", {}).items() if "constraint" in k}
             more = {"values": scores, "intermediate_values": dict(enumerate(steps))}
+            self._learned += 1
             self.cache.add(params, TrialState[state], {"system": system}, **more)
         return params is not None
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from steadytune.experiment.state import RunState
 from steadytune.experiment.values import decode, describe
 from steadytune.storage.locations import open_store
 from steadytune.storage.run import Run, find_run
+from steadytune.storage.store import Store
 
 MISFIT = "outside the search space"
 
@@ -22,6 +23,10 @@ class Location:
 
     path: str
     run: int | None = None
+    store: Store | None = field(default=None, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Location, (self.path, self.run)  # the store holds keys
 
 
 @dataclass(frozen=True)
@@ -34,19 +39,23 @@ class Past:
     origin: dict[str, Any] = field(default_factory=dict)
 
 
-def locations(given: Any) -> list[Location]:
-    """Where `warm_start` points, whatever the working directory is later."""
+def locations(given: Any, options: Mapping[str, Any] | None) -> list[Location]:
+    """Where `warm_start` points, whatever the working directory is later.
+
+    A URI with no query of its own is opened with the run's storage `options`.
+    """
     many = given if isinstance(given, list | tuple) else [] if given is None else [given]
-    return [_location(each) for each in many]
+    return [_location(each, options) for each in many]
 
 
-def _location(given: Any) -> Location:
-    if isinstance(given, Location):
-        return given
-    if isinstance(given, str | os.PathLike):
-        return Location(open_store(given).locate())
+def _location(given: Any, options: Mapping[str, Any] | None) -> Location:
+    if isinstance(given, Location | str | os.PathLike):
+        path, run = (given.path, given.run) if isinstance(given, Location) else (str(given), None)
+        is_plain_uri = "://" in path and "?" not in path and not path.startswith("file:")
+        store = open_store(path, options if is_plain_uri else None)
+        return Location(store.locate(), run, store)
     if hasattr(given, "experiment_path") and hasattr(given, "_view"):
-        return Location(given.experiment_path, given._view.run.number)
+        return Location(given.experiment_path, given._view.run.number, given._view.run.store)
     raise TypeError(
         "warm_start takes an experiment's path, a ResultGrid or a list of them, "
         f"not {describe(given)}."
@@ -107,7 +116,7 @@ def read_pasts(
 
 
 def _find(location: Location, own: Run) -> Run:
-    run = find_run(open_store(location.path), location.run)
+    run = find_run(location.store or open_store(location.path), location.run)
     is_here = os.path.realpath(run.store.locate()) == os.path.realpath(own.store.locate())
     if is_here and run.number == own.number:  # it meant the newest run before this one
         if own.number == 1:

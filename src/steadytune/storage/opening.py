@@ -33,8 +33,9 @@ def open_site(
     bucket = cast(Bucket, store)
     check_writable(bucket)
     patient = Patient(bucket, timeout_s)
-    with workspace.workspace(bucket.locate()) as local:
-        site = BucketSite(choose_run(patient), local, log_files)
+    run = choose_run(patient)
+    with workspace.workspace(bucket.locate(run.key("journal"))) as local:
+        site = BucketSite(run, local, log_files)
         try:
             yield site
         finally:

@@ -16,16 +16,16 @@ from steadytune.storage.folder import Folder
 
 
 @contextlib.contextmanager
-def workspace(experiment: str) -> Iterator[Folder]:
+def workspace(run: str) -> Iterator[Folder]:
     """The same folder each time, so that a resume finds the checkpoints that awaited upload.
 
-    A second driver of the experiment on this machine gets another.
+    A second driver of the run on this machine gets another.
     """
     home = Path(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
     home.mkdir(mode=0o700, exist_ok=True)
     if home.is_symlink() or home.stat().st_uid != os.getuid():
         raise StorageError(f"{home} belongs to another user. Set TMPDIR to a folder of your own.")
-    name = xxhash.xxh3_64_hexdigest(experiment.encode(errors="replace"))
+    name = xxhash.xxh3_64_hexdigest(run.encode(errors="replace"))
     with contextlib.ExitStack() as stack:
         for count in itertools.count(1):
             with contextlib.suppress(StorageError):

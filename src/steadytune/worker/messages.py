@@ -67,6 +67,12 @@ class Report(Struct, frozen=True):
     is_last: bool = False
 
 
+class Notice(Struct, frozen=True):
+    """Something for the user to read, once in a run."""
+
+    text: str
+
+
 class Returned(Struct, frozen=True):
     pass
 
@@ -90,7 +96,7 @@ class Draining(Struct, frozen=True):
 
 
 Message: TypeAlias = (
-    Delayed | Draining | Began | Reserve | Report | Saved | Returned | Raised | Gone
+    Notice | Delayed | Draining | Began | Reserve | Report | Saved | Returned | Raised | Gone
 )
 
 

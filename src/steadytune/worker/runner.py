@@ -13,7 +13,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from steadytune.errors import TuneError
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Manifest, Process
 from steadytune.experiment.steps import DEFAULT_METRIC, Attempt, Step
@@ -87,13 +86,10 @@ class Runner:
 
     def _run_class(self, session: Session, config: dict[Any, Any]) -> None:
         job, start, progress = session.job, session.start, session.progress
+        if self._instance is not None and not self._instance.reset(config):
+            self.close()  # the process is still reused
         if self._instance is None:
             self._instance = job.trainable(config)
-        elif not self._instance.reset(config):
-            raise TuneError(
-                f"reuse_actors=True needs {job.trainable.__name__}.reset_config to take the new "
-                "config and return True. Implement it, or set reuse_actors=False."
-            )
         instance = self._instance
         if session.checkpoint:
             instance.restore(session.checkpoint)

@@ -20,14 +20,13 @@ from steadytune.experiment.values import Encoded, decode, encode_metrics
 from steadytune.resources import PlacementGroupFactory, as_factory
 from steadytune.storage.manifest import checkpoint_name, copy_in, size_of
 from steadytune.worker.job import Job
-from steadytune.worker.messages import Answer, Report, Reserve, Saved, Start
+from steadytune.worker.messages import Answer, Notice, Report, Reserve, Saved, Start
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 
 _MAX_IGNORED_STOPS = 3  # a `finally` block or two may still report
-_LOG_TAIL = 2**20
 _IGNORED_CHECKPOINT = (
-    "This trial was started from a checkpoint, but reported without calling get_checkpoint(). "
+    "was started from a checkpoint, but reported without calling get_checkpoint(). "
     "So it has begun again while its training_iteration goes on, and its results are misnumbered. "
     "Load the state from steadytune.get_checkpoint() when that is not None."
 )
@@ -83,7 +82,8 @@ class Session:
             if self.is_over:
                 self._stop_again()
             if self.has_unread_checkpoint:
-                self._tell_of_unread_checkpoint()
+                self.has_unread_checkpoint = False
+                self._link.send(Notice(_IGNORED_CHECKPOINT))
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
             folder, self.unreported = self.unreported, None
@@ -94,16 +94,6 @@ class Session:
             if saved:
                 encoded["should_checkpoint"] = True
             self.send(encoded, saved, is_last or encoded.get("done") is True)
-
-    def _tell_of_unread_checkpoint(self) -> None:
-        self.has_unread_checkpoint = False
-        log = os.path.join(self.start.folder, self.job.log_files[1])
-        with contextlib.suppress(OSError), open(log, "rb") as file:
-            file.seek(max(0, os.path.getsize(log) - _LOG_TAIL))
-            if _IGNORED_CHECKPOINT.encode() in file.read():
-                return  # an earlier attempt has said so
-        with contextlib.suppress(OSError, ValueError):
-            print(_IGNORED_CHECKPOINT, file=sys.stderr, flush=True)
 
     def _stop_again(self) -> NoReturn:
         """A loop with a bare `except:` would otherwise train on, and hold its resources."""

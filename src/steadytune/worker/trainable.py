@@ -77,7 +77,7 @@ class Trainable:
         raise NotImplementedError(f"{type(self).__name__} must implement load_checkpoint().")
 
     def reset_config(self, new_config: dict[Any, Any]) -> bool:
-        """Become a new trial with this config and return True. Needed for `reuse_actors`."""
+        """Become a new trial with this config and return True, so that `reuse_actors` keeps it."""
         return False
 
     def cleanup(self) -> None:
@@ -159,9 +159,14 @@ class Trainable:
 
     def reset(self, new_config: dict[Any, Any]) -> bool:
         """Become a new trial, if `reset_config` allows it."""
+        before = self.config, self.__progress
         self.config = new_config
         self._count_with(Progress())
-        return bool(self.reset_config(_copy_of(new_config)))
+        if self.reset_config(_copy_of(new_config)):
+            return True
+        self.config = before[0]
+        self._count_with(before[1])
+        return False
 
     def stop(self) -> None:
         """Clean up."""
