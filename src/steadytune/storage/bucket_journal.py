@@ -35,6 +35,7 @@ class BucketJournal:
         self._syncing = threading.Lock()
         self._failure: StorageError | None = None
         self.is_overtaken = False
+        self.appended = 0
         self._rows: list[list[bytes]] = [[] for _ in MERGE_COUNTS]
         self._copies: deque[tuple[str, bytes]] = deque()
         while True:
@@ -64,6 +65,7 @@ class BucketJournal:
         if self._failure:
             raise self._failure
         self._lines.append(seal(entry))
+        self.appended += 1
 
     def sync(self) -> None:
         with self._syncing:
@@ -121,9 +123,11 @@ class BucketJournal:
         while self._copies:
             self._store.put(*self._copies.popleft())
 
-    def unsent(self) -> list[tuple[str, bytes]]:
-        """The files that a flush would write, the segment last."""
-        if not self._lines or self.is_overtaken:
-            return []
-        segment = _segment(self._length, self._writer, b"".join(list(self._lines)))
-        return [*self._attachments, (segment_key(self._prefix, self._segment + 1), segment)]
+    def unsent(self) -> tuple[list[bytes], list[tuple[str, bytes]]]:
+        """The last entries that were appended, which are not flushed, and their attachments."""
+        return ([], []) if self.is_overtaken else (list(self._lines), list(self._attachments))
+
+    def resend(self, lines: list[bytes]) -> None:
+        """Flush what an earlier driver could not."""
+        self._lines.extend(lines)
+        self.sync()

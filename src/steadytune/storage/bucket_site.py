@@ -10,7 +10,7 @@ from steadytune.checkpoint import Checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.journal import Reader, segment_key
+from steadytune.storage.journal import Reader
 from steadytune.storage.manifest import CHECKPOINT_NAME, verify
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
@@ -38,6 +38,7 @@ class BucketSite:
         self._log_files = set(log_files)
         self._uploaded: set[str] = set()  # checkpoints that the bucket may hold some of
         self._state: RunState | None = None
+        self._inherited_entries = 0
 
     @property
     def is_closed(self) -> bool:
@@ -46,10 +47,10 @@ class BucketSite:
         return bool(state and state.closed and self.journal.is_synced)
 
     def claim(self, read: Reader, state: RunState, read_on: Callable[[], object]) -> None:
-        if self._is_ours(state) and self._send_unsent(read):
-            read_on()
         self.journal = BucketJournal(self._store, read, read_on)
-        self._state = state
+        if self._is_ours(state) and self._send_unsent(state.entries):
+            read_on()
+        self._state, self._inherited_entries = state, state.entries
 
     def _is_ours(self, state: RunState) -> bool:
         """Whether the run's last driver used this workspace."""
@@ -57,16 +58,17 @@ class BucketSite:
             return self.local.get(_OWNER) == state.opened.definition.encode()
         return False
 
-    def _send_unsent(self, read: Reader) -> bool:
-        key = segment_key(read.prefix, read.segment + 1)
+    def _send_unsent(self, entries: int) -> bool:
+        """Flush what the last driver kept, if the journal still ends where that begins."""
         try:
-            segment = self.local.get(f"{_UNSENT}/{key}")
+            lines = self.local.get(f"{_UNSENT}/after-{entries}").splitlines(keepends=True)
         except FileNotFoundError:
             return False
         objects = self.run.object_key("").rpartition("/")[0]
         for name in self.local.children(f"{_UNSENT}/{objects}"):
-            self._store.put(f"{objects}/{name}", self.local.get(f"{_UNSENT}/{objects}/{name}"))
-        return self._store.create(key, segment)
+            self.journal.attach(f"{objects}/{name}", self.local.get(f"{_UNSENT}/{objects}/{name}"))
+        self.journal.resend(lines)
+        return True
 
     def take_over(self, read: Reader, state: RunState, definition: str) -> None:
         self._uploaded = set(state.checkpoints)
@@ -150,8 +152,12 @@ class BucketSite:
         self.keep_unsent()
 
     def keep_unsent(self) -> None:
-        for key, data in self.journal.unsent():
+        lines, attachments = self.journal.unsent()
+        for key, data in attachments:
             self.local.put(f"{_UNSENT}/{key}", data)
+        if lines:
+            before = self._inherited_entries + self.journal.appended - len(lines)
+            self.local.put(f"{_UNSENT}/after-{before}", b"".join(lines))
 
 
 def _quietly(function: Callable[[], None]) -> None:
