@@ -21,7 +21,7 @@ def function(config):
 
 
 class Class(tune.Trainable):
-    step = save_checkpoint = function
+    step = save_checkpoint = load_checkpoint = function
 
 
 class CountingStopper(tune.Stopper):
