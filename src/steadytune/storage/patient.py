@@ -26,6 +26,10 @@ class Patient:
         self._down_since: float | None = None  # once the user has been told
         self._is_closed = False
 
+    def __reduce__(self) -> Any:
+        """Results that are pickled take the bucket along, but not the run's patience."""
+        return self.bucket.__reduce__()
+
     def close(self) -> None:
         """Try nothing again from now on."""
         self._is_closed = True
