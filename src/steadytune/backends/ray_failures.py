@@ -1,28 +1,47 @@
 """What Ray's errors say about why an attempt ended."""
 
-from ray.exceptions import OutOfMemoryError, RayError
+from ray.exceptions import (
+    ActorUnavailableError,
+    ActorUnschedulableError,
+    OutOfMemoryError,
+    RayError,
+)
 
 from steadytune.experiment.records import Failure, Fault
 
 
+def _is_node_lost(error: RayError) -> bool:
+    return "node has died" in str(error) or "node was terminated" in str(error)
+
+
+def is_about_the_node(error: RayError) -> bool:
+    """Whether an actor failed to start because its node is going, so that another may do."""
+    is_out_of_reach = isinstance(error, ActorUnavailableError | ActorUnschedulableError)
+    return is_out_of_reach or getattr(error, "preempted", False) or _is_node_lost(error)
+
+
 def failure_from(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:
-    text, name = str(error), f"Its node, {node[:8]},"
+    failure = _told_by(error, node, is_draining, has_begun)
+    # error.txt holds the traceback alone, and Ray's text is no first thing to read.
+    return Failure(failure.fault, failure.summary, f"{failure.summary}\nRay says: {error}\n")
+
+
+def _told_by(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:
+    name = f"Its node, {node[:8]},"
     if isinstance(error, OutOfMemoryError):
         return Failure(
             Fault.MEMORY,
             "Ray killed the trial because its node ran out of memory. "
             'Run fewer at once, or declare with_resources(..., {"memory": bytes}).',
-            text,
         )
-    is_node_lost = "node has died" in text or "node was terminated" in text
+    is_node_lost = _is_node_lost(error)
     if getattr(error, "preempted", False) or (is_node_lost and is_draining):
         return Failure(Fault.PREEMPTED, f"{name} was preempted.")
     if is_node_lost and not has_begun:
         return Failure(Fault.PREEMPTED, f"{name} was lost before the trial began.")
     if is_node_lost:
-        return Failure(Fault.NODE_LOST, f"{name} was lost.", text)
+        return Failure(Fault.NODE_LOST, f"{name} was lost.")
     return Failure(
         Fault.CRASH,
         "The trial's process died: it crashed, exited, or was killed for lack of memory.",
-        text,
     )

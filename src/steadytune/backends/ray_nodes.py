@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, RayError, RayTaskError
+from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from steadytune.backends.ray_actors import Courier, write_at
+from steadytune.errors import TuneError
 from steadytune.storage.manifest import restore_folders, walk
 from steadytune.storage.site import FETCHED
 from steadytune.worker.messages import Saved
@@ -43,8 +44,7 @@ class Node:
                     .options(
                         num_cpus=0,
                         max_concurrency=_COURIER_THREADS,
-                        max_restarts=3,
-                        max_task_retries=3,
+                        max_restarts=-1,  # so that it is lost only with its node
                         scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),
                     )
                     .remote(self.root, *self._settings)
@@ -57,9 +57,12 @@ class Node:
             try:
                 return ray.get(self.send(method, *arguments))
             except RayTaskError as error:
+                if isinstance(error.cause, ImportError):  # which the driver's machine has
+                    text = f"Node {self.id[:8]} lacks a package that every node needs."
+                    raise TuneError(f"{text} {error.cause}") from None
                 raise error.cause from None
-            except ActorUnavailableError:
-                time.sleep(0.5)  # until Ray knows whether the node is dead
+            except (ActorUnavailableError, OutOfMemoryError):
+                time.sleep(0.5)  # until the courier is back, or Ray knows that the node is dead
             except RayError as error:
                 raise NodeLostError from error
 

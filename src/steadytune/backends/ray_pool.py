@@ -4,6 +4,7 @@ Ray does the placing. The pool keeps as many actors on order as trials could use
 more than the cluster has room for: those are the demand that its autoscaler sees.
 """
 
+import contextlib
 import functools
 import math
 import time
@@ -13,10 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RuntimeEnvSetupError
+from ray.exceptions import ActorUnavailableError, RayError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from steadytune.backends.ray_actors import TrialActor
+from steadytune.backends.ray_failures import is_about_the_node
 from steadytune.backends.ray_nodes import Node
 from steadytune.errors import TuneError, log
 from steadytune.experiment.records import Resources
@@ -146,18 +148,29 @@ class RayPool:
         self._on_loop(self._describe(actor), functools.partial(self._placed, slot))
 
     def _placed(self, slot: Slot, described: Future[Any]) -> None:
+        """Its actor has answered, or after that its node's courier."""
         if slot not in self._ordered:
             return
-        self._ordered.remove(slot)
         try:
-            slot.node = self._node_of(*described.result())
+            if slot.node:
+                with contextlib.suppress(ActorUnavailableError):  # it was up, and is restarting
+                    described.result()
+            else:
+                slot.node = self._node_of(*described.result())
+                if not slot.node.is_shared:
+                    # No actor can start on a node once it drains, so its courier must be up first.
+                    greeting = slot.node.send("delete", [])
+                    self._on_loop(greeting, functools.partial(self._placed, slot))
+                    return
         except RayError as error:
+            self._ordered.remove(slot)
             self._end(slot)
-            self._failed_starts += "node" not in str(error).lower().split()
+            self._failed_starts += not is_about_the_node(error)
             is_certain = isinstance(error, RuntimeEnvSetupError) or "ModuleNotFound" in str(error)
             if is_certain or self._failed_starts >= _MAX_FAILED_STARTS:
                 raise _cannot_start(error) from error
         else:
+            self._ordered.remove(slot)
             self._failed_starts, slot.idle_since = 0, time.monotonic()
             self._idle.append(slot)
             self.has_grown = True

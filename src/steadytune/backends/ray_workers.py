@@ -25,11 +25,13 @@ from steadytune.backends.ray_failures import failure_from
 from steadytune.backends.ray_nodes import Node, NodeLostError, Relay
 from steadytune.backends.ray_pool import RayPool, Slot
 from steadytune.backends.ray_site import NodeStaging
+from steadytune.errors import log
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.state import RunState
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.site import Site
 from steadytune.worker import messages as m
+from steadytune.worker.failures import failure_of
 from steadytune.worker.job import Job
 
 _CLEANUP_S = 60.0
@@ -84,9 +86,7 @@ class RayWorkers:
             run = xxhash.xxh3_64_hexdigest(self._site.run.store.locate().encode(errors="replace"))
             root = f"{scratch}/{run}-{node_id[:8]}/{self._token}"
             settings = self._job.open_store, self._job.sync_timeout
-            self._nodes[node_id] = node = Node(node_id, is_shared, root, settings)
-            if not is_shared:
-                node.send("delete", [])  # so that its courier starts now
+            self._nodes[node_id] = Node(node_id, is_shared, root, settings)
         return self._nodes[node_id]
 
     def _when_done(self, reference: Any, then: Callable[[Future[Any]], None]) -> None:
@@ -96,12 +96,12 @@ class RayWorkers:
         reference.future().add_done_callback(post)
 
     def _off_loop(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
-        """Run `work` on a thread. `then` gets its value, or the `NodeLostError` that it raised."""
+        """Run `work` on a thread. `then` gets its value, or its `NodeLostError` or `OSError`."""
 
         def run() -> None:
             try:
                 self._posted.put(functools.partial(then, work()))
-            except NodeLostError as error:
+            except (NodeLostError, OSError) as error:
                 self._posted.put(functools.partial(then, error))
             except BaseException as error:
                 self._posted.put(functools.partial(_raise, error))
@@ -124,9 +124,9 @@ class RayWorkers:
         else:
             self._call(attempt, start)
 
-    def _pushed(self, attempt: _Attempt, start: m.Start, copy: str | NodeLostError) -> None:
-        if isinstance(copy, NodeLostError):
-            self._lose_node(attempt)
+    def _pushed(self, attempt: _Attempt, start: m.Start, copy: str | Exception) -> None:
+        if isinstance(copy, Exception):
+            self._relay_failed(attempt, copy)
         else:
             self._call(attempt, structs.replace(start, checkpoint=copy))
 
@@ -174,18 +174,21 @@ class RayWorkers:
             attempt.slot.is_spent = then == "spent"
             self._end(attempt, None)
 
-    def _pulled(self, attempt: _Attempt, message: Any, lost: NodeLostError | None) -> None:
-        if lost:
-            self._lose_node(attempt)
+    def _pulled(self, attempt: _Attempt, message: Any, error: Exception | None) -> None:
+        if error:
+            self._relay_failed(attempt, error)
         elif not attempt.is_ending:
             self._deliver(attempt, [m.Delayed(False), message])
 
     def _deliver(self, attempt: _Attempt, messages: list[m.Message]) -> None:
         self._mail += [m.Mail(*attempt.key, message) for message in messages]
 
-    def _lose_node(self, attempt: _Attempt) -> None:
-        node, error = attempt.node.id, RayError("node has died")
-        self._end(attempt, failure_from(error, node, node in self._draining, attempt.has_begun))
+    def _relay_failed(self, attempt: _Attempt, error: Exception) -> None:
+        if isinstance(error, NodeLostError):
+            node, died = attempt.node.id, RayError("node has died")
+            self._end(attempt, failure_from(died, node, node in self._draining, attempt.has_begun))
+        else:  # as if the trial had copied the checkpoint itself
+            self._end(attempt, failure_of(error, self._site.run.store.locate(), None))
 
     def kill(self, trial: str, attempt: int) -> None:
         if found := self._attempts.get((trial, attempt)):
@@ -202,7 +205,11 @@ class RayWorkers:
         if is_node_lost:
             self.pool.closed_nodes.add(attempt.node.id)
 
-        def gone(_: object = None) -> None:
+        def gone(error: object = None) -> None:
+            if isinstance(error, OSError):
+                log.warning(
+                    "Not all files of %s came over from its node: %s", attempt.folder, error
+                )
             del self._attempts[attempt.key]
             attempt.node.users -= 1
             self._deliver(attempt, [m.Gone(failure)])
