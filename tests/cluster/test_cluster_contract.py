@@ -1,0 +1,73 @@
+"""What holds on every backend."""
+
+from pathlib import Path
+
+import cluster_jobs as jobs
+import pytest
+from cluster_jobs import assert_whole, by_name, load
+from support import history, wait_for
+
+import steadytune as tune
+from steadytune.schedulers import PopulationBasedTraining
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture(params=["local", "ray"])
+def search(request, tmp_path):
+    if request.param == "local":
+        call, backend = (lambda work, *a, **k: work(*a, **k)), tune.LocalBackend(num_cpus=4)
+    else:
+        request.getfixturevalue("node")
+        call, backend = request.getfixturevalue("driver").call, tune.RayBackend()
+
+    def search(trainable, space, **settings):
+        call(jobs.search, trainable, space, tmp_path, backend=backend, **settings)
+        return load(tmp_path)
+
+    return search
+
+
+def test_each_trial_has_a_fresh_process_which_ends(search):
+    results = search(jobs.walk, {"steps": 3}, num_samples=2, max_concurrent_trials=1)
+    for result in results:
+        assert_whole(result, 3)
+    pids = {result.metrics["pid"] for result in results}
+    assert len(pids) == 2
+    wait_for(lambda: not any(map(jobs.is_alive, pids)), "the workers' end")
+
+
+def test_reuse_actors_runs_trials_in_one_process_which_cleans_up(search, signals):
+    space = {"x": tune.grid_search([1, 2, 3]), "signals": signals}
+    settings = {"reuse_actors": True, "max_concurrent_trials": 1, "checkpoint_at_end": True}
+    results = search(jobs.Walker, space, stop={"training_iteration": 2}, **settings)
+    for result in results:
+        assert_whole(result, 2)
+        assert Path(result.path, "output.log").read_text() == f"config {result.config['x']}\n" * 2
+    [pid] = {result.metrics["pid"] for result in results}
+    assert (signals.folder / f"cleaned-{pid}").exists()
+
+
+def test_paused_and_cloned_trials_continue_from_checkpoints(search):
+    scheduler = PopulationBasedTraining(
+        time_attr="training_iteration",
+        perturbation_interval=2,
+        hyperparam_mutations={"x": tune.uniform(0, 1)},
+        synch=True,
+    )
+    settings = {"metric": "loss", "mode": "min", "reuse_actors": True, "num_to_keep": 1}
+    space = {"steps": 7, "x": tune.grid_search([0.1, 0.5, 0.9])}
+    results = search(jobs.walk, space, scheduler=scheduler, **settings)
+    for result in results:
+        assert_whole(result, 7)
+    assert len(set(history(results[2], "config/x"))) > 1
+
+
+def test_an_error_a_crash_and_a_stall_are_told_apart(search, tmp_path):
+    names = tune.grid_search(["raises", "exits", "hangs"])
+    search(jobs.misbehave, {"name": names}, stall_timeout_s=5)
+    results = by_name(tmp_path)
+    assert {result.status for result in results.values()} == {"ERROR"}
+    assert results["raises"].reason.startswith("KeyError")
+    assert "process" in results["exits"].reason
+    assert "stall_timeout_s" in results["hangs"].reason
