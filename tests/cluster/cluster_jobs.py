@@ -5,6 +5,7 @@ import json
 import os
 import random
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -318,3 +319,11 @@ def save_big(config):
 
 def limit_files(size):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def leave_children(config):
+    command = [sys.executable, "-c", "import time; time.sleep(120)"]
+    children = [subprocess.Popen(command, start_new_session=alone) for alone in (False, True)]
+    tune.report({"child": children[0].pid, "in_own_session": children[1].pid})
+    if config["name"] == "exits":
+        os._exit(1)

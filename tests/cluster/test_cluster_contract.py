@@ -1,5 +1,7 @@
 """What holds on every backend."""
 
+import os
+import signal
 from pathlib import Path
 
 import cluster_jobs as jobs
@@ -71,3 +73,13 @@ def test_an_error_a_crash_and_a_stall_are_told_apart(search, tmp_path):
     assert results["raises"].reason.startswith("KeyError")
     assert "process" in results["exits"].reason
     assert "stall_timeout_s" in results["hangs"].reason
+
+
+def test_what_a_trial_started_ends_with_it(search):
+    results = search(jobs.leave_children, {"name": tune.grid_search(["returns", "exits"])})
+    pids = [result.metrics[key] for result in results for key in ("child", "in_own_session")]
+    try:
+        wait_for(lambda: not any(map(jobs.is_alive, pids)), "the children's end", 20)
+    finally:
+        for pid in filter(jobs.is_alive, pids):
+            os.kill(pid, signal.SIGKILL)

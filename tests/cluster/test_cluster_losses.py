@@ -10,7 +10,7 @@ import cluster_jobs as jobs
 import clusters
 import pytest
 from cluster_jobs import assert_whole, by_name, load, search
-from support import expected_digest, history, wait_for
+from support import expected_digest, history, state_of, wait_for
 
 import steadytune as tune
 from steadytune.storage.locations import open_store
@@ -191,3 +191,21 @@ def test_a_couriers_death_on_a_living_node_costs_nothing(
     assert_whole(result, 6)
     assert len(set(history(result, "pid"))) == 1
     assert len(stored_steps(storage.path)) == 6
+
+
+@only("bucket")
+def test_sigterm_pauses_the_trials_on_the_nodes_and_they_resume(
+    cluster, node, driver, storage, signals
+):
+    space = {"signals": signals, "steps": 30, "step_s": 0.1, "holds": [1]}
+    stopped = cluster.driver()
+    stopped.start(search, jobs.walk, space, storage.path, resume=True)
+    signals.reached("trial-1", stopped)
+    stopped.popen.terminate()
+    signals.open("trial-1")
+    assert stopped.popen.wait(60) == 143, stopped.output()
+    [paused] = load(storage.path)
+    assert (paused.status, paused.reason) == ("PAUSED", "interrupted: SIGTERM")
+    assert state_of(paused.checkpoint)[0] == len(history(paused))
+    driver.call(search, jobs.walk, space, storage.path, resume=True)
+    assert_whole(load(storage.path)[0], 30)

@@ -20,6 +20,7 @@ from typing import Any
 import ray
 
 from steadytune.backends.pickling import unpickle_job
+from steadytune.backends.ray_guard import start_guard
 from steadytune.backends.worker_process import prepare
 from steadytune.experiment.records import Manifest
 from steadytune.storage.download import download
@@ -51,6 +52,7 @@ class TrialActor:
         self._last: tuple[int, bytes] = 0, b""
         with contextlib.suppress(AttributeError):  # Ray may have wrapped the streams
             prepare()
+        start_guard()
         self._thread.start()
 
     def _load_job(self) -> Job:
