@@ -153,6 +153,7 @@ class Cluster:
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
             "RAY_TMPDIR": str(self.folder),
             "RAY_AUTH_MODE": "disabled",
+            "RAY_worker_niceness": "0",  # or other work on this machine starves the trials
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # nodes take 127.0.0.1 as their address
         }

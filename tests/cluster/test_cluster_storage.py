@@ -22,6 +22,7 @@ def test_f1_nodes_upload_whole_checkpoints_while_asha_stops_their_trials(
     settings = {"metric": "loss", "mode": "min", "num_to_keep": 1, "reuse_actors": True}
     settings |= {"checkpoint_score_attribute": "loss", "max_concurrent_trials": 2}
     settings |= {"scheduler": ASHAScheduler(max_t=12, grace_period=3, reduction_factor=2)}
+    left_by_killed_drivers = set(node.scratch.rglob("state.json"))
     variables = {"AWS_ENDPOINT_URL": proxy.endpoint}
     driver.call(search, jobs.walk, space, bucket.uri, variables=variables, **settings)
 
@@ -36,7 +37,7 @@ def test_f1_nodes_upload_whole_checkpoints_while_asha_stops_their_trials(
     assert puts
     assert not [path for path in puts if "checkpoint_" in path]
     assert not driver.output()
-    assert not list(node.scratch.rglob("state.json"))
+    assert set(node.scratch.rglob("state.json")) == left_by_killed_drivers
 
 
 @pytest.mark.parametrize("storage", ["driver-only"], indirect=True)
