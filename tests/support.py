@@ -61,10 +61,11 @@ def start_script(folder, source, *args, env=None, **options):
     """Start `source` as a user's script in `folder`. It can import this module."""
     path = Path(folder, "script.py")
     path.write_text(textwrap.dedent(source))
+    paths = str(Path(__file__).parent), os.environ.get("PYTHONPATH")
     return subprocess.Popen(
         [sys.executable, str(path), *map(str, args)],
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parent), **(env or {})},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **(env or {})},
         **{"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options},
     )
 

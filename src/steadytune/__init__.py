@@ -4,9 +4,13 @@ Names are imported when first used, so a worker loads nothing of the driver's.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from steadytune import not_offered
 from steadytune._version import __version__ as __version__
+
+sys.meta_path.append(not_offered.MissingModules)
 
 _HOMES = {
     "backends": "LocalBackend RayBackend",
@@ -15,7 +19,9 @@ _HOMES = {
     "compat.analysis": "ExperimentAnalysis",
     "compat.run": "run",
     "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig TuneConfig",
+    "debugging": "rerun",
     "errors": "StorageError TrialError TuneError",
+    "reporter": "CLIReporter JupyterNotebookReporter",
     "resources": "PlacementGroupFactory",
     "result": "Result",
     "result_grid": "ResultGrid load",
@@ -27,15 +33,10 @@ _HOMES = {
     "tuner": "Tuner",
     "worker.session": "TuneContext checkpoint_dir get_checkpoint get_context report",
     "worker.trainable": "Trainable",
-    "wrappers": "with_parameters with_resources",
+    "wrappers": "register_trainable with_parameters with_resources",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-_NOT_OFFERED = {
-    "CLIReporter JupyterNotebookReporter ProgressReporter": "RunConfig(verbose=...), or a Callback",
-    "Experiment run_experiments": "one Tuner for each experiment",
-    "register_env register_trainable": "the function or class itself, in place of a name",
-}
-_SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper")
+_SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper", "utils")
 
 if TYPE_CHECKING:
     from steadytune import backends as backends
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from steadytune import schedulers as schedulers
     from steadytune import search as search
     from steadytune import stopper as stopper
+    from steadytune import utils as utils
     from steadytune.backends import LocalBackend as LocalBackend
     from steadytune.backends import RayBackend as RayBackend
     from steadytune.callback import Callback as Callback
@@ -56,9 +58,12 @@ if TYPE_CHECKING:
     from steadytune.config import RunConfig as RunConfig
     from steadytune.config import SyncConfig as SyncConfig
     from steadytune.config import TuneConfig as TuneConfig
+    from steadytune.debugging import rerun as rerun
     from steadytune.errors import StorageError as StorageError
     from steadytune.errors import TrialError as TrialError
     from steadytune.errors import TuneError as TuneError
+    from steadytune.reporter import CLIReporter as CLIReporter
+    from steadytune.reporter import JupyterNotebookReporter as JupyterNotebookReporter
     from steadytune.resources import PlacementGroupFactory as PlacementGroupFactory
     from steadytune.result import Result as Result
     from steadytune.result_grid import ResultGrid as ResultGrid
@@ -86,6 +91,7 @@ if TYPE_CHECKING:
     from steadytune.worker.session import get_context as get_context
     from steadytune.worker.session import report as report
     from steadytune.worker.trainable import Trainable as Trainable
+    from steadytune.wrappers import register_trainable as register_trainable
     from steadytune.wrappers import with_parameters as with_parameters
     from steadytune.wrappers import with_resources as with_resources
 else:
@@ -95,13 +101,7 @@ else:
         if name in _SUBMODULES:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULES:
-            from steadytune.errors import did_you_mean
-
-            instead = (
-                f" Use {use}." for names, use in _NOT_OFFERED.items() if name in names.split()
-            )
-            fix = next(instead, None) or did_you_mean(name, _MODULES)
-            raise AttributeError(f"steadytune has no {name!r}.{fix}")
+            not_offered.refuser(__name__, _MODULES)(name)
         module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
         globals()[name] = getattr(module, name)
         return globals()[name]

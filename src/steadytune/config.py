@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from steadytune.errors import check_mode, check_number, refuses_unknown_arguments
+from steadytune.reporter import CLIReporter
 
 if TYPE_CHECKING:
     from steadytune.experiment.trial import Trial
@@ -210,7 +211,7 @@ class RunConfig:
     verbose: int | None = None
     stop: Mapping[str, float] | Callable[..., bool] | Sequence[Any] | None = None
     callbacks: Sequence[Any] | None = None
-    progress_reporter: Any = None
+    progress_reporter: CLIReporter | None = None
     log_to_file: bool | str | Sequence[str] = False
     _: KW_ONLY
     resume: bool | ResumeConfig = False
@@ -238,8 +239,7 @@ class RunConfig:
         _check_type("sync_config", self.sync_config, SyncConfig, "a SyncConfig")
         if not isinstance(self.storage_options, Mapping | None):  # and it is not shown
             raise TypeError("storage_options must be a dict.")
-        if self.progress_reporter is not None:
-            raise ValueError("progress_reporter is not offered. Use verbose, or a Callback.")
+        _check_type("progress_reporter", self.progress_reporter, CLIReporter, "a CLIReporter")
         log_files(self.log_to_file)
         if self.sync_config._upload_dir:
             self._store_at("SyncConfig(upload_dir=...)", self.sync_config._upload_dir)

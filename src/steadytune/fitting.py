@@ -95,7 +95,12 @@ class Fitting:
         with signals.handled():
             assembly.begin(driver)
             self.run = Run(self._store, driver.site.run.number)
-            display = make_display(self.run, driver.state, 1 if verbose is None else verbose)
+            display = make_display(
+                self.run,
+                driver.state,
+                1 if verbose is None else verbose,
+                self._plan.run.progress_reporter,
+            )
             driver.listeners = [*driver.listeners, _Showing(display, signals)]
             try:
                 with display:

@@ -53,6 +53,7 @@ class Plan:
         self.has_searcher = isinstance(self.search, Searcher)
         self.warm_start = locations(tune.warm_start)
         self.metric, self.mode = self._goal()
+        self._check_reporter()
         self._checkpoints = run.checkpoint_config or CheckpointConfig()
         self.sync = run.sync_config or SyncConfig()
         self.retention = self._retention()
@@ -95,6 +96,19 @@ class Plan:
                 "Give it once, in TuneConfig."
             )
         return metric, theirs
+
+    def _check_reporter(self) -> None:
+        reporter = self.run.progress_reporter
+        if reporter is None:
+            return
+        given = {"metric": reporter.metric, "mode": reporter.mode}
+        if any(value not in (None, getattr(self, name)) for name, value in given.items()):
+            raise ValueError(
+                "The display ranks trials by the run's metric and mode. "
+                "Give them in TuneConfig, and not in CLIReporter."
+            )
+        if reporter.sort_by_metric and not self.metric:
+            raise ValueError("sort_by_metric needs TuneConfig(metric=..., mode=...).")
 
     def _retention(self) -> Retention:
         config = self._checkpoints

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from steadytune.checkpoint import Checkpoint, filesystem_of, stored_checkpoint
 from steadytune.errors import StorageError, TrialError, check_mode, did_you_mean
 from steadytune.experiment import retention, values
+from steadytune.experiment.keys import *  # noqa: F403
 from steadytune.experiment.lineage import Ancestor, lineage
 from steadytune.experiment.records import Failure, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from steadytune.errors import TuneError
+from steadytune.errors import TuneError, did_you_mean, log
 from steadytune.resources import PlacementGroupFactory, as_resources
 from steadytune.worker.trainable import Trainable
 
@@ -21,13 +21,14 @@ class Wrapped:
     trainable: Any
     parameters: dict[str, Any] = dataclasses.field(default_factory=dict)
     resources: Request | Callable[[dict[Any, Any]], Request] | None = None
+    name: str | None = None  # that it was registered under
 
     @property
     def __name__(self) -> str:
         inner = self.trainable
         while isinstance(inner, functools.partial):
             inner = inner.func
-        return getattr(inner, "__name__", type(inner).__name__)
+        return self.name or getattr(inner, "__name__", type(inner).__name__)
 
     @property
     def is_class(self) -> bool:
@@ -71,9 +72,27 @@ class Wrapped:
             ) from None
 
 
+_registered: dict[str, Wrapped] = {}
+
+
+def register_trainable(name: str, trainable: Any, warn: bool = True) -> None:
+    """Let `name` stand for a trainable in this process. `warn` says so if it stood for another."""
+    wrapped = dataclasses.replace(wrap(trainable), name=name)
+    if warn and name in _registered and _registered[name].trainable is not wrapped.trainable:
+        log.warning("The name %r now stands for another trainable.", name)
+    _registered[name] = wrapped
+
+
 def wrap(trainable: Any) -> Wrapped:
     if isinstance(trainable, Wrapped):
         return trainable
+    if isinstance(trainable, str):
+        if trainable not in _registered:
+            raise TuneError(
+                f"No trainable is named {trainable!r}.{did_you_mean(trainable, _registered)} "
+                "Pass the function or class, or call register_trainable(name, trainable) first."
+            )
+        return _registered[trainable]
     if trainable is None:
         raise TuneError("There is nothing to tune. Pass a function or a Trainable class.")
     is_other_class = isinstance(trainable, type) and not issubclass(trainable, Trainable)

@@ -8,12 +8,15 @@ import sys
 
 from steadytune.display.base import Display
 from steadytune.experiment.state import RunState
+from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 __all__ = ["Display", "make_display"]
 
 
-def make_display(run: Run, state: RunState, verbose: int) -> Display:
+def make_display(
+    run: Run, state: RunState, verbose: int, reporter: CLIReporter | None = None
+) -> Display:
     """The display that suits where stdout goes. `state` must include this driver's `Opened`.
 
     `verbose` 0 is silent; 2 adds a line as each trial starts and ends, and 3 one for each result.
@@ -25,14 +28,14 @@ def make_display(run: Run, state: RunState, verbose: int) -> Display:
     if _in_kernel():
         from steadytune.display.notebook import NotebookDisplay
 
-        return NotebookDisplay(run, state, verbose)
+        return NotebookDisplay(run, state, verbose, reporter)
     if is_terminal(sys.stdout) and os.environ.get("TERM") not in ("dumb", "unknown"):
         from steadytune.display.terminal import TerminalDisplay
 
-        return TerminalDisplay(run, state, verbose)
+        return TerminalDisplay(run, state, verbose, reporter)
     from steadytune.display.log import LogDisplay
 
-    return LogDisplay(run, state, verbose)
+    return LogDisplay(run, state, verbose, reporter)
 
 
 def _in_kernel() -> bool:

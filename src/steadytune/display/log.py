@@ -5,6 +5,7 @@ from steadytune.display.narrator import Narrator
 from steadytune.display.summary import Line
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Rank, rank
+from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _FIRST_INTERVAL_S = 5.0
@@ -16,9 +17,12 @@ _QUIET_DRAIN_S = 1.0
 class LogDisplay(Narrator):
     """Progress lines grow further apart, so a run of days leaves a log that can be read."""
 
-    def __init__(self, run: Run, state: RunState, verbose: int) -> None:
-        super().__init__(run, state, verbose)
-        self._interval = _FIRST_INTERVAL_S
+    def __init__(
+        self, run: Run, state: RunState, verbose: int, reporter: CLIReporter | None = None
+    ) -> None:
+        super().__init__(run, state, verbose, reporter)
+        self._reporter = reporter
+        self._interval = reporter.max_report_frequency if reporter else _FIRST_INTERVAL_S
         self._progress_due = self._board.elapsed + self._interval
         self._best_due = 0.0
         self._announced = self._lead()
@@ -34,7 +38,8 @@ class LogDisplay(Narrator):
             return self._show_drain(now)
         self._drain_began = None
         if now >= self._progress_due:
-            self._interval = min(2 * self._interval, _LONGEST_INTERVAL_S)
+            if self._reporter is None:
+                self._interval = min(2 * self._interval, _LONGEST_INTERVAL_S)
             self._progress_due = now + self._interval
             parts = [
                 board.progress(),
@@ -44,6 +49,18 @@ class LogDisplay(Narrator):
             if best := board.best():
                 parts.append(f"best so far {board.describe(best, with_params=False)}")
             self._say([Line("; ".join(filter(None, parts)))])
+            if self._reporter and self._reporter.print_intermediate_tables is not False:
+                self._say_table()
+
+    def summarise(self) -> None:
+        if self._reporter:
+            self._say_table()
+        super().summarise()
+
+    def _say_table(self) -> None:
+        columns = [[each.title, *each.cells] for each in self._table.columns(self._table.rows())]
+        padded = [[cell.ljust(max(map(len, cells))) for cell in cells] for cells in columns]
+        self._say(Line("  ".join(row).rstrip()) for row in zip(*padded, strict=True))
 
     def _show_drain(self, now: float) -> None:
         """It has a clock of its own, or a long run would seem to hang at its end."""

@@ -11,9 +11,11 @@ from steadytune.display.base import Display
 from steadytune.display.board import Board, name_of, scalars, searched
 from steadytune.display.output import Output
 from steadytune.display.summary import Line, Tone
+from steadytune.display.table import Table
 from steadytune.display.text import clip, counted, pairs
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _MAX_CAUSES = 10
@@ -23,12 +25,15 @@ _MAX_METRICS = 8
 class Narrator(Display):
     """Says how the run begins and ends, each new cause of failure, and what `verbose` adds."""
 
-    def __init__(self, run: Run, state: RunState, verbose: int) -> None:
+    def __init__(
+        self, run: Run, state: RunState, verbose: int, reporter: CLIReporter | None = None
+    ) -> None:
         self._run = run
         self._state = state
         self._verbose = verbose
         self._earlier_s = state.elapsed
         self._board = Board(state)
+        self._table = Table(self._board, state.opened.mode, reporter or CLIReporter())
         self._backlog = Backlog(run, state)
         self._output = Output(sys.stdout)
         self._causes: set[tuple[str, ...]] = set()

@@ -10,10 +10,11 @@ from steadytune.display import summary
 from steadytune.display.board import tally
 from steadytune.display.narrator import Narrator
 from steadytune.display.summary import Line, Tone
-from steadytune.display.table import MAX_ROWS, Column, Kind, Table
+from steadytune.display.table import Column, Kind
 from steadytune.display.text import counted
 from steadytune.experiment.records import Failure, Status
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _INTERVAL_S = 1.0
@@ -37,9 +38,10 @@ _STATUSES = {
 
 
 class NotebookDisplay(Narrator):
-    def __init__(self, run: Run, state: RunState, verbose: int) -> None:
-        super().__init__(run, state, verbose)
-        self._table = Table(self._board)
+    def __init__(
+        self, run: Run, state: RunState, verbose: int, reporter: CLIReporter | None = None
+    ) -> None:
+        super().__init__(run, state, verbose, reporter)
         self._opening = summary.opening(run, state)
         self._closing: list[Line] = []
         self._handle: Any = None
@@ -95,7 +97,7 @@ class NotebookDisplay(Narrator):
             self._handle.update(bundle, raw=True)
 
     def _rows(self, best: TrialState | None) -> str:
-        trials = self._board.shown(MAX_ROWS)
+        trials = self._table.rows()
         if not trials:
             return ""
         columns = self._table.columns(trials)

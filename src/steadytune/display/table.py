@@ -1,17 +1,19 @@
 """The table of trials as safe text, for a terminal or a notebook to lay out."""
 
 import enum
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 from steadytune.display.board import Board, name_of, scalars, searched
 from steadytune.display.text import brief, clip, duration
-from steadytune.experiment.records import Status
+from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import TrialState
+from steadytune.experiment.steps import rank
+from steadytune.experiment.values import decode, flatten
+from steadytune.reporter import CLIReporter, titles
 
-MAX_ROWS = 20
-_MAX_METRICS = 4
 _MAX_PARAMS = 12
 
 
@@ -40,23 +42,35 @@ class Column:
 class Table:
     """Remembers its columns, so that they stay put while trials come and go."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
-        self._metrics: list[str] = []
-        self._params: list[str] = []
+    def __init__(self, board: Board, mode: Mode | None, choice: CLIReporter) -> None:
+        self._board, self._mode, self._choice = board, mode, choice
+        self._metrics = titles(choice.metric_columns)
+        self._params = titles(choice.parameter_columns)
+
+    def rows(self, room: float = math.inf) -> list[TrialState]:
+        board = self._board
+        trials = board.shown(int(min(room, self._choice.max_progress_rows)))
+        if self._choice.sort_by_metric:
+            trials.sort(key=lambda t: rank(board.scores.get(t.id), self._mode), reverse=True)
+        return trials
 
     def columns(self, trials: list[TrialState]) -> list[Column]:
-        metric, scores = self._board.metric, self._board.scores
+        choice, metric, scores = self._choice, self._board.metric, self._board.scores
         steps = [trial.last for trial in trials]
-        params = [searched(trial) for trial in trials]
-        for step in filter(None, steps):
-            names = (name for name, _ in scalars(step.metrics) if name != metric)
-            _extend(self._metrics, islice(names, _MAX_METRICS), _MAX_METRICS)
-        _extend(self._params, (name for chosen in params for name in chosen), _MAX_PARAMS)
+        if choice.metric_columns is None:
+            for step in filter(None, steps):
+                names = (name for name, _ in scalars(step.metrics) if name != metric)
+                _extend(self._metrics, islice(names, choice.infer_limit), choice.infer_limit)
+        if choice.parameter_columns is None:
+            params = [searched(trial) for trial in trials]
+            _extend(self._params, (name for chosen in params for name in chosen), _MAX_PARAMS)
+        else:
+            params = [flatten(decode(trial.config)) | searched(trial) for trial in trials]
 
         def column(kind: Kind, title: str, cells: Iterable[object]) -> Column:
-            texts = ["" if cell is None else brief(cell) for cell in cells]
-            return Column(kind, clip(title, 40), texts)
+            width = choice.max_column_length
+            texts = ["" if cell is None else clip(brief(cell), width) for cell in cells]
+            return Column(kind, clip(title, width), texts)
 
         columns = [
             Column(Kind.NAME, "trial", [name_of(trial) for trial in trials]),
@@ -65,21 +79,23 @@ class Table:
             column(Kind.TIME, "time", (step and duration(step.total) for step in steps)),
         ]
         if metric:
-            columns.append(column(Kind.SCORE, metric, (scores.get(trial.id) for trial in trials)))
-        for name in self._metrics:
-            columns.append(column(Kind.METRIC, name, (step and step.get(name) for step in steps)))
-        for name in self._params:
+            title = self._metrics.get(metric, metric)
+            columns.append(column(Kind.SCORE, title, (scores.get(trial.id) for trial in trials)))
+        for name, title in self._metrics.items():
+            if name != metric:
+                cells = [step.get(name) if step else None for step in steps]
+                columns.append(column(Kind.METRIC, title, cells))
+        for name, title in self._params.items():
             cells = [brief(chosen[name]) if name in chosen else "" for chosen in params]
-            columns.append(column(Kind.PARAM, name, cells))
+            columns.append(column(Kind.PARAM, title, cells))
         return [*columns, Column(Kind.REASON, "reason", [_reason(trial) for trial in trials])]
 
 
-def _extend(known: list[str], names: Iterable[str], limit: int) -> None:
+def _extend(known: dict[str, str], names: Iterable[str], limit: int) -> None:
     for name in names:
         if len(known) == limit:
             return
-        if name not in known:
-            known.append(name)
+        known.setdefault(name, name)
 
 
 def _reason(trial: TrialState) -> str:

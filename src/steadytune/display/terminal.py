@@ -17,10 +17,11 @@ from steadytune.display.board import tally
 from steadytune.display.narrator import Narrator
 from steadytune.display.screen import Screen
 from steadytune.display.summary import Line, Tone
-from steadytune.display.table import MAX_ROWS, Column, Kind, Table
+from steadytune.display.table import Column, Kind
 from steadytune.display.text import counted
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _INTERVAL_S = 0.25
@@ -51,11 +52,12 @@ _PRIORITY = (
 
 
 class TerminalDisplay(Narrator):
-    def __init__(self, run: Run, state: RunState, verbose: int) -> None:
-        super().__init__(run, state, verbose)
+    def __init__(
+        self, run: Run, state: RunState, verbose: int, reporter: CLIReporter | None = None
+    ) -> None:
+        super().__init__(run, state, verbose, reporter)
         self._stream = sys.stdout
         self._screen = Screen(self._output)
-        self._table = Table(self._board)
         # It only renders. Left to write, it would exit the process on a broken pipe.
         self._console = Console(file=io.StringIO(), force_terminal=True, force_jupyter=False)
         is_unicode = self._output.encodable("━─…") == "━─…"
@@ -110,7 +112,7 @@ class TerminalDisplay(Narrator):
             described = self._output.encodable(board.describe(best))
             lines.append(Text.assemble(("Best so far: ", "bold"), described))
         # Beside its rows, the table takes a blank line, its titles and a footnote.
-        if trials := board.shown(max(min(MAX_ROWS, height - len(lines) - 3), 0)):
+        if trials := self._table.rows(max(height - len(lines) - 3, 0)):
             lines += [Text(), *self._rows(trials, best, width)]
         for line in lines:
             if line.cell_len > width:

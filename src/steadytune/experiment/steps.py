@@ -7,12 +7,11 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from steadytune.experiment.keys import DEFAULT_METRIC as DEFAULT_METRIC
 from steadytune.experiment.records import Mode, Process
 from steadytune.experiment.values import TAG, Encoded, Json, decode, flatten
 
 Rank: TypeAlias = tuple[bool, float]
-
-DEFAULT_METRIC = "_metric"
 
 # Filled in for every result, whatever the trainable reported under these names.
 RESERVED_KEYS = frozenset(

@@ -1,5 +1,6 @@
 """Schedulers decide which trials continue, pause, stop or are cloned."""
 
+from steadytune import not_offered
 from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
@@ -17,3 +18,5 @@ __all__ = [
     "TrialScheduler",
     "create_scheduler",
 ]
+
+__getattr__ = not_offered.refuser(__name__, __all__)

@@ -1,5 +1,6 @@
 """Search spaces, and what to try next."""
 
+from steadytune import not_offered
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.limiters import ConcurrencyLimiter, Repeater
 from steadytune.search.names import create_searcher
@@ -14,3 +15,5 @@ __all__ = [
     "create_searcher",
     "grid_search",
 ]
+
+__getattr__ = not_offered.refuser(__name__, __all__)

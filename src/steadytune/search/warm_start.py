@@ -2,16 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from steadytune.errors import StorageError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
-from steadytune.experiment.values import decode, describe
+from steadytune.experiment.values import decode, describe, flatten
+from steadytune.search import ray_folder
 from steadytune.storage.locations import open_store
-from steadytune.storage.run import Run, find_run
+from steadytune.storage.run import Run, find_run, runs_in
+from steadytune.storage.store import Store
 
 MISFIT = "outside the search space"
 
@@ -80,36 +82,54 @@ def read_pasts(
     left_out: Counter[str] = Counter()
     seen = set()
     for location in places:
-        scores = LastScores(metrics)
         try:
-            state = _find(location, own).read([scores])
+            found = list(_trials(location, metrics, own))
         except StorageError as error:
             if not is_resume:
                 raise StorageError(f"warm_start cannot be read: {error}") from error
             log.warning("The run goes on without a warm_start that cannot be read: %s", error)
             continue
-        for trial in state.listed():
-            if (identity := (state.opened.run_id, state.opened.seed, trial.id)) in seen:
+        for identity, status, past in found:
+            if identity in seen:
                 continue
             seen.add(identity)
-            if trial.next_status is r.Status.ERROR:
+            if status is r.Status.ERROR:
                 left_out["failed"] += 1
-            elif trial.next_status is not r.Status.TERMINATED:
+            elif status is not r.Status.TERMINATED:
                 left_out["unfinished"] += 1
-            elif not (values := scores.of(trial.id)):
+            elif not past.scores:
                 left_out[f"without {' and '.join(map(repr, metrics))}"] += 1
             else:
-                origin = {} if trial.clones else trial.created.origin
-                pasts.append(
-                    Past(decode(trial.config), values, decode(trial.created.varied), origin)
-                )
+                pasts.append(past)
     return pasts, left_out
+
+
+def _trials(
+    location: Location, metrics: Sequence[str], own: Run
+) -> Iterator[tuple[object, r.Status, Past]]:
+    """Each trial of a run of ours or of Ray Tune's, with what tells it from any other."""
+    store = open_store(location.path)
+    if location.run is None and ray_folder.is_rays(store):
+        for rays in ray_folder.read_trials(store, metrics):
+            yield rays.id, rays.status, Past(rays.config, rays.scores, flatten(rays.config))
+        # A script that was switched over may have run in Ray's folder since.
+        if len(runs_in(store)) <= _is_own(store, own):
+            return
+    scores = LastScores(metrics)
+    state = _find(location, own).read([scores])
+    for trial in state.listed():
+        origin = {} if trial.clones else trial.created.origin
+        past = Past(decode(trial.config), scores.of(trial.id), decode(trial.created.varied), origin)
+        yield (state.opened.run_id, state.opened.seed, trial.id), trial.next_status, past
+
+
+def _is_own(store: Store, own: Run) -> bool:
+    return os.path.realpath(store.locate()) == os.path.realpath(own.store.locate())
 
 
 def _find(location: Location, own: Run) -> Run:
     run = find_run(open_store(location.path), location.run)
-    is_here = os.path.realpath(run.store.locate()) == os.path.realpath(own.store.locate())
-    if is_here and run.number == own.number:  # it meant the newest run before this one
+    if _is_own(run.store, own) and run.number == own.number:  # it meant the run before this one
         if own.number == 1:
             raise StorageError(f"{location.path} is this very run, whose results are known.")
         return find_run(run.store, own.number - 1)

@@ -34,12 +34,12 @@ class Runner:
         self._load_job = functools.cache(load_job)
         self._link = link
         self._log_files = log_files
-        self._process = Process(socket.gethostname(), os.getpid(), ip)
+        self.process = Process(socket.gethostname(), os.getpid(), ip)
         self._instance: Trainable | None = None
 
     def run(self, start: Start) -> bool:
         """Run one attempt to its end. Returns whether this process may take another."""
-        self._link.send(Began(self._process))
+        self._link.send(Began(self.process))
         left: str | None = None
         try:
             os.makedirs(os.path.join(start.folder, "files"), exist_ok=True)
@@ -49,12 +49,7 @@ class Runner:
             config = Objects(start.pickles.__getitem__).decode(start.config)
             left = job.launch_dir if job.chdir else None
             os.chdir(os.path.join(start.folder, "files") if job.chdir else job.launch_dir)
-            session = sessions.current = Session(job, start, self._link)
-            try:
-                (self._run_class if session.is_class else _run_function)(session, config)
-            except SystemExit as exit:
-                if not isinstance(exit, Stopped) and exit.code not in (0, None):
-                    raise
+            self.train(session := Session(job, start, self._link), config)
             self._end_if_forked(0)
             if not session.is_over:
                 session.is_over = True
@@ -73,9 +68,18 @@ class Runner:
         finally:
             flush_output()
 
+    def train(self, session: Session, config: dict[Any, Any]) -> None:
+        """Run the trainable until it returns or is stopped."""
+        sessions.current = session
+        try:
+            (self._run_class if session.is_class else _run_function)(session, config)
+        except SystemExit as exit:
+            if not isinstance(exit, Stopped) and exit.code not in (0, None):
+                raise
+
     def _end_if_forked(self, status: int) -> None:
         """A child that the trainable forked must not speak for the trial."""
-        if os.getpid() != self._process.pid:
+        if os.getpid() != self.process.pid:
             flush_output()
             os._exit(status)
 
@@ -99,7 +103,7 @@ class Runner:
             instance.restore(session.checkpoint)
         instance._count_with(progress)
         attempt = Attempt(
-            start.trial, start.attempt, {}, None, start.iteration, start.total, self._process
+            start.trial, start.attempt, {}, None, start.iteration, start.total, self.process
         )
         logs, every = overrides(job.trainable, "log_result"), job.checkpoint_frequency
         save = functools.partial(session.save, functools.partial(_save, instance, session))
