@@ -2,8 +2,10 @@
 
 import math
 import os
+import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any, overload
 
 from steadytune.checkpoint import Checkpoint, filesystem_of
@@ -24,6 +26,7 @@ __all__ = ["ResultGrid", "load"]
 
 _SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
 _WINDOWS = {"last-5-avg": 5, "last-10-avg": 10}
+_SHOWN_ROWS, _SHOWN_PARAMS, _SHOWN_METRICS = 10, 8, 3  # in a notebook
 
 
 class ResultGrid(Sequence[Result]):
@@ -243,6 +246,9 @@ class ResultGrid(Sequence[Result]):
         parts = [f"{count} {status}" for status, count in counts.items() if count] or ["no trials"]
         return f"ResultGrid({', '.join(parts)}, path={self.experiment_path!r})"
 
+    def _repr_html_(self) -> str:
+        return _as_html(self._view, self.experiment_path)
+
 
 def load(
     path: str | os.PathLike[str],
@@ -300,3 +306,47 @@ def _last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
 
 def _is_finite(value: float) -> bool:
     return isinstance(value, int) or math.isfinite(value)  # an int may be too large for a float
+
+
+def _as_html(view: RunView, path: str) -> str:
+    """A notebook's view of the best few trials. It reads no history and unpickles nothing."""
+    state, trials = view.state, view.state.listed()
+    metric, mode = state.opened.metric, state.opened.mode
+
+    def merit(trial: TrialState) -> tuple[bool, tuple[bool, float]]:
+        score = trial.scored.number(metric) if trial.scored and metric else None
+        return score is not None and _is_finite(score), rank(score, mode)
+
+    is_ranked = bool(metric and mode)
+    shown = (sorted(trials, key=merit, reverse=True) if is_ranked else trials)[:_SHOWN_ROWS]
+    steps = [trial.scored or trial.last for trial in shown]
+    reported = [name for step in steps if step for name in step.names()]
+    metrics = [*dict.fromkeys([metric, *reported] if metric else reported)][:_SHOWN_METRICS]
+    params = [*dict.fromkeys(name for t in shown for name in t.created.varied)][:_SHOWN_PARAMS]
+    rows = [_html_row("th", ["trial", "status", *metrics, *params, "reason"])]
+    for trial, step in zip(shown, steps, strict=True):
+        config = values.decode(trial.created.varied) | values.flatten(values.decode(trial.config))
+        numbers = [step.get(name) if step else None for name in metrics]
+        cells = ["" if n is None else n for n in numbers] + [config.get(p, "") for p in params]
+        rows.append(_html_row("td", [trial.created.name, trial.status.value, *cells, trial.reason]))
+    counts = ", ".join(f"{n:,} {status}" for status, n in state.counts.items() if n) or "no trials"
+    notes = [f"{'Lowest' if mode == 'min' else 'Highest'} {metric} first."] * is_ranked
+    notes += [f"Showing {len(shown)} of {len(trials):,} trials."] * (len(shown) < len(trials))
+    table = f"<table>{''.join(rows)}</table><p>{escape(' '.join(notes))}</p>" if shown else ""
+    # The classes keep MathJax from reading a value between dollar signs as a formula.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore"><p><b>ResultGrid</b>: '
+        f"{counts} in <code>{escape(values.clean(path))}</code></p>{table}</div>"
+    )
+
+
+def _html_row(tag: str, cells: list[Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, str):
+            return values.clean(value if len(value) <= 120 else f"{value[:117]}...")
+        if isinstance(value, int) and value.bit_length() > 256:
+            return "<a huge integer>"  # repr refuses the largest
+        return f"{value:.5g}" if isinstance(value, float) else reprlib.repr(values.plain(value))
+
+    inner = "".join(f'<{tag} style="text-align:left">{escape(text(c))}</{tag}>' for c in cells)
+    return f"<tr>{inner}</tr>"
