@@ -17,6 +17,7 @@ from steadytune.engine.signals import Signals
 from steadytune.errors import DamagedError, StorageError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.logger import _wants_events
 from steadytune.plan import Plan
 from steadytune.result_grid import ResultGrid
 from steadytune.storage.exports import Exports
@@ -63,9 +64,8 @@ class Fitting:
             stack.callback(workers.close, patient=False)  # before another driver can get in
             resume = self._plan.run.resume
             options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
-            assembly = Assembly(
-                self._plan, site, Exports(site.local_folder), options, reopen=self._restored is None
-            )
+            exports = Exports(site.local_folder, _wants_events(plan.callbacks))
+            assembly = Assembly(self._plan, site, exports, options, reopen=self._restored is None)
             if site.is_remote:
                 fence_other_runs(site.run)
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))

@@ -1,11 +1,14 @@
 """`LoggerCallback`: a callback in the terms of an experiment tracker."""
 
+import importlib.util
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from steadytune.callback import Callback
 from steadytune.experiment.trial import Trial
 
-__all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback"]
+__all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback", "TBXLoggerCallback"]
 
 
 class LoggerCallback(Callback):
@@ -61,3 +64,15 @@ class JsonLoggerCallback(LoggerCallback):
 
 class CSVLoggerCallback(LoggerCallback):
     """Asks for `progress.csv`, which every trial gets in any case."""
+
+
+class TBXLoggerCallback(LoggerCallback):
+    """Asks for TensorBoard events, which trials otherwise get only if tensorboardX is installed."""
+
+
+def _wants_events(callbacks: Iterable[Callback]) -> bool:
+    return (
+        any(isinstance(callback, TBXLoggerCallback) for callback in callbacks)
+        or sys.modules.get("tensorboardX") is not None
+        or importlib.util.find_spec("tensorboardX") is not None
+    )

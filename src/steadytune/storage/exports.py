@@ -25,6 +25,8 @@ from steadytune.experiment.records import Status
 from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Json, decode, flatten, plain
+from steadytune.storage import tensorboard
+from steadytune.storage.tensorboard import EVENTS
 
 PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
 
@@ -49,8 +51,9 @@ class _Changes:
 class Exports:
     """`observe` and `seal` are for the driver's loop; `write_sealed` is for any thread."""
 
-    def __init__(self, local_folder: Callable[[str], str]) -> None:
+    def __init__(self, local_folder: Callable[[str], str], with_events: bool = False) -> None:
         self._local_folder = local_folder
+        self._with_events = with_events  # for TensorBoard
         self._open: dict[str, _Changes] = {}
         self._rows = 0
         self._sealed: deque[dict[str, _Changes]] = deque()
@@ -148,6 +151,9 @@ class Exports:
         if changes.errors:
             with _open(path / ERROR, "w" if changes.is_new else "a") as file:
                 file.writelines(changes.errors)
+        if self._with_events and (changes.cut or changes.is_new):
+            with self._forgiving(folder):
+                tensorboard.cut(path / EVENTS, changes.kept)
         if changes.cut and changes.kept:
             with open(path / RESULTS, "r+b") as results:
                 results.truncate(sum(map(len, itertools.islice(results, changes.kept))))
@@ -161,6 +167,9 @@ class Exports:
         results = [step.result() for step in changes.rows]
         rows = [_flat(result) for result in results]
         columns = dict.fromkeys(itertools.chain.from_iterable(rows))
+        if self._with_events:
+            with self._forgiving(folder):
+                tensorboard.append(path / EVENTS, results, [step.time for step in changes.rows])
         # result.json goes last, so if it is whole then so are the others.
         with _open(path / PROGRESS, "a+" if changes.kept else "w") as file:
             if changes.kept:
@@ -205,6 +214,8 @@ class Exports:
         if is_at_rest and (trial.driver <= state.tidy or trial.attempts <= 1):
             with contextlib.suppress(OSError), open(path / RESULTS, "rb") as file:
                 is_whole = sum(line.endswith(b"\n") for line in file) == trial.length
+                if self._with_events:
+                    is_whole &= tensorboard.count(path / EVENTS) == trial.length
                 others = [PARAMS, *([PROGRESS] if trial.length else [])]
                 return not (is_whole and all((path / name).stat().st_size for name in others))
         return True

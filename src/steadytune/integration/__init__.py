@@ -1,0 +1,1 @@
+"""Callbacks for training frameworks and trackers. Each module needs its own library."""

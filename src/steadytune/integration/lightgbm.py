@@ -1,0 +1,58 @@
+"""Reports LightGBM's evaluations, and saves its booster."""
+
+from steadytune.checkpoint import Checkpoint
+from steadytune.errors import missing_extra, refuses_unknown_arguments
+from steadytune.integration._reporting import Boosting, Metrics, Postprocessing, file_in
+
+try:
+    from lightgbm import Booster
+    from lightgbm.callback import CallbackEnv
+except ModuleNotFoundError as error:
+    raise missing_extra("lightgbm", __name__, "lightgbm") from error
+
+__all__ = ["TuneReportCheckpointCallback"]
+
+
+@refuses_unknown_arguments
+class TuneReportCheckpointCallback:
+    """Reports after each round, under names such as "eval-binary_error".
+
+    `metrics` picks some of them, and as a dict renames them: `{"error": "eval-binary_error"}`.
+    `results_postprocessing_fn` then gets that dict, and returns the one to report.
+    The booster is saved every `frequency` rounds, and with `checkpoint_at_end` after the last
+    of `num_boost_round`.
+    """
+
+    CHECKPOINT_NAME = "model.txt"
+
+    def __init__(
+        self,
+        metrics: Metrics = None,
+        filename: str = CHECKPOINT_NAME,
+        frequency: int = 0,
+        checkpoint_at_end: bool = True,
+        results_postprocessing_fn: Postprocessing = None,
+    ) -> None:
+        self._boosting = Boosting(
+            metrics, filename, frequency, checkpoint_at_end, results_postprocessing_fn
+        )
+
+    @classmethod
+    def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Booster:
+        """The booster in a checkpoint that this callback made."""
+        with file_in(checkpoint, filename) as path:
+            return Booster(model_file=path)
+
+    def __call__(self, env: CallbackEnv) -> None:
+        logged = {}
+        for data, metric, value, _, *spread in env.evaluation_result_list or ():
+            if spread:
+                logged[f"{data}-{metric}-mean"], logged[f"{data}-{metric}-stdv"] = value, spread[0]
+            else:
+                logged[f"{data}-{metric}"] = value
+        boosting, rounds = self._boosting, env.iteration + 1
+        saves = boosting.is_due(rounds) or (boosting.at_end and rounds == env.end_iteration)
+        if not isinstance(env.model, Booster):
+            boosting.warn_of_folds()
+            saves = False
+        boosting.report(logged, env.model.save_model if saves else None)

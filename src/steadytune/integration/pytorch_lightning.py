@@ -1,0 +1,89 @@
+"""Reports what a LightningModule logs, and saves its trainer."""
+
+import contextlib
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from steadytune.errors import missing_extra, refuses_unknown_arguments
+from steadytune.integration._reporting import (
+    Hooks,
+    Metrics,
+    check_filename,
+    hook_names,
+    metric_names,
+    not_logged,
+    report_saving,
+)
+
+__all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]
+
+
+def _base() -> Any:
+    """Lightning comes under two names, and the trainer of each takes only its own callbacks."""
+    bases = []
+    for name in ("lightning.pytorch", "pytorch_lightning"):
+        with contextlib.suppress(ModuleNotFoundError):
+            bases.append(importlib.import_module(name).Callback)
+    if not bases:
+        raise missing_extra("lightning", __name__, "lightning")
+    return type("_Callback", tuple(dict.fromkeys(bases)), {"__module__": __name__})
+
+
+_Callback = _base()
+# Saving calls the first of these, so a report there would never end.
+_NO_HOOKS = ("on_save_checkpoint", "on_load_checkpoint")
+_HOOKS = [name[3:] for name in dir(_Callback) if name.startswith("on_") and name not in _NO_HOOKS]
+
+
+@refuses_unknown_arguments
+class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc, valid-type]
+    """Reports the logged metrics at the hooks in `on`, with the trainer saved as `filename`.
+
+    `metrics` picks some of them, and as a dict renames them: `{"loss": "val_loss"}`.
+    Nothing is reported during the sanity check, or while none of them is logged.
+    """
+
+    def __init__(
+        self,
+        metrics: Metrics = None,
+        filename: str = "checkpoint",
+        save_checkpoints: bool = True,
+        on: Hooks = "validation_end",
+    ) -> None:
+        super().__init__()
+        self._names, self._filename = metric_names(metrics), check_filename(filename)
+        self._saves, self._on = save_checkpoints, hook_names("on", on, _HOOKS)
+
+    def _handle(self, trainer: Any, when: str) -> None:
+        if when not in self._on or trainer.sanity_checking:
+            return
+        logged = trainer.callback_metrics
+        metrics = {}
+        for key, name in (self._names or {name: name for name in logged}).items():
+            if name in logged:
+                metrics[key] = logged[name]
+            else:  # what is logged at an epoch's end is not there for the first validation
+                warnings.warn(not_logged(name, logged), stacklevel=1)
+        if metrics:
+            report_saving(metrics, self._filename, trainer.save_checkpoint if self._saves else None)
+
+
+@refuses_unknown_arguments
+class TuneReportCallback(TuneReportCheckpointCallback):
+    """Reports as `TuneReportCheckpointCallback` does, and saves nothing."""
+
+    def __init__(self, metrics: Metrics = None, on: Hooks = "validation_end") -> None:
+        super().__init__(metrics, save_checkpoints=False, on=on)
+
+
+def _hook(when: str) -> Callable[..., None]:
+    def hook(self: TuneReportCheckpointCallback, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        self._handle(trainer, when)
+
+    return hook
+
+
+for _when in _HOOKS:
+    setattr(TuneReportCheckpointCallback, f"on_{_when}", _hook(_when))

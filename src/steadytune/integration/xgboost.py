@@ -1,0 +1,84 @@
+"""Reports XGBoost's evaluations, and saves its booster."""
+
+from typing import Any
+
+from steadytune.checkpoint import Checkpoint
+from steadytune.errors import missing_extra, refuses_unknown_arguments
+from steadytune.integration._reporting import Boosting, Metrics, Postprocessing, file_in
+
+try:
+    from xgboost import Booster
+    from xgboost.callback import TrainingCallback
+except ModuleNotFoundError as error:
+    raise missing_extra("xgboost", __name__, "xgboost") from error
+
+__all__ = ["TuneReportCheckpointCallback"]
+
+
+@refuses_unknown_arguments
+class TuneReportCheckpointCallback(TrainingCallback):
+    """Reports after each round, under names such as "eval-logloss".
+
+    `metrics` picks some of them, and as a dict renames them: `{"loss": "eval-logloss"}`.
+    `results_postprocessing_fn` then gets that dict, and returns the one to report.
+    The booster is saved every `frequency` rounds. XGBoost does not say which round is its last,
+    so `checkpoint_at_end` repeats the last result, unless that has a checkpoint already.
+    """
+
+    CHECKPOINT_NAME = "model.ubj"
+
+    def __init__(
+        self,
+        metrics: Metrics = None,
+        filename: str = CHECKPOINT_NAME,
+        frequency: int = 0,
+        checkpoint_at_end: bool = True,
+        results_postprocessing_fn: Postprocessing = None,
+    ) -> None:
+        super().__init__()
+        self._boosting = Boosting(
+            metrics, filename, frequency, checkpoint_at_end, results_postprocessing_fn
+        )
+        self._history: TrainingCallback.EvalsLog = {}
+        self._saved_rounds = 0
+
+    @classmethod
+    def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Booster:
+        """The booster in a checkpoint that this callback made."""
+        with file_in(checkpoint, filename) as path:
+            return Booster(model_file=path)
+
+    def before_training(self, model: Any) -> Any:
+        if isinstance(model, Booster):
+            self._saved_rounds = model.num_boosted_rounds()
+        else:
+            self._boosting.warn_of_folds()
+        return model
+
+    def before_iteration(
+        self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog
+    ) -> bool:
+        self._history = evals_log  # a callback that stops early may keep us from the round's end
+        return False
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog) -> bool:
+        # `epoch` starts at 0 again after a resume.
+        is_due = isinstance(model, Booster) and self._boosting.is_due(model.num_boosted_rounds())
+        self._report(model, is_due)
+        return False
+
+    def after_training(self, model: Any) -> Any:
+        is_unsaved = isinstance(model, Booster) and model.num_boosted_rounds() != self._saved_rounds
+        if self._boosting.at_end and is_unsaved:
+            self._report(model, True)
+        return model
+
+    def _report(self, model: Any, saves: bool) -> None:
+        logged = {
+            f"{data}-{metric}": values[-1]
+            for data, metrics in self._history.items()
+            for metric, values in metrics.items()
+        }
+        self._boosting.report(logged, model.save_model if saves else None)
+        if saves:
+            self._saved_rounds = model.num_boosted_rounds()
