@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +24,10 @@ class Location:
 
     path: str
     run: int | None = None
+    store: Store | None = field(default=None, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Location, (self.path, self.run)  # the store holds keys
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,23 @@ class Past:
     origin: dict[str, Any] = field(default_factory=dict)
 
 
-def locations(given: Any) -> list[Location]:
-    """Where `warm_start` points, whatever the working directory is later."""
+def locations(given: Any, options: Mapping[str, Any] | None) -> list[Location]:
+    """Where `warm_start` points, whatever the working directory is later.
+
+    A URI with no query of its own is opened with the run's storage `options`.
+    """
     many = given if isinstance(given, list | tuple) else [] if given is None else [given]
-    return [_location(each) for each in many]
+    return [_location(each, options) for each in many]
 
 
-def _location(given: Any) -> Location:
-    if isinstance(given, Location):
-        return given
-    if isinstance(given, str | os.PathLike):
-        return Location(open_store(given).locate())
+def _location(given: Any, options: Mapping[str, Any] | None) -> Location:
+    if isinstance(given, Location | str | os.PathLike):
+        path, run = (given.path, given.run) if isinstance(given, Location) else (str(given), None)
+        is_plain_uri = "://" in path and "?" not in path and not path.startswith("file:")
+        store = open_store(path, options if is_plain_uri else None)
+        return Location(store.locate(), run, store)
     if hasattr(given, "experiment_path") and hasattr(given, "_view"):
-        return Location(given.experiment_path, given._view.run.number)
+        return Location(given.experiment_path, given._view.run.number, given._view.run.store)
     raise TypeError(
         "warm_start takes an experiment's path, a ResultGrid or a list of them, "
         f"not {describe(given)}."
@@ -108,7 +116,7 @@ def _trials(
     location: Location, metrics: Sequence[str], own: Run
 ) -> Iterator[tuple[object, r.Status, Past]]:
     """Each trial of a run of ours or of Ray Tune's, with what tells it from any other."""
-    store = open_store(location.path)
+    store = location.store or open_store(location.path)
     if location.run is None and ray_folder.is_rays(store):
         for rays in ray_folder.read_trials(store, metrics):
             yield rays.id, rays.status, Past(rays.config, rays.scores, flatten(rays.config))
@@ -116,7 +124,7 @@ def _trials(
         if len(runs_in(store)) <= _is_own(store, own):
             return
     scores = LastScores(metrics)
-    state = _find(location, own).read([scores])
+    state = _find(store, location, own).read([scores])
     for trial in state.listed():
         origin = {} if trial.clones else trial.created.origin
         past = Past(decode(trial.config), scores.of(trial.id), decode(trial.created.varied), origin)
@@ -127,8 +135,8 @@ def _is_own(store: Store, own: Run) -> bool:
     return os.path.realpath(store.locate()) == os.path.realpath(own.store.locate())
 
 
-def _find(location: Location, own: Run) -> Run:
-    run = find_run(open_store(location.path), location.run)
+def _find(store: Store, location: Location, own: Run) -> Run:
+    run = find_run(store, location.run)
     if _is_own(run.store, own) and run.number == own.number:  # it meant the run before this one
         if own.number == 1:
             raise StorageError(f"{location.path} is this very run, whose results are known.")
