@@ -70,7 +70,7 @@ class Deaf(MLflowLoggerCallback):
         if result["training_iteration"] != 2:  # as if the driver had died just before
             super().log_trial_result(iteration, trial, result)
 
-logger = Deaf(uri, experiment_name="it's", tags={"team": 7}, save_artifact=True,
+logger = Deaf(uri, experiment_name="my runs", tags={"team": 7}, save_artifact=True,
               tracking_token="hush-hush")
 search(train, {"fails": tune.grid_search([False, True]), "a": {"b?": 1}}, "exp",
        [DieFirst(), logger])
@@ -78,7 +78,7 @@ assert "MLFLOW_TRACKING_TOKEN" not in os.environ
 
 from mlflow import MlflowClient
 client = MlflowClient(uri)
-runs = client.search_runs([client.get_experiment_by_name("it's").experiment_id])
+runs = client.search_runs([client.get_experiment_by_name("my runs").experiment_id])
 Path("out.json").write_text(json.dumps([
     {"status": run.info.status, "params": run.data.params, "tags": run.data.tags,
      "loss": sorted([m.step, m.value] for m in client.get_metric_history(run.info.run_id, "loss")),

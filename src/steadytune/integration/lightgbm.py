@@ -44,7 +44,7 @@ class TuneReportCheckpointCallback:
             return Booster(model_file=path)
 
     def __call__(self, env: CallbackEnv) -> None:
-        logged = {}
+        logged: dict[str, float | None] = {}
         for data, metric, value, _, *spread in env.evaluation_result_list or ():
             if spread:
                 logged[f"{data}-{metric}-mean"], logged[f"{data}-{metric}-stdv"] = value, spread[0]

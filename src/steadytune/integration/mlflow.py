@@ -212,7 +212,7 @@ class MLflowLoggerCallback(LoggerCallback):
 
 def _key(trial: Trial) -> str:
     """Names a trial wherever its experiment is moved. Ids alone recur among many searches."""
-    born = f"{trial.trainable_name}{trial._state.created.config!r}"
+    born = json.dumps([trial._state.created.folder, trial._state.created.config], sort_keys=True)
     return f"{trial.trial_id}-{hashlib.sha256(born.encode()).hexdigest()[:12]}"
 
 
