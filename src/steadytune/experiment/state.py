@@ -123,6 +123,7 @@ class RunState(Struct):
     best_stored: CheckpointState | None = None
     ranking: list[tuple[Rank, int, str]] = []  # of TERMINATED trials, worst first
     snapshots: dict[str, r.Snapshot] = {}
+    unswept: set[str] = set()  # trials that gave up checkpoints after the last driver closed
 
     @property
     def unfinished(self) -> int:
@@ -189,6 +190,7 @@ class RunState(Struct):
 
     def _closed(self, record: r.Closed) -> None:
         self.closed, self.tidy = record, self.drivers
+        self.unswept.clear()
 
     def _snapshot(self, record: r.Snapshot) -> None:
         self.snapshots[record.plugin] = record
@@ -273,6 +275,8 @@ class RunState(Struct):
         self.staged.pop(checkpoint.key, None)
         trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
         trial.driver = self.drivers
+        if self.closed:
+            self.unswept.add(trial.id)
         for user in (trial.id, *checkpoint.borrowers):
             self.trials[user].points.pop(checkpoint.key, None)
         if checkpoint is self.best or checkpoint is self.best_stored:

@@ -115,12 +115,12 @@ def leftovers(run: Run, state: RunState) -> list[str]:
     current = {state.opened.definition, *(snapshot.key for snapshot in state.snapshots.values())}
     pickles = map(run.pickle_key, store.children(run.key(PICKLES)))
     keys = [key for key in pickles if key not in current]
-    if state.tidy == state.drivers:
+    if state.tidy == state.drivers and not state.unswept:
         return keys
     folders = [
         trial.created.folder
         for trial in state.trials.values()
-        if trial.driver > state.tidy or trial.status not in FINISHED
+        if trial.driver > state.tidy or trial.status not in FINISHED or trial.id in state.unswept
     ]
     names = (map if isinstance(store, Disk) else ordered_map)(store.children, folders)
     for folder, inside in zip(folders, names, strict=True):
