@@ -1,0 +1,63 @@
+"""Plain lines and standard JSON. No text passes through here that a terminal would act on."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from steadytune.display.text import safe
+from steadytune.experiment.values import plain
+
+_LONGEST_INT_BITS = 4096  # Python refuses to write the largest in decimal
+
+
+def write(text: str) -> None:
+    """Write text that is safe already, whatever the locale can encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()
+
+
+def say(*lines: str) -> None:
+    write("".join(f"{safe(line)}\n" for line in lines))
+
+
+def table(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Rows as lines, in aligned columns."""
+    cells = [list(map(safe, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity, so those are the strings that most languages parse as them."""
+    return json.dumps(_standard(plain(value)), allow_nan=False, indent=indent)
+
+
+def say_json(value: Any, *, one_line: bool = False) -> None:
+    write(to_json(value, None if one_line else 2) + "\n")
+
+
+def _standard(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _standard(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_standard, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, int) and value.bit_length() > _LONGEST_INT_BITS:
+        return hex(value)
+    return value
+
+
+def date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

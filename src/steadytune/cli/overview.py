@@ -1,0 +1,170 @@
+"""`ls` and `status`."""
+
+import shutil
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+from steadytune.cli.liveness import Phase
+from steadytune.cli.output import date, say, say_json, table, write
+from steadytune.cli.sight import Sight
+from steadytune.display.board import Board, searched
+from steadytune.display.table import Kind, Table
+from steadytune.display.text import brief, clip, duration, safe
+from steadytune.errors import StorageError, UnavailableError
+from steadytune.experiment.values import decode
+from steadytune.reporter import CLIReporter
+from steadytune.result import RunView
+from steadytune.result_grid import best_trial
+from steadytune.storage.folder import Folder
+from steadytune.storage.locations import split_store
+from steadytune.storage.object_store import ObjectStore
+from steadytune.storage.run import Run, run_numbers
+from steadytune.storage.store import Store
+
+_MAX_ROWS = 20
+_CLEAR = "\x1b[H\x1b[2J"
+
+
+def ls(store: Store, as_json: bool) -> None:
+    places = [store] if run_numbers(store) else [_below(store, name) for name in store.children("")]
+    runs = [Run(place, number) for place in places for number in _numbers(place)]
+    found = list(filter(None, map(_listing, runs)))
+    if not found:
+        raise StorageError(
+            f"{store.locate()} holds no steadytune experiment. Give a storage_path, or "
+            "<storage_path>/<name>."
+        )
+    if as_json:
+        say_json(found)
+    else:
+        say(
+            *table([("experiment", "run", "state", "started", "trials", "best"), *map(_row, found)])
+        )
+    if errors := [each["error"] for each in found if "error" in each]:
+        raise StorageError(errors[0])
+
+
+def _below(store: Store, name: str) -> Store:
+    if isinstance(store, ObjectStore):
+        return store.at(store.address.path(name))
+    return Folder(store.locate(name))
+
+
+def _numbers(place: Store) -> list[int]:
+    try:
+        return run_numbers(place)
+    except PermissionError:  # such as lost+found
+        return []
+
+
+def _listing(run: Run) -> dict[str, Any] | None:
+    try:
+        sight = Sight(run)
+    except UnavailableError:
+        raise
+    except StorageError as error:  # one bad run must not hide the others
+        return _place(run) | {"state": "unreadable", "error": str(error)}
+    return _summary(sight) if sight.state.entries else None
+
+
+def _row(run: dict[str, Any]) -> list[str]:
+    start = [run["experiment"], str(run["run"]), run["state"]]
+    if "error" in run:
+        return [*start, "", "", ""]
+    return [*start, date(run["started"]), _tally(run), _best(run)]
+
+
+def _place(run: Run) -> dict[str, Any]:
+    return {"experiment": split_store(run.store)[1], "path": run.store.locate(), "run": run.number}
+
+
+def _summary(sight: Sight) -> dict[str, Any]:
+    state, opened = sight.state, sight.state.opened
+    best = None
+    if opened.metric and opened.mode:
+        best = best_trial(RunView(sight.run, state), opened.metric, opened.mode)
+    return _place(sight.run) | {
+        "state": sight.phase.value,
+        "detail": sight.explain(),
+        "driver": {"host": opened.driver.host, "pid": opened.driver.pid},
+        "started": sight.started_at,
+        "updated": state.time,
+        "elapsed": state.elapsed,
+        "planned": opened.planned,
+        "counts": Counter(sight.standing(trial)[0] for trial in state.listed()),
+        "metric": opened.metric,
+        "mode": opened.mode,
+        "best": best and {"trial_id": best[0].id, "name": best[0].created.name, "score": best[1]},
+    }
+
+
+def _tally(run: dict[str, Any]) -> str:
+    counts = (f"{count:,} {status.lower()}" for status, count in run["counts"].items())
+    return ", ".join(counts) or "none"
+
+
+def _best(run: dict[str, Any]) -> str:
+    return f"{clip(run['metric'], 60)}={brief(run['best']['score'], 6)}" if run["best"] else ""
+
+
+def status(run: Run, interval: float | None, every: bool, as_json: bool) -> None:
+    """With an `interval`, show each change until the driver is known to be gone."""
+    sight, shown = Sight(run), None
+    is_screen = interval is not None and not as_json and sys.stdout.isatty()
+    while True:
+        version = sight.state.entries, sight.phase
+        if is_screen and not sight.phase.is_over:
+            width, height = shutil.get_terminal_size()
+            lines = _lines(sight, every)[: height - 1]
+            write(_CLEAR + "".join(f"{safe(line)[:width]}\n" for line in lines))
+        elif version != shown and as_json:
+            say_json(_document(sight), one_line=interval is not None)
+        elif version != shown:
+            write("" if shown is None else _CLEAR if is_screen else "\n")
+            say(*_lines(sight, every))
+        if interval is None or sight.phase.is_over:
+            return
+        shown = version
+        time.sleep(interval)
+        sight.refresh()
+
+
+def _document(sight: Sight) -> dict[str, Any]:
+    trials = [
+        sight.identity(trial)
+        | {"params": searched(trial), "metrics": decode(trial.last.metrics) if trial.last else {}}
+        for trial in sight.state.listed()
+    ]
+    return _summary(sight) | {"trials": trials}
+
+
+def _lines(sight: Sight, every: bool) -> list[str]:
+    run, trials = _summary(sight), sight.state.listed()
+    planned = "" if run["planned"] is None else f", of {run['planned']:,} planned"
+    lines = [
+        f"{run['path']}, run {run['run']}",
+        f"State:  {run['detail']}",
+        f"Trials: {_tally(run)}{planned}, in {duration(run['elapsed'])}",
+    ]
+    if run["best"]:
+        lines.append(f"Best:   {_best(run)} from {clip(run['best']['name'], 100)}")
+    if sight.phase in (Phase.DEAD, Phase.STOPPED):
+        lines.append(f"Resume: Tuner.restore({run['path']!r}, trainable, run={run['run']}).fit()")
+    board, shown = Board(sight.state), trials
+    if len(trials) > _MAX_ROWS and not every:
+        shown = sorted(board.shown(_MAX_ROWS), key=lambda trial: trial.index)
+    if shown:
+        standings = list(map(sight.standing, shown))
+        truths = {
+            Kind.STATUS: [status for status, _ in standings],
+            Kind.REASON: [clip(reason, 200) for _, reason in standings],
+        }
+        columns = [["#", *(str(trial.index) for trial in shown)]]
+        for column in Table(board, sight.state.opened.mode, CLIReporter()).columns(shown):
+            columns.append([column.title, *truths.get(column.kind, column.cells)])
+        lines += ["", *table(zip(*columns, strict=True))]
+    if len(shown) < len(trials):
+        lines.append(f"and {len(trials) - len(shown):,} more, which --all lists")
+    return lines
