@@ -164,3 +164,10 @@ def test_a_uri_with_a_password_is_not_pickled(monkeypatch):
     assert b"hush" not in stored
     with pytest.raises(tune.TuneError, match="Set MLFLOW_TRACKING_URI"):
         cloudpickle.loads(stored).setup()
+
+
+def test_events_reach_the_bucket(fit, bucket):
+    where = {"storage_path": bucket.uri, "storage_options": bucket.storage_options}
+    fit(lambda config: 1, callbacks=[TBXLoggerCallback()], **where)
+    keys = bucket.keys()
+    assert sum(key.endswith(tensorboard.EVENTS) for key in keys) == 1
