@@ -221,7 +221,7 @@ class _Content:
         spans = self.events.spans
         failed = evenly([span for span in spans if span.outcome == "failed"], MAX_SPANS // 2)
         others = [span for span in spans if span.outcome != "failed"]
-        shown = evenly(others, MAX_SPANS - len(failed)) + failed
+        shown = sorted(evenly(others, MAX_SPANS - len(failed)) + failed, key=lambda s: s.start)
         note = "One bar for each attempt. The time between a stop and its resume is left out."
         if len(shown) < len(spans):
             note += f" Showing {len(shown):,} of {len(spans):,} attempts, failures first."
