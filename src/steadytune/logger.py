@@ -7,8 +7,10 @@ from typing import Any
 
 from steadytune.callback import Callback
 from steadytune.experiment.trial import Trial
+from steadytune.not_offered import refuser
 
 __all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback", "TBXLoggerCallback"]
+__getattr__ = refuser(__name__, __all__)
 
 
 class LoggerCallback(Callback):

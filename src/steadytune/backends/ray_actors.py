@@ -128,9 +128,10 @@ class Courier:
     ) -> None:
         self._root, self._folder = Path(root), Folder(root)
         self._store = open_store and Patient(open_store(), timeout_s)
-        for earlier in self._root.parent.glob("*"):  # what a driver that died left of this run
-            if earlier != self._root:
-                shutil.rmtree(earlier, ignore_errors=True)
+        # What earlier drivers of this run left goes. One that has taken over keeps its own.
+        for other in self._root.parent.glob("*"):
+            if other.name.partition("-")[0] < self._root.name.partition("-")[0]:
+                shutil.rmtree(other, ignore_errors=True)
 
     def upload(self, key: str, manifest: Manifest) -> None:
         store = self._store
@@ -188,7 +189,9 @@ class Courier:
         self.delete([f"{folder}/{name}" for name in names if name not in staged])
 
     def clear(self) -> None:
-        shutil.rmtree(self._root.parent, ignore_errors=True)
+        shutil.rmtree(self._root, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._root.parent.rmdir()
 
 
 def _is_copy(name: str) -> bool:

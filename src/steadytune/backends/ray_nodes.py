@@ -29,15 +29,17 @@ class Node:
     def __init__(self, node_id: str, is_shared: bool, root: str, settings: tuple[Any, ...]) -> None:
         self.id, self.is_shared, self.root = node_id, is_shared, root
         self.users = 0  # attempts on it
-        self.used_at = time.monotonic()
+        self.is_lost = False  # as a call to its courier has found
         self.courier: Any = None
+        self._used_at = time.monotonic()
+        self._calls = 0  # that are waiting for the courier
         self._settings = settings
         self._lock = threading.Lock()
 
     def send(self, method: str, *arguments: Any) -> Any:
         """Start a call to its courier, which is started too if need be."""
         with self._lock:
-            self.used_at = time.monotonic()
+            self._used_at = time.monotonic()
             if self.courier is None:
                 self.courier = (
                     ray.remote(Courier)
@@ -53,6 +55,15 @@ class Node:
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Raises what the courier raised, or `NodeLostError`. Not for the driver's loop."""
+        with self._lock:
+            self._calls += 1
+        try:
+            return self._call(method, *arguments)
+        finally:
+            with self._lock:
+                self._calls, self._used_at = self._calls - 1, time.monotonic()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
         while True:
             try:
                 return ray.get(self.send(method, *arguments))
@@ -64,11 +75,15 @@ class Node:
             except (ActorUnavailableError, OutOfMemoryError):
                 time.sleep(0.5)  # until the courier is back, or Ray knows that the node is dead
             except RayError as error:
+                self.is_lost = True
                 raise NodeLostError from error
 
-    def dismiss(self) -> None:
+    def dismiss(self, if_idle_s: float | None = None) -> None:
         """End its courier, which would keep the autoscaler from removing an idle node."""
         with self._lock:
+            idle_s = 0 if self._calls or self.users else time.monotonic() - self._used_at
+            if if_idle_s is not None and idle_s <= if_idle_s:
+                return
             courier, self.courier = self.courier, None
         if courier:
             ray.kill(courier)

@@ -72,7 +72,8 @@ class RayWorkers:
         self.pool = RayPool(arguments, self._describe, self._node_of, self._when_done)
 
     def attach(self, site: Site, state: RunState) -> None:
-        self._site, self._state, self._token = site, state, secrets.token_hex(4)
+        self._site, self._state = site, state
+        self._token = f"{state.drivers:08d}-{secrets.token_hex(4)}"  # later drivers sort later
         if isinstance(site, BucketSite):
             self._staging = site.staging = NodeStaging(site.staging)
 
@@ -118,7 +119,9 @@ class RayWorkers:
         node.users, attempt.pulled_at = node.users + 1, time.monotonic()
         if relay:
             start = structs.replace(start, folder=relay.remote)
-        if relay and start.checkpoint and not self._staging:
+        if node.is_lost:  # so its copy of the checkpoint may be only half there
+            self._relay_failed(attempt, NodeLostError())
+        elif relay and start.checkpoint and not self._staging:
             push = functools.partial(relay.push_checkpoint, start.checkpoint, start.attempt)
             self._off_loop(push, functools.partial(self._pushed, attempt, start))
         else:
@@ -259,8 +262,8 @@ class RayWorkers:
                 self._off_loop(pull, functools.partial(_note_pull, attempt))
         holding = set(self._staging.holders.copy().values()) if self._staging else set()
         for node in self._nodes.values():
-            if not node.users and node not in holding and now - node.used_at > _IDLE_COURIER_S:
-                node.dismiss()
+            if node not in holding:
+                node.dismiss(if_idle_s=_IDLE_COURIER_S)
 
     def wake(self) -> None:
         self._posted.put(_nothing)

@@ -166,22 +166,30 @@ class Exports:
     def _add_rows(self, folder: str, path: Path, changes: _Changes) -> None:
         results = [step.result() for step in changes.rows]
         rows = [_flat(result) for result in results]
-        columns = dict.fromkeys(itertools.chain.from_iterable(rows))
         if self._with_events:
             with self._forgiving(folder):
                 tensorboard.append(path / EVENTS, results, [step.time for step in changes.rows])
         # result.json goes last, so if it is whole then so are the others.
-        with _open(path / PROGRESS, "a+" if changes.kept else "w") as file:
-            if changes.kept:
+        if rows:
+            self._add_progress(folder, path / PROGRESS, rows, is_first=not changes.kept)
+        else:
+            (path / PROGRESS).unlink(missing_ok=True)  # pandas cannot read an empty one
+        with _open(path / RESULTS, "a" if changes.kept else "w") as file:
+            file.write("".join([f"{_as_json(result)}\n" for result in results]))
+
+    def _add_progress(
+        self, folder: str, path: Path, rows: list[dict[str, Any]], is_first: bool
+    ) -> None:
+        columns = dict.fromkeys(itertools.chain.from_iterable(rows))
+        with _open(path, "w" if is_first else "a+") as file:
+            if not is_first:
                 file.seek(0)
                 written = dict.fromkeys(next(csv.reader(file), ()))
                 file.seek(0, os.SEEK_END)
                 if columns.keys() - written.keys():
                     self._narrow.add(folder)
                 columns = written
-            _write_csv(file, columns, rows, with_header=not changes.kept)
-        with _open(path / RESULTS, "a" if changes.kept else "w") as file:
-            file.write("".join([f"{_as_json(result)}\n" for result in results]))
+            _write_csv(file, columns, rows, with_header=is_first)
 
     def _rewrite_progress(self, folder: str) -> None:
         self._narrow.discard(folder)

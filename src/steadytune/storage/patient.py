@@ -47,7 +47,7 @@ class Patient:
                         f"{self.locate()} has failed for {now - failing_since:.0f} s, and "
                         f"SyncConfig.sync_timeout is {self._timeout_s:g} s. {error}\nThe run has "
                         "stopped. Once the store works, resume with RunConfig(resume=True): on "
-                        "this machine, what was not uploaded yet is picked up too."
+                        "this machine, what it has not uploaded yet is picked up too."
                     ) from error
                 self._note_failure(error, began, now)
                 self._clock.sleep(pause)
