@@ -4,6 +4,7 @@ VENV ?= .venv
 SEEDS ?= 50000
 FIRST ?= 0
 ROUNDS ?= 200
+REPEATS ?= 3
 PARTS ?=
 
 BIN := $(VENV)/bin
@@ -11,7 +12,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 PYTEST := $(BIN)/python -m pytest -n auto
 
 .PHONY: help demo minio test test-heavy test-all lint soak soak-kill soak-cluster
-.PHONY: bench-methods bench-storage bench-cluster
+.PHONY: bench bench-scale bench-methods bench-storage bench-cluster
 .NOTPARALLEL:
 
 help:
@@ -24,6 +25,8 @@ help:
 	@echo "make soak           simulate SEEDS runs with faults, from seed FIRST"
 	@echo "make soak-kill      kill a real driver ROUNDS times"
 	@echo "make soak-cluster   run PBT on a Ray cluster while its nodes and driver are killed"
+	@echo "make bench          the same scripts on steadytune, Ray Tune and Optuna, or only PARTS"
+	@echo "make bench-scale    time, memory and open files up to 100,000 trials"
 	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
 	@echo "make bench-storage  the cost of report when checkpoints go to a slow bucket"
@@ -54,6 +57,12 @@ soak-kill: $(VENV)/dev.stamp
 
 soak-cluster: $(VENV)/dev.stamp
 	PYTHONPATH=tests $(BIN)/python -m cluster_soak
+
+bench: $(VENV)/dev.stamp $(VENV)/heavy.stamp minio
+	PYTHONPATH=tests $(BIN)/python benchmarks/overhead --repeats $(REPEATS) $(PARTS)
+
+bench-scale: $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/scale.py
 
 bench-cluster: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/cluster.py

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -94,6 +94,7 @@ class LocalPool:
         self._capacity = {name: round(amount * _UNIT) for name, amount in capacity.items()}
         self._free = dict(self._capacity)
         self._find_gpus = gpus
+        self._last: tuple[Resources | None, Grant] = None, Grant((), (), 0, 1)
 
     @cached_property
     def _free_gpus(self) -> dict[str, int]:
@@ -117,19 +118,27 @@ class LocalPool:
                 )
         return None
 
+    def _need(self, request: Resources) -> Grant:
+        """The request in whole units, with an empty name for each GPU."""
+        if request != self._last[0]:  # most runs have only one
+            total = request.total.items()
+            amounts = {name: max(1, int(amount * _UNIT + 1e-6)) for name, amount in total}
+            wanted = amounts.pop("GPU", 0)
+            gpus, share = ("",) * math.ceil(wanted / _UNIT), min(wanted, _UNIT)
+            self._last = request, Grant(tuple(amounts.items()), gpus, share, threads_for(request))
+        return self._last[1]
+
     def _fit(self, request: Resources) -> Grant | None:
-        amounts = {
-            name: max(1, int(amount * _UNIT + 1e-6)) for name, amount in request.total.items()
-        }
-        wanted = amounts.pop("GPU", 0)
-        if any(self._free.get(name, 0) < amount for name, amount in amounts.items()):
-            return None
-        share, count = min(wanted, _UNIT), math.ceil(wanted / _UNIT)
-        gpus = [name for name, free in self._free_gpus.items() if free >= share] if count else []
-        if len(gpus) < count:
-            return None
+        need = self._need(request)
+        for name, amount in need.amounts:
+            if self._free.get(name, 0) < amount:
+                return None
+        if not need.gpus:
+            return need
+        gpus = [name for name, free in self._free_gpus.items() if free >= need.gpu_share]
         gpus.sort(key=lambda name: -self._free_gpus[name])  # spread the load
-        return Grant(tuple(amounts.items()), tuple(gpus[:count]), share, threads_for(request))
+        chosen = tuple(gpus[: len(need.gpus)])
+        return replace(need, gpus=chosen) if len(chosen) == len(need.gpus) else None
 
     def has_room(self, request: Resources) -> bool:
         return self._fit(request) is not None

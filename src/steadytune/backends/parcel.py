@@ -30,6 +30,9 @@ _NOT_FOR_WORKERS = {
     "setuptools", "steadytune", "this", "xdist", "zmq",
 }  # fmt: skip
 
+# What a library imports only once it is used, at a cost of seconds that each trial would pay.
+_DEFERRED = {"torch": "torch._dynamo"}  # with the first optimizer
+
 
 @dataclass(frozen=True)
 class Label:
@@ -79,7 +82,7 @@ def imported_libraries(own: Sequence[str]) -> list[str]:
         package = name.partition(".")[0]
         is_library = isinstance(file, str) and file.startswith(prefixes)
         if is_library and package not in _NOT_FOR_WORKERS and package not in own:
-            names.append(name)
+            names += [name, _DEFERRED[name]] if name in _DEFERRED else [name]
     # Packages first: a package may rely on its own order of importing its modules.
     return sorted((name for name in names if "__main__" not in name), key=lambda name: "." in name)
 

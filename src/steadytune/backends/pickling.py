@@ -8,6 +8,7 @@ import linecache
 import marshal
 import os
 import pickle
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -49,6 +50,9 @@ def dumps(value: Any, take_buffer: Callable[[pickle.PickleBuffer], None] | None 
 def pickle_job(job: Job) -> tuple[bytes, list[pickle.PickleBuffer]]:
     """The pickle, and the buffers of its arrays, which are left out of it so as to be shared."""
     buffers: list[pickle.PickleBuffer] = []
+    script = sys.modules["__main__"]
+    if script.__name__ == "__mp_main__":  # in a process that multiprocessing has spawned
+        cloudpickle.register_pickle_by_value(script)
     try:
         return dumps(job, buffers.append), buffers
     except Exception as error:

@@ -46,7 +46,7 @@ class Board:
     def observe(self, record: r.Record) -> None:
         if type(record) is r.Reported or type(record) is r.Amended:
             self._rescore(self.state.trials[record.trial])
-        elif isinstance(record, r.Started | r.Exited | r.Settled | r.Rewound):
+        elif isinstance(record, (r.Started, r.Exited, r.Settled, r.Rewound)):
             trial = self.state.trials[record.trial]
             if isinstance(record, r.Rewound):
                 self.scores.pop(trial.id, None)

@@ -70,7 +70,7 @@ class Narrator(Display):
         self._say(lines)
 
     def _event(self, record: r.Record) -> str | None:
-        if not isinstance(record, r.Started | r.Settled | r.Reported):
+        if not isinstance(record, (r.Started, r.Settled, r.Reported)):
             return None
         trial = self._state.trials[record.trial]
         name = name_of(trial)

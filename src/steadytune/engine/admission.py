@@ -36,7 +36,7 @@ class Admission:
         return has_place and not self.is_exhausted and not self._had_none
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if isinstance(record, r.Created | r.Decided | r.Settled | r.Started):
+        if isinstance(record, (r.Created, r.Decided, r.Settled, r.Started)):
             trial = state.trials[record.trial]
             if trial.is_runnable:
                 self.waiting[trial.id] = trial

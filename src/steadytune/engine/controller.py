@@ -151,7 +151,7 @@ class Controller:
     def observe(self, record: r.Record, state: RunState) -> None:
         if type(record) is r.Started:
             self._idle_s = 0.0
-        elif isinstance(record, r.Cloned | r.Rewound):
+        elif isinstance(record, (r.Cloned, r.Rewound)):
             self._reconfigured.append(state.trials[record.trial])
         elif type(record) is r.Exited and self._watch.unseen:
             trial = state.trials[record.trial]

@@ -33,7 +33,8 @@ class Ledger:
         self.open_entry().append(record)
         if type(record) is not r.Reported:
             self.has_news = True
-            self.affected.update(dict.fromkeys(retention.affected(self.state, record)))
+            for trial in retention.affected(self.state, record):
+                self.affected[trial] = None
         self.state.apply(record)
         for observer in self.observers:
             observer.observe(record, self.state)

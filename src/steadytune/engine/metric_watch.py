@@ -14,7 +14,7 @@ class MetricWatch:
         self.unseen = self.metrics  # in any result of the run
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if self.unseen and isinstance(record, r.Reported | r.Amended):
+        if self.unseen and isinstance(record, (r.Reported, r.Amended)):
             step = state.trials[record.trial].last
             assert step is not None
             self.unseen = tuple(name for name in self.unseen if step.number(name) is None)

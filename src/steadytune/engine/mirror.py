@@ -31,7 +31,7 @@ class Mirror(Listener):
         self._sent: dict[str, dict[str, tuple[int, int]]] = {}  # of running trials: size and time
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if isinstance(record, r.Created | r.Cloned | r.Rewound | r.Failed):
+        if isinstance(record, (r.Created, r.Cloned, r.Rewound, r.Failed)):
             self._changed.add(state.trials[record.trial].created.folder)
         elif type(record) is r.Exited or (type(record) is r.Staged and self._follows_checkpoints):
             self._due.add(state.trials[record.trial].created.folder)

@@ -46,13 +46,13 @@ class BuiltIn:
         if type(record) is r.Reported and is_replaying and trial.last:
             verdicts = [self._fires(stopper, trial.last) for stopper in self._stoppers]
             (self.fired.add if any(verdicts) else self.fired.discard)(trial.id)
-        elif isinstance(record, r.Staged | r.Cloned):
+        elif isinstance(record, (r.Staged, r.Cloned)):
             saved = self._saved.get(trial.id, {})
             if len(saved) > 2 * len(trial.points):
                 saved = {key: saved[key] for key in trial.points if key in saved}
             saved[record.checkpoint] = [s._trials.get(trial.id) for s in self._stoppers]
             self._saved[trial.id] = saved
-        elif isinstance(record, r.Rewound | r.Started):
+        elif isinstance(record, (r.Rewound, r.Started)):
             memories = self._saved.get(trial.id, {}).get(trial.restore_point.checkpoint)
             for place, stopper in enumerate(self._stoppers):
                 stopper._put_back(trial.id, memories[place] if memories else None)

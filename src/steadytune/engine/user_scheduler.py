@@ -112,7 +112,7 @@ class UserPolicy(Policy):
         if not isinstance(record, r.TrialRecord):
             return
         scheduler, trial = self._scheduler, state.trials[record.trial]
-        if isinstance(record, r.Reported | r.Exited):
+        if isinstance(record, (r.Reported, r.Exited)):
             self._unrecorded.discard(trial.id)
         if type(record) is r.Reported and self._is_replaying and not record.done:
             self._tell(scheduler.on_trial_result, trial, self._flat(trial.last))

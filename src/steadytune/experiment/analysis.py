@@ -15,7 +15,7 @@ class Analysis:
         self.rows += 1
         del result["config"]
         for name, value in flatten(result).items():
-            if isinstance(value, int | float):
+            if isinstance(value, (int, float)):
                 count, total, low, high, recent = self._metrics.get(
                     name, (0, 0.0, value, value, deque(maxlen=10))
                 )

@@ -16,7 +16,7 @@ class Histories:
         self.steps: defaultdict[str, list[Step]] = defaultdict(list)
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if not isinstance(record, r.Reported | r.Amended | r.Rewound):
+        if not isinstance(record, (r.Reported, r.Amended, r.Rewound)):
             return
         if self._only is None or record.trial in self._only:
             trial, steps = state.trials[record.trial], self.steps[record.trial]

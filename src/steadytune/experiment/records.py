@@ -54,7 +54,7 @@ class Fault(enum.StrEnum):
     PREEMPTED = "preempted"  # which uses no retry, and so is never recorded
 
 
-class Value(Struct, frozen=True, omit_defaults=True):
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
     """A part of a record."""
 
 
@@ -100,7 +100,7 @@ class Retention(Value, frozen=True):
     keep_best_trials: int | None = None
 
 
-class Record(Struct, frozen=True, omit_defaults=True, tag_field="record", tag=str.lower):
+class Record(Struct, frozen=True, omit_defaults=True, tag_field="record", tag=str.lower, gc=False):
     """One fact or decision."""
 
 

@@ -77,7 +77,7 @@ def affected(state: RunState, record: r.Record) -> Iterator[str]:
     retention = state.opened.retention
     if retention.num_to_keep is None and retention.keep_best_trials is None:
         return
-    if not isinstance(record, r.Staged | r.Stored | r.Amended | r.Cloned | r.Exited | r.Settled):
+    if not isinstance(record, (r.Staged, r.Stored, r.Amended, r.Cloned, r.Exited, r.Settled)):
         return
     users = [record.trial]
     if isinstance(record, r.Stored):

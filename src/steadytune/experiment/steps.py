@@ -1,5 +1,6 @@
 """One result as the state keeps it, and the dict that users see of it."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -39,7 +40,7 @@ AUTO_KEYS = RESERVED_KEYS | {
 }
 
 
-class Attempt(Struct):
+class Attempt(Struct, gc=False):
     """One start of a trial."""
 
     trial: str
@@ -51,7 +52,7 @@ class Attempt(Struct):
     worker: Process | None = None
 
 
-class Step(Struct, frozen=True):
+class Step(Struct, frozen=True, gc=False):
     """One result. `metrics` holds only what the trainable reported."""
 
     metrics: Encoded
@@ -71,7 +72,7 @@ class Step(Struct, frozen=True):
         result["done"] = self.done or result.get("done", False)
         result.setdefault("training_iteration", self.iteration)
         result["trial_id"] = attempt.trial
-        result["date"] = time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(self.time))
+        result["date"] = _date(int(self.time))
         result.setdefault("time_this_iter_s", self.took)
         result["time_total_s"] = self.total
         result["pid"] = worker.pid
@@ -99,11 +100,16 @@ class Step(Struct, frozen=True):
         value = self.metrics.get(key)
         if type(value) is not float:
             value = self.get(key)
-        return value if isinstance(value, int | float) else None
+        return value if isinstance(value, (int, float)) else None
 
     def names(self) -> list[str]:
         """The flat keys of what the trainable reported."""
         return [key for key in flatten(decode(self.metrics)) if key not in AUTO_KEYS]
+
+
+@functools.lru_cache(16)
+def _date(second: int) -> str:
+    return time.strftime("%Y-%m-%d_%H-%M-%S", time.localtime(second))
 
 
 def _nested(metrics: Encoded, key: str) -> Any:

@@ -22,6 +22,7 @@ TAG = "$type"
 MAX_DEPTH = 32
 MAX_REPORT_BYTES = 16 * 2**20
 _MAX_INLINE_BYTES = 2**16
+_CONTAINERS = frozenset({dict, list})
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
@@ -45,7 +46,7 @@ def describe(value: object) -> str:
 
 def clean(text: str) -> str:
     """`text` without lone surrogates, which UTF-8 cannot hold."""
-    return text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _tagged(kind: str, value: Json, **more: Json) -> Encoded:
@@ -93,8 +94,8 @@ class Encoder:
             if isinstance(value, set | frozenset):
                 items.sort(key=repr)
             return items if type(value) is list else _tagged(type(value).__name__, items)
-        if TAG not in value and all(type(key) is str and _is_text(key) for key in value):
-            self.count(sum(map(len, value)))
+        if TAG not in value and {str} >= set(map(type, value)) and _is_text(keys := "".join(value)):
+            self.count(len(keys))
             return {key: self.encode(item, depth) for key, item in value.items()}
         pairs = [[self.encode(key, depth), self.encode(item, depth)] for key, item in value.items()]
         return _tagged("dict", pairs)
@@ -205,6 +206,8 @@ def decode(value: Json, unpickle: Callable[[str], Any] | None = None) -> Any:
     if kind is not dict:
         return value
     if TAG not in value:
+        if _CONTAINERS.isdisjoint(map(type, value.values())):
+            return value.copy()
         return {key: decode(item, unpickle) for key, item in value.items()}
     tag, inner = value[TAG], value["value"]
     if tag == "pickle":

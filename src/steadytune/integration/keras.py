@@ -27,7 +27,7 @@ _HOOKS = [f"{span}_{edge}" for span in _SPANS for edge in ("begin", "end")]
 
 
 @refuses_unknown_arguments
-class TuneReportCheckpointCallback(Callback):  # type: ignore[misc]
+class TuneReportCheckpointCallback(Callback):
     """Reports Keras's logs at the hooks in `report_metrics_on` and in `checkpoint_on`.
 
     At the latter, it also saves the model and its optimizer as `model.keras`. `metrics` picks

@@ -118,7 +118,7 @@ class _Brackets(Policy):
             self._filling.made += 1
             self._bracket[trial.id], self._marks[trial.id] = self._filling, []
             self._file(trial)
-        elif isinstance(record, r.Decided | r.Settled):
+        elif isinstance(record, (r.Decided, r.Settled)):
             self._file(trial)
         elif type(record) is r.Noted and record.topic == _ROUND:
             self._bracket[trial.id].level += 1

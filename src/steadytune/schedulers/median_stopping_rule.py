@@ -113,7 +113,7 @@ class _Medians(Policy):
         if type(record) is r.Created:
             self._curves[trial.id] = _Curve()
         curve = self._curves[trial.id]
-        if isinstance(record, r.Reported | r.Rewound):
+        if isinstance(record, (r.Reported, r.Rewound)):
             if curve.times:
                 del self._reach[bisect.bisect_left(self._reach, (curve.times[-1], trial.id))]
             if type(record) is r.Rewound:
@@ -122,7 +122,7 @@ class _Medians(Policy):
                 curve.add(trial.length, *point)
             if curve.times:
                 bisect.insort(self._reach, (curve.times[-1], trial.id))
-        elif isinstance(record, r.Decided | r.Settled):
+        elif isinstance(record, (r.Decided, r.Settled)):
             if type(record) is r.Decided and record.reason.startswith(_SET_ASIDE):
                 curve.aside_from = trial.length
             for group in (self._early, self._aside):

@@ -146,7 +146,7 @@ class _Population(Policy):
                 marks[-1].length > trial.length or marks[-1].clones > len(trial.clones)
             ):
                 marks.pop()
-        elif isinstance(record, r.Created | r.Decided | r.Settled):
+        elif isinstance(record, (r.Created, r.Decided, r.Settled)):
             if trial.next_status in FINISHED:
                 self._living.pop(trial.id, None)
             else:

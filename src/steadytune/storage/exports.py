@@ -8,6 +8,7 @@ disk is full.
 import contextlib
 import csv
 import errno
+import io
 import itertools
 import json
 import os
@@ -32,7 +33,8 @@ PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv",
 
 _MAX_BUFFERED_ROWS = 5_000
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_to_json = json.JSONEncoder(default=plain).encode
+_to_json = json.JSONEncoder(default=plain, check_circular=False).encode
+_indented = json.JSONEncoder(indent=2, sort_keys=True, check_circular=False).encode
 
 
 @dataclass
@@ -75,7 +77,7 @@ class Exports:
             changes.kept -= type(record) is r.Reported
         # `state` is at the entry's end, so an earlier record may have seen the shorter length.
         changes.cut |= type(record) is r.Rewound
-        if isinstance(record, r.Reported | r.Amended | r.Rewound):
+        if isinstance(record, (r.Reported, r.Amended, r.Rewound)):
             staying = trial.length - (type(record) is not r.Rewound)
             if staying < changes.kept:
                 changes.kept, changes.cut = staying, True
@@ -83,7 +85,7 @@ class Exports:
             if type(record) is not r.Rewound and trial.last:
                 changes.rows.append(trial.last)
                 self._rows += 1
-        if isinstance(record, r.Created | r.Cloned | r.Rewound):
+        if isinstance(record, (r.Created, r.Cloned, r.Rewound)):
             changes.config = trial.config
             changes.is_new |= type(record) is r.Created
         elif type(record) is r.Failed:
@@ -143,61 +145,63 @@ class Exports:
         return results, offset
 
     def _write(self, folder: str, changes: _Changes) -> None:
-        path = Path(self._local_folder(folder))
-        path.mkdir(parents=True, exist_ok=True)
+        path = self._local_folder(folder) + os.sep
+        if not os.path.isdir(path):
+            os.makedirs(path, exist_ok=True)
         if changes.config is not None:
-            text = json.dumps(plain(decode(changes.config)), indent=2, sort_keys=True)
-            (path / PARAMS).write_text(text + "\n")
+            _put(path + PARAMS, _indented(plain(decode(changes.config))) + "\n")
         if changes.errors:
-            with _open(path / ERROR, "w" if changes.is_new else "a") as file:
-                file.writelines(changes.errors)
-        if self._with_events and (changes.cut or changes.is_new):
-            with self._forgiving(folder):
-                tensorboard.cut(path / EVENTS, changes.kept)
+            _put(path + ERROR, "".join(changes.errors), append=not changes.is_new)
         if changes.cut and changes.kept:
-            with open(path / RESULTS, "r+b") as results:
+            if self._with_events:
+                with self._forgiving(folder):
+                    tensorboard.cut(path + EVENTS, changes.kept)
+            with open(path + RESULTS, "r+b") as results:
                 results.truncate(sum(map(len, itertools.islice(results, changes.kept))))
             self._rewrite_progress(folder)
         if changes.rows or (not changes.kept and (changes.cut or changes.is_new)):
-            self._add_rows(folder, path, changes)
+            self._add_rows(folder, path, changes.rows, append=changes.kept > 0)
         if changes.has_exited and folder in self._narrow:
             self._rewrite_progress(folder)
 
-    def _add_rows(self, folder: str, path: Path, changes: _Changes) -> None:
-        results = [step.result() for step in changes.rows]
+    def _add_rows(self, folder: str, path: str, steps: list[Step], append: bool) -> None:
+        results = [step.result() for step in steps]
         rows = [_flat(result) for result in results]
         if self._with_events:
             with self._forgiving(folder):
-                tensorboard.append(path / EVENTS, results, [step.time for step in changes.rows])
-        # result.json goes last, so if it is whole then so are the others.
+                events = tensorboard.events(rows, [step.time for step in steps])
+                if steps and not append:
+                    events = tensorboard.opening(results[0]["config"], steps[0].time) + events
+                _put(path + EVENTS, events, append)
         if rows:
-            self._add_progress(folder, path / PROGRESS, rows, is_first=not changes.kept)
+            self._add_progress(folder, path + PROGRESS, rows, append)
         else:
-            (path / PROGRESS).unlink(missing_ok=True)  # pandas cannot read an empty one
-        with _open(path / RESULTS, "a" if changes.kept else "w") as file:
-            file.write("".join([f"{_as_json(result)}\n" for result in results]))
+            Path(path, PROGRESS).unlink(missing_ok=True)  # pandas cannot read an empty one
+        # result.json goes last, so if it is whole then so are the others.
+        _put(path + RESULTS, "".join([f"{_as_json(result)}\n" for result in results]), append)
 
     def _add_progress(
-        self, folder: str, path: Path, rows: list[dict[str, Any]], is_first: bool
+        self, folder: str, path: str, rows: list[dict[str, Any]], append: bool
     ) -> None:
         columns = dict.fromkeys(itertools.chain.from_iterable(rows))
-        with _open(path, "w" if is_first else "a+") as file:
-            if not is_first:
+        if append:
+            with _open(path, "a+") as file:
                 file.seek(0)
                 written = dict.fromkeys(next(csv.reader(file), ()))
-                file.seek(0, os.SEEK_END)
-                if columns.keys() - written.keys():
-                    self._narrow.add(folder)
-                columns = written
-            _write_csv(file, columns, rows, with_header=is_first)
+            if columns.keys() - written.keys():
+                self._narrow.add(folder)
+            columns = written
+        text = io.StringIO(newline="")
+        _write_csv(text, columns, rows, with_header=not append)
+        _put(path, text.getvalue(), append)
 
     def _rewrite_progress(self, folder: str) -> None:
         self._narrow.discard(folder)
-        path = Path(self._local_folder(folder))
-        with open(path / RESULTS, "rb") as results:
+        path = self._local_folder(folder) + os.sep
+        with open(path + RESULTS, "rb") as results:
             columns = {key: None for line in results for key in _flat(_parsed(line))}
             results.seek(0)
-            with _open(path / PROGRESS, "w") as file:
+            with _open(path + PROGRESS, "w") as file:
                 _write_csv(file, columns, (_flat(_parsed(line)) for line in results), True)
 
     def rebuild(
@@ -229,7 +233,7 @@ class Exports:
         return True
 
 
-_EXPORTED = r.Created | r.Reported | r.Amended | r.Rewound | r.Cloned | r.Failed | r.Exited
+_EXPORTED = r.Reported, r.Created, r.Exited, r.Amended, r.Rewound, r.Cloned, r.Failed
 
 
 class _Rebuilder:
@@ -246,7 +250,19 @@ class _Rebuilder:
                 self._exports.write_now()
 
 
-def _open(path: Path, mode: str) -> IO[str]:
+def _put(path: str, content: str | bytes, append: bool = False) -> None:
+    """Write a file in three system calls. With instant trials, these are most of the work."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if append else os.O_TRUNC)
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+def _open(path: str, mode: str) -> IO[str]:
     return open(path, mode, encoding="utf-8", errors="backslashreplace", newline="")
 
 
@@ -265,7 +281,9 @@ def _parsed(line: bytes) -> dict[str, Any]:
 
 
 def _flat(result: dict[str, Any]) -> dict[str, Any]:
-    return flatten({key: value for key, value in result.items() if key != "config"})
+    row = result.copy()
+    del row["config"]
+    return flatten(row) if dict in map(type, row.values()) else row
 
 
 def _write_csv(

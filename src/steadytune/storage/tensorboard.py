@@ -12,30 +12,39 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import google_crc32c
+
+from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import flatten
 
 # Always the same name, so that a file made anew replaces the old one, in a bucket too.
 EVENTS = "events.out.tfevents.0.steadytune"
 
 _OPENING = 2
-_NOT_PLOTTED = {"config", "pid", "timestamp", "time_total_s", "training_iteration"}
+_NOT_PLOTTED = RESERVED_KEYS - {"time_since_restore", "iterations_since_restore"} | {
+    "timestamp",
+    "training_iteration",
+}
 
 
-def append(path: Path, results: Sequence[dict[str, Any]], times: Sequence[float]) -> None:
-    with open(path, "ab") as file:
-        if results and not file.tell():
-            file.write(_record(times[0], _field(3, b"brain.Event:2")))
-            file.write(_record(times[0], _field(5, _hparams(results[0]["config"]))))
-        for result, when in zip(results, times, strict=True):
-            step = b"\x10" + _varint(step_of(result))
-            file.write(_record(when, step + _field(5, _scalars(result))))
+def opening(config: dict[Any, Any], when: float) -> bytes:
+    """What a file begins with."""
+    return _record(when, _field(3, b"brain.Event:2")) + _record(when, _field(5, _hparams(config)))
 
 
-def cut(path: Path, kept: int) -> None:
+def events(rows: Sequence[dict[str, Any]], times: Sequence[float]) -> bytes:
+    """A record for each flat result."""
+    return b"".join(
+        _record(when, b"\x10" + _varint(step_of(row)) + _field(5, _scalars(row)))
+        for row, when in zip(rows, times, strict=True)
+    )
+
+
+def cut(path: str, kept: int) -> None:
     """Keep only the first `kept` results."""
     with open(path, "a+b") as file:
         ends = [0, *_ends(file)][: _OPENING + kept + 1]
-        file.truncate(ends[-1] if kept else 0)
+        file.truncate(ends[-1])
 
 
 def count(path: Path) -> int:
@@ -47,7 +56,7 @@ def count(path: Path) -> int:
 def step_of(result: dict[str, Any]) -> int:
     """Where a result goes on a tracker's x axis."""
     for key in ("timesteps_total", "training_iteration"):
-        if isinstance(value := result.get(key), int | float) and 0 < value < 2**63:
+        if isinstance(value := result.get(key), (int, float)) and 0 < value < 2**63:
             return int(value)
     return 0
 
@@ -55,7 +64,7 @@ def step_of(result: dict[str, Any]) -> int:
 def numbers(result: dict[str, Any]) -> Iterator[tuple[str, float]]:
     """A result's numbers, by flat name."""
     for name, value in flatten({k: v for k, v in result.items() if k != "config"}).items():
-        if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024):
+        if _is_number(value):
             yield name, float(value)
 
 
@@ -68,12 +77,18 @@ def _ends(file: IO[bytes]) -> Iterator[int]:
             yield end
 
 
-def _scalars(result: dict[str, Any]) -> bytes:
+def _scalars(row: dict[str, Any]) -> bytes:
     return b"".join(
-        _before_value(name) + _float32(value)
-        for name, value in numbers(result)
-        if name not in _NOT_PLOTTED and not math.isnan(value)
+        [
+            _before_value(name) + _float32(value)
+            for name, value in row.items()
+            if name not in _NOT_PLOTTED and _is_number(value) and value == value  # not NaN
+        ]
     )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024)
 
 
 @functools.lru_cache(4096)
@@ -95,7 +110,7 @@ def _hparams(config: dict[Any, Any]) -> bytes:
     for name, value in flatten(config).items():
         if isinstance(value, bool):
             encoded = b"\x20" + _varint(value)
-        elif isinstance(value, int | float) and abs(value) < 1e308:
+        elif isinstance(value, (int, float)) and abs(value) < 1e308:
             encoded = b"\x11" + struct.pack("<d", value)
         else:
             encoded = _field(3, _utf8(str(value)[:200]))
@@ -109,9 +124,10 @@ def _utf8(text: str) -> bytes:
 
 
 def _field(number: int, data: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(data)) + data
+    return b"%c%b%b" % (number << 3 | 2, _varint(len(data)), data)
 
 
+@functools.lru_cache(1024)
 def _varint(value: int) -> bytes:
     data = bytearray()
     while value > 127:
@@ -123,23 +139,17 @@ def _varint(value: int) -> bytes:
 
 def _record(when: float, fields: bytes) -> bytes:
     """An `Event`, framed as a TFRecord."""
-    event = b"\x09" + struct.pack("<d", when) + fields
-    length = struct.pack("<Q", len(event))
-    return length + _checksum(length) + event + _checksum(event)
+    event = struct.pack("<Bd", 9, when) + fields
+    return _frame(len(event)) + event + _checksum(event)
 
 
-@functools.cache
-def _crc_table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in table]
-    return table
+@functools.lru_cache(1024)
+def _frame(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    return length + _checksum(length)
 
 
 def _checksum(data: bytes) -> bytes:
     """TFRecord's masked CRC-32C."""
-    table, crc = _crc_table(), 0xFFFFFFFF
-    for byte in data:
-        crc = table[crc & 255 ^ byte] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
+    crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -24,12 +24,12 @@ class Progress:
     def end_step(self, metrics: dict[str, Any]) -> None:
         """Count a step, and add the running sums to its metrics."""
         own = metrics.get("time_this_iter_s")
-        is_given = isinstance(own, int | float) and own >= 0
+        is_given = isinstance(own, (int, float)) and own >= 0
         self.took = float(own or 0) if is_given else round(time.perf_counter() - self._began, 6)
         self.iteration += 1
         self.total = round(self.total + self.took, 6)
         for part, whole in _SUMS.items():
-            if isinstance(metrics.get(part), int | float):
+            if isinstance(metrics.get(part), (int, float)):
                 self.sums[whole] = self.sums.get(whole, 0) + metrics[part]
         if self.sums:
             if "timesteps_total" in self.sums and "timesteps_total" not in metrics:
