@@ -35,11 +35,11 @@ def read_trials(store: Store, metrics: Sequence[str]) -> Iterator[RayTrial]:
         if keys.EXPR_RESULT_FILE in files:
             for line in store.get(f"{folder}/{keys.EXPR_RESULT_FILE}").splitlines():
                 with contextlib.suppress(ValueError):  # Ray may have died half way through one
-                    last.update(flatten(json.loads(line)))
+                    last.update(flatten(_as_dict(line)))
         trial_id = last.get(keys.TRIAL_ID, folder)
         by_files = Status.ERROR if keys.EXPR_ERROR_FILE in files else Status.TERMINATED
         # Ray's state lags its results, and knows nothing of the newest trials.
-        status = statuses.get(trial_id, Status.RUNNING if statuses else by_files)
+        status = statuses.get(folder, Status.RUNNING if statuses else by_files)
         if status is not Status.ERROR and last.get(keys.DONE) is True:
             status = Status.TERMINATED
         scores = [last[name] for name in metrics if isinstance(last.get(name), int | float)]
@@ -47,17 +47,25 @@ def read_trials(store: Store, metrics: Sequence[str]) -> Iterator[RayTrial]:
 
 
 def _statuses(store: Store) -> dict[str, Status]:
-    """What Ray's newest snapshot says of each trial. The pickles inside it are left alone."""
+    """What Ray's newest snapshot says of each trial's folder. Its pickles are left alone."""
     for name in reversed(store.children("")):
         if name.startswith(_STATE):
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 trials = [json.loads(both[0]) for both in json.loads(store.get(name))["trial_data"]]
-                return {trial["trial_id"]: Status(trial["status"]) for trial in trials}
+                return {trial["relative_logdir"]: Status(trial["status"]) for trial in trials}
     return {}
 
 
-def _parse(store: Store, key: str) -> Any:
+def _as_dict(text: bytes) -> dict[str, Any]:
+    if not isinstance(value := json.loads(text), dict):
+        raise ValueError(f"it holds a {type(value).__name__}")
+    return value
+
+
+def _parse(store: Store, key: str) -> dict[str, Any]:
     try:
-        return json.loads(store.get(key))
+        return _as_dict(store.get(key))
     except ValueError as error:
-        raise StorageError(f"{store.locate(key)} is not JSON ({error}). Remove it.") from None
+        raise StorageError(
+            f"{store.locate(key)} is not a config in JSON ({error}). Remove it."
+        ) from None
