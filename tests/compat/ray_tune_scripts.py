@@ -157,12 +157,12 @@ def observe(library, name, folder):
 
 def _trial(result):
     lines = Path(result.path, "result.json").read_text().splitlines()
-    names = (re.sub(r"\.tfevents.*", "", name) for name in os.listdir(result.path))
     return {
         "config": json.loads(Path(result.path, "params.json").read_text()),
+        "losses": [json.loads(line).get("loss") for line in lines],
         "iterations": [json.loads(line)["training_iteration"] for line in lines],
         "keys": sorted(result.metrics) if lines else None,
         "history columns": sorted(result.metrics_dataframe.columns) if lines else None,
         "kept": [metrics["training_iteration"] for _, metrics in result.best_checkpoints or ()],
-        "files": sorted(names),
+        "files": sorted(os.listdir(result.path)),
     }
