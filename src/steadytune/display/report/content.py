@@ -118,16 +118,16 @@ class _Content:
             ending = "finished" if state.closed.complete else f"unfinished: {state.closed.reason}"
         last = time.strftime("last record %Y-%m-%d %H:%M UTC", time.gmtime(state.time))
         facts = [f"run {self.run.number}", opened.trainable, opened.searcher, opened.scheduler]
-        tiles = [("trials", f"{len(self.trials):,}")]
+        tiles = [_tile("trial", len(self.trials))]
         tiles += [(status.lower(), f"{n:,}") for status, n in reversed(state.counts.items()) if n]
-        tiles += [("results", f"{sum(trial.length for trial in self.trials):,}")]
+        tiles += [_tile("result", sum(trial.length for trial in self.trials))]
         tiles += [("run time", duration(state.elapsed))]
         extras = {
-            "failed attempts": sum(span.outcome == "failed" for span in self.events.spans),
-            "resumes": len(self.events.resumes),
-            "clones": sum(len(trial.clones) for trial in self.trials),
+            "failed attempt": sum(span.outcome == "failed" for span in self.events.spans),
+            "resume": len(self.events.resumes),
+            "clone": sum(len(trial.clones) for trial in self.trials),
         }
-        tiles += [(label, f"{count:,}") for label, count in extras.items() if count]
+        tiles += [_tile(noun, count) for noun, count in extras.items() if count]
         return {
             "name": clip(self.run.store.locate().rstrip("/").rpartition("/")[2], 100),
             "facts": [clip(fact, 100) for fact in (*facts, ending, last) if fact],
@@ -199,7 +199,8 @@ class _Content:
             }
             for trial, curve in gathered.curves.items()
         ]
-        return {"lines": lines, "note": f"One line for each trial; darker ended better.{note}"}
+        key = "One line for each trial; darker ended better, and the best is orange."
+        return {"lines": lines, "note": key + note}
 
     def _parallel(self, metric: str) -> Section:
         if not self.names:
@@ -214,7 +215,7 @@ class _Content:
         return {
             "axes": [*axes, axis(metric, [float(self.scores[trial.id]) for trial in chosen])],
             "rows": [self.rows[trial.id] for trial in chosen],
-            "note": f"One line for each trial, through its values; darker is better.{note}",
+            "note": f"One line for each trial; darker is better, and the best is orange.{note}",
         }
 
     def _timeline(self) -> Section:
@@ -299,3 +300,7 @@ class _Content:
 
 def _spelt(value: Any) -> str:
     return clip(value, 200) if isinstance(value, str) else exact(value)
+
+
+def _tile(noun: str, count: int) -> tuple[str, str]:
+    return noun if count == 1 else f"{noun}s", f"{count:,}"

@@ -85,7 +85,7 @@ const FIGURES = {
       xaxis: axis("", { side: "top", showgrid: false, tickvals: x, ticktext: axes.map((each) => inert(each.name)),
         range: [-0.1 * x.length, 1.1 * x.length - 1] }),
       yaxis: { visible: false, range: [-0.04, 1.04] },
-      margin: { l: 0, r: 0, t: 32, b: 4 },
+      margin: { l: 0, r: 0, t: 44, b: 4 }, // the axes' names stay clear of the toolbar
     }];
   },
 
