@@ -76,7 +76,8 @@ class _Content:
         scores: dict[str, float],
     ) -> None:
         self.run, self.state, self.events, self.scores = run, state, events, scores
-        self.metric, self.mode = goal or (None, None)
+        self.metric: str | None = goal[0] if goal else None
+        self.mode: Mode | None = goal[1] if goal else None
         self.trials = state.listed()
         self.rows = {trial.id: row for row, trial in enumerate(self.trials)}
         self.params = {trial.id: searched(trial) for trial in self.trials}
