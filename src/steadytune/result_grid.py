@@ -344,9 +344,10 @@ def _html_row(tag: str, cells: list[Any]) -> str:
     def text(value: Any) -> str:
         if isinstance(value, str):
             return values.clean(value if len(value) <= 120 else f"{value[:117]}...")
-        if isinstance(value, int) and value.bit_length() > 256:
-            return "<a huge integer>"  # repr refuses the largest
-        return f"{value:.5g}" if isinstance(value, float) else reprlib.repr(values.plain(value))
+        try:
+            return f"{value:.5g}" if isinstance(value, float) else reprlib.repr(values.plain(value))
+        except ValueError:  # repr refuses the largest integers, at any depth
+            return "<too large to show>"
 
     inner = "".join(f'<{tag} style="text-align:left">{escape(text(c))}</{tag}>' for c in cells)
     return f"<tr>{inner}</tr>"

@@ -106,7 +106,6 @@ def test_a_script_that_was_switched_over_learns_from_its_own_folder(copy_of, lea
     assert learned(folder, name=folder.name) == [(1, 1 / 3), (9, 9)]
 
 
-@pytest.mark.xfail(strict=True, reason="warm_start counts this run, which is not listed yet")
 def test_a_second_run_in_rays_folder_learns_from_the_first_too(copy_of, learned):
     folder = copy_of("stop_dict")
     assert [len(learned(folder, name=folder.name)) for _ in range(2)] == [2, 3]

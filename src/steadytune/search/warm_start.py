@@ -121,7 +121,7 @@ def _trials(
         for rays in ray_folder.read_trials(store, metrics):
             yield rays.id, rays.status, Past(rays.config, rays.scores, flatten(rays.config))
         # A script that was switched over may have run in Ray's folder since.
-        if len(runs_in(store)) <= _is_own(store, own):
+        if all(_is_own(store, own) and run.number == own.number for run in runs_in(store)):
             return
     scores = LastScores(metrics)
     state = _find(store, location, own).read([scores])
