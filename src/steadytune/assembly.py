@@ -13,12 +13,12 @@ from steadytune import definition
 from steadytune._version import __version__
 from steadytune.backends.base import Workers
 from steadytune.config import ResumeConfig
+from steadytune.deciders import Deciders
 from steadytune.engine import recovery
 from steadytune.engine.callbacks import Callbacks, states_of
 from steadytune.engine.controller import Controller
 from steadytune.engine.driver import Clock, Driver, Listener
 from steadytune.engine.events import Begin
-from steadytune.engine.guard import Guard
 from steadytune.engine.lanes import Lanes
 from steadytune.engine.listeners import Exporting, Snapshots, load_snapshot, pickled
 from steadytune.engine.metric_watch import MetricWatch
@@ -26,7 +26,6 @@ from steadytune.engine.mirror import Mirror
 from steadytune.engine.proposer import Naming, Proposer
 from steadytune.engine.rules import Rules
 from steadytune.engine.search_news import SearchNews
-from steadytune.engine.stopping import StopRules
 from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
 from steadytune.errors import StorageError, TuneError, log
@@ -35,53 +34,11 @@ from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Observer, RunState, TrialState, fold
 from steadytune.experiment.values import clean
 from steadytune.plan import Plan, fresh_seed
-from steadytune.schedulers.policy import Setting
-from steadytune.search.assemble import make_source
 from steadytune.search.searcher_source import SearcherSource
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.exports import Exports
 from steadytune.storage.journal import Reader
 from steadytune.storage.site import Site
-
-
-class Deciders:
-    """The parts that decide. Making them checks their settings, and touches no store."""
-
-    def __init__(self, plan: Plan, seed: int, objects: Objects) -> None:
-        self.guard = Guard()
-        self.objects = objects
-        self.setting = Setting(
-            plan.metric,
-            plan.mode,
-            seed,
-            objects,
-            self.guard.call,
-            has_searcher=plan.has_searcher,
-            is_unbounded=plan.tune.num_samples == -1 and not plan.rules.max_concurrent,
-        )
-        self.policy = plan.scheduler._make_policy(self.setting)
-        self.warnings = []
-        limit, samples = plan.rules.max_concurrent, plan.tune.num_samples
-        if limit and self.policy.compares_groups and limit < samples:
-            self.warnings.append(
-                f"max_concurrent_trials={limit} counts paused trials too, so "
-                f"{type(plan.scheduler).__name__} compares only {limit} at a time. To run few at "
-                "once and still compare all, leave it out and ask for more in with_resources."
-            )
-        self.stops = StopRules(plan.run.stop, self.objects, self.guard)
-        self.source = make_source(
-            plan.search,
-            space=plan.space,
-            num_samples=plan.tune.num_samples,
-            seed=seed,
-            metric=plan.metric,
-            mode=plan.mode,
-            warm_start=plan.warm_start,
-        )
-        self.searcher = self.source if isinstance(self.source, SearcherSource) else None
-        searched = self.searcher.metrics if self.searcher else ()
-        metrics = dict.fromkeys((plan.metric, *self.policy.metrics, *searched))
-        self.watch = MetricWatch(filter(None, metrics))
 
 
 class Assembly:

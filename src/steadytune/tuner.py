@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from steadytune import definition
-from steadytune.assembly import Deciders
 from steadytune.backends import LocalBackend
 from steadytune.backends.base import Backend
 from steadytune.backends.ray_backend import RayBackend, is_ray_in_use
@@ -24,6 +23,7 @@ from steadytune.config import (
     RunConfig,
     TuneConfig,
 )
+from steadytune.deciders import Deciders
 from steadytune.errors import TuneError, refuses_unknown_arguments
 from steadytune.experiment.objects import Objects
 from steadytune.fitting import Fitting

@@ -222,6 +222,44 @@ def test_a_guardless_script_runs_once_and_its_modules_load_in_each_trial(tmp_pat
     assert (tmp_path / "runs").read_text() == "ran\n"
 
 
+def test_a_driver_may_be_a_process_that_multiprocessing_spawned(tmp_path):
+    script = """
+        import multiprocessing
+        import steadytune as tune
+
+        def train(config):
+            return {"answer": 42}
+
+        def search():
+            run_config = tune.RunConfig(storage_path="results", verbose=0)
+            print(tune.Tuner(train, run_config=run_config).fit()[0].metrics["answer"])
+
+        if __name__ == "__main__":
+            driver = multiprocessing.get_context("spawn").Process(target=search)
+            driver.start()
+            driver.join()
+    """
+    assert run_script(tmp_path, script) == "42\n"
+
+
+@pytest.mark.heavy
+def test_a_trial_imports_nothing_to_make_its_first_torch_optimizer(tmp_path):
+    script = """
+        import sys
+        import torch
+        import steadytune as tune
+
+        def train(config):
+            before = set(sys.modules)
+            torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=0.1)
+            return {"imported": sorted(set(sys.modules) - before)}
+
+        run_config = tune.RunConfig(storage_path="results", verbose=0)
+        print(tune.Tuner(train, run_config=run_config).fit()[0].metrics["imported"])
+    """
+    assert run_script(tmp_path, script) == "[]\n"
+
+
 @pytest.mark.heavy
 def test_r10_a_data_loader_with_workers(tmp_path, method):
     script = """

@@ -16,6 +16,7 @@ ONE_KEPT = "checkpoint_config=tune.CheckpointConfig(num_to_keep=1)"
 _BESIDE_CHECKPOINTS = re.compile(
     r"exp/runs/\d+/(journal(-merged)?/[\d-]+\.jsonl|(pickles|objects)/[^/]+\.pkl)"
     r"|exp/[^/]+/(params\.json|result\.json|progress\.csv|error\.txt|std(out|err)(\.log)?|[^/]+\.log)"
+    r"|exp/[^/]+/events\.out\.tfevents\.0\.steadytune"
 )
 
 

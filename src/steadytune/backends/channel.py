@@ -1,11 +1,18 @@
-"""Pickled messages over a local socket."""
+"""Messages over a local socket."""
 
 import pickle
 import socket
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
+
+import msgspec
+
+from steadytune.worker.messages import Message
 
 _LENGTH = struct.Struct("!Q")
+# Several times as fast as pickle, which only the way out needs: a path may not be UTF-8.
+_unpack = msgspec.msgpack.Decoder(Message).decode
 
 
 class Channel:
@@ -14,13 +21,24 @@ class Channel:
     The driver must never wait for a worker, which may freeze half way through a message.
     """
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(
+        self, sock: socket.socket, dump: Callable[[Any], bytes], load: Callable[[bytearray], Any]
+    ) -> None:
         self.socket = sock
         self.unsent = bytearray()
         self._unread = bytearray()
+        self._dump, self._load = dump, load
+
+    @classmethod
+    def to_worker(cls, sock: socket.socket) -> Self:
+        return cls(sock, pickle.dumps, _unpack)
+
+    @classmethod
+    def to_driver(cls, sock: socket.socket) -> Self:
+        return cls(sock, msgspec.msgpack.encode, pickle.loads)
 
     def send(self, message: object) -> None:
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        data = self._dump(message)
         self.unsent += _LENGTH.pack(len(data)) + data
         self.flush()
 
@@ -53,7 +71,7 @@ class Channel:
         end = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
         if len(self._unread) < end:
             return None
-        message = pickle.loads(self._unread[_LENGTH.size : end])
+        message = self._load(self._unread[_LENGTH.size : end])
         del self._unread[:end]
         return message
 

@@ -134,7 +134,7 @@ class LocalWorkers:
             self._retire_idle()  # they may hold what this trial was granted
             ours, theirs = socket.socketpair()
             ours.setblocking(False)
-            worker = _Worker(next(self._numbers), source, Channel(ours), grant.gpus)
+            worker = _Worker(next(self._numbers), source, Channel.to_worker(ours), grant.gpus)
             source.workers[worker.number] = worker
             with theirs:
                 source.order(worker.number, template.START, theirs.fileno())

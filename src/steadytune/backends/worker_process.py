@@ -49,7 +49,7 @@ def main(channel_descriptor: int, parcel: Parcel, alarm: int) -> NoReturn:
     _reseed()
     atexit._clear()  # the template's handlers would clean up what other workers still use
     sys.argv[:] = parcel.label.argv
-    channel = Channel(socket.socket(fileno=channel_descriptor))
+    channel = Channel.to_driver(socket.socket(fileno=channel_descriptor))
     runner = Runner(parcel.job, channel, parcel.label.log_files, "127.0.0.1")
     try:
         with contextlib.suppress(EOFError):

@@ -42,23 +42,27 @@ class Answer(enum.IntEnum):
     ROOM = 3
 
 
-class Began(Struct, frozen=True):
+class _Said(Struct, frozen=True, tag=True, array_like=True):
+    """A message to the driver. It holds only what the journal could."""
+
+
+class Began(_Said, frozen=True):
     worker: Process
 
 
-class Reserve(Struct, frozen=True):
+class Reserve(_Said, frozen=True):
     """Asks for room to stage a checkpoint in. The answer is ROOM, or STOP."""
 
     name: str
     size: int
 
 
-class Saved(Struct, frozen=True):
+class Saved(_Said, frozen=True):
     name: str
     manifest: Manifest
 
 
-class Report(Struct, frozen=True):
+class Report(_Said, frozen=True):
     metrics: Encoded
     iteration: int
     took: float
@@ -67,31 +71,31 @@ class Report(Struct, frozen=True):
     is_last: bool = False
 
 
-class Notice(Struct, frozen=True):
+class Notice(_Said, frozen=True):
     """Something for the user to read, once in a run."""
 
     text: str
 
 
-class Returned(Struct, frozen=True):
+class Returned(_Said, frozen=True):
     pass
 
 
-class Raised(Struct, frozen=True):
+class Raised(_Said, frozen=True):
     failure: Failure
 
 
-class Gone(Struct, frozen=True):
+class Gone(_Said, frozen=True):
     failure: Failure | None = None  # what to call it, if the attempt had not said that it ended
 
 
-class Delayed(Struct, frozen=True):
+class Delayed(_Said, frozen=True):
     """From the backend: it has begun, or ended, some work of its own that holds the attempt up."""
 
     is_delayed: bool
 
 
-class Draining(Struct, frozen=True):
+class Draining(_Said, frozen=True):
     """From the backend: the attempt's node is about to go."""
 
 

@@ -41,13 +41,13 @@ class Runner:
         self._link.send(Began(self.process))
         left: str | None = None
         try:
-            os.makedirs(os.path.join(start.folder, "files"), exist_ok=True)
+            os.makedirs(files := f"{start.folder}/files", exist_ok=True)
             _redirect_output([os.path.join(start.folder, name) for name in self._log_files])
             # Users' modules load here: after the fork, and still in the launch directory.
             job = self._load_job()
             config = Objects(start.pickles.__getitem__).decode(start.config)
             left = job.launch_dir if job.chdir else None
-            os.chdir(os.path.join(start.folder, "files") if job.chdir else job.launch_dir)
+            os.chdir(files if job.chdir else job.launch_dir)
             self.train(session := Session(job, start, self._link), config)
             self._end_if_forked(0)
             if not session.is_over:

@@ -87,9 +87,10 @@ class Session:
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
             folder, self.unreported = self.unreported, None
-            with folder or contextlib.nullcontext():
-                source = checkpoint or (Checkpoint(folder.name) if folder else None)
-                saved = self.save(functools.partial(self._copy, source)) if source else None
+            saved = None
+            if source := checkpoint or (folder and Checkpoint(folder.name)):
+                with folder or contextlib.nullcontext():
+                    saved = self.save(functools.partial(self._copy, source))
             encoded["checkpoint_dir_name"] = saved.name if saved else None
             if saved:
                 encoded["should_checkpoint"] = True
@@ -172,11 +173,12 @@ class Session:
         progress.begin_step()
 
     def _ask(self, message: Report | Reserve | Saved) -> int:
-        with contextlib.suppress(EOFError, ConnectionError):
+        try:
             self._link.send(message)
             answer: int = self._link.receive()
-            return answer
-        return Answer.STOP
+        except (EOFError, ConnectionError):
+            return Answer.STOP
+        return answer
 
     def _copy(self, checkpoint: Checkpoint, target: Path) -> Manifest:
         with checkpoint.as_directory() as folder:
