@@ -1,11 +1,8 @@
 """`ResultGrid`: the results of one run, and how its trials rank."""
 
-import math
 import os
-import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from html import escape
 from typing import TYPE_CHECKING, Any, overload
 
 from steadytune.checkpoint import Checkpoint, filesystem_of
@@ -13,7 +10,7 @@ from steadytune.errors import TrialError, check_mode
 from steadytune.experiment import values
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.experiment.steps import Step, rank
+from steadytune.experiment.steps import Step, is_finite, rank
 from steadytune.result import Result, RunView, metric_advice, no_checkpoint
 from steadytune.storage.locations import open_store
 from steadytune.storage.run import Run, find_run
@@ -26,7 +23,6 @@ __all__ = ["ResultGrid", "load"]
 
 _SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
 _WINDOWS = {"last-5-avg": 5, "last-10-avg": 10}
-_SHOWN_ROWS, _SHOWN_PARAMS, _SHOWN_METRICS = 10, 8, 3  # in a notebook
 
 
 class ResultGrid(Sequence[Result]):
@@ -247,7 +243,9 @@ class ResultGrid(Sequence[Result]):
         return f"ResultGrid({', '.join(parts)}, path={self.experiment_path!r})"
 
     def _repr_html_(self) -> str:
-        return _as_html(self._view, self.experiment_path)
+        from steadytune.result_table import as_html
+
+        return as_html(self._view.state, self.experiment_path)
 
 
 def load(
@@ -278,7 +276,7 @@ def best_trial(
         (trial, score)
         for trial in view.state.listed()
         if (score := _score(view, trial, metric, mode, scope, finite)) is not None
-        and (_is_finite(score) or not finite)
+        and (is_finite(score) or not finite)
     ]
     return max(scored, key=lambda pair: rank(pair[1], mode), default=None)
 
@@ -290,7 +288,7 @@ def _score(
         return _last_value(view, trial, metric)
     series = [value for step in view.history(trial) if (value := step.number(metric)) is not None]
     if scope == "all":
-        usable = filter(_is_finite, series) if finite else series
+        usable = filter(is_finite, series) if finite else series
         return max(usable, key=lambda value: rank(value, mode), default=None)
     series = series[-_WINDOWS.get(scope, 0) :]
     return sum(series) / len(series) if series else None
@@ -302,52 +300,3 @@ def _last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
         return value
     earlier = (step.number(metric) for step in reversed(view.history(trial)))
     return next((value for value in earlier if value is not None), None)
-
-
-def _is_finite(value: float) -> bool:
-    return isinstance(value, int) or math.isfinite(value)  # an int may be too large for a float
-
-
-def _as_html(view: RunView, path: str) -> str:
-    """A notebook's view of the best few trials. It reads no history and unpickles nothing."""
-    state, trials = view.state, view.state.listed()
-    metric, mode = state.opened.metric, state.opened.mode
-
-    def merit(trial: TrialState) -> tuple[bool, tuple[bool, float]]:
-        score = trial.scored.number(metric) if trial.scored and metric else None
-        return score is not None and _is_finite(score), rank(score, mode)
-
-    is_ranked = bool(metric and mode)
-    shown = (sorted(trials, key=merit, reverse=True) if is_ranked else trials)[:_SHOWN_ROWS]
-    steps = [trial.scored or trial.last for trial in shown]
-    reported = [name for step in steps if step for name in step.names()]
-    metrics = [*dict.fromkeys([metric, *reported] if metric else reported)][:_SHOWN_METRICS]
-    params = [*dict.fromkeys(name for t in shown for name in t.created.varied)][:_SHOWN_PARAMS]
-    rows = [_html_row("th", ["trial", "status", *metrics, *params, "reason"])]
-    for trial, step in zip(shown, steps, strict=True):
-        config = values.decode(trial.created.varied) | values.flatten(values.decode(trial.config))
-        numbers = [step.get(name) if step else None for name in metrics]
-        cells = ["" if n is None else n for n in numbers] + [config.get(p, "") for p in params]
-        rows.append(_html_row("td", [trial.created.name, trial.status.value, *cells, trial.reason]))
-    counts = ", ".join(f"{n:,} {status}" for status, n in state.counts.items() if n) or "no trials"
-    notes = [f"{'Lowest' if mode == 'min' else 'Highest'} {metric} first."] * is_ranked
-    notes += [f"Showing {len(shown)} of {len(trials):,} trials."] * (len(shown) < len(trials))
-    table = f"<table>{''.join(rows)}</table><p>{escape(' '.join(notes))}</p>" if shown else ""
-    # The classes keep MathJax from reading a value between dollar signs as a formula.
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore"><p><b>ResultGrid</b>: '
-        f"{counts} in <code>{escape(values.clean(path))}</code></p>{table}</div>"
-    )
-
-
-def _html_row(tag: str, cells: list[Any]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, str):
-            return values.clean(value if len(value) <= 120 else f"{value[:117]}...")
-        try:
-            return f"{value:.5g}" if isinstance(value, float) else reprlib.repr(values.plain(value))
-        except ValueError:  # repr refuses the largest integers, at any depth
-            return "<too large to show>"
-
-    inner = "".join(f'<{tag} style="text-align:left">{escape(text(c))}</{tag}>' for c in cells)
-    return f"<tr>{inner}</tr>"

@@ -10,7 +10,7 @@ import pytest
 
 from steadytune.experiment.state import RunState
 from steadytune.search import BasicVariantGenerator, grid_search
-from steadytune.search.assemble import check_space, make_source
+from steadytune.search.assemble import make_source
 from steadytune.search.sample import Categorical, choice, randint, sample_from, uniform
 from steadytune.search.source import NoSuggestion
 from steadytune.search.space import Space
@@ -311,10 +311,10 @@ def test_a_circular_or_too_deep_space_is_refused():
     grid["grid_search"].append(grid)
     for _ in range(32):
         deep = {"a": deep}
-    check_space(deep)
+    Space(deep)
     for space in (loop, grid, deep):
         with pytest.raises(ValueError, match="may nest 32 deep"):
-            check_space({"a": space})
+            Space({"a": space})
 
 
 @pytest.mark.parametrize(
@@ -329,7 +329,7 @@ def test_a_circular_or_too_deep_space_is_refused():
 )
 def test_a_malformed_space_is_refused(space, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        check_space(space)
+        Space(space)
 
 
 def test_search_alg_is_the_default_by_any_of_its_names_and_nothing_else():

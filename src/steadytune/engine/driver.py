@@ -147,7 +147,7 @@ class Driver:
                 return
             event, clock = self.inbox.popleft(), self._clock
             self.is_recorded = False
-            now = round(clock.time(), 3), round(self.elapsed, 3)
+            now = round(clock.time() * 1000) / 1000, round(self.elapsed * 1000) / 1000
             commands = self.controller.handle(event, *now)
             self.is_recorded = not commands or type(commands[0]) is not e.Append
             for command in commands:

@@ -1,7 +1,8 @@
 """The state of a run, which is a fold over its records.
 
 `RunState.apply` is the only code that changes it, for a live driver and for a reader alike. It
-holds a summary of each trial and the checkpoints that are kept, not every result.
+holds a summary of each trial and the checkpoints that are kept, not every result. Those refer to
+each other in no circle, so with `gc=False` the collector need not visit them again and again.
 """
 
 import bisect
@@ -17,7 +18,7 @@ from steadytune.experiment.steps import Attempt, Rank, Step, rank
 from steadytune.experiment.values import Json
 
 
-class CheckpointState(Struct):
+class CheckpointState(Struct, gc=False):
     key: str  # "<trial folder>/checkpoint_000007"
     trial: str
     number: int
@@ -27,7 +28,7 @@ class CheckpointState(Struct):
     borrowers: tuple[str, ...] = ()  # the trials that were cloned from it
 
 
-class Point(Struct, frozen=True):
+class Point(Struct, frozen=True, gc=False):
     """Somewhere that a trial can start from: a checkpoint, a config and a place in its history."""
 
     checkpoint: str | None
@@ -43,7 +44,7 @@ class Clone(Struct, frozen=True):
     donor_step: Step
 
 
-class TrialState(Struct):
+class TrialState(Struct, gc=False):
     index: int
     created: r.Created
     config: Json

@@ -130,3 +130,7 @@ def rank(value: float | None, mode: Mode | None) -> Rank:
     if value is None or (type(value) is float and math.isnan(value)):
         return False, 0.0
     return True, -value if mode == "min" else value
+
+
+def is_finite(value: float) -> bool:
+    return isinstance(value, int) or math.isfinite(value)  # an int may be too large for a float

@@ -16,11 +16,6 @@ from steadytune.search.space import Space
 from steadytune.search.warm_start import Location
 
 
-def check_space(space: dict[Any, Any]) -> None:
-    """Raise TypeError or ValueError unless `space` can be searched. No `sample_from` runs."""
-    Space(space)
-
-
 def make_source(
     search_alg: object,
     *,

@@ -43,6 +43,8 @@ class GridPlan:
         samples = None if num_samples == -1 else max(num_samples - len(points), 0)
         self._stretches.append(_Stretch(space, len(points), samples))
         self._free = self._walk()
+        # If not, any config fits any slot, so `claim` does not look at it.
+        self.is_pinned = any(stretch.space.is_pinned for stretch in self._stretches)
 
     @property
     def unclaimed(self) -> int | None:
@@ -58,7 +60,7 @@ class GridPlan:
         """Give an existing trial's decoded config its slot, if the run still has one for it."""
         for stretch in self._stretches:
             claims = stretch.claims
-            if points := stretch.space.locate(config):
+            if points := stretch.space.locate(config) if self.is_pinned else [0]:
                 sample, point = min((claims.get(point, 0), point) for point in points)
                 if stretch.samples is None or sample < stretch.samples:
                     claims[point] = sample + 1

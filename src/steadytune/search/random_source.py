@@ -51,7 +51,9 @@ class RandomSource:
         slot = None
         for number, created in enumerate(made):
             if created.origin.get("group", number) == number:
-                slot = self._plan.claim(as_matchable(created.config))
+                slot = self._plan.claim(
+                    as_matchable(created.config) if self._plan.is_pinned else None
+                )
         self._made = len(made)
         if slot and made[-1].origin.get("more"):
             self._reopen(slot, made[made[-1].origin["group"] :])

@@ -48,6 +48,7 @@ class Space:
         self._root = root
         self._searched = list(_searched_paths(root, "", ()))
         self.size = root.size
+        self.is_pinned = root.is_pinned
         self.has_function = root.has_function
         self.hides_grid = root.hides_grid
 
