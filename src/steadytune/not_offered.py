@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 _OPTUNA = "OptunaSearch from steadytune.search.optuna, which takes any Optuna sampler"
 _CALLBACK = "a LoggerCallback of your own, from steadytune.logger"
+_REPORTING = "TuneReportCheckpointCallback"
 
 # By the module that Ray has them in: its names, and its submodules.
 _ALTERNATIVES = {
@@ -31,6 +32,13 @@ _ALTERNATIVES = {
         "SearchAlgorithm SearchGenerator": "a Searcher",
     },
     "integration": {"ray_train": "a trainable that calls report itself", "wandb comet": _CALLBACK},
+    "integration.keras": {"ReportCheckpointCallback TuneReportCallback": _REPORTING},
+    "integration.lightgbm": {"TuneReportCallback": _REPORTING},
+    "integration.xgboost": {"TuneReportCallback": _REPORTING},
+    "integration.pytorch_lightning": {"TuneCallback": "a Lightning Callback that calls report"},
+    "integration.mlflow": {
+        "setup_mlflow mlflow_mixin": "MLflowLoggerCallback, or MLflow's own calls in the trainable"
+    },
     "logger": {"Logger UnifiedLogger LegacyLoggerCallback aim": _CALLBACK},
     "utils": {
         "wait_for_gpu": "reuse_actors=False: a trial then starts once the last has exited",

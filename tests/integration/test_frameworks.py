@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from killing import kill_and_resume
-from support import history
+from support import history, run_script
 
 XGBOOST = """
 import numpy as np
@@ -204,3 +204,19 @@ def test_bad_settings_name_the_fix():
     for filename in ("../model", "..", ""):
         with pytest.raises(ValueError, match="filename must"):
             Boosting(None, filename, 0, True, None)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(module, "TuneReportCallback") for module in ("xgboost", "lightgbm", "keras")]
+    + [("keras", "ReportCheckpointCallback"), ("pytorch_lightning", "TuneCallback")],
+)
+def test_a_callback_that_is_not_offered_names_its_alternative(tmp_path, module, name):
+    source = f"""
+        try:
+            from steadytune.integration.{module} import {name}
+        except ImportError as error:
+            print(error)
+    """
+    assert f"does not offer Ray Tune's {name}. Use " in run_script(tmp_path, source)

@@ -12,6 +12,7 @@ from steadytune.integration._reporting import (
     metric_names,
     report_saving,
 )
+from steadytune.not_offered import refuser
 
 try:
     from keras.callbacks import Callback
@@ -21,6 +22,8 @@ except ModuleNotFoundError as error:
     raise missing_extra("keras", __name__, "keras") from error
 
 __all__ = ["TuneReportCheckpointCallback"]
+
+__getattr__ = refuser(__name__, __all__)
 
 _SPANS = ["epoch", "train", "test", "predict", "train_batch", "test_batch", "predict_batch"]
 _HOOKS = [f"{span}_{edge}" for span in _SPANS for edge in ("begin", "end")]

@@ -3,6 +3,7 @@
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import Boosting, Metrics, Postprocessing, file_in
+from steadytune.not_offered import refuser
 
 try:
     from lightgbm import Booster
@@ -11,6 +12,8 @@ except ModuleNotFoundError as error:
     raise missing_extra("lightgbm", __name__, "lightgbm") from error
 
 __all__ = ["TuneReportCheckpointCallback"]
+
+__getattr__ = refuser(__name__, __all__)
 
 
 @refuses_unknown_arguments

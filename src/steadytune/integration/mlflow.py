@@ -16,12 +16,15 @@ from steadytune.errors import TuneError, missing_extra, refuses_unknown_argument
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
 from steadytune.logger import LoggerCallback
+from steadytune.not_offered import refuser
 from steadytune.storage.exports import RESULTS
 from steadytune.storage.manifest import CHECKPOINT_NAME
 from steadytune.storage.site import FETCHED
 from steadytune.storage.tensorboard import numbers, step_of
 
 __all__ = ["MLflowLoggerCallback"]
+
+__getattr__ = refuser(__name__, __all__)
 
 _TAG = "steadytune.trial"
 _TOKEN = "MLFLOW_TRACKING_TOKEN"

@@ -16,8 +16,11 @@ from steadytune.integration._reporting import (
     not_logged,
     report_saving,
 )
+from steadytune.not_offered import refuser
 
 __all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]
+
+__getattr__ = refuser(__name__, __all__)
 
 
 def _base() -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import Boosting, Metrics, Postprocessing, file_in
+from steadytune.not_offered import refuser
 
 try:
     from xgboost import Booster
@@ -13,6 +14,8 @@ except ModuleNotFoundError as error:
     raise missing_extra("xgboost", __name__, "xgboost") from error
 
 __all__ = ["TuneReportCheckpointCallback"]
+
+__getattr__ = refuser(__name__, __all__)
 
 
 @refuses_unknown_arguments
