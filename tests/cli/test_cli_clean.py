@@ -27,6 +27,13 @@ def test_clean_shows_what_would_go_and_asks(cli, finished):
     assert cli("clean", finished, *KEEP_ONE) == "Nothing to delete.\n"
 
 
+def test_a_trial_whose_kept_checkpoint_is_damaged_keeps_the_earlier_ones(cli, finished):
+    folder = Path(tune.load(finished.path)[2].path)
+    (folder / "checkpoint_000002/state.json").write_text("9")
+    assert "keeps all its checkpoints" in cli("clean", finished, *KEEP_ONE, "--yes")
+    assert (len(list(folder.glob("checkpoint_*"))), on_disk(finished)) == (3, 5)
+
+
 def test_a_cleaned_run_looks_and_resumes_as_before(cli, finished, caplog):
     before = cli("status", finished, "--json")
     cli("clean", finished, "--keep-best-trials", 1, "--yes")

@@ -1,6 +1,7 @@
 """`verify`."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 from steadytune.cli.output import say, say_json
@@ -44,18 +45,28 @@ def verify(store: Store, number: int | None, as_json: bool) -> bool:
 
 def _check(run: Run, found: dict[str, int]) -> list[dict[str, Any]]:
     state, store = run.read(), run.store
-    kept = [each for each in state.checkpoints.values() if each.stored or isinstance(store, Disk)]
+    kept = _present(store, state.checkpoints.values())
     found.update(
         entries=state.entries,
         checkpoints=len(kept),
         bytes=sum(each.manifest.size for each in kept),
         awaiting_upload=len(state.checkpoints) - len(kept),
     )
-    outcomes = ordered_map(functools.partial(_problem, store), kept)
-    bad = {each.key: problem for each, problem in zip(kept, outcomes, strict=True) if problem}
+    bad = damage_in(store, kept)
     # A live driver may have released and deleted some meanwhile.
     still = run.read().checkpoints if bad else {}
     return [{"path": store.locate(key), "problem": bad[key]} for key in bad if key in still]
+
+
+def _present(store: Store, checkpoints: Iterable[CheckpointState]) -> list[CheckpointState]:
+    return [each for each in checkpoints if each.stored or isinstance(store, Disk)]
+
+
+def damage_in(store: Store, checkpoints: Iterable[CheckpointState]) -> dict[str, str]:
+    """What is wrong with each damaged one, by key. Those that await upload are passed over."""
+    kept = _present(store, checkpoints)
+    outcomes = ordered_map(functools.partial(_problem, store), kept)
+    return {each.key: problem for each, problem in zip(kept, outcomes, strict=True) if problem}
 
 
 def _problem(store: Store, checkpoint: CheckpointState) -> str | None:

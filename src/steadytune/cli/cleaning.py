@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from msgspec import structs
 
+from steadytune.cli.checking import damage_in
 from steadytune.cli.liveness import Phase
 from steadytune.cli.output import say, table, write
 from steadytune.cli.sight import Sight
@@ -100,7 +101,7 @@ def clean(run: Run, limits: Limits, *, yes: bool, dry_run: bool, force: bool) ->
     if not dry_run and not force:
         _refuse_if_live(run)
     survey = _Survey(run, limits)
-    going = survey.unneeded + survey.remains
+    going = _without_fallbacks(run, survey) + survey.remains
     if not going:
         say("Nothing to delete.")
         return True
@@ -112,6 +113,21 @@ def clean(run: Run, limits: Limits, *, yes: bool, dry_run: bool, force: bool) ->
         return False
     say(f"Deleted {_amount(_delete(run, limits, {each.key for each in going}, force))}.")
     return True
+
+
+def _without_fallbacks(run: Run, survey: _Survey) -> list[CheckpointState]:
+    """A trial whose kept checkpoint is damaged goes back to an earlier one, so it keeps all."""
+    state, going = survey.state, {each.key for each in survey.unneeded}
+    usable = {trial.id: {*trial.checkpoints, *trial.points} for trial in state.trials.values()}
+    losers = {trial: keys for trial, keys in usable.items() if keys & going}
+    staying = [state.checkpoints[key] for key in set().union(*losers.values()) - going]
+    damaged = damage_in(run.store, staying)
+    for trial, keys in losers.items():
+        if key := min(keys & damaged.keys(), default=None):
+            name = clip(state.trials[trial].created.name, 100)
+            say(f"{name} keeps all its checkpoints, since {key} is damaged: {damaged[key]}")
+            going -= keys
+    return [each for each in survey.unneeded if each.key in going]
 
 
 def _refuse_if_live(run: Run) -> None:
