@@ -19,6 +19,7 @@ def on_disk(place):
 def test_clean_shows_what_would_go_and_asks(cli, finished):
     preview = "6 checkpoints (6 B) would go, and 3 checkpoints (3 B) would stay."
     assert preview in cli("clean", finished, *KEEP_ONE, "--dry-run", "--yes")
+    assert "newest, not their best" in cli("clean", finished, *KEEP_ONE, "--dry-run")
     for answer in ("n\n", ""):
         assert preview in cli("clean", finished, *KEEP_ONE, answer=answer, status=1)
     assert on_disk(finished) == 9

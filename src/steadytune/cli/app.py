@@ -221,7 +221,11 @@ def verify(path: Where, run: Number = None, options: Options = None, as_json: Js
 def clean(
     path: Where,
     num_to_keep: Annotated[
-        int | None, Option(metavar="N", help="Keep each trial's best N checkpoints.")
+        int | None,
+        Option(
+            metavar="N",
+            help="Keep N per trial: the best by checkpoint_score_attribute, else the newest.",
+        ),
     ] = None,
     keep_best_trials: Annotated[
         int | None, Option(metavar="N", help="Of the terminated trials, keep the best N's.")

@@ -106,6 +106,8 @@ def clean(run: Run, limits: Limits, *, yes: bool, dry_run: bool, force: bool) ->
         say("Nothing to delete.")
         return True
     say(*_preview(survey.state, going))
+    if limits.num_to_keep and not survey.state.opened.retention.score:
+        say("The run has no checkpoint_score_attribute: trials keep their newest, not their best.")
     if dry_run:
         return True
     if not yes and not _agrees():
