@@ -40,14 +40,15 @@ def test_the_analysis_has_the_best_trial_and_the_frames(run):
     assert stored.best_config["x"] == 3
 
 
-def test_a_failed_trial_raises_and_a_resume_can_retry_it(run):
+@pytest.mark.parametrize("retry", ["AUTO+ERRORED", tune.ResumeConfig(errored="resume")])
+def test_a_failed_trial_raises_and_a_resume_can_retry_it(run, retry):
     space = {"x": tune.grid_search([1, 2]), "fails": 2}
     with pytest.raises(tune.TuneError, match="Trials did not complete") as raised:
         run(curve, config=space)
     assert [trial.config["x"] for trial in raised.value.args[1]] == [2]
     again = run(curve, config=space, resume=True, raise_on_failed_trial=False)
     assert [trial.status for trial in again.trials] == ["TERMINATED", "ERROR"]
-    retried = run(curve, config=space, resume="AUTO+ERRORED")
+    retried = run(curve, config=space, resume=retry)
     assert [trial.last_result["training_iteration"] for trial in retried.trials] == [3, 3]
 
 

@@ -68,7 +68,7 @@ def run(
     sync_config: SyncConfig | None = None,
     max_failures: int = 0,
     fail_fast: bool | str = False,
-    resume: bool | str | None = None,
+    resume: bool | str | ResumeConfig | None = None,
     resume_config: ResumeConfig | None = None,
     reuse_actors: bool = False,
     raise_on_failed_trial: bool = True,
@@ -149,7 +149,13 @@ def _checkpointing(given: Any, old: dict[str, Any]) -> CheckpointConfig:
     )
 
 
-def _resumption(resume: bool | str | None, config: ResumeConfig | None) -> ResumeConfig | bool:
+def _resumption(
+    resume: bool | str | ResumeConfig | None, config: ResumeConfig | None
+) -> ResumeConfig | bool:
+    if isinstance(resume, ResumeConfig):  # as a run's summary advises
+        if config:
+            raise ValueError("Both resume and resume_config say what to resume. Give one.")
+        return resume
     if not isinstance(resume, str):
         return config or bool(resume)
     start, _, option = resume.partition("+")
