@@ -152,6 +152,7 @@ def test_verify_names_a_damaged_checkpoint_or_journal(cli, finished, upload):
         (["best", "--metric", "los"], "Did you mean 'loss'?"),
         (["best", "--metric", "odd"], "Pass --mode"),
         (["best", "--metric", "odd", "--mode", "min"], "NaN"),
+        (["report", "--metric", "odd"], "Pass --mode"),
         (["status", "--run", "2"], "has no run 2"),
         (["status", "--storage-option", "region"], "KEY=VALUE"),
         (["status", "--storage-option", "region=x"], "is for buckets"),

@@ -45,6 +45,9 @@ def content_of(run: Run, metric: str | None, mode: str | None) -> Section:
     scores = (
         {} if name is None else _scores(run, state, name, metric not in (None, state.opened.metric))
     )
+    # The run's mode says nothing about another metric.
+    if metric and not mode and metric != state.opened.metric:
+        raise ValueError(f"Is a lower or a higher {metric!r} better? Pass --mode min or max.")
     goal = None
     if metric or mode or (name and state.opened.mode):
         goal = RunView(run, state).objective(metric, mode)
