@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import pytest
 from killing import kill_and_resume
@@ -162,6 +163,19 @@ def test_a_killed_booster_continues_at_its_round(tmp_path, script, reports, fold
     assert killed.metrics["twice"] == 2 * killed.metrics["loss"]
     assert saved == [[3, 6, 7], [3, 6, 7], []]
     assert len(history(folds, fold_metric)) == 2
+
+
+@pytest.mark.heavy
+def test_the_xgboost_example_in_the_docs_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/frameworks.md").read_text()
+    example = page.partition("## XGBoost\n\n```py\n")[2].partition("```")[0]
+    rest = """
+X, y = X_val, y_val = [[0.0], [1.0]], [0, 1]
+run = tune.RunConfig(storage_path="results")
+(result,) = tune.Tuner(train, param_space={"nthread": 1}, run_config=run).fit()
+assert result.metrics["training_iteration"] == 100, result.error
+"""
+    run_script(tmp_path, example + rest)
 
 
 @pytest.mark.heavy
