@@ -19,12 +19,20 @@ def on_disk(place):
 def test_clean_shows_what_would_go_and_asks(cli, finished):
     preview = "6 checkpoints (6 B) would go, and 3 checkpoints (3 B) would stay."
     assert preview in cli("clean", finished, *KEEP_ONE, "--dry-run", "--yes")
+    assert "newest, not their best" in cli("clean", finished, *KEEP_ONE, "--dry-run")
     for answer in ("n\n", ""):
         assert preview in cli("clean", finished, *KEEP_ONE, answer=answer, status=1)
     assert on_disk(finished) == 9
     cli("clean", finished, *KEEP_ONE, answer="y\n")
     assert on_disk(finished) == 3
     assert cli("clean", finished, *KEEP_ONE) == "Nothing to delete.\n"
+
+
+def test_a_trial_whose_kept_checkpoint_is_damaged_keeps_the_earlier_ones(cli, finished):
+    folder = Path(tune.load(finished.path)[2].path)
+    (folder / "checkpoint_000002/state.json").write_text("9")
+    assert "keeps all its checkpoints" in cli("clean", finished, *KEEP_ONE, "--yes")
+    assert (len(list(folder.glob("checkpoint_*"))), on_disk(finished)) == (3, 5)
 
 
 def test_a_cleaned_run_looks_and_resumes_as_before(cli, finished, caplog):

@@ -2,10 +2,11 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import pytest
 from killing import kill_and_resume
-from support import history
+from support import history, run_script
 
 XGBOOST = """
 import numpy as np
@@ -165,6 +166,19 @@ def test_a_killed_booster_continues_at_its_round(tmp_path, script, reports, fold
 
 
 @pytest.mark.heavy
+def test_the_xgboost_example_in_the_docs_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/frameworks.md").read_text()
+    example = page.partition("## XGBoost\n\n```py\n")[2].partition("```")[0]
+    rest = """
+X, y = X_val, y_val = [[0.0], [1.0]], [0, 1]
+run = tune.RunConfig(storage_path="results")
+(result,) = tune.Tuner(train, param_space={"nthread": 1}, run_config=run).fit()
+assert result.metrics["training_iteration"] == 100, result.error
+"""
+    run_script(tmp_path, example + rest)
+
+
+@pytest.mark.heavy
 def test_a_killed_keras_model_continues_at_its_epoch(tmp_path):
     (result,), calm = kill_and_resume(tmp_path, KERAS)
     assert history(result, "iterations_since_restore") == [1, 2, 1, 2]
@@ -204,3 +218,19 @@ def test_bad_settings_name_the_fix():
     for filename in ("../model", "..", ""):
         with pytest.raises(ValueError, match="filename must"):
             Boosting(None, filename, 0, True, None)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(module, "TuneReportCallback") for module in ("xgboost", "lightgbm", "keras")]
+    + [("keras", "ReportCheckpointCallback"), ("pytorch_lightning", "TuneCallback")],
+)
+def test_a_callback_that_is_not_offered_names_its_alternative(tmp_path, module, name):
+    source = f"""
+        try:
+            from steadytune.integration.{module} import {name}
+        except ImportError as error:
+            print(error)
+    """
+    assert f"does not offer Ray Tune's {name}. Use " in run_script(tmp_path, source)
