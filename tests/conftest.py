@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import servers
@@ -6,6 +7,11 @@ from faulty_proxy import FaultyProxy
 
 import steadytune as tune
 from steadytune.backends import parcel
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_terminal_summary(terminalreporter):

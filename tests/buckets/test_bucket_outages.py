@@ -164,6 +164,35 @@ def test_a_new_run_stops_an_older_live_one(new_job, fit, bucket, side, caplog):
     assert [(r.status, check_history(r)) for r in tune.load(old.path)] == [("TERMINATED", 2)]
 
 
+def test_what_a_driver_kept_is_sent_even_if_its_last_flush_arrived_late(new_job, bucket, proxy):
+    job = new_job()
+    job.write(steps=5, run=ONE_KEPT)
+    for step in (2, 3, 5):
+        job.hold(step)
+    driver = job.start()
+    job.reach(2)
+    wait_for(lambda: any(each.checkpoint for each in tune.load(job.path)))
+    flushes = proxy.count(is_flush)
+    proxy.freeze()
+    job.release(2)
+    job.reach(3)
+    wait_for(lambda: proxy.count(is_flush) > flushes)
+    job.release(3)
+    job.reach(5)  # so steps 3 and 4 are not in the flush that hangs
+
+    driver.send_signal(signal.SIGINT)
+    time.sleep(0.5)  # or the second is taken for the first one's echo
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(30) == -signal.SIGINT, job.output
+    job.wait_until_gone()
+    keys = set(bucket.keys())
+    proxy.heal()
+    wait_for(lambda: any("/journal/" in key for key in set(bucket.keys()) - keys))
+    job.release(5)
+    job.run()
+    job.check_finished(5)
+
+
 @pytest.mark.parametrize("during", ["an upload", "a download"])
 def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy, during):
     job = new_job()

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import signal
 from pathlib import Path
 
@@ -87,6 +88,7 @@ def test_i10_a_second_driver_is_refused_until_the_first_is_killed(job):
     first = job.start()
     job.reach(3)
     first.send_signal(signal.SIGSTOP)  # so that any write would be the second driver's
+    os.waitpid(first.pid, os.WUNTRACED)  # until all its threads have stopped
     before = files()
     assert job.start().wait(60) == 1
     assert "in use by another driver" in job.output

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +12,7 @@ from steadytune.checkpoint import Checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.journal import Reader
+from steadytune.storage.journal import Reader, decode_entry
 from steadytune.storage.manifest import CHECKPOINT_NAME, verify
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
@@ -19,6 +21,7 @@ from steadytune.storage.staging_place import StagingPlace
 from steadytune.storage.store import Store
 
 _UNSENT = ".unsent"  # holds what a driver could not flush before it left
+_KEPT = re.compile(r"after-\d+")  # in that: the entries, named by how many come before them
 _OWNER = ".owner"  # names the definition of the last driver that used the workspace
 _PARTING_S = 2.0
 
@@ -59,15 +62,24 @@ class BucketSite:
         return False
 
     def _send_unsent(self, entries: int) -> bool:
-        """Flush what the last driver kept, if the journal still ends where that begins."""
-        try:
-            lines = self.local.get(f"{_UNSENT}/after-{entries}").splitlines(keepends=True)
-        except FileNotFoundError:
+        """Flush what the last driver kept, if the journal ends where that begins or within it."""
+        names = [name for name in self.local.children(_UNSENT) if _KEPT.fullmatch(name)]
+        if not names:
             return False
+        before = max(int(name.removeprefix("after-")) for name in names)
+        lines = self.local.get(f"{_UNSENT}/after-{before}").splitlines(keepends=True)
+        # A flush that was on its way when that driver left may have arrived since.
+        arrived = entries - before
+        if not 0 <= arrived < len(lines):
+            return False
+        if arrived:
+            stored = itertools.islice(self.run.reader().entries(), before, entries)
+            if list(stored) != list(map(decode_entry, lines[:arrived])):
+                return False
         objects = self.run.object_key("").rpartition("/")[0]
         for name in self.local.children(f"{_UNSENT}/{objects}"):
             self.journal.attach(f"{objects}/{name}", self.local.get(f"{_UNSENT}/{objects}/{name}"))
-        self.journal.resend(lines)
+        self.journal.resend(lines[arrived:])
         return True
 
     def take_over(self, read: Reader, state: RunState, definition: str) -> None:

@@ -36,7 +36,7 @@ class Header(msgspec.Struct):
 
 
 _encode = msgspec.json.Encoder().encode
-_decode_entry = msgspec.json.Decoder(Entry).decode
+decode_entry = msgspec.json.Decoder(Entry).decode
 
 
 def seal(value: Entry | Header) -> bytes:
@@ -150,11 +150,11 @@ class Reader:
             for place, text in enumerate(lines):
                 if not _is_whole(text):
                     later = filter(_is_whole, lines[place + 1 :])
-                    if is_atomic or any(_decode_entry(each).synced > length for each in later):
+                    if is_atomic or any(decode_entry(each).synced > length for each in later):
                         raise self._damage(piece.key, line, "is damaged")
                     break
                 try:
-                    yield _decode_entry(text)
+                    yield decode_entry(text)
                 except msgspec.DecodeError as error:
                     raise self._damage(piece.key, line, f"is not understood ({error})") from None
                 length += len(text) + 1
