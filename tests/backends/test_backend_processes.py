@@ -1,4 +1,5 @@
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import pytest
 from support import history, report_with, run_script, start_script, state_of, wait_for
 
 import steadytune as tune
+from steadytune.backends.parcel import GPU_DEVICES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -243,6 +245,9 @@ def test_a_driver_may_be_a_process_that_multiprocessing_spawned(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.skipif(
+    any(glob.glob(f"{device}*") for device in GPU_DEVICES), reason="nothing is preloaded with a GPU"
+)
 def test_a_trial_imports_nothing_to_make_its_first_torch_optimizer(tmp_path):
     script = """
         import sys

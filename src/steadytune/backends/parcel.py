@@ -3,6 +3,7 @@
 Arrays are stored out of band, so workers share their pages until they write to them.
 """
 
+import glob
 import mmap
 import os
 import pickle
@@ -32,6 +33,7 @@ _NOT_FOR_WORKERS = {
 
 # What a library imports only once it is used, at a cost of seconds that each trial would pay.
 _DEFERRED = {"torch": "torch._dynamo"}  # with the first optimizer
+GPU_DEVICES = "/dev/nvidia", "/dev/kfd", "/dev/dxg"
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def imported_libraries(own: Sequence[str]) -> list[str]:
     roots = {paths["stdlib"], *site.getsitepackages(), site.getusersitepackages()}
     roots.update(path for path in sys.path if path.endswith(("site-packages", "dist-packages")))
     prefixes = tuple(os.path.join(root, "") for root in roots)
+    # An import that the driver has not made might open a GPU, and so rule out forking.
+    deferred = {} if any(glob.glob(f"{device}*") for device in GPU_DEVICES) else _DEFERRED
     names = []
     for name, module in list(sys.modules.items()):
         # Not getattr, which would wake modules that load lazily.
@@ -82,7 +86,7 @@ def imported_libraries(own: Sequence[str]) -> list[str]:
         package = name.partition(".")[0]
         is_library = isinstance(file, str) and file.startswith(prefixes)
         if is_library and package not in _NOT_FOR_WORKERS and package not in own:
-            names += [name, _DEFERRED[name]] if name in _DEFERRED else [name]
+            names += [name, deferred[name]] if name in deferred else [name]
     # Packages first: a package may rely on its own order of importing its modules.
     return sorted((name for name in names if "__main__" not in name), key=lambda name: "." in name)
 

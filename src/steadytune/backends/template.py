@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from steadytune.backends import worker_process
-from steadytune.backends.parcel import Parcel
+from steadytune.backends.parcel import GPU_DEVICES, Parcel
 from steadytune.worker.session import flush_output
 
 # Each way, a message is a worker's number and an order, or the worker's exit code.
@@ -79,7 +79,7 @@ def _touched_gpu() -> bool:
     """Whether a GPU driver is open here, which no forked child could then use."""
     with contextlib.suppress(OSError):
         for descriptor in Path("/proc/self/fd").iterdir():
-            if os.path.realpath(descriptor).startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")):
+            if os.path.realpath(descriptor).startswith(GPU_DEVICES):
                 return True
     return False
 
