@@ -157,3 +157,8 @@ def test_a_search_imports_nothing_heavy(tmp_path):
         print({"numpy", "pandas", "rich", "ray", "optuna", "obstore"} & set(sys.modules))
     """
     assert run_script(tmp_path, source) == "set()\n"
+
+
+def test_the_advice_on_retrying_gives_a_name_with_a_slash_whole(fit, capsys):
+    fit(lambda config: 1 / 0, name="team/digits", verbose=1)
+    assert "RunConfig(name='team/digits', resume=" in capsys.readouterr().out

@@ -94,7 +94,7 @@ class Fitting:
         signals, verbose = Signals(interrupt), self._plan.run.verbose
         with signals.handled():
             assembly.begin(driver)
-            self.run = Run(self._store, driver.site.run.number)
+            self.run = Run(self._store, driver.site.run.number, self._plan.run.name)
             display = make_display(
                 self.run,
                 driver.state,

@@ -32,7 +32,7 @@ from steadytune.search.searcher import as_list
 from steadytune.search.warm_start import locations
 from steadytune.storage.store import Bucket, Disk, Store
 from steadytune.worker.job import Job
-from steadytune.worker.trainable import overrides
+from steadytune.worker.trainable import Trainable, overrides
 from steadytune.wrappers import Wrapped
 
 
@@ -225,8 +225,6 @@ def fresh_seed() -> int:
 
 
 def _own_names(cls: type) -> set[str]:
-    from steadytune.worker.trainable import Trainable
-
     return {name for base in cls.__mro__ if base is not Trainable for name in vars(base)}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from steadytune.experiment import values
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import is_finite, rank
+from steadytune.experiment.trial import searched
 
 _SHOWN_ROWS, _SHOWN_PARAMS, _SHOWN_METRICS = 10, 8, 3
 
@@ -27,7 +28,7 @@ def as_html(state: RunState, path: str) -> str:
     params = [*dict.fromkeys(name for t in shown for name in t.created.varied)][:_SHOWN_PARAMS]
     rows = [_html_row("th", ["trial", "status", *metrics, *params, "reason"])]
     for trial, step in zip(shown, steps, strict=True):
-        config = values.decode(trial.created.varied) | values.flatten(values.decode(trial.config))
+        config = values.flatten(values.decode(trial.config)) | searched(trial)
         numbers = [step.get(name) if step else None for name in metrics]
         cells = ["" if n is None else n for n in numbers] + [config.get(p, "") for p in params]
         rows.append(_html_row("td", [trial.created.name, trial.status.value, *cells, trial.reason]))

@@ -4,9 +4,10 @@ from math import inf, nan
 import pytest
 from journals import RunWriter
 
-from steadytune.display.board import Board, searched
+from steadytune.display.board import Board
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.trial import searched
 from steadytune.result_grid import ResultGrid
 
 
@@ -80,3 +81,10 @@ def test_progress_is_towards_the_nearer_end(tmp_path, planned, budget, fraction,
     writer.close()
     board = Board(writer.state)
     assert (board.fraction(), board.progress()) == (fraction, words)
+
+
+def test_a_new_board_scores_a_trial_whose_last_result_lacks_the_metric(tmp_path):
+    writer = RunWriter(tmp_path, metric="score", mode="max")
+    writer.trial([1])
+    best = writer.trial([2, {"test_score": 0}])
+    assert Board(writer.state).best().id == best

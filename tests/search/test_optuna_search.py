@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from searchers import square, states, xs
-from support import run_script
+from support import report_with, run_script
 
 import steadytune as tune
 from steadytune.search.optuna import OptunaSearch
@@ -223,3 +223,18 @@ def test_restore_brings_back_a_genetic_sampler_and_only_the_place_of_a_warm_star
     tuner = tune.Tuner.restore(tmp_path / "exp", square)
     assert xs(tuner.fit()) == xs(first)
     assert states(tuner._tune_config.search_alg) == ["COMPLETE"] * 3
+
+
+def test_a_warm_start_learns_no_score_that_a_retry_withdrew(fit):
+    def train(config):
+        if tune.get_checkpoint() is None:
+            report_with({}, {"loss": 2})
+            tune.report({"loss": 1})
+            raise RuntimeError
+        tune.report({"other": 0})
+
+    space, goal = {"x": tune.uniform(0, 1)}, {"metric": "loss", "mode": "min"}
+    earlier = fit(train, space, name="earlier", max_failures=1, **goal)
+    search = tune.create_searcher("optuna")
+    fit(lambda config: {"loss": 3}, space, search_alg=search, warm_start=earlier, **goal)
+    assert [trial.value for trial in search._ot_study.trials] == [2, 3]

@@ -4,13 +4,24 @@ import argparse
 import multiprocessing
 import sys
 import time
+import traceback
 from collections import Counter
 
 from simulator.world import simulate
 
+FAILED = "failed seeds"
+MAX_FAILED = 10
+
 
 def run_seeds(seeds):
-    return sum(map(simulate, seeds), Counter())
+    tally = Counter()
+    for seed in seeds:
+        try:
+            tally += simulate(seed)
+        except Exception:
+            traceback.print_exc()
+            tally[FAILED] += 1
+    return tally
 
 
 def main():
@@ -25,8 +36,12 @@ def main():
     with multiprocessing.Pool(options.jobs) as pool:
         for counts in pool.imap(run_seeds, batches):
             tally += counts
+            if tally[FAILED] >= MAX_FAILED:
+                break
             if sys.stdout.isatty():
                 print(f"{tally['seeds']} seeds", end="\r")
+    if tally[FAILED]:
+        sys.exit(f"{tally[FAILED]} seeds failed, and {tally['seeds']:,} passed.")
     for what, count in sorted(tally.items()):
         print(f"{count:>12,} {what}")
     print(f"{len(seeds):,} seeds passed in {time.monotonic() - began:.0f} s")

@@ -1,5 +1,7 @@
 """An object store in memory, whose requests fail before or after they take effect."""
 
+import contextlib
+
 from simulator.fake_disk import Files
 from steadytune.errors import UnavailableError
 from steadytune.storage.manifest import verify
@@ -89,7 +91,8 @@ class SimulatedPlace(StagingPlace):
     """Downloads into the workspace instead of a real folder."""
 
     def fetch(self, checkpoint, copy, grant):
-        self.store.retry(verify, self.store, checkpoint.key, checkpoint.manifest)
-        for name in checkpoint.manifest.files:
-            self.local.put(f"{copy}/{name}", self.store.get(f"{checkpoint.key}/{name}"))
+        for name in checkpoint.manifest.files:  # read once, as a real download does
+            with contextlib.suppress(FileNotFoundError):
+                self.local.put(f"{copy}/{name}", self.store.get(f"{checkpoint.key}/{name}"))
+        verify(self.local, copy, checkpoint.manifest)
         return copy

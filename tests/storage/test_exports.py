@@ -99,3 +99,22 @@ def test_an_export_that_finds_the_disk_full_stops_the_run(fit):
 
     with pytest.raises(tune.StorageError, match="is full"):
         fit(train)
+
+
+def test_extreme_numbers_spoil_neither_the_files_nor_the_journal(fit, caplog):
+    def train(config):
+        for _ in range(2):
+            tune.report({"n": 10**39, "time_this_iter_s": 1e308, "timesteps_this_iter": 2**63 - 1})
+        tune.report({"timesteps_this_iter": 2**62})
+
+    results = fit(train, callbacks=[tune.logger.TBXLoggerCallback()])
+    [result] = tune.load(results.experiment_path)
+    assert result.metrics["timesteps_total"] == 2**64 - 2 + 2**62
+    assert [line.get("n") for line in lines(result)] == [10**39, 10**39, None]
+    assert not caplog.messages
+
+
+def test_a_trial_without_results_has_no_progress_csv(fit):
+    [result] = fit(lambda config: None)
+    assert lines(result) == []
+    assert not Path(result.path, "progress.csv").exists()

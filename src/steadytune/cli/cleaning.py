@@ -139,8 +139,7 @@ def _refuse_if_live(run: Run) -> None:
             raise StorageError(f"Run {run.number} is {sight.explain()}. Wait for it, or end it.")
         return
     # Not the state: a driver's first segment has no entry, and comes before its `Opened`.
-    last = run.reader().skip_to_end()
-    if not (last and any(type(record) is r.Closed for record in last.records)):
+    if not run.reader().ends_closed():
         _refuse(run)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 from steadytune.cli.liveness import Phase
 from steadytune.cli.output import date, say, say_json, table, write
 from steadytune.cli.sight import Sight
-from steadytune.display.board import Board, searched
+from steadytune.display.board import Board
 from steadytune.display.table import Kind, Table
 from steadytune.display.text import brief, clip, duration, safe
 from steadytune.errors import StorageError, UnavailableError
+from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
 from steadytune.reporter import CLIReporter
 from steadytune.result import RunView

@@ -12,6 +12,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import AUTO_KEYS, Rank, rank
+from steadytune.experiment.trial import searched
 from steadytune.experiment.values import TAG, Encoded, decode
 
 _RECENT = 32
@@ -54,8 +55,9 @@ class Board:
             self._place(trial)
 
     def _rescore(self, trial: TrialState) -> None:
-        if self.metric and trial.last and (score := trial.last.number(self.metric)) is not None:
-            self.scores[trial.created.trial] = score
+        for step in (trial.scored, trial.last):  # the last result may lack the metric
+            if self.metric and step and (score := step.number(self.metric)) is not None:
+                self.scores[trial.created.trial] = score
 
     def _place(self, trial: TrialState) -> None:
         self._recent.pop(trial.id, None)
@@ -138,26 +140,6 @@ def tally(state: RunState) -> dict[Status, str]:
     """As in `4 running`, for each status that some trial has."""
     counts = state.counts
     return {key: f"{counts[key]:,} {word}" for key, word in _WORDS.items() if counts[key]}
-
-
-def searched(trial: TrialState) -> dict[str, Any]:
-    """The current values of the params that the search or a scheduler chose, by flat name."""
-    params: dict[str, Any] = decode(trial.created.varied)
-    if trial.config is trial.created.config:
-        return params
-    config = decode(trial.config)
-    changed = trial.clones[-1].record.changes if trial.clones else {}
-    return {name: found for name in (*params, *changed) for found in _find(config, name)}
-
-
-def _find(value: Any, name: str) -> Iterator[Any]:
-    """What a flat name leads to, through dicts and lists, if it leads anywhere."""
-    if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if name == str(key):
-                yield item
-            elif name.startswith(f"{key}/"):
-                yield from _find(item, name.removeprefix(f"{key}/"))
 
 
 def scalars(metrics: Encoded, prefix: str = "") -> Iterator[tuple[str, Any]]:

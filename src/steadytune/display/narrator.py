@@ -8,13 +8,14 @@ from typing import Self
 from steadytune.display import summary
 from steadytune.display.backlog import Backlog
 from steadytune.display.base import Display
-from steadytune.display.board import Board, name_of, scalars, searched
+from steadytune.display.board import Board, name_of, scalars
 from steadytune.display.output import Output
 from steadytune.display.summary import Line, Tone
 from steadytune.display.table import Table
 from steadytune.display.text import clip, counted, pairs
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.trial import searched
 from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 

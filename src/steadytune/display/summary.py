@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from steadytune.display.board import name_of, searched, tally
+from steadytune.display.board import name_of, tally
 from steadytune.display.text import brief, clip, counted, duration, exact, safe
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Failure, Fault, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
+from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode, flatten
 from steadytune.result import RunView
 from steadytune.result_grid import best_trial
@@ -49,7 +50,7 @@ def _path(run: Run, key: str = "") -> str:
 
 
 def _name(run: Run) -> str:
-    return repr(run.store.locate().rstrip("/").rpartition("/")[2])
+    return repr(run.name or run.store.locate().rstrip("/").rpartition("/")[2])
 
 
 def opening(run: Run, state: RunState) -> list[Line]:

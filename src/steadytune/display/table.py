@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
-from steadytune.display.board import Board, name_of, scalars, searched
+from steadytune.display.board import Board, name_of, scalars
 from steadytune.display.text import brief, clip, duration
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.steps import rank
+from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode, flatten
 from steadytune.reporter import CLIReporter, titles
 

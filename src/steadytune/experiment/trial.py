@@ -1,5 +1,6 @@
 """`Trial`: what callbacks, schedulers and name creators see of a trial."""
 
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from steadytune.experiment.records import Status
@@ -136,3 +137,23 @@ def last_result(trial: TrialState, decode_config: Any = decode) -> dict[str, Any
     result["done"] = trial.next_status is Status.TERMINATED
     result["experiment_tag"] = experiment_tag(trial)
     return result
+
+
+def searched(trial: TrialState) -> dict[str, Any]:
+    """The current values of the params that the search or a scheduler chose, by flat name."""
+    params: dict[str, Any] = decode(trial.created.varied)
+    if trial.config is trial.created.config:
+        return params
+    config = decode(trial.config)
+    changed = [name for clone in trial.clones for name in clone.record.changes]
+    return {name: found for name in (*params, *changed) for found in _find(config, name)}
+
+
+def _find(value: Any, name: str) -> Iterator[Any]:
+    """What a flat name leads to, through dicts and lists, if it leads anywhere."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if name == str(key):
+                yield item
+            elif name.startswith(f"{key}/"):
+                yield from _find(item, name.removeprefix(f"{key}/"))

@@ -259,3 +259,10 @@ def flatten(nested: Mapping[Any, Any], delimiter: str = "/") -> dict[str, Any]:
         else:
             flat[str(key)] = value
     return flat
+
+
+def copied(value: Any) -> Any:
+    """A copy of the plain containers. Other objects keep their identity."""
+    if type(value) is dict:
+        return {key: copied(item) for key, item in value.items()}
+    return [copied(item) for item in value] if type(value) is list else value

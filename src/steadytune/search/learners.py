@@ -4,10 +4,10 @@ import inspect
 import pickle
 from typing import Any
 
-from steadytune.experiment.values import describe, flatten
+from steadytune.experiment.values import copied, describe, flatten
 from steadytune.plugin_state import PluginState, is_users
 from steadytune.search.dimensions import dimensions, has_grid, place
-from steadytune.search.merging import copied, merged
+from steadytune.search.merging import merged
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.random_source import random_chooser
 from steadytune.search.searcher import Searcher

@@ -6,8 +6,7 @@ from numbers import Real
 from typing import Any
 
 from steadytune.errors import check_number, refuses_unknown_arguments
-from steadytune.experiment.values import describe
-from steadytune.search.merging import copied
+from steadytune.experiment.values import copied, describe
 from steadytune.search.searcher import Searcher, as_list
 
 TRIAL_INDEX = "__trial_index__"

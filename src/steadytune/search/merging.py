@@ -5,13 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 
-def copied(value: Any) -> Any:
-    """A copy of the plain containers. Other objects keep their identity."""
-    if type(value) is dict:
-        return {key: copied(item) for key, item in value.items()}
-    return [copied(item) for item in value] if type(value) is list else value
-
-
 def is_branch(value: Any) -> bool:
     return isinstance(value, dict) and list(value) != ["grid_search"]
 

@@ -16,7 +16,8 @@ from optuna.trial import TrialState as State
 
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import TrialState
-from steadytune.experiment.values import decode, describe, flatten, plain
+from steadytune.experiment.trial import searched
+from steadytune.experiment.values import describe, plain
 from steadytune.search.optuna_study import frozen, new_study, ranked
 
 
@@ -55,11 +56,7 @@ def study_of(
 
 
 def _searched(trial: TrialState) -> dict[str, Any]:
-    row = decode(trial.created.varied)
-    if trial.clones:
-        now = flatten(decode(trial.config))
-        row = {key: now.get(key, value) for key, value in row.items()}
-    return {key: _scalar(plain(value)) for key, value in row.items()}
+    return {key: _scalar(plain(value)) for key, value in searched(trial).items()}
 
 
 def _scalar(value: Any) -> Any:

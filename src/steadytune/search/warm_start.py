@@ -8,7 +8,7 @@ from typing import Any
 
 from steadytune.errors import StorageError, log
 from steadytune.experiment import records as r
-from steadytune.experiment.state import RunState
+from steadytune.experiment.history import LastValues
 from steadytune.experiment.values import decode, describe, flatten
 from steadytune.search import ray_folder
 from steadytune.storage.locations import open_store
@@ -63,25 +63,6 @@ def _location(given: Any, options: Mapping[str, Any] | None) -> Location:
     )
 
 
-class LastScores:
-    """Each trial's last value of some metrics, which need not be in its last result."""
-
-    def __init__(self, metrics: Sequence[str]) -> None:
-        self._metrics = metrics
-        self._scores: dict[tuple[str, str], float] = {}
-
-    def observe(self, record: r.Record, state: RunState) -> None:
-        if isinstance(record, r.Reported | r.Amended) and (step := state.trials[record.trial].last):
-            for metric in self._metrics:
-                if (value := step.number(metric)) is not None:
-                    self._scores[record.trial, metric] = value
-
-    def of(self, trial_id: str) -> list[float]:
-        """One value for each metric, or none at all."""
-        keys = [(trial_id, metric) for metric in self._metrics]
-        return [self._scores[key] for key in keys] if all(k in self._scores for k in keys) else []
-
-
 def read_pasts(
     places: Sequence[Location], metrics: Sequence[str], own: Run, is_resume: bool
 ) -> tuple[list[Past], Counter[str]]:
@@ -123,11 +104,13 @@ def _trials(
         # A script that was switched over may have run in Ray's folder since.
         if all(_is_own(store, own) and run.number == own.number for run in runs_in(store)):
             return
-    scores = LastScores(metrics)
-    state = _find(store, location, own).read([scores])
+    latest = [LastValues(metric) for metric in metrics]
+    state = _find(store, location, own).read(latest)
     for trial in state.listed():
         origin = {} if trial.clones else trial.created.origin
-        past = Past(decode(trial.config), scores.of(trial.id), decode(trial.created.varied), origin)
+        found = [value for each in latest if (value := each.values.get(trial.id)) is not None]
+        scores = found if len(found) == len(metrics) else []
+        past = Past(decode(trial.config), scores, decode(trial.created.varied), origin)
         yield (state.opened.run_id, state.opened.seed, trial.id), trial.next_status, past
 
 

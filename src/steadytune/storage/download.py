@@ -1,5 +1,6 @@
 """Fetching a checkpoint's files from any store."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from steadytune.errors import DamagedError
 from steadytune.experiment.records import Manifest
-from steadytune.storage.manifest import METADATA, check_names, digest
+from steadytune.storage.manifest import METADATA, check_file, check_names, digest, restore_folders
 from steadytune.storage.parallel import for_each
 from steadytune.storage.store import Store
 
@@ -19,17 +20,8 @@ def download(store: Store, key: str, manifest: Manifest, folder: str | os.PathLi
     hold a part of the files.
     """
     check_names(manifest)
-    for name in ("", *manifest.folders):
-        Path(folder, name).mkdir(parents=True, exist_ok=True)
-
-    def check(name: str, found: tuple[int, str]) -> None:
-        size, hashed = manifest.files[name]
-        if found[0] != size:
-            raise DamagedError(f"{name!r} has {found[0]} bytes instead of {size}")
-        if found[1] != hashed:
-            raise DamagedError(f"{name!r} has changed since it was saved")
-
-    fetch(store, key, manifest.files, Path(folder), check)
+    restore_folders(os.fspath(folder), manifest)
+    fetch(store, key, manifest.files, Path(folder), functools.partial(check_file, manifest))
     try:
         metadata = store.get(f"{key}/{METADATA}" if key else METADATA)
     except FileNotFoundError:

@@ -7,7 +7,6 @@ disk is full.
 
 import contextlib
 import csv
-import errno
 import io
 import itertools
 import json
@@ -27,12 +26,12 @@ from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Json, decode, flatten, plain
 from steadytune.storage import tensorboard
+from steadytune.storage.folder import NO_SPACE
 from steadytune.storage.tensorboard import EVENTS
 
 PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
 
 _MAX_BUFFERED_ROWS = 5_000
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _to_json = json.JSONEncoder(default=plain, check_circular=False).encode
 _indented = json.JSONEncoder(indent=2, sort_keys=True, check_circular=False).encode
 
@@ -115,7 +114,7 @@ class Exports:
         try:
             yield
         except (OSError, ValueError, csv.Error) as error:
-            if isinstance(error, OSError) and error.errno in _FULL:
+            if isinstance(error, OSError) and error.errno in NO_SPACE:
                 raise
             if not self._has_warned:
                 self._has_warned = True

@@ -10,6 +10,7 @@ from pathlib import Path
 from steadytune.errors import StorageError
 
 PARTIAL = ".part"
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHUNK_BYTES = 2**18  # stays in the CPU's cache from being read, through its hash, to its write
 
 _held_locks: set[int] = set()

@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from steadytune.errors import DamagedError, StorageError
-from steadytune.experiment.records import Entry
+from steadytune.experiment.records import Closed, Entry
 from steadytune.storage.parallel import ordered_map
 from steadytune.storage.store import Disk, Store
 
@@ -135,6 +135,11 @@ class Reader:
             for entry in self._parse(last, self._get(last), follows=False):  # noqa: B007
                 pass
         return entry
+
+    def ends_closed(self) -> bool:
+        """Whether the last driver closed the run. It skips to the end."""
+        last = self.skip_to_end()
+        return last is not None and any(type(record) is Closed for record in last.records)
 
     def _parse(self, piece: _Piece, data: bytes, follows: bool = True) -> Iterator[Entry]:
         start, line = 0, 1

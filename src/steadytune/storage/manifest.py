@@ -126,18 +126,19 @@ def check_names(manifest: Manifest) -> None:
             raise DamagedError(f"its manifest names {name!r}, which would leave its folder")
 
 
-def verify(store: Store, key: str, manifest: Manifest, copy_to: Path | None = None) -> None:
+def check_file(manifest: Manifest, name: str, found: tuple[int, str]) -> None:
+    size, hashed = manifest.files[name]
+    if found[0] != size:
+        raise DamagedError(f"{name!r} has {found[0]} bytes instead of {size}")
+    if found[1] != hashed:
+        raise DamagedError(f"{name!r} has changed since it was saved")
+
+
+def verify(store: Store, key: str, manifest: Manifest) -> None:
     """Raise `DamagedError`, saying what is wrong, unless the checkpoint at `key` is whole."""
     check_names(manifest)
-    for name, (size, hashed) in manifest.files.items():
-        chunks = store.chunks(f"{key}/{name}" if key else name)
+    for name in manifest.files:
         try:
-            found_size, found_hash = digest(_written(chunks, copy_to / name) if copy_to else chunks)
+            check_file(manifest, name, digest(store.chunks(f"{key}/{name}" if key else name)))
         except FileNotFoundError:
             raise DamagedError(f"{name!r} is missing") from None
-        if found_size != size:
-            raise DamagedError(f"{name!r} has {found_size} bytes instead of {size}")
-        if found_hash != hashed:
-            raise DamagedError(f"{name!r} has changed since it was saved")
-    for name in manifest.folders if copy_to else ():
-        Path(copy_to or "", name).mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,6 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
-from steadytune.experiment import records as r
 from steadytune.storage import workspace
 from steadytune.storage.bucket_journal import BucketJournal
 from steadytune.storage.bucket_site import BucketSite
@@ -48,7 +47,5 @@ def fence_other_runs(run: Run) -> None:
     """Stop any driver of the experiment's other runs. A bucket has no lock to keep it out."""
     for number in run_numbers(run.store):
         read = Run(run.store, number).reader()
-        if number != run.number:
-            last = read.skip_to_end()
-            if not (last and any(type(record) is r.Closed for record in last.records)):
-                BucketJournal(run.store, read, read.skip_to_end)
+        if number != run.number and not read.ends_closed():
+            BucketJournal(run.store, read, read.skip_to_end)

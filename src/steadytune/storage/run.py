@@ -1,8 +1,8 @@
 """Finding a run in an experiment's folder, and reading it."""
 
 import itertools
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.history import Histories
@@ -22,6 +22,7 @@ class Run:
 
     store: Store
     number: int
+    name: str | None = field(default=None, compare=False)  # the experiment's, as a script gave it
 
     def key(self, name: str) -> str:
         return f"{RUNS}/{self.number:04d}/{name}"
@@ -33,11 +34,9 @@ class Run:
         """The state after all entries, or after the first few."""
         return fold(itertools.islice(self.reader().entries(), entries), observers)
 
-    def histories(
-        self, entries: int | None = None, only: Container[str] | None = None
-    ) -> dict[str, list[Step]]:
-        """The results of all trials, or of the given ones, in one pass over the journal."""
-        histories = Histories(only)
+    def histories(self, entries: int | None = None) -> dict[str, list[Step]]:
+        """The results of all trials, in one pass over the journal."""
+        histories = Histories()
         self.read([histories], entries)
         return histories.steps
 

@@ -88,7 +88,7 @@ def _scalars(row: dict[str, Any]) -> bytes:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1024)
+    return isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 1000)
 
 
 @functools.lru_cache(4096)
@@ -99,7 +99,7 @@ def _before_value(name: str) -> bytes:
 
 def _float32(value: float) -> bytes:
     try:
-        return struct.pack("<f", value)
+        return struct.pack("<f", float(value))
     except OverflowError:
         return struct.pack("<f", math.copysign(math.inf, value))
 

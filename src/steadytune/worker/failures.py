@@ -14,13 +14,13 @@ from types import FrameType
 
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.values import clean
+from steadytune.storage.folder import NO_SPACE
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_SUMMARY = 1_000
 _MAX_TRACEBACK = 50_000
 _NO_ROOM = 2**16
 _LITTLE_ROOM = 2**28  # a file that did not fit may have been removed since
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def failure_of(error: BaseException, folder: str, launch_dir: str | None) -> Failure:
@@ -39,7 +39,7 @@ def failure_of(error: BaseException, folder: str, launch_dir: str | None) -> Fai
         summary, text = f"{summary.rstrip('.')}. {hint}", f"{text}{hint}\n"
     fault = Fault.DISK_FULL if _is_out_of_space(error, folder) else Fault.EXCEPTION
     classes = [f"{cls.__module__}:{cls.__qualname__}" for cls in type(error).__mro__[:-1]]
-    return Failure(fault, clean(summary), clean(text), tuple(classes))
+    return Failure(fault, clean(summary), clean(text), tuple(map(clean, classes)))
 
 
 def _hide_our_frames(story: traceback.TracebackException) -> None:
@@ -79,7 +79,7 @@ def _is_out_of_space(error: BaseException, folder: str) -> bool:
         places.append(tempfile.gettempdir())
     for link in _chain(error):
         code = getattr(link, "errno", None)
-        if not isinstance(code, int) or code not in _FULL:
+        if not isinstance(code, int) or code not in NO_SPACE:
             continue
         frames = [frame for frame, _ in traceback.walk_tb(link.__traceback__)]
         # What filled the disk has often been removed by now, so first ask where it was.
@@ -141,5 +141,5 @@ def _refuses(place: str) -> bool:
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
-        return error.errno in _FULL
+        return error.errno in NO_SPACE
     return False

@@ -7,7 +7,7 @@
     Answer         ------------------>              /  (SAVE is followed by Saved and an Answer)
                    <------------------  Returned or Raised, unless it was told to STOP
 
-Where checkpoints are staged for upload, a `Reserve` comes before each is written.
+A `Reserve` comes before each checkpoint is written.
 The backend adds `Gone` when the process has exited, or is idle and can be reused.
 """
 

@@ -4,6 +4,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from steadytune.experiment.values import Encoder
+
+_MAX_SECONDS = 1e15  # so that a total stays finite, as the journal needs
 _SUMS = {"timesteps_this_iter": "timesteps_total", "episodes_this_iter": "episodes_total"}
 
 
@@ -24,7 +27,7 @@ class Progress:
     def end_step(self, metrics: dict[str, Any]) -> None:
         """Count a step, and add the running sums to its metrics."""
         own = metrics.get("time_this_iter_s")
-        is_given = isinstance(own, (int, float)) and own >= 0
+        is_given = isinstance(own, (int, float)) and 0 <= own < _MAX_SECONDS
         self.took = float(own or 0) if is_given else round(time.perf_counter() - self._began, 6)
         self.iteration += 1
         self.total = round(self.total + self.took, 6)
@@ -34,5 +37,5 @@ class Progress:
         if self.sums:
             if "timesteps_total" in self.sums and "timesteps_total" not in metrics:
                 since = self.sums["timesteps_total"] - self._timesteps_before
-                metrics["timesteps_since_restore"] = since
-            metrics.update(self.sums | metrics)
+                metrics["timesteps_since_restore"] = Encoder().encode(since)
+            metrics.update(Encoder().encode(self.sums) | metrics)

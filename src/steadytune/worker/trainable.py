@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from steadytune.checkpoint import Checkpoint
 from steadytune.experiment.records import Manifest, Process
 from steadytune.experiment.steps import Attempt, Step
-from steadytune.experiment.values import encode_metrics
+from steadytune.experiment.values import copied, encode_metrics
 from steadytune.resources import PlacementGroupFactory
 from steadytune.storage.manifest import survey
 from steadytune.worker import session
@@ -57,7 +57,7 @@ class Trainable:
         trial = session.current
         is_the_trial = trial is not None and type(self) is trial.job.trainable
         parameters = trial.job.parameters if trial and is_the_trial else {}
-        self.setup(_copy_of(self.config), **parameters)
+        self.setup(copied(self.config), **parameters)
 
     def setup(self, config: dict[Any, Any]) -> None:
         """Prepare for training. It also gets the arguments of `with_parameters`."""
@@ -162,7 +162,7 @@ class Trainable:
         before = self.config, self.__progress
         self.config = new_config
         self._count_with(Progress())
-        if self.reset_config(_copy_of(new_config)):
+        if self.reset_config(copied(new_config)):
             return True
         self.config = before[0]
         self._count_with(before[1])
@@ -203,13 +203,6 @@ class Trainable:
             f"{type(self).__name__}.save_checkpoint returned {returned!r}. It must return None, "
             f"a dict, or a path inside the folder that it is given, {folder}."
         )
-
-
-def _copy_of(config: Any) -> Any:
-    """A copy of a config's containers, so that `setup` may pop from it. Objects are shared."""
-    if type(config) is dict:
-        return {key: _copy_of(value) for key, value in config.items()}
-    return [_copy_of(value) for value in config] if type(config) is list else config
 
 
 def overrides(cls: type, method: str) -> bool:

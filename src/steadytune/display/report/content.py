@@ -8,17 +8,18 @@ from collections import Counter
 from itertools import islice
 from typing import Any, TypeAlias
 
-from steadytune.display.report.observers import MAX_POINTS, Curves, Events, LastValues
+from steadytune.display.report.observers import MAX_POINTS, Curves, Events
 from steadytune.display.report.parameters import (
     axis,
     cell,
+    cells,
     evenly,
     importance,
     is_drawable,
-    searched,
 )
 from steadytune.display.text import brief, clip, counted, duration, exact
 from steadytune.errors import check_mode
+from steadytune.experiment.history import LastValues
 from steadytune.experiment.records import Mode
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import rank
@@ -83,7 +84,7 @@ class _Content:
         self.mode: Mode | None = goal[1] if goal else None
         self.trials = state.listed()
         self.rows = {trial.id: row for row, trial in enumerate(self.trials)}
-        self.params = {trial.id: searched(trial) for trial in self.trials}
+        self.params = {trial.id: cells(trial) for trial in self.trials}
         uses = Counter(name for row in self.params.values() for name in row)
         self.names = [name for name, _ in uses.most_common()]
         finite = [trial for trial in self.trials if is_drawable(scores.get(trial.id))]

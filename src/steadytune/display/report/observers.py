@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState
-from steadytune.experiment.steps import Step
 
 MAX_POINTS = 200  # of one curve
-_MAX_SHAPES = 200
 
 _OUTCOMES = {
     Cause.COMPLETED: "completed",
@@ -82,34 +80,6 @@ class Events:
                 span.end = now
             case r.Settled():
                 del self._latest[record.trial]
-
-
-class LastValues:
-    """Each trial's newest value of a metric that its results have only now and then."""
-
-    def __init__(self, metric: str) -> None:
-        self._metric = metric
-        self.values: dict[str, float | None] = {}
-        self.examples: dict[tuple[str, ...], Step] = {}  # one result for each set of names
-        self._saved: dict[str, dict[str | None, float | None]] = {}  # at each restore point
-
-    def observe(self, record: r.Record, state: RunState) -> None:
-        if not isinstance(record, r.Reported | r.Amended | r.Staged | r.Cloned | r.Rewound):
-            return
-        trial = state.trials[record.trial]
-        if isinstance(record, r.Rewound):
-            saved = self._saved.get(trial.id, {})
-            self.values[trial.id] = saved.get(trial.restore_point.checkpoint)
-            return
-        if isinstance(record, r.Reported | r.Amended) and trial.last:
-            if (value := trial.last.number(self._metric)) is not None:
-                self.values[trial.id] = value
-            elif len(self.examples) < _MAX_SHAPES:
-                self.examples[tuple(trial.last.metrics)] = trial.last
-        if trial.points and trial.is_saved:
-            saved = self._saved.get(trial.id, {})
-            saved[trial.restore_point.checkpoint] = self.values.get(trial.id)
-            self._saved[trial.id] = {key: saved.get(key) for key in trial.points}
 
 
 class Curve:

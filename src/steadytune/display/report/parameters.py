@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from steadytune.display.text import brief, clip, counted, exact
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import TrialState
-from steadytune.experiment.values import decode, flatten
+from steadytune.experiment.trial import searched
 
 Cell: TypeAlias = float | str
 _Item = TypeVar("_Item")
@@ -44,14 +44,8 @@ def cell(value: Any) -> Cell:
     return clip(value, 200) if kind is str else exact(value)
 
 
-def searched(trial: TrialState) -> dict[str, Cell]:
-    """What the search chose for a trial, as it stands after any clones."""
-    row = decode(trial.created.varied)
-    if trial.clones:
-        now = flatten(decode(trial.config))
-        changed = [name for clone in trial.clones for name in clone.record.changes]
-        row |= {name: now[name] for name in (*row, *changed) if name in now}
-    return {name: cell(value) for name, value in row.items()}
+def cells(trial: TrialState) -> dict[str, Cell]:
+    return {name: cell(value) for name, value in searched(trial).items()}
 
 
 def axis(name: str, column: Sequence[Cell | None]) -> dict[str, Any]:
@@ -101,7 +95,7 @@ def importance(
         return {"empty": f"It takes {_LEAST_STUDIED} finished trials with a finite score."}
     if len({scores[trial.id] for trial in studied}) == 1:
         return {"empty": "Every finished trial has the same score."}
-    distinct = Counter(name for name, _ in {p for t in studied for p in searched(t).items()})
+    distinct = Counter(name for name, _ in {p for t in studied for p in cells(t).items()})
     varying = sum(count > 1 for count in distinct.values())
     if varying < 2:
         return {"empty": "It takes two parameters that vary."}
