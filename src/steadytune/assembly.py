@@ -72,7 +72,7 @@ class Assembly:
         self._reader = self._read(self.state, observers)
         if adapter:
             adapter.end_replay()
-        parts.stops.end_replay(self.state, resume, run.read)
+        parts.stops.end_replay(self.state, resume, self._replay)
         parts.source.begin(self.state)
         for name, callback in states_of(plan.callbacks).items():
             self._savers[name] = pickled(callback.get_state)
@@ -94,6 +94,10 @@ class Assembly:
                 "have stopped. Start one of them again, with RunConfig(resume=True)."
             )
         return reader
+
+    def _replay(self, observers: list[Observer]) -> None:
+        """Only the entries that were read: in a bucket, a rival may have added more since."""
+        self._site.run.read(observers, self.state.entries)
 
     @functools.cached_property
     def _snapshots(self) -> dict[str, r.Snapshot]:
@@ -143,7 +147,7 @@ class Assembly:
             return
         # A metric that was misspelt has steered nothing, so it may be put right.
         watch = MetricWatch([old.metric])
-        self._site.run.read([watch])
+        self._site.run.read([watch], state.entries)
         if not watch.unseen:
             name = "metric" if old.metric != plan.metric else "mode"
             raise _cannot_change(name, getattr(old, name), getattr(plan, name))
@@ -222,7 +226,9 @@ class Assembly:
         begin = Begin(opened, self._resume, self._request, restarts, self._reopen)
         site.take_over(self._reader, state, key)
         is_at_limit = driver.controller.is_at_limit
-        self._exports.rebuild(state, run.read, lambda t: recovery.reopens(t, begin, is_at_limit))
+        self._exports.rebuild(
+            state, self._replay, lambda t: recovery.reopens(t, begin, is_at_limit)
+        )
         site.journal.attach(key, self._definition)
         for warning in parts.warnings:
             log.warning("%s", warning)
