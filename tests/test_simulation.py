@@ -24,6 +24,11 @@ def test_the_promises_hold_under_every_fault(first):
     assert [fault for fault in FAULTS if not tally[fault]] == []
 
 
+@pytest.mark.parametrize("seed", [3632, 7868, 10414])
+def test_a_rival_may_write_between_two_passes_over_the_journal(seed):
+    assert simulate(seed)["rival drivers"]
+
+
 def delete_without_waiting_for_the_record(monkeypatch):
     monkeypatch.setattr(Driver, "_delete", lambda self, keys: self.site.delete(keys))
 
