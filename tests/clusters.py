@@ -235,7 +235,7 @@ def _start_head(system_config, dashboard):
         dashboard_agent_listen_port=servers.free_port(),
         _system_config=system_config,
     )
-    return _cluster.address, _cluster.webui_url
+    return _cluster.address, f"http://{_cluster.webui_url}"
 
 
 def _add_node(hide, variables, **options):
