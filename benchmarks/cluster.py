@@ -49,7 +49,8 @@ def main():
     from clusters import Cluster
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=WORK)
     parser.add_argument("--share", type=float, default=1, help="of the work, for a quick look")
     options = parser.parse_args()
     is_met = True
@@ -64,6 +65,8 @@ def main():
             return seconds
 
         for unit, (trials, reports, target) in WORK.items():
+            if options.only not in (None, unit):
+                continue
             trials, reports = max(2, int(trials * options.share)), int(reports * options.share) or 1
             rates = {}
             for library in ("steadytune", "ray.tune"):

@@ -143,7 +143,9 @@ class RayPool:
             options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(
                 group, 0 if request.bundles[0] else -1, placement_group_capture_child_tasks=True
             )
-        actor = self._actor_class.options(max_restarts=0, **options).remote(*self._arguments)
+        # Each report is a call, and telling the dashboard of every one would slow them down.
+        options |= {"max_restarts": 0, "enable_task_events": False}
+        actor = self._actor_class.options(**options).remote(*self._arguments)
         self._ordered.append(slot := Slot(request, actor, group))
         self._on_loop(self._describe(actor), functools.partial(self._placed, slot))
 
