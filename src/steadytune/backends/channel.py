@@ -11,7 +11,7 @@ import msgspec
 from steadytune.worker.messages import Message
 
 _LENGTH = struct.Struct("!Q")
-# Several times as fast as pickle, which only the way out needs: a path may not be UTF-8.
+# Only the way to a worker needs pickle, since a path may not be UTF-8.
 _unpack = msgspec.msgpack.Decoder(Message).decode
 
 

@@ -55,9 +55,10 @@ class Board:
             self._place(trial)
 
     def _rescore(self, trial: TrialState) -> None:
-        for step in (trial.scored, trial.last):  # the last result may lack the metric
+        for step in (trial.last, trial.scored):  # the last result may lack the metric
             if self.metric and step and (score := step.number(self.metric)) is not None:
                 self.scores[trial.created.trial] = score
+                return
 
     def _place(self, trial: TrialState) -> None:
         self._recent.pop(trial.id, None)

@@ -14,17 +14,13 @@ from typing import IO, Any
 
 import google_crc32c
 
-from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import flatten
 
 # Always the same name, so that a file made anew replaces the old one, in a bucket too.
 EVENTS = "events.out.tfevents.0.steadytune"
 
 _OPENING = 2
-_NOT_PLOTTED = RESERVED_KEYS - {"time_since_restore", "iterations_since_restore"} | {
-    "timestamp",
-    "training_iteration",
-}
+_NOT_PLOTTED = {"pid", "timestamp", "time_total_s", "training_iteration"}
 
 
 def opening(config: dict[Any, Any], when: float) -> bytes:
