@@ -1,7 +1,8 @@
 """steadytune and Ray Tune on one Ray cluster: trials per second, and reports per second.
 
-Both run the same function, with `reuse_actors=True`, one after the other on a node of 2 CPUs. The
-time is that of `fit`, so it includes starting the actors. Exits with 1 if a target is missed.
+Both run the same function, with `reuse_actors=True`, on a node of 2 CPUs. They take turns, so that
+a drift in the machine's speed falls on both. The time is that of `fit`, so it includes starting
+the actors. Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -68,16 +69,18 @@ def main():
             if options.only not in (None, unit):
                 continue
             trials, reports = max(2, int(trials * options.share)), int(reports * options.share) or 1
-            rates = {}
-            for library in ("steadytune", "ray.tune"):
-                times = [measure(library, trials, reports) for _ in range(options.repeats)]
-                rates[library] = trials * reports / statistics.median(times)
+            rates = {"steadytune": [], "ray.tune": []}
+            for _ in range(options.repeats):
+                for library, found in rates.items():
+                    found.append(trials * reports / measure(library, trials, reports))
+            for library, found in rates.items():
                 print(
-                    f"{library:>10}: {trials} trials of {reports} reports in "
-                    f"{statistics.median(times):.1f} s, {rates[library]:.0f} {unit} per second",
+                    f"{library:>10}: {trials} trials of {reports} reports, "
+                    f"{statistics.median(found):.0f} {unit} per second "
+                    f"({min(found):.0f} to {max(found):.0f})",
                     flush=True,
                 )
-            ratio = rates["steadytune"] / rates["ray.tune"]
+            ratio = statistics.median(rates["steadytune"]) / statistics.median(rates["ray.tune"])
             is_met &= ratio >= target
             print(f"{ratio:.1f} times Ray Tune's {unit} per second; the target is {target}\n")
     return 0 if is_met else 1

@@ -31,7 +31,7 @@ from steadytune.storage.patient import Patient
 from steadytune.storage.site import FETCHED
 from steadytune.storage.store import Bucket
 from steadytune.worker.job import Job
-from steadytune.worker.messages import Gone, Start
+from steadytune.worker.messages import Gone
 from steadytune.worker.runner import Runner
 
 _POLL_S = 10.0
@@ -87,14 +87,16 @@ class TrialActor:
         os.makedirs(scratch, mode=0o700, exist_ok=True)
         return ray.get_runtime_context().get_node_id(), sees, scratch
 
-    def exchange(self, number: int, sent: bytes) -> bytes:
+    def exchange(self, sent: bytes) -> bytes:
         """Deliver a `Start`, an answer or nothing, and return what the worker says next.
 
         The reply is its messages and then "asks", "runs", "idle" or "spent". A call that is
         repeated under the same number, because its reply was lost, gets that reply again.
+        The number is pickled with the message: Ray passes bytes as they are, and a second
+        argument would make every report a tenth slower.
         """
+        number, message = pickle.loads(sent)
         if number > self._last[0]:
-            message: Start | int | None = pickle.loads(sent)
             if message is not None:
                 self._inbox.put(message)
             self._last = number, pickle.dumps(self._collect())

@@ -105,6 +105,8 @@ class RayPool:
     def tend(self) -> None:
         """Order the actors that are wanted, and end those that are not."""
         request, count = self._wanted
+        if not (count or self._idle or self._ordered or self._waiting_since):
+            return
         now = time.monotonic()
         for slot in list(self._idle):
             is_in_the_way = count and slot.request != request

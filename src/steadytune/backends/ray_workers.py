@@ -139,12 +139,12 @@ class RayWorkers:
 
     def _call(self, attempt: _Attempt, message: m.Start | int | None) -> None:
         attempt.slot.calls += 1
-        attempt.sent = pickle.dumps(message)
+        attempt.sent = pickle.dumps((attempt.slot.calls, message))
         self._call_again(attempt)
 
     def _call_again(self, attempt: _Attempt, _: object = None) -> None:
         if not attempt.is_ending:
-            reference = attempt.slot.actor.exchange.remote(attempt.slot.calls, attempt.sent)
+            reference = attempt.slot.actor.exchange.remote(attempt.sent)
             self._when_done(reference, functools.partial(self._hear, attempt))
 
     def _hear(self, attempt: _Attempt, reply: Future[Any]) -> None:
