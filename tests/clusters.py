@@ -138,24 +138,14 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))  # sockets need short paths
         self.nodes, self._drivers = [], []
         (self.folder / "ray").mkdir()
-        # Without this file the head asks the clouds' metadata addresses which cloud it is in.
-        (self.folder / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
         endpoint = s3_endpoint or f"http://127.0.0.1:{servers.free_port()}"
         paths = [*python_path, Path(__file__).parent, os.environ.get("PYTHONPATH")]
         self._environment = {
-            **{
-                name: value
-                for name, value in os.environ.items()
-                if not servers.is_outside_setting(name) and not name.startswith("RAY_")
-            },
-            **servers.loopback_settings(self.folder, endpoint),
+            **servers.ray_environment(self.folder, endpoint),
             "AWS_ALLOW_HTTP": "true",
             "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
-            "RAY_TMPDIR": str(self.folder),
             "RAY_AUTH_MODE": "disabled",
             "RAY_worker_niceness": "0",  # or other work on this machine starves the trials
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # nodes take 127.0.0.1 as their address
         }
         self._keeper = Process(self._environment, self.folder)
         try:

@@ -43,6 +43,24 @@ def loopback_settings(home, endpoint):
     }
 
 
+def ray_environment(home, endpoint):
+    """All the variables for a process that starts Ray and is to reach nothing but loopback."""
+    # Without this file the head asks the clouds' metadata addresses which cloud it is in.
+    (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not is_outside_setting(name) and not name.startswith("RAY_")
+    }
+    return {
+        **inherited,
+        **loopback_settings(home, endpoint),
+        "RAY_TMPDIR": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # nodes take 127.0.0.1 as their address
+    }
+
+
 def _find(program, variable, *in_venv):
     if named := os.environ.get(variable):
         return named

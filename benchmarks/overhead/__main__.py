@@ -24,21 +24,11 @@ CPUS = 2
 
 def environment(root, endpoint):
     """For every timed process: two CPUs, and nothing reached beyond loopback."""
-    # Without this file Ray asks the clouds' metadata addresses which cloud it is in.
-    (root / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-    own = {
-        name: value
-        for name, value in os.environ.items()
-        if not servers.is_outside_setting(name) and not name.startswith("RAY_")
-    }
-    return own | servers.loopback_settings(root, endpoint) | {
+    return servers.ray_environment(root, endpoint) | {
         "PYTHONPATH": os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")]),
         "STEADYTUNE_NUM_CPUS": str(CPUS),
         "RAY_OVERRIDE_RESOURCES": f'{{"CPU": {CPUS}}}',
-        "RAY_TMPDIR": str(root),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # its node takes 127.0.0.1 as its address
-    }  # fmt: skip
+    }
 
 
 def run_once(library, name, root):

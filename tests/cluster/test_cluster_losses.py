@@ -74,6 +74,30 @@ def test_f5_a_node_dies_under_its_trials(
         assert history(result, "node") == [node.id] * kept + [new.id] * (4 - kept)
 
 
+@only("bucket")
+def test_a_node_lost_while_it_fetches_a_checkpoint_uses_no_retry(
+    cluster, node, add_node, driver, storage, bucket, proxy, signals
+):
+    def is_fetch(request):
+        return request.method == "GET" and request.path.endswith("state.json")
+
+    space = {"signals": signals, "steps": 4, "holds": [2]}
+    options = bucket.through(proxy).storage_options
+    driver.start(search, jobs.walk, space, storage.path, max_failures=1, storage_options=options)
+    worker = signals.reached("trial-2", driver)
+    wait_for(lambda: len(stored_steps(storage.path)) == 2)
+    proxy.stalls = is_fetch
+    os.kill(worker, signal.SIGKILL)  # which uses the only retry
+    wait_for(lambda: proxy.count(is_fetch), "the download")
+    cluster.kill(node)
+    proxy.heal()
+    new = add_node()
+    driver.result()
+    [result] = load(storage.path)
+    assert_whole(result, 4)
+    assert history(result, "node") == [node.id, node.id, new.id, new.id]
+
+
 @only("shared")
 def test_c1_a_frozen_worker_that_wakes_adds_nothing(node, driver, storage, signals):
     space = {"signals": signals, "steps": 4, "holds": [2]}

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import glob
 import itertools
 import os
 import secrets
@@ -13,9 +12,8 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
-from steadytune.backends import parcel, template
+from steadytune.backends import parcel, strays, template
 from steadytune.backends.channel import Channel
 from steadytune.backends.machine import Grant, LocalPool, threads_for
 from steadytune.errors import TuneError
@@ -70,16 +68,8 @@ class _Template:
         self.process.kill()
         self.process.wait()
         self.output.close()
-        if self.is_ready and self.process.returncode:
-            self._kill_strays()
-
-    def _kill_strays(self) -> None:
-        """End what a template that was killed could not: trials' children in other groups."""
-        mark = f"{_MARK}={self._mark}".encode()
-        for folder in glob.glob("/proc/[0-9]*"):
-            with contextlib.suppress(OSError):
-                if mark in Path(folder, "environ").read_bytes().split(b"\0"):
-                    os.kill(int(Path(folder).name), signal.SIGKILL)
+        if self.is_ready and self.process.returncode:  # it was killed, so it could not end them
+            strays.end_marked(_MARK, self._mark)
 
 
 @dataclass(eq=False)

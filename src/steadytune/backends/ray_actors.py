@@ -20,7 +20,7 @@ from typing import Any
 import ray
 
 from steadytune.backends.pickling import unpickle_job
-from steadytune.backends.ray_guard import start_guard
+from steadytune.backends.strays import start_guard
 from steadytune.backends.worker_process import prepare
 from steadytune.experiment.records import Manifest
 from steadytune.storage.download import download

@@ -1,11 +1,12 @@
-"""Ends what a trial's actor has started, however the actor dies.
+"""Ends the processes that a trial has started, and that a signal to its process group misses.
 
-Ray signals a dead worker's process group, which a child in a session of its own has left: torchrun
-starts such children. So they inherit a mark in their environment, and a small process, which is
-this file run as a script, outlives the actor to end those that carry it.
+A child in a session of its own has left that group: torchrun starts such children. So they inherit
+a mark in their environment, by which they are found. On Ray, a small process, which is this file
+run as a script, outlives each actor to do that, however the actor dies.
 """
 
 import contextlib
+import glob
 import os
 import select
 import signal
@@ -36,14 +37,18 @@ def start_guard() -> None:
         os.environ[_MARK] = token
 
 
-def _end_marked(mark: bytes) -> bool:
-    has_found = False
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError), open(f"/proc/{name}/environ", "rb") as file:
-            if mark in file.read().split(b"\0"):
-                os.kill(int(name), signal.SIGKILL)
-                has_found = True
-    return has_found
+def end_marked(variable: str, token: str) -> None:
+    """Kill every process whose environment has this setting. Finds none without `/proc`."""
+    mark = f"{variable}={token}".encode()
+    for _ in range(_SWEEPS):
+        has_found = False
+        for path in glob.glob("/proc/[0-9]*/environ"):
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                if mark in file.read().split(b"\0"):
+                    os.kill(int(path.split("/")[2]), signal.SIGKILL)
+                    has_found = True
+        if not has_found:
+            return
 
 
 def _guard(actor: int, token: str) -> None:
@@ -52,9 +57,7 @@ def _guard(actor: int, token: str) -> None:
     poller = select.poll()
     poller.register(actor, select.POLLIN)
     poller.poll()
-    for _ in range(_SWEEPS):
-        if not _end_marked(f"{_MARK}={token}".encode()):
-            break
+    end_marked(_MARK, token)
 
 
 if __name__ == "__main__":
