@@ -40,7 +40,7 @@ def draws(domain, count=2000):
 )
 def test_r1_qrandint_gives_exactly_the_multiples_evenly_as_python_ints(domain, expected):
     source = make_source(None, space={"x": domain}, num_samples=-1, seed=1, metric=None, mode=None)
-    in_trials = [source.suggest(index, "t").config["x"] for index in range(30_000)]
+    in_trials = [source.suggest("t").config["x"] for index in range(30_000)]
     assert {type(value) for value in in_trials} == {type(domain.sample())} == {int}
     for values in (in_trials, domain.sample(size=30_000, random_state=1).tolist()):
         counts = Counter(values)

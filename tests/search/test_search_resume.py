@@ -43,7 +43,7 @@ class Run:
         self.planned = source.planned
         objects, made = Objects({}.__getitem__), []
         while True:
-            suggestion = source.suggest(len(self.state.trials), "t")
+            suggestion = source.suggest("t")
             # At the limit, the driver dies with a suggestion that it never recorded.
             if suggestion is NoSuggestion.FINISHED or len(made) == limit:
                 return made

@@ -28,7 +28,7 @@ def begun(space, num_samples=1, seed=0, search_alg=None):
 
 def configs(space, num_samples=1, seed=0, **settings):
     source, made = begun(space, num_samples, seed, BasicVariantGenerator(**settings)), []
-    while (suggestion := source.suggest(len(made), "t")) is not NoSuggestion.FINISHED:
+    while (suggestion := source.suggest("t")) is not NoSuggestion.FINISHED:
         made.append(suggestion.config)
     assert source.planned in (None, len(made))
     return made
@@ -116,7 +116,7 @@ def test_a_grid_option_may_hold_grids_and_ranges():
 
 def test_the_whole_space_may_be_a_grid_of_configs():
     source = begun(grid_search([{"a": 1, "b": sample_from(lambda config: config["a"] + 1)}]))
-    suggestion = source.suggest(0, "t")
+    suggestion = source.suggest("t")
     assert suggestion.config == suggestion.varied == {"a": 1, "b": 2}
 
 
@@ -229,7 +229,7 @@ def test_only_sample_from_makes_a_source_slow():
 def test_varied_holds_the_searched_values_by_flat_name():
     one = randint(1, 2)
     space = {"k": 0, "n": {"a": one, "k": [0]}, "l": [0, one], "m": choice([{"p": "x", "q": one}])}
-    suggestion = begun(space).suggest(0, "t")
+    suggestion = begun(space).suggest("t")
     assert suggestion.varied == {"n/a": 1, "l/1": 1, "m/p": "x", "m/q": 1}
     assert suggestion.origin == {}
 
@@ -263,9 +263,9 @@ def test_a_huge_or_endless_search_starts_at_once_in_flat_memory(space, num_sampl
     tracemalloc.start()
     try:
         source = begun(space, num_samples)
-        assert source.suggest(0, "t").config["a"] == 0
-        for index in range(1, 3000):
-            assert source.suggest(index, "t") is not NoSuggestion.FINISHED
+        assert source.suggest("t").config["a"] == 0
+        for _ in range(1, 3000):
+            assert source.suggest("t") is not NoSuggestion.FINISHED
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

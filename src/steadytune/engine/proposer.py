@@ -110,7 +110,7 @@ class Proposer:
 
     def propose(self, index: int) -> Suggested:
         try:
-            suggestion = self._source.suggest(index, self._naming.trial_id(index))
+            suggestion = self._source.suggest(self._naming.trial_id(index))
             if isinstance(suggestion, NoSuggestion):
                 return Suggested(None, suggestion is NoSuggestion.FINISHED)
             config = self._policy.complete(suggestion.config, index)

@@ -74,7 +74,7 @@ class RandomSource:
     def observe(self, record: Record, state: RunState) -> None:
         """Results change nothing here."""
 
-    def suggest(self, index: int, trial_id: str) -> Suggestion | NoSuggestion:
+    def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
         while (variant := self._next_in_group()) is None:
             if (slot := self._plan.next()) is None:
                 return NoSuggestion.FINISHED

@@ -159,7 +159,7 @@ class SearcherSource:
         """The searcher's state, unless the journal is enough to rebuild it."""
         return self._learner.dump()
 
-    def suggest(self, index: int, trial_id: str) -> Suggestion | NoSuggestion:
+    def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
         if self.planned is not None and self._made >= self.planned:
             return NoSuggestion.FINISHED
         self._learner.latest = None

@@ -36,5 +36,5 @@ class Source(Protocol):
     def observe(self, record: Record, state: RunState) -> None:
         """Take note of a new record. Called on the driver's loop, so it must be quick."""
 
-    def suggest(self, index: int, trial_id: str) -> Suggestion | NoSuggestion:
-        """The config of the run's trial number `index`. One call at a time, maybe on a thread."""
+    def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
+        """The config of the run's next trial. One call at a time, maybe on a thread."""
