@@ -4,10 +4,9 @@ import dataclasses
 import pickle
 from typing import Any
 
-import cloudpickle
-
 from steadytune.config import RunConfig, TuneConfig
 from steadytune.errors import TuneError
+from steadytune.experiment.objects import dumps
 from steadytune.experiment.state import RunState
 from steadytune.storage.run import Run
 
@@ -37,7 +36,7 @@ def dump(space: dict[Any, Any], tune_config: TuneConfig, run_config: RunConfig) 
 
 def _pickled(value: Any) -> bytes | str:
     try:
-        return bytes(cloudpickle.dumps(value))
+        return dumps(value)
     except Exception as error:
         if isinstance(value, list | tuple):
             value = next((item for item in value if isinstance(_pickled(item), str)), value)

@@ -202,6 +202,7 @@ class Plan:
             self.sync.sync_timeout,
             self.sync.sync_artifacts,
             self.trainable.takes_checkpoint_dir,
+            self.sync.sync_artifacts and self.sync.sync_artifacts_on_checkpoint,
         )
 
     def time_budget_s(self, stoppers: float | None) -> float | None:

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.heavy
 
 
 def test_a_driver_clears_its_own_files_and_earlier_ones_but_not_a_later_drivers(tmp_path):
-    from steadytune.backends.ray_actors import Courier
+    from steadytune.backends.ray_courier import Courier
 
     for name in ("00000000-ff", "00000001-aa", "00000002-00"):
         (tmp_path / "run" / name).mkdir(parents=True)

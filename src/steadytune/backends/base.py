@@ -1,8 +1,10 @@
 """What the engine asks of a backend."""
 
 import abc
+from collections.abc import Sequence
 from typing import Any, Protocol
 
+from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
 from steadytune.experiment.state import RunState
 from steadytune.storage.site import Site
@@ -14,9 +16,16 @@ class Pool(Protocol):
     """Bookkeeping of resources, for the controller: no call blocks or does I/O."""
 
     has_grown: bool  # set when there is more room by no doing of the controller's
+    error: TuneError | None  # why no more workers can be had, for which the run stops in order
 
-    def want(self, request: Resources, count: float) -> None:
-        """Note that so many more trials with this request could start now."""
+    def want(self, request: Resources, count: float, aside: Sequence[Resources] = ()) -> None:
+        """Note that so many more trials with this request could start now.
+
+        `aside` are the requests of other waiting trials, which are out of reach.
+        """
+
+    def is_out_of_reach(self, request: Resources) -> bool:
+        """Whether the request must wait for more machines, and not just for other trials."""
 
     def problem(self, request: Resources) -> str | None:
         """Why the request can never be met, if it cannot."""

@@ -6,12 +6,12 @@ import math
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from steadytune.errors import did_you_mean
+from steadytune.errors import TuneError, did_you_mean
 from steadytune.experiment.records import Resources
 
 _UNIT = 10_000  # amounts are counted in whole ten-thousandths, so fractions add up exactly
@@ -89,6 +89,7 @@ class LocalPool:
     """Implements `Pool`. A fraction of a GPU always lies on one GPU."""
 
     has_grown = False
+    error: TuneError | None = None
 
     def __init__(self, capacity: dict[str, float], gpus: Callable[[], list[str]]) -> None:
         self._capacity = {name: round(amount * _UNIT) for name, amount in capacity.items()}
@@ -100,8 +101,11 @@ class LocalPool:
     def _free_gpus(self) -> dict[str, int]:
         return dict.fromkeys(self._find_gpus(), _UNIT)
 
-    def want(self, request: Resources, count: float) -> None:
+    def want(self, request: Resources, count: float, aside: Sequence[Resources] = ()) -> None:
         """This machine has what it has."""
+
+    def is_out_of_reach(self, request: Resources) -> bool:
+        return False
 
     def problem(self, request: Resources) -> str | None:
         for name, needed in request.total.items():

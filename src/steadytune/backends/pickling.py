@@ -10,12 +10,13 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
 
 from steadytune.errors import TuneError
+from steadytune.experiment.references import is_reference
 from steadytune.worker.job import Job
 
 _MAX_DEPTH = 20
@@ -24,13 +25,33 @@ _MAX_DEPTH = 20
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Keeps where code came from. cloudpickle may drop that, and tracebacks then show no lines."""
 
+    references: list[Any] | None = None  # into Ray's object store, which only Ray can send
+
     def reducer_override(self, value: Any) -> Any:
+        if is_reference(value):
+            if self.references is None:
+                raise TypeError("it refers to Ray's object store, and this run is not on Ray")
+            self.references.append(value)
+            return _reference, (len(self.references) - 1,)
         if not isinstance(value, types.CodeType):
             return super().reducer_override(value)
         # A notebook's cells are in no file, so their text goes along.
         name = value.co_filename
         lines = [] if os.path.exists(name) else linecache.getlines(name)
         return _load_code, (marshal.dumps(value), lines)
+
+
+def _reference(index: int) -> Any:
+    """Only a name in the pickle, which `_Unpickler` resolves."""
+    raise pickle.UnpicklingError(f"Reference {index} did not come with the job.")
+
+
+class _Unpickler(pickle.Unpickler):
+    references: Sequence[Any] = ()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.references.__getitem__ if found is _reference else found
 
 
 def _load_code(data: bytes, lines: list[str]) -> types.CodeType:
@@ -40,56 +61,78 @@ def _load_code(data: bytes, lines: list[str]) -> types.CodeType:
     return code
 
 
-def dumps(value: Any, take_buffer: Callable[[pickle.PickleBuffer], None] | None = None) -> bytes:
+def dumps(
+    value: Any,
+    take_buffer: Callable[[pickle.PickleBuffer], None] | None = None,
+    references: list[Any] | None = None,
+) -> bytes:
     """Pickle for another process of this Python version, with scripts' own code by value."""
     with io.BytesIO() as file:
-        _Pickler(file, protocol=5, buffer_callback=take_buffer).dump(value)
+        pickler = _Pickler(file, protocol=5, buffer_callback=take_buffer)
+        pickler.references = references
+        pickler.dump(value)
         return file.getvalue()
 
 
-def pickle_job(job: Job) -> tuple[bytes, list[pickle.PickleBuffer]]:
-    """The pickle, and the buffers of its arrays, which are left out of it so as to be shared."""
+def pickle_job(
+    job: Job, references: list[Any] | None = None
+) -> tuple[bytes, list[pickle.PickleBuffer]]:
+    """The pickle, and the buffers of its arrays, which are left out of it so as to be shared.
+
+    Its references into Ray's object store are added to `references`, or refused without that.
+    """
     buffers: list[pickle.PickleBuffer] = []
     script = sys.modules["__main__"]
     if script.__name__ == "__mp_main__":  # in a process that multiprocessing has spawned
         cloudpickle.register_pickle_by_value(script)
     try:
-        return dumps(job, buffers.append), buffers
+        return dumps(job, buffers.append, references), buffers
     except Exception as error:
         parts = [(getattr(job.trainable, "__name__", "the trainable"), job.trainable)]
-        name, value = _culprit(iter([*parts, *job.parameters.items()]), set()) or parts[0]
+        fails = functools.partial(_fails, references=references)
+        name, value = _culprit(iter([*parts, *job.parameters.items()]), set(), fails) or parts[0]
         raise TypeError(
             f"The trainable cannot be sent to its trials: `{name}`, a {type(value).__name__}, "
             f"cannot be pickled ({error}). Create it inside the trainable instead."
         ) from None
 
 
-def unpickle_job(pickled: bytes | memoryview, buffers: list[Any]) -> Job:
+def unpickle_job(
+    pickled: bytes | memoryview, buffers: list[Any], references: Sequence[Any] = ()
+) -> Job:
     try:
-        job: Job = pickle.loads(pickled, buffers=buffers)
+        if references:
+            unpickler = _Unpickler(io.BytesIO(pickled), buffers=buffers)
+            unpickler.references = references
+            job: Job = unpickler.load()
+        else:  # which needs no copy of the pickle
+            job = pickle.loads(pickled, buffers=buffers)
     except ModuleNotFoundError as error:
         raise TuneError(
-            f"The trial cannot import {error.name!r}, which the trainable needs. Put it on "
-            "sys.path. On a cluster, install it on every node, or send it along with "
-            "ray.init(runtime_env={'working_dir': ...}) or {'pip': [...]}."
+            f"The trial cannot import {error.name!r}, which the trainable needs. On a cluster, "
+            "install it on every node, or send it along with "
+            "ray.init(runtime_env={'working_dir': ...}) or {'pip': [...]}. "
+            "On one machine, put it on sys.path."
         ) from error
     return job
 
 
-def _fails(value: Any) -> bool:
+def _fails(value: Any, references: list[Any] | None) -> bool:
     try:
-        dumps(value, lambda _: None)
+        dumps(value, lambda _: None, references)
     except Exception:
         return True
     return False
 
 
-def _culprit(parts: Iterator[tuple[str, Any]], seen: set[int]) -> tuple[str, Any] | None:
+def _culprit(
+    parts: Iterator[tuple[str, Any]], seen: set[int], fails: Callable[[Any], bool]
+) -> tuple[str, Any] | None:
     """The innermost of `parts` that cannot be pickled, by the expression that reaches it."""
     for name, value in parts:
-        if id(value) not in seen and len(seen) < _MAX_DEPTH and _fails(value):
+        if id(value) not in seen and len(seen) < _MAX_DEPTH and fails(value):
             seen.add(id(value))
-            return _culprit(_parts(name, value), seen) or (name, value)
+            return _culprit(_parts(name, value), seen, fails) or (name, value)
     return None
 
 

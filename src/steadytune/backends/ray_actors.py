@@ -1,19 +1,14 @@
-"""What runs on a cluster's nodes: an actor per trial, and a courier per node for its files.
+"""The actor in which a cluster runs a trial."""
 
-The courier is a process of its own, so that a trial's crash costs no staged checkpoint, a slot is
-free while its last checkpoint uploads, and no trial forks a process that has used a store's client.
-"""
-
+import asyncio
 import contextlib
 import dataclasses
 import os
 import pickle
 import queue
-import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,21 +17,12 @@ import ray
 from steadytune.backends.pickling import unpickle_job
 from steadytune.backends.strays import start_guard
 from steadytune.backends.worker_process import prepare
-from steadytune.experiment.records import Manifest
-from steadytune.storage.download import download
-from steadytune.storage.folder import Folder
-from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, is_portable
-from steadytune.storage.parallel import for_each
-from steadytune.storage.patient import Patient
-from steadytune.storage.site import FETCHED
-from steadytune.storage.store import Bucket
 from steadytune.worker.job import Job
-from steadytune.worker.messages import Gone
+from steadytune.worker.messages import Gone, Report, Reserve, Saved
 from steadytune.worker.runner import Runner
 
 _POLL_S = 10.0
 _BATCH_S = 0.1  # how long a message that needs no answer waits for one that does
-_ASKS = object()
 
 
 class TrialActor:
@@ -61,6 +47,7 @@ class TrialActor:
         return job if is_here else dataclasses.replace(job, launch_dir=self._home)
 
     def _work(self) -> None:
+        asyncio.set_event_loop(asyncio.new_event_loop())  # which a main thread has by itself
         is_reusable = True
         while is_reusable and (start := self._inbox.get()):
             is_reusable = self._runner.run(start)
@@ -75,7 +62,6 @@ class TrialActor:
         self._outbox.put(message)
 
     def receive(self) -> Any:
-        self._outbox.put(_ASKS)
         return self._inbox.get()
 
     def describe(self, marker: str | None) -> tuple[str, bool, str]:
@@ -109,99 +95,14 @@ class TrialActor:
                 item = self._outbox.get(timeout=_BATCH_S if messages else _POLL_S)
             except queue.Empty:
                 return messages, "runs"
-            if item is _ASKS:
-                return messages, "asks"
             if type(item) is Gone:
                 return messages, "idle" if self._outbox.get() else "spent"
             messages.append(item)
+            if isinstance(item, Report | Reserve | Saved):
+                return messages, "asks"
 
     def leave(self) -> None:
         """Let a class trainable clean up, then exit."""
         self._inbox.put(None)
         self._thread.join()
         ray.actor.exit_actor()
-
-
-class Courier:
-    """Moves files between a node's workspace and the driver or the bucket. Any call may repeat."""
-
-    def __init__(
-        self, root: str, open_store: Callable[[], Bucket] | None, timeout_s: float
-    ) -> None:
-        self._root, self._folder = Path(root), Folder(root)
-        self._store = open_store and Patient(open_store(), timeout_s)
-        # What earlier drivers of this run left goes. One that has taken over keeps its own.
-        for other in self._root.parent.glob("*"):
-            if other.name.partition("-")[0] < self._root.name.partition("-")[0]:
-                shutil.rmtree(other, ignore_errors=True)
-
-    def upload(self, key: str, manifest: Manifest) -> None:
-        store = self._store
-        assert store is not None
-
-        def send(name: str) -> None:
-            store.upload(f"{key}/{name}", self._folder.locate(f"{key}/{name}"))
-
-        for_each(send, list(manifest.files))
-        if (self._root / key / METADATA).exists():
-            send(METADATA)
-
-    def download(self, key: str, manifest: Manifest, copy: str) -> None:
-        assert self._store is not None
-        self._store.retry(download, self._store.bucket, key, manifest, self._root / copy)
-
-    def versions(self, key: str, is_deep: bool) -> dict[str, tuple[int, int]]:
-        """The size and time of the files below a key, but for those of checkpoints within it."""
-        found = {}
-        for place, folders, files in os.walk(self._root / key):
-            is_top = Path(place) == self._root / key
-            folders[:] = [name for name in folders if is_deep and not (is_top and _is_copy(name))]
-            for path in (Path(place, name) for name in files if is_portable(name)):
-                with contextlib.suppress(FileNotFoundError):
-                    if path.is_file():
-                        name = path.relative_to(self._root / key).as_posix()
-                        found[name] = path.stat().st_size, path.stat().st_mtime_ns
-        return found
-
-    def read(self, pieces: list[tuple[str, int, int]]) -> list[bytes]:
-        """For each key, offset and size, those bytes. A file that is gone reads as empty."""
-        chunks = []
-        for key, offset, size in pieces:
-            try:
-                with open(self._root / key, "rb") as file:
-                    file.seek(offset)
-                    chunks.append(file.read(size))
-            except FileNotFoundError:
-                chunks.append(b"")
-        return chunks
-
-    def write(self, pieces: list[tuple[str, int, bytes]], folders: list[str]) -> None:
-        for folder in folders:
-            (self._root / folder).mkdir(parents=True, exist_ok=True)
-        for key, offset, data in pieces:
-            write_at(self._root / key, offset, data)
-
-    def delete(self, keys: list[str]) -> None:
-        self._folder.delete(keys)
-
-    def tidy(self, folder: str, keeps_checkpoints: bool) -> None:
-        """Remove what an attempt has left in its folder."""
-        names = self._folder.children(folder)
-        staged = [name for name in names if keeps_checkpoints and CHECKPOINT_NAME.fullmatch(name)]
-        self.delete([f"{folder}/{name}" for name in names if name not in staged])
-
-    def clear(self) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self._root.parent.rmdir()
-
-
-def _is_copy(name: str) -> bool:
-    return bool(CHECKPOINT_NAME.fullmatch(name)) or name.startswith(FETCHED)
-
-
-def write_at(path: Path, offset: int, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "r+b" if offset else "wb") as file:
-        file.seek(offset)
-        file.write(data)

@@ -45,7 +45,8 @@ class RayBackend(Backend):
         from steadytune.backends.pickling import pickle_job
         from steadytune.backends.ray_workers import RayWorkers
 
-        parts = pickle_job(job)
+        references: list[object] = []
+        parts = *pickle_job(job, references), references
         if ray.is_initialized():
             self._check_same_cluster(ray.get_runtime_context().gcs_address)
             return RayWorkers(job, parts, disconnect=False)
@@ -54,7 +55,8 @@ class RayBackend(Backend):
         try:
             ray.init(address)
         except ConnectionError as error:
-            raise _no_cluster(address, error) from None
+            hint = "If it is running, this machine may lack its token: see `ray get-auth-token`."
+            raise TuneError(f"{_no_cluster(address, error)} {hint}") from error
         return RayWorkers(job, parts, disconnect=True)
 
     def _check_same_cluster(self, connected: str) -> None:

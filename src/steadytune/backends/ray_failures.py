@@ -1,12 +1,14 @@
-"""What Ray's errors say about why an attempt ended."""
+"""What Ray's errors say about why an attempt ended, or an actor did not start."""
 
 from ray.exceptions import (
     ActorUnavailableError,
     ActorUnschedulableError,
     OutOfMemoryError,
     RayError,
+    RuntimeEnvSetupError,
 )
 
+from steadytune.errors import TuneError
 from steadytune.experiment.records import Failure, Fault
 
 
@@ -18,6 +20,21 @@ def is_about_the_node(error: RayError) -> bool:
     """Whether an actor failed to start because its node is going, so that another may do."""
     is_out_of_reach = isinstance(error, ActorUnavailableError | ActorUnschedulableError)
     return is_out_of_reach or getattr(error, "preempted", False) or _is_node_lost(error)
+
+
+def never_starts(error: RayError) -> bool:
+    """Whether an actor failed to start for a cause that would meet the next one too."""
+    is_own_fault = getattr(error, "actor_init_failed", False) or "ModuleNotFound" in str(error)
+    return is_own_fault or isinstance(error, RuntimeEnvSetupError)
+
+
+def cannot_start(error: RayError) -> TuneError:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    cause = next((line for line in reversed(lines) if "Error" in line), lines[0])
+    return TuneError(
+        f"A trial's process cannot start on the cluster ({cause[:300]}). Install the same "
+        "steadytune on every node, or send it along with ray.init(runtime_env=...)."
+    )
 
 
 def failure_from(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:

@@ -4,26 +4,27 @@ Ray does the placing. The pool keeps as many actors on order as trials could use
 more than the cluster has room for: those are the demand that its autoscaler sees.
 """
 
-import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import ActorUnavailableError, RayError, RuntimeEnvSetupError
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from steadytune.backends.ray_actors import TrialActor
-from steadytune.backends.ray_failures import is_about_the_node
+from steadytune.backends.ray_capacity import Capacity
+from steadytune.backends.ray_failures import cannot_start, is_about_the_node, never_starts
 from steadytune.backends.ray_nodes import Node
 from steadytune.errors import TuneError, log
 from steadytune.experiment.records import Resources
 
 BEYOND_CAPACITY = 2
+CLEANUP_S = 60.0
 PATIENCE_S = 10.0  # before the user is told what is awaited
 _LINGER_S = 2.0  # an idle actor is kept this long, since a paused trial is soon back
 _MAX_FAILED_STARTS = 5
@@ -39,7 +40,7 @@ class Slot:
     node: Node | None = None
     calls: int = 0
     is_spent: bool = False
-    idle_since: float = field(default_factory=time.monotonic)
+    since: float = 0.0  # when it fell idle, or began to leave
 
 
 def _options(bundle: dict[str, float]) -> dict[str, Any]:
@@ -57,28 +58,33 @@ class RayPool:
         actor_arguments: tuple[Any, ...],
         describe: Callable[[Any], Any],
         node_of: Callable[..., Node],
+        greet: Callable[[Node, Callable[[Exception | None], None]], None],
         on_loop: Callable[[Any, Callable[[Future[Any]], None]], None],
     ) -> None:
         self._arguments, self._describe = actor_arguments, describe
-        self._node_of, self._on_loop = node_of, on_loop
+        self._node_of, self._greet, self._on_loop = node_of, greet, on_loop
         self._actor_class = ray.remote(TrialActor)
-        self._wanted: tuple[Resources, float] = Resources(), 0
+        self._wanted: tuple[Resources, float, Sequence[Resources]] = Resources(), 0, ()
         self._ordered: list[Slot] = []
         self._idle: list[Slot] = []
         self._busy: set[Slot] = set()
-        self._leaving: list[tuple[Slot, Any]] = []
+        self._leaving: dict[Slot, Any] = {}  # with the call that it was told to leave by
         self._failed_starts = 0
         self._waiting_since: float | None = None
         self._told: list[Resources] = []
         self.has_grown = False
-        self.capacity: list[dict[str, float]] = []  # of each node that takes work
+        self.error: TuneError | None = None
+        self.capacity = Capacity([])  # of the nodes that take work
         self.closed_nodes: set[str] = set()  # dead or draining
 
     def problem(self, request: Resources) -> str | None:
         return None  # a node that fits may yet join
 
-    def want(self, request: Resources, count: float) -> None:
-        self._wanted = request, count
+    def is_out_of_reach(self, request: Resources) -> bool:
+        return not self.capacity.fits(request) and not self.has_room(request)
+
+    def want(self, request: Resources, count: float, aside: Sequence[Resources] = ()) -> None:
+        self._wanted = request, count, aside
 
     def _ready(self, request: Resources) -> Slot | None:
         return next((slot for slot in reversed(self._idle) if self._suits(slot, request)), None)
@@ -100,42 +106,45 @@ class RayPool:
     def give_back(self, grant: Slot) -> None:
         self._busy.remove(grant)
         self._idle.append(grant)
-        grant.idle_since = time.monotonic()
+        grant.since = time.monotonic()
 
     def tend(self) -> None:
         """Order the actors that are wanted, and end those that are not."""
-        request, count = self._wanted
-        if not (count or self._idle or self._ordered or self._waiting_since):
+        request, count, aside = self._wanted
+        if not (count or aside or self._idle or self._ordered or self._leaving):
+            self._waiting_since = None
             return
         now = time.monotonic()
-        for slot in list(self._idle):
-            is_in_the_way = count and slot.request != request
-            is_useless = not self._suits(slot, slot.request) or now - slot.idle_since > _LINGER_S
-            if is_in_the_way or is_useless:
-                self._idle.remove(slot)
-                self._retire(slot)
-        room = self._fits(request) - len(self._busy) - len(self._idle)
-        target = min(count - len(self._idle), max(room, 0) + BEYOND_CAPACITY)
-        for slot in self._ordered[::-1]:
-            # One that there is room for may be almost up, and is left to linger like the idle.
-            is_spare = len(self._ordered) > max(target, min(room, len(self._ordered)))
-            if slot.request != request or is_spare:
+        for slot in [slot for slot in self._leaving if now - slot.since > CLEANUP_S]:
+            self._has_left(slot)
+        self._retire_idle(request, count, now)
+        room = self.capacity.fits(request) - len(self._busy) - len(self._idle)
+        target = math.ceil(min(count - len(self._idle), max(room, 0) + BEYOND_CAPACITY))
+        ordered = [slot for slot in self._ordered if slot.request == request]
+        # One that there is room for may be almost up, and is left to linger like the idle.
+        kept = ordered[: max(target, room, request in aside)]
+        for slot in list(self._ordered):
+            if slot not in kept and (slot.request == request or slot.request not in aside):
                 self._ordered.remove(slot)
                 self._end(slot)
-        while len(self._ordered) < target:
+        for _ in range(len(kept), target):
             self._order(request)
-        self._tell_of_waiting(request, bool(count and not self._busy and not self._idle), now)
+        for other in aside:
+            if all(slot.request != other for slot in self._ordered):
+                self._order(other)
+        is_starved = count and not self._busy and not self._idle
+        self._tell_of_waiting(aside[0] if aside else request if is_starved else None, now)
 
-    def _fits(self, request: Resources) -> int:
-        """About how many such trials the whole cluster could hold."""
-        places = self.capacity
-        if len(request.bundles) > 1 and request.strategy != "STRICT_PACK":
-            places = [{name: sum(node.get(name, 0) for node in places) for name in request.total}]
-        total = request.total.items()
-        return sum(
-            min(math.floor(node.get(name, 0) / amount + 1e-6) for name, amount in total)
-            for node in places
-        )
+    def _retire_idle(self, request: Resources, count: float, now: float) -> None:
+        needed = count
+        for slot in self._idle[::-1]:
+            if needed > 0 and self._suits(slot, request):
+                needed -= 1  # however long its trial takes to come
+                continue
+            is_in_the_way = count and slot.request != request
+            if is_in_the_way or not self._suits(slot, slot.request) or now - slot.since > _LINGER_S:
+                self._idle.remove(slot)
+                self._retire(slot)
 
     def _order(self, request: Resources) -> None:
         options, group = _options(request.bundles[0]), None
@@ -152,58 +161,57 @@ class RayPool:
         self._on_loop(self._describe(actor), functools.partial(self._placed, slot))
 
     def _placed(self, slot: Slot, described: Future[Any]) -> None:
-        """Its actor has answered, or after that its node's courier."""
         if slot not in self._ordered:
             return
         try:
-            if slot.node:
-                with contextlib.suppress(ActorUnavailableError):  # it was up, and is restarting
-                    described.result()
-            else:
-                slot.node = self._node_of(*described.result())
-                if not slot.node.is_shared:
-                    # No actor can start on a node once it drains, so its courier must be up first.
-                    greeting = slot.node.send("delete", [])
-                    self._on_loop(greeting, functools.partial(self._placed, slot))
-                    return
+            slot.node = self._node_of(*described.result())
         except RayError as error:
-            self._ordered.remove(slot)
-            self._end(slot)
             self._failed_starts += not is_about_the_node(error)
-            is_certain = isinstance(error, RuntimeEnvSetupError) or "ModuleNotFound" in str(error)
-            if is_certain or self._failed_starts >= _MAX_FAILED_STARTS:
-                raise _cannot_start(error) from error
+            is_hopeless = never_starts(error) or self._failed_starts >= _MAX_FAILED_STARTS
+            self._greeted(slot, cannot_start(error) if is_hopeless else error)
         else:
-            self._ordered.remove(slot)
-            self._failed_starts, slot.idle_since = 0, time.monotonic()
+            self._greet(slot.node, functools.partial(self._greeted, slot))
+
+    def _greeted(self, slot: Slot, error: Exception | None) -> None:
+        if slot not in self._ordered:
+            return
+        self._ordered.remove(slot)
+        if error is None:
+            self._failed_starts, slot.since = 0, time.monotonic()
             self._idle.append(slot)
             self.has_grown = True
+        else:
+            self._end(slot)
+            if isinstance(error, TuneError):
+                self.error = self.error or error
 
-    def _tell_of_waiting(self, request: Resources, is_waiting: bool, now: float) -> None:
-        self._waiting_since = (self._waiting_since or now) if is_waiting else None
-        if self._waiting_since and now - self._waiting_since > PATIENCE_S:
+    def _tell_of_waiting(self, request: Resources | None, now: float) -> None:
+        self._waiting_since = (self._waiting_since or now) if request else None
+        if request and self._waiting_since and now - self._waiting_since > PATIENCE_S:
             self._waiting_since = now
-            free = ray.available_resources()
-            lacking = [name for name, amount in request.total.items() if free.get(name, 0) < amount]
-            if request not in self._told and (lacking or not self._fits(request)):
+            if request in self._told:
+                return
+            free, fits = ray.available_resources(), self.capacity.fits(request)
+            if not fits or any(free.get(name, 0) < need for name, need in request.total.items()):
                 self._told.append(request)
+                needs = ", ".join(f"{amount:g} {name}" for name, amount in request.total.items())
+                if len(request.bundles) > 1:
+                    needs += f" in {len(request.bundles)} bundles ({request.strategy})"
                 log.warning(
                     "Waiting for the cluster to have room for a trial, which needs %s. %s "
                     "Trials start as soon as there is room; or ask for less in with_resources.",
-                    ", ".join(f"{amount:g} {name}" for name, amount in request.total.items()),
-                    "Other work holds it." if self._fits(request) else "No node has that yet.",
+                    needs,
+                    "Other work holds it." if fits else "Its present nodes cannot hold that.",
                 )
 
     def _retire(self, slot: Slot) -> None:
         """Let an actor clean up and exit."""
-        left = slot.actor.leave.remote()
-        self._leaving.append((slot, left))
+        self._leaving[slot], slot.since = slot.actor.leave.remote(), time.monotonic()
+        self._on_loop(self._leaving[slot], functools.partial(self._has_left, slot))
 
-        def has_left(_: Future[Any]) -> None:
-            self._leaving.remove((slot, left))
+    def _has_left(self, slot: Slot, _: object = None) -> None:
+        if self._leaving.pop(slot, None):
             self._end(slot)
-
-        self._on_loop(left, has_left)
 
     def _end(self, slot: Slot) -> None:
         ray.kill(slot.actor)
@@ -218,17 +226,8 @@ class RayPool:
             for slot in self._idle if patience_s else ():
                 self._retire(slot)
             if self._leaving and patience_s:
-                waited_for = [left for _, left in self._leaving]
+                waited_for = list(self._leaving.values())
                 ray.wait(waited_for, num_returns=len(waited_for), timeout=patience_s)
         finally:
-            for slot in (*self._idle, *self._busy, *(slot for slot, _ in self._leaving)):
+            for slot in (*self._idle, *self._busy, *self._leaving):
                 self._end(slot)
-
-
-def _cannot_start(error: RayError) -> TuneError:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    cause = next((line for line in reversed(lines) if "Error" in line), lines[0])
-    return TuneError(
-        f"A trial's process cannot start on the cluster ({cause[:300]}). Install the same "
-        "steadytune on every node, or send it along with ray.init(runtime_env=...)."
-    )

@@ -1,14 +1,19 @@
 """A run in a bucket whose checkpoints go between the nodes and the bucket, not by the driver."""
 
 import contextlib
+import time
 from collections import defaultdict
 from typing import Any
 
 from steadytune.backends.ray_nodes import Node, NodeLostError
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
+from steadytune.errors import StorageError, UnavailableError, log
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage.folder import PARTIAL
+from steadytune.storage.refusals import RefusedError
 from steadytune.storage.staging_place import StagingPlace
+
+_MAX_DENIALS = 3
 
 
 class NodeStaging(StagingPlace):
@@ -17,6 +22,32 @@ class NodeStaging(StagingPlace):
     def __init__(self, fallback: StagingPlace) -> None:
         super().__init__(fallback.store, fallback.local)
         self.holders: dict[str, Node] = {}  # by checkpoint: where it is staged, or being written
+        self._checked: set[Node] = set()
+        self._doubted: set[Node] = set()
+
+    def check(self, node: Node, marker: str, timeout_s: float) -> None:
+        """Raise `StorageError` unless the node finds the key `marker`, which this driver wrote."""
+        folder, _, name = marker.rpartition("/")
+        denials, deadline = 0, time.monotonic() + timeout_s
+        # The driver looks first, and so sits out an outage that is not the node's own.
+        while node not in self._checked and name in self.store.children(folder):
+            try:
+                if name in node.call("look", folder):
+                    break
+                denials, problem = denials + 1, "It finds other files there than the driver does."
+            except UnavailableError as error:
+                denials, problem = denials + isinstance(error, RefusedError), str(error)
+            text = (
+                f"Node {node.id[:8]} cannot use {self.store.locate()}. {problem}\nGive every node "
+                "access to it, or set storage_path to a folder, which only the driver need see."
+            )
+            if denials >= _MAX_DENIALS or time.monotonic() > deadline:
+                raise StorageError(text)
+            if not denials and node not in self._doubted:
+                self._doubted.add(node)
+                log.warning("%s Until then it gets no trial.", text)
+            time.sleep(0.5 if denials else 2)
+        self._checked.add(node)
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
         node = self.holders.get(checkpoint.key)

@@ -21,11 +21,13 @@ import xxhash
 from msgspec import structs
 from ray.exceptions import ActorUnavailableError, RayError
 
+from steadytune.backends.ray_capacity import Capacity
 from steadytune.backends.ray_failures import failure_from
-from steadytune.backends.ray_nodes import Node, NodeLostError, Relay
-from steadytune.backends.ray_pool import RayPool, Slot
+from steadytune.backends.ray_nodes import Node, NodeLostError
+from steadytune.backends.ray_pool import CLEANUP_S, RayPool, Slot
+from steadytune.backends.ray_relay import Relay
 from steadytune.backends.ray_site import NodeStaging
-from steadytune.errors import log
+from steadytune.errors import DamagedError, TuneError, log
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.state import RunState
 from steadytune.storage.bucket_site import BucketSite
@@ -34,10 +36,11 @@ from steadytune.worker import messages as m
 from steadytune.worker.failures import failure_of
 from steadytune.worker.job import Job
 
-_CLEANUP_S = 60.0
 _SURVEY_S = 1.0
 _LOGS_S = 3.0
 _IDLE_COURIER_S = 30.0
+
+_Cluster = tuple[list[dict[str, Any]], set[str]]  # its nodes, and the ids of those that drain
 
 
 @dataclass(eq=False)
@@ -57,7 +60,7 @@ class _Attempt:
 class RayWorkers:
     """Implements `Workers`."""
 
-    def __init__(self, job: Job, parts: tuple[bytes, list[Any]], disconnect: bool) -> None:
+    def __init__(self, job: Job, parts: tuple[Any, ...], disconnect: bool) -> None:
         self._job, self._disconnect = job, disconnect
         self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._mail: list[m.Mail] = []
@@ -69,13 +72,20 @@ class RayWorkers:
         self._is_closed = False
         # One copy in the object store, whose arrays each node's trials share.
         arguments = [ray.put(parts)], job.log_files
-        self.pool = RayPool(arguments, self._describe, self._node_of, self._when_done)
+        self.pool = RayPool(arguments, self._describe, self._node_of, self._greet, self._when_done)
+        self._surveyed(_look_at_cluster())
 
     def attach(self, site: Site, state: RunState) -> None:
         self._site, self._state = site, state
         self._token = f"{state.drivers:08d}-{secrets.token_hex(4)}"  # later drivers sort later
         if isinstance(site, BucketSite):
             self._staging = site.staging = NodeStaging(site.staging)
+        elif "/runtime_resources/working_dir_files/" in site.run.store.locate():
+            log.warning(
+                "The experiment is in %s, the job's own copy of its working directory, which Ray "
+                "deletes. Give RunConfig(storage_path=...) as a bucket or an absolute path.",
+                site.run.store.locate(),
+            )
 
     def _describe(self, actor: Any) -> Any:
         # No other driver has this file, so a node that finds it sees this very folder.
@@ -90,6 +100,26 @@ class RayWorkers:
             self._nodes[node_id] = Node(node_id, is_shared, root, settings)
         return self._nodes[node_id]
 
+    def _greet(self, node: Node, then: Callable[[Exception | None], None]) -> None:
+        """No actor can start on a node once it drains, so its courier must be up before a trial."""
+        marker = self._state.opened.definition
+
+        def greet() -> TuneError | None:
+            try:
+                node.call("delete", [])
+                if self._staging:
+                    self._staging.check(node, marker, self._job.sync_timeout)
+            except TuneError as error:
+                return error
+            except OSError as error:
+                return TuneError(f"Node {node.id[:8]} cannot keep trials' files: {error}")
+            return None
+
+        if node.is_shared:
+            then(None)
+        else:
+            self._off_loop(greet, then)
+
     def _when_done(self, reference: Any, then: Callable[[Future[Any]], None]) -> None:
         def post(done: Future[Any]) -> None:
             self._posted.put(functools.partial(then, done))
@@ -97,12 +127,12 @@ class RayWorkers:
         reference.future().add_done_callback(post)
 
     def _off_loop(self, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
-        """Run `work` on a thread. `then` gets its value, or its `NodeLostError` or `OSError`."""
+        """Run `work` on a thread. `then` gets its value, or its failure to move files."""
 
         def run() -> None:
             try:
                 self._posted.put(functools.partial(then, work()))
-            except (NodeLostError, OSError) as error:
+            except (NodeLostError, OSError, DamagedError) as error:
                 self._posted.put(functools.partial(then, error))
             except BaseException as error:
                 self._posted.put(functools.partial(_raise, error))
@@ -121,17 +151,25 @@ class RayWorkers:
             start = structs.replace(start, folder=relay.remote)
         if node.is_lost:  # so its copy of the checkpoint may be only half there
             self._relay_failed(attempt, NodeLostError())
-        elif relay and start.checkpoint and not self._staging:
-            push = functools.partial(relay.push_checkpoint, start.checkpoint, start.attempt)
-            self._off_loop(push, functools.partial(self._pushed, attempt, start))
+        elif relay and (start.attempt > 1 or (start.checkpoint and not self._staging)):
+            push = functools.partial(self._push, relay, start)
+            self._off_loop(push, functools.partial(self._pushed, attempt))
         else:
             self._call(attempt, start)
 
-    def _pushed(self, attempt: _Attempt, start: m.Start, copy: str | Exception) -> None:
-        if isinstance(copy, Exception):
-            self._relay_failed(attempt, copy)
+    def _push(self, relay: Relay, start: m.Start) -> m.Start:
+        if start.attempt > 1:
+            relay.push_working_files()
+        if self._staging or not start.checkpoint:
+            return start
+        copy = relay.push_checkpoint(start.checkpoint, start.attempt)
+        return structs.replace(start, checkpoint=copy)
+
+    def _pushed(self, attempt: _Attempt, outcome: m.Start | Exception) -> None:
+        if isinstance(outcome, Exception):
+            self._relay_failed(attempt, outcome)
         else:
-            self._call(attempt, structs.replace(start, checkpoint=copy))
+            self._call(attempt, outcome)
 
     def answer(self, trial: str, attempt: int, answer: m.Answer) -> None:
         if found := self._attempts.get((trial, attempt)):
@@ -164,10 +202,11 @@ class RayWorkers:
         saved = last.checkpoint if isinstance(last, m.Report) else last
         if self._staging and isinstance(last, m.Reserve):
             self._staging.holders[f"{attempt.folder}/{last.name}"] = attempt.node
-        if attempt.relay and isinstance(saved, m.Saved) and not self._staging:
+        has_load = not self._staging or self._job.sync_artifacts_on_checkpoint
+        if attempt.relay and isinstance(saved, m.Saved) and has_load:
             # A report that returned is kept, so its checkpoint comes over before it is heard.
             self._deliver(attempt, [*messages[:-1], m.Delayed(True)])
-            pull = functools.partial(attempt.relay.pull_checkpoint, saved)
+            pull = functools.partial(self._pull, attempt.relay, saved)
             self._off_loop(pull, functools.partial(self._pulled, attempt, last))
             return
         self._deliver(attempt, messages)
@@ -176,6 +215,12 @@ class RayWorkers:
         elif then != "asks":
             attempt.slot.is_spent = then == "spent"
             self._end(attempt, None)
+
+    def _pull(self, relay: Relay, saved: m.Saved) -> None:
+        if not self._staging:
+            relay.pull_checkpoint(saved)
+        if self._job.sync_artifacts_on_checkpoint:
+            relay.pull_files(with_artifacts=True)
 
     def _pulled(self, attempt: _Attempt, message: Any, error: Exception | None) -> None:
         if error:
@@ -219,16 +264,17 @@ class RayWorkers:
 
         if attempt.relay and not is_node_lost:
             self._deliver(attempt, [m.Delayed(True)])
-            is_staged = self._staging is not None
+            is_staged, has_run = self._staging is not None, bool(attempt.sent)
             # In a bucket, artifacts come over even if they are not to be uploaded: the driver
             # says where they are, and a node may not last.
-            self._off_loop(functools.partial(attempt.relay.finish, True, is_staged), gone)
+            self._off_loop(functools.partial(attempt.relay.finish, has_run, is_staged), gone)
         else:
             gone()
 
     def wait(self, timeout: float) -> list[m.Mail]:
         if time.monotonic() >= self._next_survey:
-            self._survey()
+            self._next_survey = float("inf")
+            self._off_loop(_look_again, self._surveyed)
         self.pool.tend()
         with contextlib.suppress(queue.Empty):
             self._posted.get(timeout=0 if self._mail else timeout)()
@@ -237,26 +283,23 @@ class RayWorkers:
         mail, self._mail = self._mail, []
         return mail
 
-    def _survey(self) -> None:
-        """Look at the cluster, off the loop but for the first time, and do the chores."""
-        is_first, self._next_survey = not self._next_survey, float("inf")
-        if is_first:
-            self._surveyed(_look_at_cluster())
-        else:
-            self._off_loop(_look_at_cluster, self._surveyed)
-
-    def _surveyed(self, cluster: tuple[list[dict[str, Any]], set[str]]) -> None:
-        nodes, draining = cluster
+    def _surveyed(self, cluster: _Cluster | None) -> None:
+        """Take note of the nodes, and do the chores."""
         now, pool = time.monotonic(), self.pool
         self._next_survey = now + _SURVEY_S
+        if cluster is None:
+            return
+        nodes, draining = cluster
         self._draining |= draining
         pool.closed_nodes |= draining | {node["NodeID"] for node in nodes if not node["Alive"]}
-        pool.capacity = [n["Resources"] for n in nodes if n["NodeID"] not in pool.closed_nodes]
+        open_nodes = [node for node in nodes if node["NodeID"] not in pool.closed_nodes]
+        pool.capacity = Capacity([node["Resources"] for node in open_nodes])
         for attempt in self._attempts.values():
             if attempt.node.id in draining and not attempt.is_told_of_drain:
                 attempt.is_told_of_drain = True
                 self._deliver(attempt, [m.Draining()])
-            if attempt.relay and not attempt.is_ending and now - attempt.pulled_at > _LOGS_S:
+            is_due = attempt.sent and not attempt.is_ending and now - attempt.pulled_at > _LOGS_S
+            if attempt.relay and is_due:
                 attempt.pulled_at = float("inf")
                 pull = functools.partial(attempt.relay.pull_files, self._job.sync_artifacts)
                 self._off_loop(pull, functools.partial(_note_pull, attempt))
@@ -276,19 +319,27 @@ class RayWorkers:
             return
         self._is_closed = True
         try:
-            self.pool.close(_CLEANUP_S if patient else 0)
+            self.pool.close(CLEANUP_S if patient else 0)
             nodes = [node for node in self._nodes.values() if node.courier]
             living = [node for node in nodes if node.id not in self.pool.closed_nodes]
             if clearing := [node.send("clear") for node in living]:
                 ray.wait(clearing, num_returns=len(clearing), timeout=10 if patient else 1)
-            for node in nodes:
-                node.dismiss()
+            for node in self._nodes.values():
+                node.close()
         finally:
             if self._disconnect:
                 ray.shutdown()
 
 
-def _look_at_cluster() -> tuple[list[dict[str, Any]], set[str]]:
+def _look_again() -> _Cluster | None:
+    """None while the head is slow to answer. If it stays away, Ray ends this process."""
+    try:
+        return _look_at_cluster()
+    except Exception:
+        return None
+
+
+def _look_at_cluster() -> _Cluster:
     # Ray has no public way to ask which nodes are draining. Without one, trials move once it dies.
     state = getattr(ray._private.state, "state", None)
     draining = getattr(state, "get_draining_nodes", dict) if not _is_client() else dict

@@ -14,6 +14,8 @@ from steadytune.experiment.records import Cause, Fault, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.schedulers.policy import Policy
 
+MAX_ASIDE = 16
+
 
 class Admission:
     def __init__(self, ledger: Ledger, rules: Rules, policy: Policy, pool: Pool) -> None:
@@ -22,6 +24,7 @@ class Admission:
         self._limit = rules.max_concurrent or math.inf
         # Not a dict, which is slow to find its first item after many were removed.
         self.waiting = OrderedDict((t.id, t) for t in self._state.trials.values() if t.is_runnable)
+        self._aside: dict[str, TrialState] = {}  # those that wait for more machines instead
         self.is_asking = False
         self.is_exhausted = False
         self.is_put_off = False  # the search said "later", and nothing has happened since
@@ -38,6 +41,7 @@ class Admission:
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, (r.Created, r.Decided, r.Settled, r.Started)):
             trial = state.trials[record.trial]
+            self._aside.pop(trial.id, None)
             if trial.is_runnable:
                 self.waiting[trial.id] = trial
             else:
@@ -57,7 +61,11 @@ class Admission:
     def admit(self) -> Iterator[tuple[TrialState, Any]]:
         """Start trials while there is room. Yields each with its grant."""
         ledger = self._ledger
-        self.is_waiting_for_room, self._blocked = False, None
+        for back in reversed(list(self._aside.values())):
+            if not self._pool.is_out_of_reach(back.resources):
+                self.waiting[back.id] = self._aside.pop(back.id)
+                self.waiting.move_to_end(back.id, last=False)
+        self.is_waiting_for_room, self._blocked = bool(self._aside), None
         while self.waiting and len(self._state.running) < self._limit:
             if self._rules.request and not self._pool.has_room(self._rules.request):
                 self.is_waiting_for_room = True
@@ -77,9 +85,16 @@ class Admission:
                 ledger.decide(trial, Status.ERROR, Cause.FAILED, problem)
                 ledger.settle(trial)
                 yield trial, None
+            elif self._can_step_aside(trial):
+                self.is_waiting_for_room, self._aside[trial.id] = True, self.waiting.pop(trial.id)
             else:
                 self.is_waiting_for_room, self._blocked = True, request
                 return
+
+    def _can_step_aside(self, trial: TrialState) -> bool:
+        """A user's scheduler may insist on one that has done so already."""
+        has_place = trial.id in self.waiting and len(self._aside) < MAX_ASIDE
+        return has_place and self._pool.is_out_of_reach(trial.resources)
 
     def ask(self) -> None:
         """Ask for a trial as late as possible, so that the search knows as much as it can."""
@@ -108,7 +123,9 @@ class Admission:
         if self._rules.request:
             self._pool.want(self._rules.request, min(len(self.waiting) + expected, places))
         else:  # only the next, or a later trial could take room that the next one needs
-            self._pool.want(self._blocked or r.Resources(), min(self._blocked is not None, places))
+            count = min(self._blocked is not None, places)
+            aside = [trial.resources for trial in self._aside.values()]
+            self._pool.want(self._blocked or r.Resources(), count, aside)
 
     def want_nothing(self) -> None:
         self._pool.want(r.Resources(), 0)

@@ -140,9 +140,10 @@ class Driver:
 
     def _drain(self) -> None:
         while True:
-            if self._guard.error and not self.controller.stopping:
-                reason = f"interrupted: {str(self._guard.error).splitlines()[0]}"
-                self.inbox.appendleft(e.Interrupt(reason, self._guard.error))
+            error = self._guard.error or self._workers.pool.error
+            if error and not self.controller.stopping:
+                reason = f"interrupted: {str(error).splitlines()[0]}"
+                self.inbox.appendleft(e.Interrupt(reason, error))
             if not self.inbox:
                 return
             event, clock = self.inbox.popleft(), self._clock

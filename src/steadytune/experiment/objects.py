@@ -10,6 +10,7 @@ from typing import Any
 
 import xxhash
 
+from steadytune.experiment.references import by_value, is_reference, value_of
 from steadytune.experiment.values import (
     TAG,
     Encoded,
@@ -80,12 +81,17 @@ class Objects(Encoder):
         return {node["key"]: self._pickle(node) for node in pickled_nodes(config)}
 
 
-def _dumps(value: Any, reduce_code: Callable[[Any], Any]) -> bytes:
-    """`reduce_code` sees each of the script's classes and functions, and may say how to make it."""
+def dumps(value: Any, reduce_code: Callable[[Any], Any] = lambda _: None) -> bytes:
+    """Pickle for storage.
+
+    `reduce_code` sees each of the script's classes and functions, and may say how to make it.
+    """
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, part: Any) -> Any:
+            if is_reference(part):
+                return by_value(part)
             is_scripts = isinstance(part, type | FunctionType) and part.__module__ == "__main__"
             return (is_scripts and reduce_code(part)) or super().reducer_override(part)
 
@@ -114,7 +120,7 @@ def _pickled(value: Any) -> tuple[bytes, list[str]]:
         is_named[name] = is_inner or (is_named.get(name, True) and _in_script(name) is code)
 
     try:
-        return _dumps(value, note), sorted(filter(is_named.get, is_named))
+        return dumps(value, note), sorted(filter(is_named.get, is_named))
     except Exception as error:
         raise TypeError(
             f"The config value {describe(value)} cannot be pickled ({error}). "
@@ -137,7 +143,7 @@ def _renewed(data: bytes, names: list[str]) -> bytes:
             new = current.get(old.__qualname__)
             return new and (pickle.loads, (new,))
 
-        return _dumps(pickle.loads(data), swap)
+        return dumps(pickle.loads(data), swap)
     return data
 
 
@@ -188,6 +194,8 @@ def _state(value: Any) -> Any:
     if isinstance(value, type):
         own = vars(value).items() if value.__module__ == "__main__" else ()
         return value.__name__, {k: v for k, v in own if type(v) in _SCALARS and k[:1] != "_"}
+    if is_reference(value):
+        return [value_of(value)]
     if isinstance(value, type(sys)):
         return [value.__name__]
     if isinstance(value, FunctionType):

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias
 
+from steadytune.experiment.references import is_reference
+
 Json: TypeAlias = Any
 Encoded: TypeAlias = dict[str, Json]
 
@@ -40,6 +42,8 @@ def describe(value: object) -> str:
     """A short text for any value, the same in every process."""
     if callable(value) and hasattr(value, "__qualname__"):
         return clean(f"{getattr(value, '__module__', '?')}.{value.__qualname__}")
+    if is_reference(value):
+        return "ObjectRef"
     text = _ADDRESS.sub("", repr(value))
     return clean(text if len(text) <= 200 else text[:197] + "...")
 

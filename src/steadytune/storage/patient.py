@@ -46,8 +46,8 @@ class Patient:
                     raise StorageError(
                         f"{self.locate()} has failed for {now - failing_since:.0f} s, and "
                         f"SyncConfig.sync_timeout is {self._timeout_s:g} s. {error}\nThe run has "
-                        "stopped. Once the store works, resume with RunConfig(resume=True): on "
-                        "this machine, what it has not uploaded yet is picked up too."
+                        "stopped. Once the store works, resume with RunConfig(resume=True). A "
+                        "resume on the driver's machine also picks up what waits there for upload."
                     ) from error
                 self._note_failure(error, began, now)
                 self._clock.sleep(pause)

@@ -17,6 +17,7 @@ from steadytune.experiment.values import clean
 from steadytune.storage.folder import NO_SPACE
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _MAX_SUMMARY = 1_000
 _MAX_TRACEBACK = 50_000
 _NO_ROOM = 2**16
@@ -27,8 +28,11 @@ def failure_of(error: BaseException, folder: str, launch_dir: str | None) -> Fai
     """Describe `error`. `launch_dir` is given if the trial ran somewhere else."""
     story = traceback.TracebackException.from_exception(error)
     _hide_our_frames(story)
-    summary = f"{type(error).__name__}: {story}".removesuffix(": ")[:_MAX_SUMMARY]
-    text = "".join(story.format())
+    summary, text = f"{type(error).__name__}: {story}", "".join(story.format())
+    if type(error).__name__.startswith("RayTaskError"):  # whose text is a coloured traceback
+        cause = getattr(error, "cause", error)
+        summary, text = f"{type(cause).__name__} in a Ray task: {cause}", _COLOUR.sub("", text)
+    summary = summary.removesuffix(": ")[:_MAX_SUMMARY]
     if len(text) > _MAX_TRACEBACK:
         text = f"{text[: _MAX_TRACEBACK // 2]}\n[...]\n{text[-_MAX_TRACEBACK // 2 :]}"
     if launch_dir and (path := _left_behind(error, launch_dir)):

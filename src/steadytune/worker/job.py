@@ -22,3 +22,4 @@ class Job:
     sync_timeout: float = 1800
     sync_artifacts: bool = False
     takes_checkpoint_dir: bool = False
+    sync_artifacts_on_checkpoint: bool = False

@@ -55,7 +55,7 @@ class Session:
         self.is_over = False
         self.has_unread_checkpoint = self.checkpoint is not None
         self._link = link
-        self._pid = os.getpid()
+        self._pid, self._thread = os.getpid(), threading.current_thread()
         self._next_checkpoint = start.next_checkpoint
         self._lock = threading.Lock()
         self._ignored_stops = 0
@@ -98,7 +98,7 @@ class Session:
 
     def _stop_again(self) -> NoReturn:
         """A loop with a bare `except:` would otherwise train on, and hold its resources."""
-        self._ignored_stops += threading.current_thread() is threading.main_thread()
+        self._ignored_stops += threading.current_thread() is self._thread
         if self._ignored_stops > _MAX_IGNORED_STOPS:
             print(
                 "This trial was stopped, but it keeps catching the SystemExit that report raises, "

@@ -1,0 +1,136 @@
+"""The actor that looks after a node's files.
+
+It is a process of its own, so that a trial's crash costs no staged checkpoint, a slot is free
+while its last checkpoint uploads, and no trial forks a process that has used a store's client.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from steadytune.experiment.records import Manifest
+from steadytune.storage.download import download
+from steadytune.storage.folder import Folder
+from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, is_portable
+from steadytune.storage.parallel import for_each
+from steadytune.storage.patient import Patient
+from steadytune.storage.site import FETCHED
+from steadytune.storage.store import Bucket
+
+
+class Version(NamedTuple):
+    size: int
+    changed_ns: int
+    is_executable: bool
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        found = path.stat()
+        return cls(found.st_size, found.st_mtime_ns, bool(found.st_mode & stat.S_IXUSR))
+
+
+class Courier:
+    """Moves files between a node's workspace and the driver or the bucket. Any call may repeat."""
+
+    def __init__(
+        self, root: str, open_store: Callable[[], Bucket] | None, timeout_s: float
+    ) -> None:
+        self._root, self._folder = Path(root), Folder(root)
+        self._store = open_store and Patient(open_store(), timeout_s)
+        # What earlier drivers of this run left goes. One that has taken over keeps its own.
+        for other in self._root.parent.glob("*"):
+            if other.name.partition("-")[0] < self._root.name.partition("-")[0]:
+                shutil.rmtree(other, ignore_errors=True)
+
+    def look(self, key: str) -> list[str]:
+        """What this node finds below a key of the bucket, at one try."""
+        assert self._store is not None
+        return self._store.bucket.children(key)
+
+    def upload(self, key: str, manifest: Manifest) -> None:
+        store = self._store
+        assert store is not None
+
+        def send(name: str) -> None:
+            store.upload(f"{key}/{name}", self._folder.locate(f"{key}/{name}"))
+
+        for_each(send, list(manifest.files))
+        if (self._root / key / METADATA).exists():
+            send(METADATA)
+
+    def download(self, key: str, manifest: Manifest, copy: str) -> None:
+        assert self._store is not None
+        self._store.retry(download, self._store.bucket, key, manifest, self._root / copy)
+
+    def versions(self, key: str, is_deep: bool, is_checkpoint: bool = False) -> dict[str, Version]:
+        return versions_below(self._root / key, is_deep, is_checkpoint)
+
+    def read(self, pieces: list[tuple[str, int, int]]) -> list[bytes]:
+        """For each key, offset and size, those bytes. A file that is gone reads as empty."""
+        chunks = []
+        for key, offset, size in pieces:
+            try:
+                with open(self._root / key, "rb") as file:
+                    file.seek(offset)
+                    chunks.append(file.read(size))
+            except FileNotFoundError:
+                chunks.append(b"")
+        return chunks
+
+    def write(self, pieces: list[tuple[str, int, bytes]]) -> None:
+        for key, offset, data in pieces:
+            write_at(self._root / key, offset, data)
+
+    def complete(self, folders: list[str], programs: list[str]) -> None:
+        """Add what `write` does not carry."""
+        for key in folders:
+            (self._root / key).mkdir(parents=True, exist_ok=True)
+        for key in programs:
+            make_executable(self._root / key)
+
+    def delete(self, keys: list[str]) -> None:
+        self._folder.delete(keys)
+
+    def tidy(self, folder: str, keeps_checkpoints: bool) -> None:
+        """Remove what an attempt has left in its folder."""
+        names = self._folder.children(folder)
+        staged = [name for name in names if keeps_checkpoints and CHECKPOINT_NAME.fullmatch(name)]
+        self.delete([f"{folder}/{name}" for name in names if name not in staged])
+
+    def clear(self) -> None:
+        shutil.rmtree(self._root, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._root.parent.rmdir()
+
+
+def versions_below(root: Path, is_deep: bool, is_checkpoint: bool = False) -> dict[str, Version]:
+    """The files of a checkpoint, or those of a trial's folder outside its checkpoints."""
+    found = {}
+    for place, folders, files in os.walk(root):
+        has_copies = Path(place) == root and not is_checkpoint
+        folders[:] = [name for name in folders if is_deep and not (has_copies and _is_copy(name))]
+        for path in (Path(place, name) for name in files if is_portable(name)):
+            with contextlib.suppress(FileNotFoundError):
+                if path.is_file():
+                    found[path.relative_to(root).as_posix()] = Version.of(path)
+    return found
+
+
+def make_executable(path: Path) -> None:
+    mode = path.stat().st_mode
+    path.chmod(mode | (mode & 0o444) >> 2)  # for whoever may read it
+
+
+def _is_copy(name: str) -> bool:
+    return bool(CHECKPOINT_NAME.fullmatch(name)) or name.startswith(FETCHED)
+
+
+def write_at(path: Path, offset: int, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "r+b" if offset else "wb") as file:
+        file.seek(offset)
+        file.write(data)

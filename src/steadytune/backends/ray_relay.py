@@ -1,0 +1,124 @@
+"""The relaying of a trial's files between the driver and a node with which it shares no folder."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from steadytune.backends.ray_courier import Version, make_executable, versions_below, write_at
+from steadytune.backends.ray_nodes import Node
+from steadytune.storage.folder import Folder
+from steadytune.storage.manifest import restore_folders, verify, walk
+from steadytune.storage.site import FETCHED
+from steadytune.worker.messages import Saved
+
+CHUNK_BYTES = 8 * 2**20
+WORKING_FILES_BYTES = 64 * 2**20  # of those that earlier attempts left, this much follows a trial
+_PIECES_AT_ONCE = 256
+
+
+def _batches(spans: Iterable[tuple[str, int, int]]) -> Iterator[list[tuple[str, int, int]]]:
+    """Cut files' spans, as name, start and end, into calls that each carry about one chunk."""
+    batch: list[tuple[str, int, int]] = []
+    load = 0
+    for name, start, end in spans:
+        for offset in range(start, end, CHUNK_BYTES) or [start]:
+            size = min(CHUNK_BYTES, end - offset)
+            batch.append((name, offset, size))
+            load += size
+            if load >= CHUNK_BYTES or len(batch) >= _PIECES_AT_ONCE:
+                yield batch
+                batch, load = [], 0
+    if batch:
+        yield batch
+
+
+class Relay:
+    """One attempt's folder on a node, and its twin on the driver's machine. All calls block."""
+
+    def __init__(self, node: Node, local: str, log_files: Iterable[str]) -> None:
+        self._node, self._local, self._logs = node, Path(local), set(log_files)
+        self._folder = self._local.name
+        self.remote = f"{node.root}/{self._folder}"
+        self._pulled: dict[str, Version] = {}
+        self._previous: list[str] = []
+        self._lock = threading.Lock()
+
+    def push_checkpoint(self, source: str, attempt: int) -> str:
+        """Send a checkpoint to the node, and return its path there."""
+        copy = f"{self._folder}/{FETCHED}{attempt}/{Path(source).name}"
+        files, empty = walk(Path(source))
+        found = {name: Version.of(Path(source, name)) for name in files}
+        self._push(Path(source), copy, found, ["", *empty])
+        return f"{self._node.root}/{copy}"
+
+    def push_working_files(self) -> None:
+        """Send what earlier attempts wrote, or a file that is appended to would start anew."""
+        found, chosen, room = versions_below(self._local, True), {}, WORKING_FILES_BYTES
+        for name, version in sorted(found.items(), key=lambda item: item[1].size):
+            if name.startswith("files/") and (room := room - version.size) >= 0:
+                chosen[name] = version
+        if chosen:
+            with self._lock:
+                self._push(self._local, self._folder, chosen, [])
+                there = self._node.call("versions", self._folder, True)
+                self._pulled.update((name, there[name]) for name in chosen.keys() & there.keys())
+
+    def _push(self, source: Path, key: str, files: dict[str, Version], folders: list[str]) -> None:
+        for batch in _batches((name, 0, version.size) for name, version in files.items()):
+            pieces = []
+            for name, offset, size in batch:
+                with open(source / name, "rb") as file:
+                    file.seek(offset)
+                    pieces.append((f"{key}/{name}", offset, file.read(size)))
+            self._node.call("write", pieces)
+        programs = [f"{key}/{name}" for name, version in files.items() if version.is_executable]
+        if folders or programs:
+            self._node.call("complete", [f"{key}/{name}" for name in folders], programs)
+
+    def pull_checkpoint(self, saved: Saved) -> None:
+        """Bring a checkpoint to its place. The node keeps only the latest, for `get_checkpoint`."""
+        key = f"{self._folder}/{saved.name}"
+        found = self._node.call("versions", key, True, True)
+        restore_folders(str(self._local / saved.name), saved.manifest)
+        self._pull_whole({f"{saved.name}/{name}": version for name, version in found.items()})
+        verify(Folder(self._local), saved.name, saved.manifest)
+        if self._previous:
+            self._node.send("delete", self._previous)
+        self._previous = [key]
+
+    def pull_files(self, with_artifacts: bool) -> None:
+        """Bring over what the logs have gained, and the other files that have changed."""
+        with self._lock:
+            found = self._node.call("versions", self._folder, with_artifacts)
+            changed = {name: now for name, now in found.items() if self._pulled.get(name) != now}
+            for name in self._logs.intersection(changed):
+                start = self._pulled[name].size if name in self._pulled else 0
+                self._pull([(name, start, changed[name].size)], _append)
+                self._pulled[name] = changed.pop(name)
+            self._pull_whole(changed)
+            self._pulled.update(changed)
+
+    def _pull_whole(self, files: dict[str, Version]) -> None:
+        self._pull(((name, 0, version.size) for name, version in files.items()), write_at)
+        for name, version in files.items():
+            if version.is_executable:
+                make_executable(self._local / name)
+
+    def _pull(
+        self, spans: Iterable[tuple[str, int, int]], write: Callable[[Path, int, bytes], None]
+    ) -> None:
+        for batch in _batches(spans):
+            keys = [(f"{self._folder}/{name}", offset, size) for name, offset, size in batch]
+            for (name, offset, _), data in zip(batch, self._node.call("read", keys), strict=True):
+                write(self._local / name, offset, data)
+
+    def finish(self, has_run: bool, keeps_checkpoints: bool) -> None:
+        """Unless the trial `has_run`, the node's working files may be copies that are half sent."""
+        self.pull_files(with_artifacts=has_run)
+        self._node.call("tidy", self._folder, keeps_checkpoints)
+
+
+def _append(path: Path, offset: int, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "ab") as file:  # after what earlier attempts wrote
+        file.write(data)
