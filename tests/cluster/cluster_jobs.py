@@ -1,5 +1,6 @@
 """What the cluster tests run in drivers and in trials, and how they read the outcome."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -327,3 +328,15 @@ def leave_children(config):
     tune.report({"child": children[0].pid, "in_own_session": children[1].pid})
     if config["name"] == "exits":
         os._exit(1)
+
+
+def search_with(changes, *arguments, **settings):
+    """`search`, with the attributes that `changes` names replaced meanwhile."""
+    with contextlib.ExitStack() as stack:
+        for name, value in changes.items():
+            stack.enter_context(mock.patch(name, value))
+        search(*arguments, **settings)
+
+
+def nothing(*_):
+    pass

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import cluster_jobs as jobs
+import odd_jobs as odd
 import pytest
 from cluster_jobs import assert_whole, by_name, load
 from support import history, wait_for
@@ -23,10 +24,13 @@ def search(request, tmp_path):
         request.getfixturevalue("node")
         call, backend = request.getfixturevalue("driver").call, tune.RayBackend()
 
-    def search(trainable, space, **settings):
-        call(jobs.search, trainable, space, tmp_path, backend=backend, **settings)
+    def search(trainable, space, changes=None, **settings):
+        call(
+            jobs.search_with, changes or {}, trainable, space, tmp_path, backend=backend, **settings
+        )
         return load(tmp_path)
 
+    search.is_ray = request.param == "ray"
     return search
 
 
@@ -83,3 +87,33 @@ def test_what_a_trial_started_ends_with_it(search):
     finally:
         for pid in filter(jobs.is_alive, pids):
             os.kill(pid, signal.SIGKILL)
+
+
+def test_a_worker_that_is_slow_to_listen_gets_its_answers(search):
+    [result] = search(odd.dawdle, {}, stall_timeout_s=30)
+    assert (result.status, history(result, "step")) == ("TERMINATED", [0, 1, 2])
+
+
+def test_a_trainable_that_swallows_its_stop_is_ended_and_told_why(search):
+    [result] = search(odd.swallow_stop, {}, stop={"training_iteration": 2})
+    assert (result.status, history(result)) == ("TERMINATED", [1, 2])
+    assert "keeps catching the SystemExit" in Path(result.path, "output.log").read_text()
+
+
+def test_a_trainable_has_an_event_loop(search):
+    assert search(odd.use_event_loop, {})[0].metrics["answer"] == 42
+
+
+def test_a_scheduler_that_starts_nothing_is_called_stuck(search):
+    changes = {"steadytune.engine.controller.IDLE_LIMIT_S": 3}  # longer than an actor lingers
+    with pytest.raises(tune.TuneError, match="The run is stuck"):
+        search(odd.quick, {}, changes, scheduler=odd.NeverChooses())
+
+
+def test_a_process_waits_for_a_slow_searchers_next_trial(search):
+    changes = {"steadytune.backends.ray_pool._LINGER_S": 0.2} if search.is_ray else {}
+    settings = {"metric": "loss", "mode": "min", "num_samples": 3, "reuse_actors": True}
+    settings |= {"search_alg": odd.SlowSearcher(), "resources": {"CPU": 4}}
+    results = search(odd.quick, {}, changes, **settings)
+    assert len(results) == 3
+    assert len({result.metrics["pid"] for result in results}) == 1

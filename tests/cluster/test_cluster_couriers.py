@@ -1,9 +1,17 @@
-"""A node's courier, without a cluster."""
+"""The actors, and the driver's calls to them, without a cluster."""
 
+import pickle
+import queue
 import threading
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from support import wait_for
+
+from steadytune.errors import DamagedError
+from steadytune.storage.manifest import survey
+from steadytune.worker.messages import Reserve, Saved
 
 pytestmark = pytest.mark.heavy
 
@@ -37,3 +45,51 @@ def test_a_courier_is_not_idle_during_a_long_call(monkeypatch):
     caller.join()
     node.dismiss(if_idle_s=0)
     assert killed == ["courier"]
+
+
+def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice():
+    from steadytune.backends.ray_actors import TrialActor
+
+    actor = TrialActor.__new__(TrialActor)
+    actor._inbox, actor._outbox, actor._last = queue.SimpleQueue(), queue.SimpleQueue(), (0, b"")
+    first, second = Reserve("a", 0), Reserve("b", 0)
+    actor.send(first)
+    actor.send(second)
+    replies = [
+        pickle.loads(actor.exchange(pickle.dumps(call))) for call in [(1, 7), (1, 7), (2, 8)]
+    ]
+    assert replies == [([first], "asks"), ([first], "asks"), ([second], "asks")]
+    assert [actor.receive(), actor.receive()] == [7, 8]
+
+
+def test_only_a_dead_courier_means_a_lost_node_and_a_closed_node_starts_none(monkeypatch):
+    from ray.exceptions import ActorDiedError, ObjectStoreFullError
+
+    from steadytune.backends import ray_nodes
+
+    node = ray_nodes.Node("node", False, "root", ())
+    node.courier = mock.Mock()
+    outcomes = [ObjectStoreFullError("full"), "read", ActorDiedError()]
+    monkeypatch.setattr(ray_nodes, "ray", mock.Mock(get=mock.Mock(side_effect=outcomes)))
+    assert (node.call("read"), node.is_lost) == ("read", False)
+    with pytest.raises(ray_nodes.NodeLostError):
+        node.call("read")
+    assert node.is_lost
+    node.close()
+    with pytest.raises(ray_nodes.NodeLostError):
+        node.send("read")
+
+
+def test_a_checkpoint_that_arrives_changed_is_refused(tmp_path):
+    from steadytune.backends.ray_courier import Courier
+    from steadytune.backends.ray_relay import Relay
+
+    weights = tmp_path / "node/trial/checkpoint_000000/weights"
+    weights.parent.mkdir(parents=True)
+    weights.write_text("right")
+    saved = Saved(weights.parent.name, survey(weights.parent))
+    courier = Courier(str(tmp_path / "node"), None, 1)
+    node = SimpleNamespace(root="", call=lambda name, *given: getattr(courier, name)(*given))
+    weights.write_text("wrong")
+    with pytest.raises(DamagedError, match="'weights' has changed"):
+        Relay(node, str(tmp_path / "run/trial"), []).pull_checkpoint(saved)

@@ -99,23 +99,29 @@ def test_a_node_lost_while_it_fetches_a_checkpoint_uses_no_retry(
 
 
 @only("shared")
-def test_c1_a_frozen_worker_that_wakes_adds_nothing(node, driver, storage, signals):
-    space = {"signals": signals, "steps": 4, "holds": [2]}
-    driver.start(search, jobs.walk, space, storage.path, max_failures=1, stall_timeout_s=5)
+def test_c1_a_frozen_worker_that_wakes_adds_nothing(cluster, node, storage, signals):
+    """No kill reaches it, as on a node that is cut off."""
+    driver = cluster.driver()
+    space = {"signals": signals, "steps": 4, "holds": [2, 3], "unsaved": {"trial": [3]}}
+    job = {"ray.kill": jobs.nothing}, jobs.walk, space, storage.path
+    driver.start(jobs.search_with, *job, max_failures=1, stall_timeout_s=8)
     frozen = signals.reached("trial-2", driver)
     os.kill(frozen, signal.SIGSTOP)
     try:
         signals.open("trial-2")
-        wait_for(lambda: len(history(load(storage.path)[0])) > 2, "the second attempt")
+        assert signals.reached("trial-3", driver) != frozen
+        assert jobs.is_alive(frozen)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(frozen, signal.SIGCONT)
-    driver.result()
     wait_for(lambda: not jobs.is_alive(frozen), "the old worker's end")
+    signals.open("trial-3")
+    driver.result()
+    driver.close()
     [result] = load(storage.path)
     assert_whole(result, 4)
     assert [pid == frozen for pid in history(result, "pid")] == [True, True, False, False]
-    assert len(list(Path(result.path).glob("checkpoint_*"))) == 4
+    assert len(list(Path(result.path).glob("checkpoint_*"))) == 3
 
 
 @only("bucket")

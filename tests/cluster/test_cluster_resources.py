@@ -2,9 +2,11 @@
 
 import json
 import sys
+from pathlib import Path
 
 import cluster_jobs as jobs
 import numpy as np
+import odd_jobs as odd
 import pytest
 from cluster_jobs import assert_whole, load, search
 from support import wait_for
@@ -76,3 +78,49 @@ def test_with_parameters_data_is_in_the_object_store_once(node, driver, tmp_path
     assert first["pid"] != second["pid"]
     assert first["mapping"] == second["mapping"]
     assert "plasma" in first["mapping"]
+
+
+def test_trials_pass_one_that_no_node_can_hold_which_runs_when_one_joins(
+    node, odd_node, driver, other_driver, tmp_path
+):
+    space = {"request": tune.grid_search([{"CPU": 1, "huge": 1}, {"CPU": 1}, {"CPU": 2}])}
+    driver.start(search, odd.quick, space, tmp_path, resources=odd.own_request)
+    wait_for(lambda: "1 huge" in driver.output(), "the message")
+    wait_for(lambda: [r.status for r in load(tmp_path)] == ["PENDING", *["TERMINATED"] * 2])
+    assert other_driver.call(jobs.demand, "huge") == 1
+    new = odd_node(resources={"huge": 1})
+    driver.result()
+    assert [result.metrics["node"] for result in load(tmp_path)] == [new.id, node.id, node.id]
+
+
+def test_a_cleanup_that_hangs_gives_up_its_resources(node, driver, tmp_path):
+    changes = {"steadytune.backends.ray_pool.CLEANUP_S": 1}
+    space = {"hangs": tune.grid_search([True, False])}
+    driver.call(jobs.search_with, changes, odd.NeverCleansUp, space, tmp_path, resources={"CPU": 4})
+    assert [result.status for result in load(tmp_path)] == ["ERROR", "TERMINATED"]
+
+
+def test_an_error_in_a_trials_task_is_named_in_plain_text(node, driver, tmp_path):
+    driver.call(search, odd.fail_in_a_task, {}, tmp_path)
+    [result] = load(tmp_path)
+    assert result.reason.startswith("ValueError in a Ray task: invalid literal")
+    assert isinstance(result.error, ValueError)
+    assert 'int("x")' in str(result.error)
+    assert "\x1b" not in Path(result.path, "error.txt").read_text()
+
+
+def test_object_references_reach_trials_and_outlast_their_driver(cluster, node, driver, tmp_path):
+    first = cluster.driver(with_address=False)
+    first.call(jobs.connect, cluster.address)
+    first.call(odd.search_with_references, tmp_path)
+    first.close()
+    assert [result.status for result in load(tmp_path)] == ["ERROR", "ERROR"]
+    resume = tune.ResumeConfig(errored=tune.ResumeConfig.ResumeType.RESUME)
+    driver.call(odd.search_with_references, tmp_path, resume=resume)
+    assert [result.metrics["total"] for result in load(tmp_path)] == [1111, 1112]
+    assert not driver.output()
+
+
+def test_a_local_run_refuses_a_trainable_that_holds_an_object_reference(driver, tmp_path):
+    with pytest.raises(TypeError, match=r"`held`.*this run is not on Ray"):
+        driver.call(odd.search_with_references, tmp_path, backend=tune.LocalBackend())
