@@ -22,11 +22,16 @@ def quick(config):
 
 
 def dawdle(config):
-    """Loses the CPU between sending each message and waiting for its answer."""
+    """Once, it loses the CPU between sending a report and waiting for the answer."""
     link = session.current._link
     send = link.send
-    link.send = lambda message: (send(message), time.sleep(0.2))
-    for step in range(3):
+
+    def send_and_stall(message):
+        send(message)
+        time.sleep(0.3 if getattr(message, "iteration", None) == 2 else 0)
+
+    link.send = send_and_stall
+    for step in range(5):
         report_with(step, {"step": step})
 
 

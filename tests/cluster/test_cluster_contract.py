@@ -89,11 +89,6 @@ def test_what_a_trial_started_ends_with_it(search):
             os.kill(pid, signal.SIGKILL)
 
 
-def test_a_worker_that_is_slow_to_listen_gets_its_answers(search):
-    [result] = search(odd.dawdle, {}, stall_timeout_s=30)
-    assert (result.status, history(result, "step")) == ("TERMINATED", [0, 1, 2])
-
-
 def test_a_trainable_that_swallows_its_stop_is_ended_and_told_why(search):
     [result] = search(odd.swallow_stop, {}, stop={"training_iteration": 2})
     assert (result.status, history(result)) == ("TERMINATED", [1, 2])

@@ -196,3 +196,10 @@ def test_an_experiment_in_a_jobs_temporary_folder_is_warned_of(node, driver, tmp
     path = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0/results"
     driver.call(search, odd.quick, {}, path)
     assert "which Ray deletes" in driver.output()
+
+
+def test_a_worker_that_is_slow_to_listen_gets_each_answer_once(node, driver, storage):
+    driver.call(search, odd.dawdle, {}, storage.path, stall_timeout_s=30)
+    [result] = load(storage.path)
+    assert (result.status, history(result, "step")) == ("TERMINATED", [0, 1, 2, 3, 4])
+    assert state_of(result.checkpoint) == 4
