@@ -11,6 +11,8 @@ from steadytune.storage.site import Site
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Mail, Start
 
+CLEANUP_S = 60.0  # how long a worker that is told to leave has for its `cleanup`
+
 
 class Pool(Protocol):
     """Bookkeeping of resources, for the controller: no call blocks or does I/O."""

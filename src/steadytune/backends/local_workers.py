@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass
 
 from steadytune.backends import parcel, strays, template
+from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.channel import Channel
 from steadytune.backends.machine import Grant, LocalPool, threads_for
 from steadytune.errors import TuneError
@@ -21,7 +22,6 @@ from steadytune.experiment.records import Failure, Fault, Resources
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Began, Gone, Mail, Start
 
-_CLEANUP_S = 60.0
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
@@ -163,7 +163,7 @@ class LocalWorkers:
             return
         try:
             self._retire_idle()
-            deadline = time.monotonic() + _CLEANUP_S
+            deadline = time.monotonic() + CLEANUP_S
             while patient and time.monotonic() < deadline:
                 if not any(source.workers for source in self._templates.values()):
                     break

@@ -16,6 +16,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.ray_actors import TrialActor
 from steadytune.backends.ray_capacity import Capacity
 from steadytune.backends.ray_failures import cannot_start, is_about_the_node, never_starts
@@ -24,7 +25,6 @@ from steadytune.errors import TuneError, log
 from steadytune.experiment.records import Resources
 
 BEYOND_CAPACITY = 2
-CLEANUP_S = 60.0
 PATIENCE_S = 10.0  # before the user is told what is awaited
 _LINGER_S = 2.0  # an idle actor is kept this long, since a paused trial is soon back
 _MAX_FAILED_STARTS = 5

@@ -21,10 +21,11 @@ import xxhash
 from msgspec import structs
 from ray.exceptions import ActorUnavailableError, RayError
 
+from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.ray_capacity import Capacity
 from steadytune.backends.ray_failures import failure_from
 from steadytune.backends.ray_nodes import Node, NodeLostError
-from steadytune.backends.ray_pool import CLEANUP_S, RayPool, Slot
+from steadytune.backends.ray_pool import RayPool, Slot
 from steadytune.backends.ray_relay import Relay
 from steadytune.backends.ray_site import NodeStaging
 from steadytune.errors import DamagedError, TuneError, log
