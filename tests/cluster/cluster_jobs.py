@@ -120,11 +120,14 @@ def walk(config):
     print(f"starts after {step}")
     if config.get("first_node", where()) != where():
         signals.hold(f"{name}-moved")
+    if step and config.get("holds_on_resume"):
+        signals.hold(f"{name}-resumed")
     while step < config["steps"]:
         step += 1
         digest = chain(digest, step)
         time.sleep(config.get("step_s", 0))
         metrics = {"digest": digest, "node": where(), "pid": os.getpid()}
+        metrics["sender"] = os.getpid()  # a result's "pid" is filled in from its attempt
         metrics["loss"] = config.get("x", 0) + abs(step - 2) / 100
         if step in config.get("unsaved", {}).get(name, ()):
             tune.report(metrics)

@@ -100,27 +100,32 @@ def test_a_node_lost_while_it_fetches_a_checkpoint_uses_no_retry(
 
 @only("shared")
 def test_c1_a_frozen_worker_that_wakes_adds_nothing(cluster, node, storage, signals):
-    """No kill reaches it, as on a node that is cut off."""
+    """No kill reaches it, as on a node that is cut off.
+
+    It reports step 3 before the new worker does, or its report would be dropped as a mere repeat.
+    """
     driver = cluster.driver()
-    space = {"signals": signals, "steps": 4, "holds": [2, 3], "unsaved": {"trial": [3]}}
+    space = {"signals": signals, "steps": 4, "holds": [2], "unsaved": {"trial": [3]}}
+    space["holds_on_resume"] = True
     job = {"ray.kill": jobs.nothing}, jobs.walk, space, storage.path
     driver.start(jobs.search_with, *job, max_failures=1, stall_timeout_s=8)
     frozen = signals.reached("trial-2", driver)
     os.kill(frozen, signal.SIGSTOP)
     try:
         signals.open("trial-2")
-        assert signals.reached("trial-3", driver) != frozen
+        assert signals.reached("trial-resumed", driver) != frozen
         assert jobs.is_alive(frozen)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.kill(frozen, signal.SIGCONT)
     wait_for(lambda: not jobs.is_alive(frozen), "the old worker's end")
-    signals.open("trial-3")
+    signals.open("trial-resumed")
     driver.result()
     driver.close()
     [result] = load(storage.path)
     assert_whole(result, 4)
     assert [pid == frozen for pid in history(result, "pid")] == [True, True, False, False]
+    assert history(result, "sender") == history(result, "pid")
     assert len(list(Path(result.path).glob("checkpoint_*"))) == 3
 
 
