@@ -46,7 +46,7 @@ def test_checkpoints_go_from_the_nodes_to_the_bucket_and_not_by_the_driver(
 
 
 def test_f1_asha_stops_trials_in_mid_upload_and_deletes_hold_up_no_upload(
-    node, driver, bucket, proxy
+    node, driver, bucket, proxy, signals
 ):
     def state():
         return find_run(open_store(bucket.uri, None, None, name="exp")).read()
@@ -58,7 +58,11 @@ def test_f1_asha_stops_trials_in_mid_upload_and_deletes_hold_up_no_upload(
         now = state()
         return len(now.trials) == 8 and not now.unfinished and not now.staged
 
-    space = {"steps": 12, "step_s": 0.02, "x": tune.grid_search(list(range(8)))}
+    # Only two trials start while uploads stall. ASHA stops the worse if it comes second to a rung.
+    configs = [{"steps": 12, "step_s": 0.02, "x": x, "signals": signals} for x in range(8)]
+    configs[0] |= {"name": "better", "holds": [3]}
+    configs[1] |= {"name": "worse", "holds": [2]}
+    space = tune.grid_search(configs)
     settings = {"metric": "loss", "mode": "min", "num_to_keep": 1, "reuse_actors": True}
     settings |= {"checkpoint_score_attribute": "loss", "max_concurrent_trials": 2}
     settings |= {"scheduler": ASHAScheduler(max_t=12, grace_period=3, reduction_factor=2)}
@@ -67,6 +71,8 @@ def test_f1_asha_stops_trials_in_mid_upload_and_deletes_hold_up_no_upload(
     proxy.stalls = is_upload
     driver.start(search, jobs.walk, space, bucket.uri, storage_options=options, **settings)
     wait_for(lambda: proxy.count(is_upload), "the first upload")
+    signals.reached("better-3", driver)
+    signals.open("better-3", "worse-2")
     wait_for(has_pruned, "a stop while no upload has ended")
     proxy.stalls = is_delete
     wait_for(has_stored_all, "the uploads, while no delete has ended")
