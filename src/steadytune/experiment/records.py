@@ -51,7 +51,10 @@ class Fault(enum.StrEnum):
     RESOURCES = "resources"
     MEMORY = "memory"
     NODE_LOST = "node_lost"
-    PREEMPTED = "preempted"  # which uses no retry, and so is never recorded
+    # These are not the trial's own, so they use no retry and are never recorded.
+    PREEMPTED = "preempted"
+    SIGNALLED = "signalled"  # it ended after a signal from outside
+    EXHAUSTED = "exhausted"  # the machine has no processes, threads or open files left
 
 
 class Value(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -68,6 +71,7 @@ class Failure(Value, frozen=True):
 class Manifest(Value, frozen=True):
     files: dict[str, tuple[int, str]]  # relative name: size and xxh3_128
     folders: tuple[str, ...] = ()  # those that hold no file
+    executables: tuple[str, ...] = ()  # the files that may be run, which a bucket does not note
 
     @property
     def size(self) -> int:
@@ -120,6 +124,8 @@ class Opened(Record, frozen=True):
     searcher: str = ""
     scheduler: str = ""
     definition: str = ""  # the key of the pickled definition
+    objectives: dict[str, Mode] = {}  # by metric, if the searcher has more than one
+    repeats: int = 1  # how many trials a `Repeater` runs of each config
 
 
 class Closed(Record, frozen=True):
