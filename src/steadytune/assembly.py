@@ -222,6 +222,8 @@ class Assembly:
             searcher=type(plan.search).__name__ if plan.tune.search_alg else "",
             scheduler=type(plan.scheduler).__name__,
             definition=key,
+            objectives=parts.searcher.objectives if parts.searcher else {},
+            repeats=plan.repeats,
         )
         begin = Begin(opened, self._resume, self._request, restarts, self._reopen)
         site.take_over(self._reader, state, key)

@@ -26,7 +26,7 @@ from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, 
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.assemble import as_search
-from steadytune.search.limiters import layers
+from steadytune.search.limiters import layers, repeats_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import as_list
 from steadytune.search.warm_start import locations
@@ -51,6 +51,7 @@ class Plan:
         self.scheduler = _scheduler(tune.scheduler)
         self.search = as_search(tune.search_alg)
         self.has_searcher = isinstance(self.search, Searcher)
+        self.repeats = repeats_of(self.search) if isinstance(self.search, Searcher) else 1
         self.warm_start = locations(tune.warm_start, run.storage_options)
         self.metric, self.mode = self._goal()
         self._check_reporter()

@@ -195,6 +195,11 @@ def layers(searcher: Searcher) -> Iterator[Searcher]:
         yield from layers(searcher.searcher)
 
 
+def repeats_of(searcher: Searcher) -> int:
+    """How many trials each of the searcher's configs gets."""
+    return next((layer.repeat for layer in layers(searcher) if isinstance(layer, Repeater)), 1)
+
+
 def scores_in(result: dict[str, Any], metrics: list[str]) -> dict[str, float]:
     """Those of `metrics` that a flat result has a number for."""
     return {name: float(result[name]) for name in metrics if isinstance(result.get(name), Real)}

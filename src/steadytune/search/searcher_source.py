@@ -17,7 +17,7 @@ from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 from steadytune.search import warm_start
 from steadytune.search.learners import Learner, OptunaLearner, UserLearner, is_plain_optuna
-from steadytune.search.limiters import ConcurrencyLimiter, Repeater, Wrapper, layers
+from steadytune.search.limiters import ConcurrencyLimiter, Repeater, Wrapper, layers, repeats_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher, as_list
 from steadytune.search.source import NoSuggestion, Suggestion
@@ -39,7 +39,7 @@ class SearcherSource:
         places: Sequence[warm_start.Location] = (),
     ) -> None:
         *wrappers, core = layers(searcher)
-        repeat = max((w.repeat for w in wrappers if isinstance(w, Repeater)), default=1)
+        repeat = repeats_of(searcher)
         self._learner: Learner
         if isinstance(core, OptunaSearch) and is_plain_optuna(core):
             configs = -1 if num_samples == -1 else -(-num_samples // repeat)
@@ -67,6 +67,13 @@ class SearcherSource:
         self._varied: dict[str, Any] = {}  # of the newest trial
         self._left_out: Counter[str] = Counter()
         self._is_replaying = True
+
+    @property
+    def objectives(self) -> dict[str, r.Mode]:
+        """The mode of each metric that is optimised, if there are several."""
+        goals = zip(self.metrics, as_list(self._learner.mode), strict=False)
+        optimised = {metric: mode for metric, mode in goals if mode in ("min", "max")}
+        return optimised if len(optimised) > 1 else {}
 
     def start(
         self,
