@@ -14,7 +14,11 @@ __getattr__ = refuser(__name__, __all__)
 
 
 class LoggerCallback(Callback):
-    """Subclass this and override the `log_` methods you need."""
+    """Subclass this and override the `log_` methods you need.
+
+    An exception in `setup` keeps the run from starting. One in any later hook is a warning, and
+    the run goes on. Trials wait while a hook runs, so give requests to a server a timeout.
+    """
 
     def log_trial_start(self, trial: Trial) -> None:
         """At every start of a trial."""

@@ -1,5 +1,6 @@
 """Reports XGBoost's evaluations, and saves its booster."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from steadytune.checkpoint import Checkpoint
@@ -21,6 +22,9 @@ __getattr__ = refuser(__name__, __all__)
 @refuses_unknown_arguments
 class TuneReportCheckpointCallback(TrainingCallback):
     """Reports after each round, under names such as "eval-logloss".
+
+    Under `xgboost.cv` that is the mean over the folds, which also comes with "-mean" at the end of
+    its name, beside the deviation with "-std".
 
     `metrics` picks some of them, and as a dict renames them: `{"loss": "eval-logloss"}`.
     `results_postprocessing_fn` then gets that dict, and returns the one to report.
@@ -77,11 +81,31 @@ class TuneReportCheckpointCallback(TrainingCallback):
         return model
 
     def _report(self, model: Any, saves: bool) -> None:
-        logged = {
-            f"{data}-{metric}": values[-1]
-            for data, metrics in self._history.items()
-            for metric, values in metrics.items()
-        }
+        logged: dict[str, float] = {}
+        for data, metrics in self._history.items():
+            for metric, scores in metrics.items():
+                logged |= _named(f"{data}-{metric}", scores[-1])
         self._boosting.report(logged, model.save_model if saves else None)
         if saves:
             self._saved_rounds = model.num_boosted_rounds()
+
+
+class _FoldMean(float):
+    """A mean over folds, which a `results_postprocessing_fn` may also read as XGBoost's pair."""
+
+    deviation: float
+
+    def __getitem__(self, index: int) -> float:
+        return (float(self), self.deviation)[index]
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((float(self), self.deviation))
+
+
+def _named(name: str, score: float | tuple[float, float]) -> dict[str, float]:
+    """A score as numbers. Those of a cross-validation are named as the columns of its result."""
+    if not isinstance(score, tuple):
+        return {name: score}
+    mean = _FoldMean(score[0])
+    mean.deviation = score[1]
+    return {name: mean, f"{name}-mean": score[0], f"{name}-std": score[1]}
