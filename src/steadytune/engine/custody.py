@@ -1,5 +1,7 @@
 """The controller's care of checkpoints: which to store next, and which to let go."""
 
+from itertools import islice
+
 from steadytune.engine.events import Delete, StoreCheckpoint
 from steadytune.engine.ledger import Ledger
 from steadytune.experiment import records as r
@@ -85,8 +87,10 @@ class Custody:
         limit = STORING_PER_MACHINE * max(machines, 1)
         while self._turns and len(self._storing) < min(limit, MAX_STORING):
             trial = self._turns.pop(next(iter(self._turns)))
-            waiting = [key for key in trial.staged if key not in self._storing]
-            if self._state.opened.retention.num_to_keep and len(waiting) < len(trial.staged):
+            # The oldest are stored first, so those under way are at the front.
+            waiting = list(islice((key for key in trial.staged if key not in self._storing), 2))
+            is_storing = next(iter(trial.staged), None) in self._storing
+            if self._state.opened.retention.num_to_keep and is_storing:
                 continue  # one at a time, or those that a slow link should skip would all be sent
             if waiting:
                 key = waiting[0]

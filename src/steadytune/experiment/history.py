@@ -46,6 +46,7 @@ class LastValues:
             elif len(self.examples) < _MAX_SHAPES:
                 self.examples[tuple(trial.last.metrics)] = trial.last
         if trial.points and trial.is_saved:
-            saved = self._saved.get(trial.id, {})
+            saved = self._saved.setdefault(trial.id, {})
             saved[trial.restore_point.checkpoint] = self.values.get(trial.id)
-            self._saved[trial.id] = {key: saved.get(key) for key in trial.points}
+            if len(saved) > 2 * len(trial.points):
+                self._saved[trial.id] = {key: saved.get(key) for key in trial.points}

@@ -10,7 +10,6 @@ from collections.abc import Container, Iterator
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
-from steadytune.experiment.steps import Rank, rank
 
 
 def unneeded(state: RunState, trial: TrialState, reading: Container[str] = ()) -> list[str]:
@@ -19,29 +18,24 @@ def unneeded(state: RunState, trial: TrialState, reading: Container[str] = ()) -
     gave_up = _gave_up(state, trial)
     if not gave_up and (limit is None or len(trial.checkpoints) <= limit):
         return []
-    every = list(trial.checkpoints.values())
-    keep = {best.key for best in (state.best, state.best_stored) if best}
-    if not gave_up:
-        for group in (every, [checkpoint for checkpoint in every if checkpoint.stored]):
-            keep.update(checkpoint.key for checkpoint in best_last(state, group) + group[-1:])
+    keep: set[str | None] = {best.key for best in (state.best, state.best_stored) if best}
+    if limit is None or gave_up:
+        surplus = list(trial.checkpoints)
+    else:
+        surplus = state.ladders[trial.id].surplus(limit)
+        surplus.sort(key=lambda key: trial.checkpoints[key].number)
+        keep.add(next(reversed(trial.checkpoints)))
+        keep.add(trial.latest_stored)
     return [
-        checkpoint.key
-        for checkpoint in every
-        if checkpoint.key not in keep
-        and checkpoint.key not in reading
-        and not _is_start(state, checkpoint)
+        key
+        for key in surplus
+        if key not in keep and key not in reading and not _is_start(state, trial.checkpoints[key])
     ]
 
 
 def best_last(state: RunState, checkpoints: list[CheckpointState]) -> list[CheckpointState]:
-    """The best `num_to_keep` of one trial's checkpoints, worst first. Ties favour the newer."""
-    retention = state.opened.retention
-
-    def merit(checkpoint: CheckpointState) -> tuple[Rank, int]:
-        score = checkpoint.step.number(retention.score) if retention.score else None
-        return rank(score, retention.order), checkpoint.number
-
-    return sorted(checkpoints, key=merit)[-(retention.num_to_keep or 0) :]
+    """The best `num_to_keep` of one trial's checkpoints, worst first."""
+    return sorted(checkpoints, key=state.merit)[-(state.opened.retention.num_to_keep or 0) :]
 
 
 def _gave_up(state: RunState, trial: TrialState) -> bool:
@@ -56,20 +50,17 @@ def _gave_up(state: RunState, trial: TrialState) -> bool:
 
 def _is_start(state: RunState, checkpoint: CheckpointState) -> bool:
     """Whether a trial will start from the checkpoint, or has started and may be reading it."""
-    for user in (checkpoint.trial, *checkpoint.borrowers):
-        trial = state.trials[user]
-        if trial.attempt and trial.attempt.checkpoint == checkpoint.key:
-            return True
-        if trial.status is Status.TERMINATED:
-            continue
-        # The newest point, and the newest that is stored.
-        for place, key in enumerate(reversed(trial.points)):
-            stored = state.checkpoints[key].stored
-            if key == checkpoint.key and (stored or place == 0):
-                return True
-            if stored:
-                break
-    return False
+    users = (checkpoint.trial, *checkpoint.borrowers)
+    return any(checkpoint.key in _starts(state.trials[user]) for user in users)
+
+
+def _starts(trial: TrialState) -> Iterator[str | None]:
+    """What the trial's attempt began from, its newest point, and its newest that is stored."""
+    if trial.attempt:
+        yield trial.attempt.checkpoint
+    if trial.status is not Status.TERMINATED:
+        yield trial.restore_point.checkpoint
+        yield trial.stored_point
 
 
 def affected(state: RunState, record: r.Record) -> Iterator[str]:
@@ -84,11 +75,9 @@ def affected(state: RunState, record: r.Record) -> Iterator[str]:
         users += state.checkpoints[record.checkpoint].borrowers
     for user in users:
         yield user
-        trial = state.trials[user]
-        if len(trial.clones) < len(trial.points):  # either names its donors; one of them is short
-            yield from (clone.record.donor for clone in trial.clones)
-        else:
-            yield from (state.checkpoints[key].trial for key in trial.points)
+        for key in _starts(state.trials[user]):
+            if key is not None and key in state.checkpoints:
+                yield state.checkpoints[key].trial
     yield from (best.trial for best in (state.best, state.best_stored) if best)
     if retention.keep_best_trials and len(state.ranking) >= retention.keep_best_trials:
         yield state.ranking[-retention.keep_best_trials][2]

@@ -6,13 +6,15 @@ each other in no circle, so with `gc=False` the collector need not visit them ag
 """
 
 import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct, field, structs
 
 from steadytune.experiment import records as r
 from steadytune.experiment import transitions
+from steadytune.experiment.ladder import Ladder, Rung, remove_sorted
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.steps import Attempt, Rank, Step, rank
 from steadytune.experiment.values import Json
@@ -36,6 +38,7 @@ class Point(Struct, frozen=True, gc=False):
     length: int
     last: Step | None
     scored: Step | None = None
+    serial: int = 0  # greater for a trial's newer points
 
 
 class Clone(Struct, frozen=True):
@@ -63,9 +66,12 @@ class TrialState(Struct, gc=False):
     scored: Step | None = None  # the last result that has the run's metric
     checkpoints_made: int = 0
     checkpoints: dict[str, CheckpointState] = {}  # its own that are kept, oldest first
-    staged: tuple[str, ...] = ()  # those of them that are not stored yet
+    # Those of them that are not stored yet. A plain dict is slow to take from at its front.
+    staged: OrderedDict[str, None] = field(default_factory=OrderedDict)
     points: dict[str, Point] = {}  # by checkpoint, oldest first
     clones: tuple[Clone, ...] = ()
+    latest_stored: str | None = None  # the newest of `checkpoints` that is stored
+    stored_point: str | None = None  # the newest of `points` whose checkpoint is stored
 
     @property
     def id(self) -> str:
@@ -78,7 +84,8 @@ class TrialState(Struct, gc=False):
         )
 
     def point_at(self, checkpoint: str) -> Point:
-        return Point(checkpoint, self.config, self.length, self.last, self.scored)
+        serial = self.restore_point.serial + 1
+        return Point(checkpoint, self.config, self.length, self.last, self.scored, serial)
 
     @property
     def latest_checkpoint(self) -> CheckpointState | None:
@@ -125,6 +132,8 @@ class RunState(Struct):
     ranking: list[tuple[Rank, int, str]] = []  # of TERMINATED trials, worst first
     snapshots: dict[str, r.Snapshot] = {}
     unswept: set[str] = set()  # trials that gave up checkpoints after the last driver closed
+    ladder: Ladder = field(default_factory=Ladder)  # the checkpoints with the run's metric
+    ladders: dict[str, Ladder] = {}  # each trial's by `merit`, if there is a `num_to_keep`
 
     @property
     def unfinished(self) -> int:
@@ -152,29 +161,48 @@ class RunState(Struct):
         """A trial's place in `ranking`. Ties go to the earlier trial."""
         return self.score(trial.scored or trial.last), -trial.index, trial.id
 
-    def _better(self, best: CheckpointState | None, new: CheckpointState) -> CheckpointState | None:
-        def merit(checkpoint: CheckpointState) -> tuple[Rank, int, int]:
+    def merit(self, checkpoint: CheckpointState) -> Rung:
+        """A checkpoint's place among its trial's, for `num_to_keep`. Ties favour the newer."""
+        retention = self.opened.retention
+        score = checkpoint.step.number(retention.score) if retention.score else None
+        return *rank(score, retention.order), checkpoint.number, checkpoint.key
+
+    def _rungs(self, checkpoint: CheckpointState) -> Iterator[tuple[Ladder, Rung]]:
+        """Each ladder that the checkpoint belongs on, with its place there."""
+        is_scored, score = self.score(checkpoint.step)
+        if is_scored:
             index = self.trials[checkpoint.trial].index
-            return self.score(checkpoint.step), -index, checkpoint.number
+            yield self.ladder, (score, -index, checkpoint.number, checkpoint.key)
+        if self.opened.retention.num_to_keep is not None:
+            if checkpoint.trial not in self.ladders:
+                self.ladders[checkpoint.trial] = Ladder()
+            yield self.ladders[checkpoint.trial], self.merit(checkpoint)
 
-        is_scored = self.score(new.step)[0]
-        return new if is_scored and (best is None or merit(new) > merit(best)) else best
+    def _rank(self, checkpoint: CheckpointState) -> None:
+        for ladder, rung in self._rungs(checkpoint):
+            ladder.add(rung, checkpoint.stored)
+        self._note_best()
 
-    def _consider(self, checkpoint: CheckpointState) -> None:
-        self.best = self._better(self.best, checkpoint)
-        if checkpoint.stored:
-            self.best_stored = self._better(self.best_stored, checkpoint)
+    def _unrank(self, checkpoint: CheckpointState) -> None:
+        """Take a checkpoint off the ladders, as is due before its result or `stored` changes."""
+        for ladder, rung in self._rungs(checkpoint):
+            ladder.remove(rung, checkpoint.stored)
+        self._note_best()
 
-    def _find_best(self) -> None:
-        self.best = self.best_stored = None
-        for checkpoint in self.checkpoints.values():
-            self._consider(checkpoint)
+    def _note_best(self) -> None:
+        every = self.ladder.every
+        stored = self.ladder.stored
+        self.best = self.checkpoints[every[-1][-1]] if every else None
+        self.best_stored = self.checkpoints[stored[-1][-1]] if stored else None
+
+    def _newest_stored(self, keys: Reversible[str]) -> str | None:
+        return next((key for key in reversed(keys) if self.checkpoints[key].stored), None)
 
     def _move(self, trial: TrialState, status: Status, cause: Cause, reason: str) -> None:
         transitions.check(trial.id, trial.status, status)
         if self.opened.retention.keep_best_trials is not None:
             if trial.status is Status.TERMINATED:
-                self.ranking.remove(self.standing(trial))
+                remove_sorted(self.ranking, self.standing(trial))
             if status is Status.TERMINATED and cause is not Cause.REPLACED:
                 bisect.insort(self.ranking, self.standing(trial))
         self.counts[trial.status] -= 1
@@ -185,7 +213,10 @@ class RunState(Struct):
     def _opened(self, record: r.Opened) -> None:
         self.opened, self.closed = record, None
         self.drivers += 1
-        self._find_best()
+        self.ladder = Ladder()
+        self.ladders = {}
+        for checkpoint in self.checkpoints.values():
+            self._rank(checkpoint)
         ranked = self.listed() if record.retention.keep_best_trials is not None else ()
         self.ranking = sorted(self.standing(t) for t in ranked if t.status is Status.TERMINATED)
 
@@ -246,10 +277,9 @@ class RunState(Struct):
             trial.points[point.checkpoint] = structs.replace(point, last=new, scored=trial.scored)
         checkpoint = trial.latest_checkpoint
         if checkpoint and checkpoint.step is old:
+            self._unrank(checkpoint)
             checkpoint.step = new
-            if checkpoint is self.best and self.score(new) < self.score(old):
-                self._find_best()
-            self._consider(checkpoint)
+            self._rank(checkpoint)
 
     def _staged(self, record: r.Staged) -> None:
         trial, key = self.trials[record.trial], record.checkpoint
@@ -259,29 +289,48 @@ class RunState(Struct):
         )
         self.checkpoints[key] = self.staged[key] = trial.checkpoints[key] = checkpoint
         trial.checkpoints_made += 1
-        trial.staged += (key,)
+        trial.staged[key] = None
         trial.points[key] = trial.point_at(key)
-        self._consider(checkpoint)
+        self._rank(checkpoint)
 
     def _stored(self, record: r.Stored) -> None:
-        trial, checkpoint = self.trials[record.trial], self.checkpoints[record.checkpoint]
+        trial = self.trials[record.trial]
+        key = record.checkpoint
+        checkpoint = self.checkpoints[key]
+        self._unrank(checkpoint)
         checkpoint.stored = True
-        del self.staged[checkpoint.key]
-        trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
-        self._consider(checkpoint)
+        self._rank(checkpoint)
+        del self.staged[key]
+        del trial.staged[key]
+        # Checkpoints may be stored in another order than they were made in.
+        latest = trial.latest_stored
+        if latest is None or self.checkpoints[latest].number < checkpoint.number:
+            trial.latest_stored = key
+        for user_id in (trial.id, *checkpoint.borrowers):
+            user = self.trials[user_id]
+            newest = user.stored_point
+            if newest is None or user.points[newest].serial < user.points[key].serial:
+                user.stored_point = key
 
     def _gone(self, record: r.Released | r.Lost) -> None:
-        trial, checkpoint = self.trials[record.trial], self.checkpoints.pop(record.checkpoint)
-        del trial.checkpoints[checkpoint.key]
-        self.staged.pop(checkpoint.key, None)
-        trial.staged = tuple(key for key in trial.staged if key != checkpoint.key)
+        trial = self.trials[record.trial]
+        key = record.checkpoint
+        checkpoint = self.checkpoints[key]
+        self._unrank(checkpoint)
+        del self.checkpoints[key]
+        del trial.checkpoints[key]
+        self.staged.pop(key, None)
+        trial.staged.pop(key, None)
         trial.driver = self.drivers
         if self.closed:
             self.unswept.add(trial.id)
-        for user in (trial.id, *checkpoint.borrowers):
-            self.trials[user].points.pop(checkpoint.key, None)
-        if checkpoint is self.best or checkpoint is self.best_stored:
-            self._find_best()
+        if trial.latest_stored == key:
+            trial.latest_stored = self._newest_stored(trial.checkpoints)
+        for user_id in (trial.id, *checkpoint.borrowers):
+            user = self.trials[user_id]
+            user.points.pop(key, None)
+            if user.stored_point == key:
+                user.stored_point = self._newest_stored(user.points)
 
     def _failed(self, record: r.Failed) -> None:
         trial = self.trials[record.trial]
@@ -323,6 +372,8 @@ class RunState(Struct):
         trial.config = record.config
         trial.points.pop(checkpoint.key, None)
         trial.points[checkpoint.key] = trial.point_at(checkpoint.key)
+        if checkpoint.stored:
+            trial.stored_point = checkpoint.key
         trial.clones += (Clone(record, trial.length, checkpoint.step),)
         trial.driver = self.drivers
 
