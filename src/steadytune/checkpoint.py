@@ -16,7 +16,7 @@ from steadytune.storage.download import fetch
 from steadytune.storage.filesystem_store import FilesystemStore, is_arrow
 from steadytune.storage.folder import PARTIAL, Folder
 from steadytune.storage.locations import open_store
-from steadytune.storage.manifest import METADATA, check_names, verify
+from steadytune.storage.manifest import METADATA, check_names, has_layout, verify
 from steadytune.storage.object_store import ObjectStore
 from steadytune.storage.store import Disk, Store
 
@@ -56,8 +56,7 @@ class Checkpoint:
 
         From an object store it is a temporary download, which is removed after the block.
         """
-        if isinstance(self._store, Folder):
-            self._verify()
+        if self._is_usable_in_place():
             yield self.path
             return
         with tempfile.TemporaryDirectory(prefix="checkpoint_") as scratch:
@@ -65,8 +64,7 @@ class Checkpoint:
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
         """Copy the files, verified, into `path` or a new temporary folder, and return it."""
-        if isinstance(self._store, Folder):
-            self._verify()
+        if self._is_usable_in_place():
             target = os.fspath(path or tempfile.mkdtemp(prefix="checkpoint_"))
             if os.path.realpath(target) != os.path.realpath(self.path):
                 shutil.copytree(self.path, target, dirs_exist_ok=True)
@@ -84,6 +82,16 @@ class Checkpoint:
                 shutil.rmtree(target, ignore_errors=True)
             raise
         return target
+
+    def _is_usable_in_place(self) -> bool:
+        """Whether it is in a local folder, which is then verified, just as it was saved.
+
+        One that was copied out of a bucket lacks its executable bits and its empty folders.
+        """
+        if not isinstance(self._store, Folder):
+            return False
+        self._verify()
+        return self._manifest is None or has_layout(self.path, self._manifest)
 
     def _download(self, scratch: Path) -> Path:
         """A new folder in `scratch` that holds the whole checkpoint."""

@@ -8,18 +8,18 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from steadytune.experiment.records import Manifest
 from steadytune.storage.download import download
 from steadytune.storage.folder import Folder
-from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, is_portable
+from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, is_portable, make_executable
 from steadytune.storage.parallel import for_each
 from steadytune.storage.patient import Patient
-from steadytune.storage.site import FETCHED
 from steadytune.storage.store import Bucket
+from steadytune.storage.trial_files import is_copy
 
 
 class Version(NamedTuple):
@@ -41,10 +41,17 @@ class Courier:
     ) -> None:
         self._root, self._folder = Path(root), Folder(root)
         self._store = open_store and Patient(open_store(), timeout_s)
-        # What earlier drivers of this run left goes. One that has taken over keeps its own.
-        for other in self._root.parent.glob("*"):
-            if other.name.partition("-")[0] < self._root.name.partition("-")[0]:
-                shutil.rmtree(other, ignore_errors=True)
+        # A checkpoint that an earlier driver left staged may still be wanted.
+        for other in self._earlier_roots():
+            staged = other.glob("*/checkpoint_*") if open_store else ()
+            _empty(other, but_for={path.relative_to(other).as_posix() for path in staged})
+
+    def _earlier_roots(self) -> list[Path]:
+        """The folders of this run's earlier drivers. One that has taken over keeps its own."""
+        driver = self._root.name.partition("-")[0]
+        return [
+            each for each in self._root.parent.glob("*") if each.name.partition("-")[0] < driver
+        ]
 
     def look(self, key: str) -> list[str]:
         """What this node finds below a key of the bucket, at one try."""
@@ -52,15 +59,8 @@ class Courier:
         return self._store.bucket.children(key)
 
     def upload(self, key: str, manifest: Manifest) -> None:
-        store = self._store
-        assert store is not None
-
-        def send(name: str) -> None:
-            store.upload(f"{key}/{name}", self._folder.locate(f"{key}/{name}"))
-
-        for_each(send, list(manifest.files))
-        if (self._root / key / METADATA).exists():
-            send(METADATA)
+        assert self._store is not None
+        upload_checkpoint(self._store, self._root, key, manifest)
 
     def download(self, key: str, manifest: Manifest, copy: str) -> None:
         assert self._store is not None
@@ -101,10 +101,31 @@ class Courier:
         staged = [name for name in names if keeps_checkpoints and CHECKPOINT_NAME.fullmatch(name)]
         self.delete([f"{folder}/{name}" for name in names if name not in staged])
 
-    def clear(self) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
+    def clear(self, staged: Collection[str] = ()) -> None:
+        """Remove the run's files, but for the checkpoints that still await their upload."""
+        for root in (*self._earlier_roots(), self._root):
+            _empty(root, but_for=set(staged))
         with contextlib.suppress(OSError):
             self._root.parent.rmdir()
+
+
+def _empty(root: Path, but_for: set[str]) -> None:
+    """Remove a driver's folder, or all in it but some checkpoints."""
+    if not any((root / key).exists() for key in but_for):
+        shutil.rmtree(root, ignore_errors=True)
+        return
+    keys = {path.relative_to(root).as_posix() for path in root.glob("*/*")}
+    with contextlib.suppress(OSError):
+        Folder(root).delete(keys - but_for)
+
+
+def upload_checkpoint(store: Patient, root: Path, key: str, manifest: Manifest) -> None:
+    def send(name: str) -> None:
+        store.upload(f"{key}/{name}", str(root / key / name))
+
+    for_each(send, list(manifest.files))
+    if (root / key / METADATA).exists():
+        send(METADATA)
 
 
 def versions_below(root: Path, is_deep: bool, is_checkpoint: bool = False) -> dict[str, Version]:
@@ -112,21 +133,13 @@ def versions_below(root: Path, is_deep: bool, is_checkpoint: bool = False) -> di
     found = {}
     for place, folders, files in os.walk(root):
         has_copies = Path(place) == root and not is_checkpoint
-        folders[:] = [name for name in folders if is_deep and not (has_copies and _is_copy(name))]
-        for path in (Path(place, name) for name in files if is_portable(name)):
+        folders[:] = [name for name in folders if is_deep and not (has_copies and is_copy(name))]
+        names = [name for name in files if not (has_copies and is_copy(name))]
+        for path in (Path(place, name) for name in names if is_portable(name)):
             with contextlib.suppress(FileNotFoundError):
                 if path.is_file():
                     found[path.relative_to(root).as_posix()] = Version.of(path)
     return found
-
-
-def make_executable(path: Path) -> None:
-    mode = path.stat().st_mode
-    path.chmod(mode | (mode & 0o444) >> 2)  # for whoever may read it
-
-
-def _is_copy(name: str) -> bool:
-    return bool(CHECKPOINT_NAME.fullmatch(name)) or name.startswith(FETCHED)
 
 
 def write_at(path: Path, offset: int, data: bytes) -> None:

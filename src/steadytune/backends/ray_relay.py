@@ -1,18 +1,20 @@
 """The relaying of a trial's files between the driver and a node with which it shares no folder."""
 
+import secrets
+import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from steadytune.backends.ray_courier import Version, make_executable, versions_below, write_at
+from steadytune.backends.ray_courier import Version, versions_below, write_at
 from steadytune.backends.ray_nodes import Node
 from steadytune.storage.folder import Folder
-from steadytune.storage.manifest import restore_folders, verify, walk
+from steadytune.storage.manifest import make_executable, restore_folders, verify, walk
 from steadytune.storage.site import FETCHED
+from steadytune.storage.trial_files import EXPORTS
 from steadytune.worker.messages import Saved
 
 CHUNK_BYTES = 8 * 2**20
-WORKING_FILES_BYTES = 64 * 2**20  # of those that earlier attempts left, this much follows a trial
 _PIECES_AT_ONCE = 256
 
 
@@ -53,10 +55,9 @@ class Relay:
 
     def push_working_files(self) -> None:
         """Send what earlier attempts wrote, or a file that is appended to would start anew."""
-        found, chosen, room = versions_below(self._local, True), {}, WORKING_FILES_BYTES
-        for name, version in sorted(found.items(), key=lambda item: item[1].size):
-            if name.startswith("files/") and (room := room - version.size) >= 0:
-                chosen[name] = version
+        found = versions_below(self._local, is_deep=True)
+        names = found.keys() - EXPORTS - self._logs
+        chosen = {name: found[name] for name in sorted(names)}
         if chosen:
             with self._lock:
                 self._push(self._local, self._folder, chosen, [])
@@ -80,7 +81,8 @@ class Relay:
         key = f"{self._folder}/{saved.name}"
         found = self._node.call("versions", key, True, True)
         restore_folders(str(self._local / saved.name), saved.manifest)
-        self._pull_whole({f"{saved.name}/{name}": version for name, version in found.items()})
+        files = {f"{saved.name}/{name}": version for name, version in found.items()}
+        self._pull_whole(files, self._local)
         verify(Folder(self._local), saved.name, saved.manifest)
         if self._previous:
             self._node.send("delete", self._previous)
@@ -93,28 +95,43 @@ class Relay:
             changed = {name: now for name, now in found.items() if self._pulled.get(name) != now}
             for name in self._logs.intersection(changed):
                 start = self._pulled[name].size if name in self._pulled else 0
-                self._pull([(name, start, changed[name].size)], _append)
+                self._pull([(name, start, changed[name].size)], _append, self._local)
                 self._pulled[name] = changed.pop(name)
-            self._pull_whole(changed)
+            self._replace(changed)
             self._pulled.update(changed)
 
-    def _pull_whole(self, files: dict[str, Version]) -> None:
-        self._pull(((name, 0, version.size) for name, version in files.items()), write_at)
+    def _replace(self, files: dict[str, Version]) -> None:
+        """A node that is lost halfway must not leave a part of a file in place of the last one."""
+        scratch = self._local / f"{FETCHED}{secrets.token_hex(8)}"
+        try:
+            self._pull_whole(files, scratch)
+            for name in files:
+                (self._local / name).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name).replace(self._local / name)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _pull_whole(self, files: dict[str, Version], target: Path) -> None:
+        self._pull(((name, 0, version.size) for name, version in files.items()), write_at, target)
         for name, version in files.items():
             if version.is_executable:
-                make_executable(self._local / name)
+                make_executable(target / name)
 
     def _pull(
-        self, spans: Iterable[tuple[str, int, int]], write: Callable[[Path, int, bytes], None]
+        self,
+        spans: Iterable[tuple[str, int, int]],
+        write: Callable[[Path, int, bytes], None],
+        target: Path,
     ) -> None:
         for batch in _batches(spans):
             keys = [(f"{self._folder}/{name}", offset, size) for name, offset, size in batch]
             for (name, offset, _), data in zip(batch, self._node.call("read", keys), strict=True):
-                write(self._local / name, offset, data)
+                write(target / name, offset, data)
 
     def finish(self, has_run: bool, keeps_checkpoints: bool) -> None:
         """Unless the trial `has_run`, the node's working files may be copies that are half sent."""
-        self.pull_files(with_artifacts=has_run)
+        if has_run:
+            self.pull_files(with_artifacts=True)
         self._node.call("tidy", self._folder, keeps_checkpoints)
 
 

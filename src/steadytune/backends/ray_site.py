@@ -6,8 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from steadytune.backends.ray_nodes import Node, NodeLostError
+from steadytune.backends.ray_rescue import rescue
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
-from steadytune.errors import StorageError, UnavailableError, log
+from steadytune.errors import DamagedError, StorageError, UnavailableError, log
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage.folder import PARTIAL
 from steadytune.storage.refusals import RefusedError
@@ -57,12 +58,20 @@ class NodeStaging(StagingPlace):
     def upload(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
         node = self.holders.get(checkpoint.key)
         if node is None:
-            super().upload(checkpoint, is_inherited)
+            self._upload_inherited(checkpoint, is_inherited)
             return
         try:
-            node.call("upload", checkpoint.key, checkpoint.manifest)
+            self.store.attend(node.call, "upload", checkpoint.key, checkpoint.manifest)
         except NodeLostError:
             raise FileNotFoundError(checkpoint.key) from None
+
+    def _upload_inherited(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
+        """An earlier driver left it in this machine's workspace, or on the node that saved it."""
+        try:
+            super().upload(checkpoint, is_inherited)
+        except (DamagedError, FileNotFoundError):
+            if not self.store.attend(rescue, self.store, checkpoint):
+                raise
 
     def may_have_metadata(self, key: str) -> bool:
         return key in self.holders or super().may_have_metadata(key)

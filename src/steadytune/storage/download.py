@@ -8,7 +8,14 @@ from pathlib import Path
 
 from steadytune.errors import DamagedError
 from steadytune.experiment.records import Manifest
-from steadytune.storage.manifest import METADATA, check_file, check_names, digest, restore_folders
+from steadytune.storage.manifest import (
+    METADATA,
+    check_file,
+    check_names,
+    digest,
+    restore_executables,
+    restore_folders,
+)
 from steadytune.storage.parallel import for_each
 from steadytune.storage.store import Store
 
@@ -22,6 +29,7 @@ def download(store: Store, key: str, manifest: Manifest, folder: str | os.PathLi
     check_names(manifest)
     restore_folders(os.fspath(folder), manifest)
     fetch(store, key, manifest.files, Path(folder), functools.partial(check_file, manifest))
+    restore_executables(os.fspath(folder), manifest)
     try:
         metadata = store.get(f"{key}/{METADATA}" if key else METADATA)
     except FileNotFoundError:

@@ -1,8 +1,10 @@
 """A checkpoint's files: copying them, listing them with their hashes, and verifying them."""
 
+import contextlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -26,6 +28,21 @@ def checkpoint_name(number: int, attempt: int) -> str:
 def is_portable(name: str) -> bool:
     """Whether any store can hold a file of this name."""
     return clean(name) == name and not re.search(r"[\x00-\x1f\x7f]", name)
+
+
+def is_inside(name: str) -> bool:
+    """Whether a relative name stays below the folder that it is joined to."""
+    return not {"", ".", ".."} & set(name.replace(os.sep, "/").split("/")) and not Path(name).drive
+
+
+def is_executable(path: Path) -> bool:
+    """By its mode, since `os.access` denies it of every file on a `noexec` mount."""
+    return bool(path.stat().st_mode & stat.S_IXUSR)
+
+
+def make_executable(path: Path) -> None:
+    mode = path.stat().st_mode
+    path.chmod(mode | (mode & 0o444) >> 2)  # for whoever may read it
 
 
 def walk(root: Path) -> tuple[list[str], list[str]]:
@@ -85,14 +102,16 @@ def copy_in(source: Path, target: Path) -> Manifest:
     target.mkdir(parents=True)
     reader = Folder(source)
     files = {}
+    executables = []
     for name in names:
         files[name] = digest(_written(reader.chunks(name), target / name))
-        if os.access(source / name, os.X_OK):
+        if name != METADATA and is_executable(source / name):
             shutil.copymode(source / name, target / name)
+            executables.append(name)
     for name in empty:
         (target / name).mkdir(parents=True)
     files.pop(METADATA, None)
-    return Manifest(files, tuple(empty))
+    return Manifest(files, tuple(empty), tuple(executables))
 
 
 def survey(folder: Path) -> Manifest:
@@ -100,7 +119,8 @@ def survey(folder: Path) -> Manifest:
     names, empty = walk(folder)
     reader = Folder(folder)
     files = {name: digest(reader.chunks(name)) for name in names if name != METADATA}
-    return Manifest(files, tuple(empty))
+    executables = [name for name in files if is_executable(folder / name)]
+    return Manifest(files, tuple(empty), tuple(executables))
 
 
 def has_links(folder: Path, manifest: Manifest) -> bool:
@@ -116,13 +136,28 @@ def restore_folders(folder: str, manifest: Manifest) -> None:
         os.makedirs(os.path.join(folder, name), exist_ok=True)
 
 
+def restore_executables(folder: str, manifest: Manifest) -> None:
+    """Give a checkpoint's files the executable bits that a copy through a bucket has dropped."""
+    for name in manifest.executables:
+        if not is_executable(Path(folder, name)):
+            # Some file systems have no such bit, and the files are of use without it.
+            with contextlib.suppress(OSError):
+                make_executable(Path(folder, name))
+
+
+def has_layout(folder: str, manifest: Manifest) -> bool:
+    """Whether a whole checkpoint still has its empty folders and its executable bits."""
+    has_folders = all(Path(folder, name).is_dir() for name in ("", *manifest.folders))
+    return has_folders and all(is_executable(Path(folder, name)) for name in manifest.executables)
+
+
 def size_of(folder: Path) -> int:
     return sum((folder / name).stat().st_size for name in walk(folder)[0])
 
 
 def check_names(manifest: Manifest) -> None:
-    for name in (*manifest.files, *manifest.folders):
-        if {"", ".", ".."} & set(name.replace(os.sep, "/").split("/")) or Path(name).drive:
+    for name in (*manifest.files, *manifest.folders, *manifest.executables):
+        if not is_inside(name):
             raise DamagedError(f"its manifest names {name!r}, which would leave its folder")
 
 

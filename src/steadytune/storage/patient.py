@@ -1,8 +1,10 @@
 """A bucket that rides out failures and outages."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from typing import Any, TypeVar
 
 from steadytune.errors import StorageError, UnavailableError, log
@@ -11,20 +13,35 @@ from steadytune.storage.store import Bucket
 _OUTAGE_S = 5.0  # of failures with no success between, before the user is told
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
 
+_HURRY_S = 4.0  # of failures or silence, before a driver that was told to stop leaves
+_PROBE_S = 1.0  # between its checks that the store still answers
+_POLL_S = 0.1
+
 _Out = TypeVar("_Out")
+
+
+class AbandonedError(StorageError):
+    """The driver was told to stop while the store was down, and has not waited for it."""
 
 
 class Patient:
     """Implements `Bucket`. Each request is tried again until it has failed for `timeout_s`."""
 
-    def __init__(self, bucket: Bucket, timeout_s: float, clock: Any = time) -> None:
+    def __init__(self, bucket: Bucket, timeout_s: float, clock: Any = None) -> None:
+        """A simulation gives a `clock` of its own, and then no thread is started."""
         self.bucket = bucket
         self.locate, self.with_secrets = bucket.locate, bucket.with_secrets
-        self._timeout_s, self._clock = timeout_s, clock
+        self.timeout_s = timeout_s
+        self._clock = clock or time
+        self._is_simulated = clock is not None
         self._lock = threading.Lock()
-        self._succeeded_at = clock.monotonic()
+        self._succeeded_at = self._clock.monotonic()
         self._down_since: float | None = None  # once the user has been told
         self._is_closed = False
+        self._hurried_at = 0.0
+        self._may_leave: Callable[[], bool] | None = None
+        self._probed_at = 0.0
+        self._is_abandoned = False
 
     def __reduce__(self) -> Any:
         """Results that are pickled take the bucket along, but not the run's patience."""
@@ -34,23 +51,88 @@ class Patient:
         """Try nothing again from now on."""
         self._is_closed = True
 
+    def hurry(self, may_leave: Callable[[], bool]) -> None:
+        """From now on, an outage of a few seconds ends each request with `AbandonedError`.
+
+        That waits until `may_leave` says so, on any thread. A signal's handler may call this.
+        """
+        self._hurried_at = self._clock.monotonic()
+        self._may_leave = may_leave
+
+    def attend(self, request: Callable[..., _Out], *arguments: Any) -> _Out:
+        """Make a request once, in such a way that `hurry` can end the wait for it.
+
+        The clients cannot be interrupted, nor do they let Python handle a signal. So the request
+        runs on a thread of its own, which is left behind if it hangs.
+        """
+        self._raise_if_abandoned()
+        if self._is_simulated:
+            return request(*arguments)
+        outcome: futures.Future[_Out] = futures.Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(request(*arguments))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        began = self._clock.monotonic()
+        threading.Thread(target=run, name="steadytune-request", daemon=True).start()
+        while not futures.wait([outcome], _POLL_S).done:
+            if self._may_leave:
+                self._probe()
+                self._leave_if_down(since=max(began, self._succeeded_at))
+        return outcome.result()
+
+    def _probe(self) -> None:
+        """A long upload is as silent as a dead store, so a small request tells them apart."""
+
+        def probe() -> None:
+            with contextlib.suppress(StorageError, OSError):
+                self.bucket.children(".probe")
+                self._succeeded_at = self._clock.monotonic()
+
+        with self._lock:
+            now = self._clock.monotonic()
+            if now - max(self._probed_at, self._succeeded_at) < _PROBE_S:
+                return
+            self._probed_at = now
+        threading.Thread(target=probe, name="steadytune-probe", daemon=True).start()
+
+    def _leave_if_down(self, since: float) -> None:
+        if self._may_leave is None:
+            return
+        now = self._clock.monotonic()
+        if now - max(since, self._hurried_at) >= _HURRY_S and self._may_leave():
+            self._is_abandoned = True
+        self._raise_if_abandoned()
+
+    def _raise_if_abandoned(self) -> None:
+        if self._is_abandoned:
+            raise AbandonedError(
+                f"{self.locate()} is failing, so the run has stopped without waiting for it. What "
+                "was not uploaded is kept where it was staged. Resume on this machine, with "
+                "RunConfig(resume=True), to upload it and go on."
+            )
+
     def retry(self, request: Callable[..., _Out], *arguments: Any) -> _Out:
         pause, began, failing_since = _FIRST_PAUSE_S, self._clock.monotonic(), None
         while True:
             try:
-                outcome = request(*arguments)
+                outcome = self.attend(request, *arguments)
             except UnavailableError as error:
                 now = self._clock.monotonic()
                 failing_since = now if failing_since is None else failing_since
-                if self._is_closed or now - failing_since >= self._timeout_s:
+                if self._is_closed or now - failing_since >= self.timeout_s:
                     raise StorageError(
                         f"{self.locate()} has failed for {now - failing_since:.0f} s, and "
-                        f"SyncConfig.sync_timeout is {self._timeout_s:g} s. {error}\nThe run has "
+                        f"SyncConfig.sync_timeout is {self.timeout_s:g} s. {error}\nThe run has "
                         "stopped. Once the store works, resume with RunConfig(resume=True). A "
                         "resume on the driver's machine also picks up what waits there for upload."
                     ) from error
                 self._note_failure(error, began, now)
-                self._clock.sleep(pause)
+                self._leave_if_down(since=failing_since)
+                self._clock.sleep(min(pause, _PROBE_S / 2) if self._may_leave else pause)
                 pause = min(2 * pause, _LONGEST_PAUSE_S)
             else:
                 self._note_success()
@@ -64,7 +146,7 @@ class Patient:
                 log.warning(
                     "The store is failing. Trials go on, and uploads are tried again for up to "
                     "%g s. %s",
-                    self._timeout_s,
+                    self.timeout_s,
                     error,
                 )
 
@@ -90,6 +172,9 @@ class Patient:
 
     def children(self, key: str, after: str = "") -> list[str]:
         return self.retry(self.bucket.children, key, after)
+
+    def sizes(self, key: str) -> dict[str, int]:
+        return self.retry(self.bucket.sizes, key)
 
     def delete(self, keys: Iterable[str]) -> None:
         self.retry(self.bucket.delete, list(keys))

@@ -1,0 +1,67 @@
+"""Uploading a checkpoint that an earlier driver left staged on a node."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import ray
+import xxhash
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from steadytune.backends.ray_courier import upload_checkpoint
+from steadytune.errors import DamagedError, StorageError
+from steadytune.experiment.records import Manifest
+from steadytune.experiment.state import CheckpointState
+from steadytune.storage.folder import Folder
+from steadytune.storage.manifest import verify
+from steadytune.storage.patient import Patient
+from steadytune.storage.store import Bucket
+
+
+def folder_stem(location: str) -> str:
+    """How the names of the nodes' folders for the experiment at `location` begin."""
+    return xxhash.xxh3_64_hexdigest(location.encode(errors="replace"))
+
+
+def rescue(store: Patient, checkpoint: CheckpointState) -> bool:
+    """Ask the machine that saved a checkpoint to upload it. Returns whether it did."""
+    worker = checkpoint.step.attempt.worker
+    if worker is None:
+        return False
+    arguments = store.with_secrets(), store.timeout_s, checkpoint.key, checkpoint.manifest
+    # Not by the node's id, which is another once Ray has been started anew on that machine.
+    for node in ray.nodes():
+        is_same = worker.host == node["NodeManagerHostname"]
+        if not node["Alive"] or not (is_same or worker.ip == node["NodeManagerAddress"]):
+            continue
+        place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        # With one call for each process, no trial later runs in one that has used a client.
+        task = ray.remote(num_cpus=0, max_calls=1)(_upload_if_here)
+        try:
+            if ray.get(task.options(scheduling_strategy=place).remote(*arguments)):
+                return True
+        except RayTaskError as error:
+            if isinstance(error.cause, StorageError):  # which says nothing against the checkpoint
+                raise error.cause from None
+        except RayError:
+            continue  # the node has gone
+    return False
+
+
+def _upload_if_here(
+    open_store: Callable[[], Bucket], timeout_s: float, key: str, manifest: Manifest
+) -> bool:
+    store = Patient(open_store(), timeout_s)
+    home = Path(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
+    for root in home.glob(f"{folder_stem(store.locate())}-*/*"):
+        if not (root / key).is_dir():
+            continue
+        with contextlib.suppress(DamagedError, FileNotFoundError):
+            verify(Folder(root), key, manifest)
+            upload_checkpoint(store, root, key, manifest)
+            Folder(root).delete([key])
+            return True
+    return False

@@ -1,0 +1,122 @@
+"""A copy, on the driver's machine, of the journal's entries that a bucket may not have yet.
+
+A report returns before its entry is flushed, and in an outage long before. So each entry is first
+written here, where it outlives a kill, and the next driver on this machine sends what is missing.
+"""
+
+import base64
+import re
+import zlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from steadytune.storage.run import PICKLES, Run
+from steadytune.storage.store import Disk
+
+UNSENT = ".unsent"  # the spool's folder in a workspace
+FILE_BYTES = 4 * 2**20  # once a file is this long, the next is begun
+
+# A file is named by how many of the run's entries come before its first.
+_FILE = re.compile(r"spool-(\d+)")
+_PLAIN_FILE = re.compile(r"after-(\d+)")  # bare lines, which drivers of format 1 left as they ended
+
+Attachment = tuple[str, bytes]
+
+
+class Kept(NamedTuple):
+    """An entry's sealed line, and the files that must reach the bucket before it."""
+
+    line: bytes
+    attachments: list[Attachment]
+
+
+class Spool:
+    """The writing end, for the driver's loop."""
+
+    def __init__(self, local: Disk, entries: int) -> None:
+        """`entries` is how many the journal has so far."""
+        self._local = local
+        self._entries = entries
+        self._starts: deque[int] = deque()  # of its files, oldest first
+        self._room = 0  # in the newest file
+        self._attachments: list[Attachment] = []
+        self._has_gap = False
+
+    def attach(self, key: str, data: bytes) -> None:
+        self._attachments.append((key, data))
+
+    def append(self, line: bytes, unsent: int) -> None:
+        """Keep the next entry. `unsent` is how many of those before it are not flushed."""
+        attachments = self._attachments
+        self._attachments = []
+        # What follows a gap cannot be sent, until the bucket has all that came before.
+        if not (self._has_gap and unsent):
+            try:
+                self._write(_frame(line, attachments), unsent)
+                self._has_gap = False
+            except OSError:
+                # A full disk here must not keep the entry from the bucket.
+                self._has_gap = True
+                self._room = 0
+        self._entries += 1
+
+    def _write(self, frame: bytes, unsent: int) -> None:
+        if self._room <= 0:
+            self._local.put(_key(self._entries), b"")
+            self._starts.append(self._entries)
+            self._room = FILE_BYTES
+            while len(self._starts) > 1 and self._starts[1] <= self._entries - unsent:
+                self._local.delete([_key(self._starts.popleft())])
+        self._local.append(_key(self._starts[-1]), frame)
+        self._room -= len(frame)
+
+    def sync(self) -> None:
+        """Make what is kept outlive the machine's power too."""
+        self._local.sync(map(_key, self._starts))
+
+
+def _key(start: int) -> str:
+    return f"{UNSENT}/spool-{start}"
+
+
+def _frame(line: bytes, attachments: Sequence[Attachment]) -> bytes:
+    """One line: a CRC-32 of the rest, the attachments, and the entry, with a space between each."""
+    packed = base64.b64encode(msgspec.msgpack.encode(attachments)) if attachments else b""
+    body = b"%b %b" % (packed, line)
+    return b"%08x %b" % (zlib.crc32(body), body)
+
+
+def _frames(data: bytes) -> Iterator[Kept]:
+    """The entries in a file, up to the first that is torn."""
+    for frame in data.splitlines(keepends=True):
+        checksum, _, body = frame.partition(b" ")
+        if checksum != b"%08x" % zlib.crc32(body):
+            return
+        packed, _, line = body.partition(b" ")
+        attachments = []
+        if packed:
+            attachments = msgspec.msgpack.decode(base64.b64decode(packed), type=list[Attachment])
+        yield Kept(line, attachments)
+
+
+def read_spool(local: Disk, run: Run) -> dict[int, Kept]:
+    """What the workspace's last driver kept, by how many of the run's entries come before each."""
+    kept: dict[int, Kept] = {}
+    for name in local.children(UNSENT):
+        if match := _FILE.fullmatch(name):
+            kept.update(enumerate(_frames(local.get(f"{UNSENT}/{name}")), int(match[1])))
+        elif match := _PLAIN_FILE.fullmatch(name):
+            kept.update(enumerate(_plain_entries(local, name, run), int(match[1])))
+    return kept
+
+
+def _plain_entries(local: Disk, name: str, run: Run) -> list[Kept]:
+    lines = local.get(f"{UNSENT}/{name}").splitlines(keepends=True)
+    entries = [Kept(line, []) for line in lines]
+    for folder in (run.key("objects"), run.key(PICKLES)):
+        for key in (f"{folder}/{each}" for each in local.children(f"{UNSENT}/{folder}")):
+            entries[-1].attachments.append((key, local.get(f"{UNSENT}/{key}")))
+    return entries
