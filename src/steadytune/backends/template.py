@@ -5,6 +5,7 @@ it kills every worker and whatever the workers started.
 """
 
 import contextlib
+import errno
 import gc
 import glob
 import importlib
@@ -20,13 +21,15 @@ from pathlib import Path
 
 from steadytune.backends import worker_process
 from steadytune.backends.parcel import GPU_DEVICES, Parcel
+from steadytune.worker.interruptions import STOP_SIGNALS, handle_stop_signals
 from steadytune.worker.session import flush_output
 
 # Each way, a message is a worker's number and an order, or the worker's exit code.
 MESSAGE = struct.Struct("!qq")
 START, KILL = 1, 2
 READY = -1  # in place of a worker's number
-OUTSIDE_SIGNALS = (signal.SIGKILL, *worker_process.STOP_SIGNALS)
+UNSTARTED = 1000  # plus an errno, in place of the exit code of a worker that could not be made
+OUTSIDE_SIGNALS = (signal.SIGKILL, *STOP_SIGNALS)
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -46,7 +49,7 @@ def command(entry: str, *arguments: int) -> list[str]:
 @contextlib.contextmanager
 def signals_held() -> Iterator[None]:
     """Start a template in this, so that a batch system's signal waits until it has handlers."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, worker_process.STOP_SIGNALS)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:
@@ -55,9 +58,7 @@ def signals_held() -> Iterator[None]:
 
 def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None:
     """The template's entry point."""
-    for number in worker_process.STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, worker_process.STOP_SIGNALS)
+    handle_stop_signals(lambda *_: None)
     _Template(socket.socket(fileno=control), parcel, alarm, driver).serve(bool(fork))
 
 
@@ -165,8 +166,10 @@ class _Template:
             if not data:
                 return False
             number, order = MESSAGE.unpack(data)
-            if order == START:
+            if order == START and descriptors:
                 self._start(number, descriptors[0])
+            elif order == START:  # the system drops a descriptor that there is no room for
+                self._unsent += MESSAGE.pack(number, UNSTARTED + errno.EMFILE)
             for pid in self._workers if order == KILL else ():
                 if self._workers[pid] == number:
                     _kill(pid)
@@ -184,7 +187,12 @@ class _Template:
 
     def _start(self, number: int, channel: int) -> None:
         flush_output()
-        pid = os.fork()
+        try:
+            pid = os.fork()
+        except OSError as error:
+            os.close(channel)
+            self._unsent += MESSAGE.pack(number, UNSTARTED + (error.errno or errno.EAGAIN))
+            return
         if pid:
             self._workers[pid] = number
             os.close(channel)
@@ -201,7 +209,7 @@ class _Template:
             if self._fork:
                 worker_process.main(channel, self._parcel, self._alarm)
             os.set_inheritable(channel, True)
-            signal.pthread_sigmask(signal.SIG_BLOCK, worker_process.STOP_SIGNALS)
+            signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             os.execv(sys.executable, command("work", channel, self._parcel_descriptor, self._alarm))
         except BaseException:
             sys.excepthook(*sys.exc_info())

@@ -6,8 +6,6 @@ import functools
 import logging
 import os
 import pickle
-import select
-import signal
 import socket
 import sys
 import types
@@ -17,17 +15,17 @@ from typing import Any, NoReturn
 from steadytune.backends.channel import Channel
 from steadytune.backends.parcel import Parcel
 from steadytune.backends.pickling import dumps
+from steadytune.backends.threads import limit_joblib
+from steadytune.worker.interruptions import watch
 from steadytune.worker.messages import Gone
 from steadytune.worker.runner import Runner
 from steadytune.worker.session import flush_output
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-_DRIVER_LAG_S = 2.0
 
 
 @functools.cache
 def prepare() -> None:
     """What every worker needs, and a template can do for all of them."""
+    limit_joblib()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
     ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
@@ -45,7 +43,7 @@ def main(channel_descriptor: int, parcel: Parcel, alarm: int) -> NoReturn:
     prepare()
     for descriptor in (channel_descriptor, alarm):
         os.set_inheritable(descriptor, False)
-    _outlive_group_signals(alarm)
+    watch.install(alarm)
     _reseed()
     atexit._clear()  # the template's handlers would clean up what other workers still use
     sys.argv[:] = parcel.label.argv
@@ -75,28 +73,3 @@ def _reseed() -> None:
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
-
-
-def _outlive_group_signals(alarm: int) -> None:
-    """Batch systems signal every process of a job. Leave the stopping to the driver then.
-
-    The driver writes to `alarm` when it gets a signal. One that was meant for this process alone
-    has its usual effect.
-    """
-
-    def handle(number: int, frame: object) -> None:
-        poller = select.poll()
-        poller.register(alarm, select.POLLIN)
-        if not poller.poll(_DRIVER_LAG_S * 1000):
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-    def restore() -> None:
-        for number in STOP_SIGNALS:
-            if signal.getsignal(number) is handle:
-                signal.signal(number, signal.SIG_DFL)
-
-    for number in STOP_SIGNALS:
-        signal.signal(number, handle)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    os.register_at_fork(after_in_child=restore)

@@ -19,6 +19,7 @@ from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import Encoded, decode, encode_metrics
 from steadytune.resources import PlacementGroupFactory, as_factory
 from steadytune.storage.manifest import checkpoint_name, copy_in, size_of
+from steadytune.worker.interruptions import watch
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Notice, Report, Reserve, Saved, Start
 from steadytune.worker.portable import make_portable
@@ -78,7 +79,7 @@ class Session:
                 f"checkpoint must be a Checkpoint, not {type(checkpoint).__name__}. "
                 "Pass Checkpoint.from_directory(folder)."
             )
-        with self._lock:
+        with watch, self._lock:
             if self.is_over:
                 self._stop_again()
             if self.has_unread_checkpoint:

@@ -1,0 +1,179 @@
+"""What a trial leaves behind when it returns: threads, processes, exit handlers and open files.
+
+Python deals with them at a script's end. A worker never gets there, because it leaves by
+`os._exit` or takes another trial, so the same steps are taken here, in the same order.
+"""
+
+import atexit
+import contextlib
+import gc
+import io
+import os
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Collection
+from types import FrameType
+from typing import Any, NamedTuple
+
+from steadytune.worker import notices
+
+# Less than the driver gives a trial to end in, so that the user hears which thread was cut off.
+PATIENCE_S = 50.0
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_ANY_FILE = io.IOBase.__mro__[1]  # the base in C, which is much quicker to test for
+
+
+def is_library_file(file: str) -> bool:
+    """Whether code from this file is Python's, an installed library's or ours."""
+    is_installed = "site-packages" + os.sep in file or "dist-packages" + os.sep in file
+    return is_installed or file.startswith((_STANDARD_LIBRARY, _PACKAGE, "<frozen "))
+
+
+class _Handler(NamedTuple):
+    function: Callable[..., object]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+    is_from_import: bool  # then it serves a module, which outlives a trial in a reused process
+
+
+_handlers: list[_Handler] = []
+_register = atexit.register
+_unregister = atexit.unregister
+
+
+def collect_exit_handlers() -> None:
+    """From now on, keep the exit handlers of the user's own code apart from libraries'."""
+    atexit.register = _register_apart
+    atexit.unregister = _unregister_apart
+
+
+def _register_apart(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    caller = sys._getframe(1)
+    if is_library_file(caller.f_code.co_filename) or not callable(function):
+        return _register(function, *arguments, **keywords)
+    is_from_import = any(file.startswith("<frozen importlib") for file in _files_on_stack(caller))
+    _handlers.append(_Handler(function, arguments, keywords, is_from_import))
+    return function
+
+
+def _unregister_apart(function: Callable[..., object], /) -> None:
+    _handlers[:] = [handler for handler in _handlers if handler.function != function]
+    _unregister(function)
+
+
+def _files_on_stack(frame: FrameType) -> list[str]:
+    return [each.f_code.co_filename for each, _ in traceback.walk_stack(frame)]
+
+
+def run_exit_handlers(is_last: bool) -> None:
+    """Run the user's handlers, newest first. Modules' wait for the process's last trial."""
+    due = [handler for handler in _handlers if is_last or not handler.is_from_import]
+    _handlers[:] = [handler for handler in _handlers if handler.is_from_import and not is_last]
+    for handler in reversed(due):
+        try:
+            handler.function(*handler.arguments, **handler.keywords)
+        except SystemExit:
+            pass
+        except Exception:
+            traceback.print_exc()
+
+
+def forget_inherited_exit_handlers() -> None:
+    """In a template: its handlers would clean up what other workers still use."""
+    atexit._clear()
+    # These two register once in a process, and then serve whatever a trial makes.
+    finalize: Any = weakref.finalize
+    for finalizer in list(finalize._registry):
+        finalizer.atexit = False
+    finalize._registered_with_atexit = False
+    if utilities := sys.modules.get("multiprocessing.util"):
+        _register(utilities._exit_function)
+
+
+def started_since(before: Collection[threading.Thread]) -> list[threading.Thread]:
+    """Python's own threads that are alive, but for those in `before`."""
+    return [
+        thread
+        for thread in threading.enumerate()
+        if thread not in before and not isinstance(thread, threading._DummyThread)
+    ]
+
+
+def could_disturb(threads: Collection[threading.Thread]) -> bool:
+    """Whether these threads, or a child process, rule out another trial in this process.
+
+    A library's daemon, such as a progress bar's monitor, does not.
+    """
+    for thread in threads:
+        if not thread.daemon or isinstance(thread, threading.Timer):
+            return True
+        frame = sys._current_frames().get(thread.ident or 0)
+        files = _files_on_stack(frame) if frame else []
+        # A thread that has only just started is not in its target yet.
+        target = getattr(thread, "_target", None) or thread.run
+        if code := getattr(target, "__code__", None):
+            files.append(code.co_filename)
+        if not all(map(is_library_file, files)):
+            return True
+    processes = sys.modules.get("multiprocessing.process")
+    return bool(processes and processes.active_children())
+
+
+def join_threads(before: Collection[threading.Thread], progress: Callable[[], int]) -> None:
+    """End the pools of workers, and wait for the threads that are not daemons.
+
+    A script would wait for ever. One such thread must not hang a search, so the wait ends once
+    `progress` has not changed for a long while.
+    """
+    if all(thread.daemon for thread in started_since(before)):
+        return
+    # The idle workers of concurrent.futures and loky leave only when these hooks tell them to.
+    # The hooks wait for unfinished work, so they get a thread, which is waited for like the rest.
+    closer = threading.Thread(target=_end_pools, name="closing pools", daemon=False)
+    try:
+        closer.start()
+    except RuntimeError:  # the machine has no thread to spare
+        _end_pools()
+    seen = progress()
+    while waited_for := [thread for thread in started_since(before) if not thread.daemon]:
+        deadline = time.monotonic() + PATIENCE_S
+        for thread in waited_for:
+            thread.join(max(0, deadline - time.monotonic()))
+        if any(thread.is_alive() for thread in waited_for) and progress() == seen:
+            notices.tell(
+                f"left a thread that was still running {PATIENCE_S:g} s later, and that ends with "
+                "the trial's process. Join it before the trainable returns, or make it a daemon."
+            )
+            return
+        seen = progress()
+
+
+def _end_pools() -> None:
+    hooks = threading._threading_atexits  # type: ignore[attr-defined]
+    while hooks:
+        hooks.pop()()
+
+
+def close_files() -> None:
+    """Close the files that are still open for writing, whose buffers would else be lost."""
+    objects = gc.get_objects()  # without the template's, which are frozen
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _ANY_FILE)}
+    files = [each for each in objects if type(each) in kinds] if kinds else []
+    for file in sorted(files, key=_nearness_to_disk):
+        with contextlib.suppress(Exception):
+            if file.writable() and os.path.isfile(file.fileno()) and file.fileno() > 2:
+                file.close()
+
+
+def _nearness_to_disk(file: object) -> int:
+    """Text is written through compression, and that through a buffer."""
+    if isinstance(file, io.TextIOWrapper):
+        return 0
+    if isinstance(file, io.FileIO):
+        return 3
+    return 2 if isinstance(file, io.BufferedWriter | io.BufferedRandom) else 1
