@@ -32,6 +32,9 @@ class Pool(Protocol):
     def problem(self, request: Resources) -> str | None:
         """Why the request can never be met, if it cannot."""
 
+    def ceiling(self, request: Resources) -> tuple[float, str]:
+        """How many trials with this request can run at once, and why no more."""
+
     def has_room(self, request: Resources) -> bool: ...
 
     def take(self, request: Resources) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from steadytune.backends import machine
 from steadytune.backends.base import Backend, Workers
+from steadytune.backends.gpus import find_gpus
 from steadytune.errors import TuneError, check_number, refuses_unknown_arguments
 from steadytune.experiment.records import Resources
 from steadytune.worker.job import Job
@@ -51,7 +52,7 @@ class LocalBackend(Backend):
             "memory": machine.count_memory(),
             **(self.resources or {}),
         }
-        return machine.LocalPool(capacity, lambda: machine.find_gpus(gpus))
+        return machine.LocalPool(capacity, lambda: find_gpus(gpus))
 
     def _open(self, job: Job, request: Resources | None) -> Workers:
         if os.name != "posix":

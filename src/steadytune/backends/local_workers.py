@@ -1,6 +1,7 @@
 """The driver's side of local workers: one selector over their sockets and their templates'."""
 
 import contextlib
+import errno
 import functools
 import itertools
 import os
@@ -13,17 +14,21 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from steadytune.backends import parcel, strays, template
+from steadytune.backends import gpus, parcel, strays, template
 from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.channel import Channel
 from steadytune.backends.machine import Grant, LocalPool, threads_for
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Failure, Fault, Resources
+from steadytune.worker.failures import explain_crash
+from steadytune.worker.interruptions import NOTE, STOP_SIGNALS
 from steadytune.worker.job import Job
-from steadytune.worker.messages import Answer, Began, Gone, Mail, Start
+from steadytune.worker.messages import Answer, Began, Gone, Mail, Raised, Returned, Signalled, Start
+from steadytune.worker.output import Output
 
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+_SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS
 
 
 class _Template:
@@ -35,10 +40,19 @@ class _Template:
         self.is_ready = False
         self.unread = bytearray()
         self.workers: dict[int, _Worker] = {}
-        self.output = tempfile.TemporaryFile()  # noqa: SIM115
-        self.control, theirs = socket.socketpair()
-        with theirs, template.signals_held():
-            self.process = subprocess.Popen(
+        with contextlib.ExitStack() as on_error:
+            self.output = on_error.enter_context(tempfile.TemporaryFile())
+            self.control, theirs = socket.socketpair()
+            on_error.enter_context(self.control)
+            with theirs:
+                self.process = self._launch(theirs, parcel, alarm, fork)
+            on_error.pop_all()
+
+    def _launch(
+        self, theirs: socket.socket, parcel: int, alarm: int, fork: bool
+    ) -> subprocess.Popen[bytes]:
+        with template.signals_held():
+            return subprocess.Popen(
                 template.command("serve", theirs.fileno(), parcel, alarm, os.getpid(), int(fork)),
                 stdin=subprocess.DEVNULL,
                 stdout=self.output,
@@ -46,7 +60,7 @@ class _Template:
                 pass_fds=(theirs.fileno(), parcel, alarm),
                 env={
                     **os.environ,
-                    "OMP_NUM_THREADS": threads,
+                    "OMP_NUM_THREADS": self.threads,
                     "TUNE_ORIG_WORKING_DIR": os.getcwd(),
                     _MARK: self._mark,
                 },
@@ -80,6 +94,8 @@ class _Worker:
     gpus: tuple[str, ...]
     attempt: tuple[str, int] | None = None
     pid: int | None = None
+    output: Output | None = None  # of its attempt, until that is known to be over
+    signal: int = 0  # the one from outside that its attempt has got, if any
     watched: int = 0  # the selector events that it is registered for
 
 
@@ -89,6 +105,7 @@ class LocalWorkers:
     def __init__(self, job: Job, pool: LocalPool, fork: bool, request: Resources | None) -> None:
         self.pool = pool
         self._fork = fork
+        self._log_files = job.log_files
         own = [str(getattr(job.trainable, "__module__", "")).partition(".")[0]]
         self._parcel = parcel.pack(job, parcel.imported_libraries(own) if fork else [])
         self._selector = selectors.DefaultSelector()
@@ -96,13 +113,16 @@ class LocalWorkers:
         self._waker.setblocking(False)
         self._selector.register(self._woken, _READ, lambda: self._woken.recv(4096))
         self._alarm, self._alarm_bell = socket.socketpair()
+        self._alarm_bell.setblocking(False)
+        self._selector.register(self._alarm_bell, _READ, self._read_notes)
         self._templates: dict[str, _Template] = {}
         self._busy: dict[tuple[str, int], _Worker] = {}
         self._idle: list[_Worker] = []
         self._numbers = itertools.count()
         self._mail: list[Mail] = []
         if request:
-            self._template(threads_for(request))  # it imports while the driver gets ready
+            with contextlib.suppress(OSError):  # the first start tries again
+                self._template(threads_for(request))  # it imports while the driver gets ready
 
     def _template(self, threads: int) -> _Template:
         key = os.environ.get("OMP_NUM_THREADS") or str(threads)
@@ -116,29 +136,45 @@ class LocalWorkers:
         """Local workers write where the driver says."""
 
     def start(self, start: Start, grant: Grant) -> None:
+        try:
+            worker = self._worker_for(grant)
+        except OSError as error:
+            if error.errno not in _SHORTAGES:
+                raise
+            self._mail.append(Mail(start.trial, start.attempt, Gone(_unstarted(error.errno))))
+            return
+        worker.attempt = start.trial, start.attempt
+        worker.output = Output(start.folder, self._log_files, start.attempt)
+        worker.signal = 0
+        self._busy[worker.attempt] = worker
+        self._send(worker, (gpus.environment_for(grant.gpus), start))
+
+    def _worker_for(self, grant: Grant) -> _Worker:
         source = self._template(grant.threads)
         fitting = (w for w in self._idle if w.template is source and w.gpus == grant.gpus)
         if worker := next(fitting, None):
             self._idle.remove(worker)
-        else:
-            self._retire_idle()  # they may hold what this trial was granted
-            ours, theirs = socket.socketpair()
-            ours.setblocking(False)
-            worker = _Worker(next(self._numbers), source, Channel.to_worker(ours), grant.gpus)
-            source.workers[worker.number] = worker
-            with theirs:
-                source.order(worker.number, template.START, theirs.fileno())
-        worker.attempt = start.trial, start.attempt
-        self._busy[worker.attempt] = worker
-        environment = {"CUDA_VISIBLE_DEVICES": ",".join(grant.gpus)} if grant.gpus else {}
-        self._send(worker, (environment, start))
+            return worker
+        self._retire_idle()  # they may hold what this trial was granted
+        number = next(self._numbers)
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_error:
+            on_error.callback(ours.close)
+            source.order(number, template.START, theirs.fileno())
+            on_error.pop_all()
+        ours.setblocking(False)
+        source.workers[number] = _Worker(number, source, Channel.to_worker(ours), grant.gpus)
+        return source.workers[number]
 
     def answer(self, trial: str, attempt: int, answer: Answer) -> None:
         if worker := self._busy.get((trial, attempt)):
+            if answer is Answer.STOP:
+                worker.output = None
             self._send(worker, int(answer))
 
     def kill(self, trial: str, attempt: int) -> None:
         if worker := self._busy.get((trial, attempt)):
+            worker.output = None
             self._watch(worker, 0)  # so that it cannot be taken for idle
             worker.template.order(worker.number, template.KILL)
             if not worker.template.is_ready:  # do not wait for the imports
@@ -212,11 +248,28 @@ class LocalWorkers:
             self._mail.append(Mail(*worker.attempt, message))
             if type(message) is Began:
                 worker.pid = message.worker.pid
+            elif type(message) in (Returned, Raised):
+                worker.output = None
             elif type(message) is Gone:
                 del self._busy[worker.attempt]
                 worker.attempt = None
                 self._idle.append(worker)
         return got
+
+    def _read_notes(self) -> None:
+        """Learn which workers have got a signal. Each note was written, and so is read, whole."""
+        try:
+            notes = self._alarm_bell.recv(1024 * NOTE.size)
+        except BlockingIOError:
+            return
+        for worker in [worker for worker in self._busy.values() if worker.pid is None]:
+            self._serve(worker)  # it says its pid before the trial runs
+        by_pid = {worker.pid: worker for worker in self._busy.values()}
+        for pid, number, is_heeded in NOTE.iter_unpack(notes):
+            if (sender := by_pid.get(pid)) and sender.attempt:
+                sender.signal = number
+                if is_heeded:  # before any report that followed the signal
+                    self._mail.insert(0, Mail(*sender.attempt, Signalled()))
 
     def _hear(self, source: _Template) -> None:
         try:
@@ -260,9 +313,30 @@ class LocalWorkers:
         if worker in self._idle:
             self._idle.remove(worker)
         if worker.attempt:
+            if worker.output:
+                self._read_notes()
             del self._busy[worker.attempt]
-            failure = Failure(Fault.CRASH, f"The trial's process {_ending(code)}.")
-            self._mail.append(Mail(*worker.attempt, Gone(failure)))
+            self._mail.append(Mail(*worker.attempt, Gone(_failure(worker, code))))
+
+
+def _failure(worker: _Worker, code: int) -> Failure:
+    """What to call the end of a worker's process, if its attempt was not over."""
+    if code >= template.UNSTARTED:
+        return _unstarted(code - template.UNSTARTED)
+    summary = f"The trial's process {_ending(code)}"
+    if -code in STOP_SIGNALS:
+        failure = Failure(Fault.SIGNALLED, f"{summary}.")
+    elif worker.signal:
+        ending = "was killed" if code == -signal.SIGKILL else _ending(code)
+        name = signal.Signals(worker.signal).name
+        failure = Failure(Fault.SIGNALLED, f"The trial's process {ending} after {name}.")
+    else:
+        failure = Failure(Fault.CRASH, f"{summary}.")
+    return explain_crash(failure, worker.output) if worker.output else failure
+
+
+def _unstarted(number: int) -> Failure:
+    return Failure(Fault.EXHAUSTED, f"The trial's process could not start: {os.strerror(number)}.")
 
 
 def _ending(code: int) -> str:

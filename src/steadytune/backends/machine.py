@@ -4,8 +4,7 @@ import contextlib
 import itertools
 import math
 import os
-import shutil
-import subprocess
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,13 +25,31 @@ def from_environment(name: str) -> float | None:
 
 
 def count_cpus(root: Path = Path("/")) -> float:
-    """The CPUs that this process may use, by its affinity and its cgroups' quotas."""
+    """The CPUs that this process may use, by its affinity, its cgroups' quotas and its job."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     for files in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
         for quota, period in _cgroup_limits(root, "cpu", files):
             cpus = min(cpus, max(1, quota // period))
-    return cpus
+    return min(cpus, _slurm_cpus() or cpus)
+
+
+def _slurm_cpus() -> int | None:
+    """What SLURM has allocated here. Not every cluster confines a job to it."""
+    per_task = _count_in("SLURM_CPUS_PER_TASK")
+    # A job script that starts no tasks with srun has the CPUs of them all.
+    has_all_tasks = (
+        "SLURM_STEP_ID" not in os.environ and (_count_in("SLURM_TASKS_PER_NODE") or 1) > 1
+    )
+    if per_task and not has_all_tasks:
+        return per_task
+    # The last lists every node of the job, as in "72(x2),36". A script runs on the first.
+    return _count_in("SLURM_CPUS_ON_NODE") or _count_in("SLURM_JOB_CPUS_PER_NODE")
+
+
+def _count_in(variable: str) -> int | None:
+    found = re.match(r"\d+", os.environ.get(variable, ""))
+    return int(found[0]) if found else None
 
 
 def count_memory(root: Path = Path("/")) -> float:
@@ -57,24 +74,6 @@ def _cgroup_limits(root: Path, controller: str, files: tuple[str, ...]) -> Itera
                     words = [word for file in files for word in (folder / file).read_text().split()]
                     if all(word.isdecimal() for word in words):
                         yield [int(word) for word in words]
-
-
-def find_gpus(count: int | None) -> list[str]:
-    """The names of the GPUs to hand out, as CUDA_VISIBLE_DEVICES has them."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        names = (name.strip() for name in visible.split(","))
-        gpus = list(itertools.takewhile(lambda name: name not in ("", "-1", "NoDevFiles"), names))
-        if count is not None and count > len(gpus):
-            raise ValueError(
-                f"num_gpus is {count}, but CUDA_VISIBLE_DEVICES={visible!r} shows {len(gpus)}. "
-                "Lower the one or widen the other."
-            )
-        return gpus[:count]
-    if count is None and shutil.which("nvidia-smi"):
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-        count = sum(line.startswith("GPU ") for line in listing.splitlines())
-    return [str(index) for index in range(count or 0)]
 
 
 @dataclass(frozen=True)
@@ -109,18 +108,34 @@ class LocalPool:
 
     def problem(self, request: Resources) -> str | None:
         for name, needed in request.total.items():
-            has = len(self._free_gpus) if name == "GPU" else self._capacity.get(name, 0) / _UNIT
+            has = self._has(name)
             if needed > has:
-                options = {"CPU": "num_cpus=", "GPU": "num_gpus="}
-                option = options.get(name, f"resources={{{name!r}: ...}}")
                 is_known = name == "GPU" or name in self._capacity
                 guess = "" if is_known else did_you_mean(name, ["GPU", *self._capacity])
                 return (
                     f"A trial needs {needed:g} {name}, and {has:g} "
-                    f"{'is' if has == 1 else 'are'} available here.{guess} Ask for less in "
-                    f"with_resources, or declare more with Tuner(backend=LocalBackend({option}))."
+                    f"{'is' if has == 1 else 'are'} available here.{guess} {_advice(name)}"
                 )
         return None
+
+    def ceiling(self, request: Resources) -> tuple[float, str]:
+        need = self._need(request)
+        fits: dict[str, float] = {
+            name: self._capacity.get(name, 0) // amount for name, amount in need.amounts
+        }
+        if need.gpus:
+            fits["GPU"] = len(self._free_gpus) * (_UNIT // need.gpu_share) // len(need.gpus)
+        if not fits:
+            return math.inf, ""
+        name = min(fits, key=fits.__getitem__)
+        reason = (
+            f"each holds {request.total[name]:g} {name}, and this run has {self._has(name):g}. "
+            f"{_advice(name)}"
+        )
+        return fits[name], reason
+
+    def _has(self, name: str) -> float:
+        return len(self._free_gpus) if name == "GPU" else self._capacity.get(name, 0) / _UNIT
 
     def _need(self, request: Resources) -> Grant:
         """The request in whole units, with an empty name for each GPU."""
@@ -161,6 +176,15 @@ class LocalPool:
             self._free[name] += sign * amount
         for name in grant.gpus:
             self._free_gpus[name] += sign * grant.gpu_share
+
+
+def _advice(name: str) -> str:
+    options = {"CPU": "num_cpus=", "GPU": "num_gpus="}
+    option = options.get(name, f"resources={{{name!r}: ...}}")
+    return (
+        "Ask for less in with_resources, or declare more with "
+        f"Tuner(backend=LocalBackend({option}))."
+    )
 
 
 def threads_for(request: Resources) -> int:

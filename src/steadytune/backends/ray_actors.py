@@ -6,6 +6,7 @@ import dataclasses
 import os
 import pickle
 import queue
+import signal
 import sys
 import tempfile
 import threading
@@ -17,6 +18,8 @@ import ray
 from steadytune.backends.pickling import unpickle_job
 from steadytune.backends.strays import start_guard
 from steadytune.backends.worker_process import prepare
+from steadytune.worker import leftovers
+from steadytune.worker.interruptions import handle_stop_signals
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Gone, Report, Reserve, Saved
 from steadytune.worker.runner import Runner
@@ -39,6 +42,10 @@ class TrialActor:
         with contextlib.suppress(AttributeError):  # Ray may have wrapped the streams
             prepare()
         start_guard()
+        # Ray tells the driver of an exit by SIGTERM. Any other signal would look like a crash.
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+            handle_stop_signals(on_sigterm)
         self._thread.start()
 
     def _load_job(self) -> Job:
@@ -47,6 +54,8 @@ class TrialActor:
         return job if is_here else dataclasses.replace(job, launch_dir=self._home)
 
     def _work(self) -> None:
+        # Threads inherit this from their starter, and a script's are no daemons.
+        self._thread._daemonic = False  # type: ignore[attr-defined]
         asyncio.set_event_loop(asyncio.new_event_loop())  # which a main thread has by itself
         is_reusable = True
         while is_reusable and (start := self._inbox.get()):
@@ -57,6 +66,7 @@ class TrialActor:
             self._runner.close()
         except Exception:
             sys.excepthook(*sys.exc_info())
+        leftovers.run_exit_handlers(is_last=True)
 
     def send(self, message: object) -> None:
         self._outbox.put(message)

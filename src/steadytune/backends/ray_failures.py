@@ -54,10 +54,14 @@ def _told_by(error: RayError, node: str, is_draining: bool, has_begun: bool) -> 
     is_node_lost = _is_node_lost(error)
     if getattr(error, "preempted", False) or (is_node_lost and is_draining):
         return Failure(Fault.PREEMPTED, f"{name} was preempted.")
+    if is_node_lost and "received SIGTERM" in str(error):
+        return Failure(Fault.PREEMPTED, f"{name} was stopped by SIGTERM.")
     if is_node_lost and not has_begun:
         return Failure(Fault.PREEMPTED, f"{name} was lost before the trial began.")
     if is_node_lost:
         return Failure(Fault.NODE_LOST, f"{name} was lost.")
+    if "receives a SIGTERM" in str(error):  # which an actor takes every stop signal for
+        return Failure(Fault.SIGNALLED, "The trial's process was ended by a signal.")
     return Failure(
         Fault.CRASH,
         "The trial's process died: it crashed, exited, or was killed for lack of memory.",

@@ -17,7 +17,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-import xxhash
 from msgspec import structs
 from ray.exceptions import ActorUnavailableError, RayError
 
@@ -27,6 +26,7 @@ from steadytune.backends.ray_failures import failure_from
 from steadytune.backends.ray_nodes import Node, NodeLostError
 from steadytune.backends.ray_pool import RayPool, Slot
 from steadytune.backends.ray_relay import Relay
+from steadytune.backends.ray_rescue import folder_stem
 from steadytune.backends.ray_site import NodeStaging
 from steadytune.errors import DamagedError, TuneError, log
 from steadytune.experiment.records import Failure, Fault
@@ -34,8 +34,9 @@ from steadytune.experiment.state import RunState
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.site import Site
 from steadytune.worker import messages as m
-from steadytune.worker.failures import failure_of
+from steadytune.worker.failures import explain_crash, failure_of
 from steadytune.worker.job import Job
+from steadytune.worker.output import Output
 
 _SURVEY_S = 1.0
 _LOGS_S = 3.0
@@ -51,6 +52,7 @@ class _Attempt:
     node: Node
     folder: str
     relay: Relay | None  # None if the node sees the trial's folder
+    output: Output
     sent: bytes = b""
     pulled_at: float = 0.0
     has_begun: bool = False
@@ -95,7 +97,7 @@ class RayWorkers:
 
     def _node_of(self, node_id: str, is_shared: bool, scratch: str) -> Node:
         if node_id not in self._nodes:
-            run = xxhash.xxh3_64_hexdigest(self._site.run.store.locate().encode(errors="replace"))
+            run = folder_stem(self._site.run.store.locate())
             root = f"{scratch}/{run}-{node_id[:8]}/{self._token}"
             settings = self._job.open_store, self._job.sync_timeout
             self._nodes[node_id] = Node(node_id, is_shared, root, settings)
@@ -145,7 +147,8 @@ class RayWorkers:
         assert node is not None
         relay = None if node.is_shared else Relay(node, start.folder, self._job.log_files)
         folder = start.folder.rpartition("/")[2]
-        attempt = _Attempt((start.trial, start.attempt), grant, node, folder, relay)
+        output = Output(start.folder, self._job.log_files, start.attempt)
+        attempt = _Attempt((start.trial, start.attempt), grant, node, folder, relay, output)
         self._attempts[attempt.key] = attempt
         node.users, attempt.pulled_at = node.users + 1, time.monotonic()
         if relay:
@@ -261,7 +264,9 @@ class RayWorkers:
                 )
             del self._attempts[attempt.key]
             attempt.node.users -= 1
-            self._deliver(attempt, [m.Gone(failure)])
+            is_crash = failure and failure.fault is Fault.CRASH
+            told = explain_crash(failure, attempt.output) if failure and is_crash else failure
+            self._deliver(attempt, [m.Gone(told)])
 
         if attempt.relay and not is_node_lost:
             self._deliver(attempt, [m.Delayed(True)])
@@ -323,7 +328,9 @@ class RayWorkers:
             self.pool.close(CLEANUP_S if patient else 0)
             nodes = [node for node in self._nodes.values() if node.courier]
             living = [node for node in nodes if node.id not in self.pool.closed_nodes]
-            if clearing := [node.send("clear") for node in living]:
+            # What awaits its upload stays on the nodes, for the next driver.
+            staged = list(self._state.staged) if self._staging else []
+            if clearing := [node.send("clear", staged) for node in living]:
                 ray.wait(clearing, num_returns=len(clearing), timeout=10 if patient else 1)
             for node in self._nodes.values():
                 node.close()

@@ -32,6 +32,7 @@ class Admission:
         self._blocked: r.Resources | None = None  # the request that there is no room for
         self._has_news = False
         self._had_none = False
+        self._has_checked_limit = not rules.max_concurrent or not hasattr(pool, "ceiling")
 
     @property
     def more_may_come(self) -> bool:
@@ -103,6 +104,8 @@ class Admission:
         unmade = math.inf if planned is None else planned - sum(state.counts.values())
         expected = max(min(unmade, self._limit - state.unfinished), 0) if self.more_may_come else 0
         self._tell_pool(expected)
+        if not self._has_checked_limit:
+            self._check_limit(unmade if not self.is_exhausted else 0)
         if (
             self.is_asking
             or self.is_exhausted
@@ -117,6 +120,24 @@ class Admission:
         if not is_ahead or (has_room and not self.waiting):
             self.is_asking, self._has_news = True, False
             self._ledger.command(Suggest(len(state.trials)))
+
+    def _check_limit(self, unmade: float) -> None:
+        """Say so if the resources, and not the user's limit, decide how many trials run at once."""
+        running = self._state.running.values()
+        request = self._rules.request or self._blocked
+        if not running or not request or any(trial.resources != request for trial in running):
+            return
+        self._has_checked_limit = True
+        fits, reason = self._pool.ceiling(request)
+        # The limit counts paused trials too, so it still sets the size of a scheduler's groups.
+        is_in_effect = (
+            self._policy.compares_groups and self._state.unfinished + unmade > self._limit
+        )
+        if 0 < fits < min(self._limit, self._state.unfinished + unmade) and not is_in_effect:
+            self._ledger.warn_once(
+                f"Only {fits} {'trial' if fits == 1 else 'trials'} can run at once, not the "
+                f"{self._limit} that max_concurrent_trials or the searcher allows: {reason}"
+            )
 
     def _tell_pool(self, expected: float) -> None:
         places = self._limit - len(self._state.running)

@@ -60,6 +60,8 @@ class Attempts:
                 self._ledger.warn_once(f"Trial {flight.trial.created.name} {text}", topic=text)
             case m.Draining():
                 flight.wish = Pause("moves, with no retry used: its node is being drained")
+            case m.Signalled():
+                flight.is_signalled = True
             case m.Returned() if not flight.trial.decision:
                 self._endings.enact(flight.trial, Stop("completed", Cause.COMPLETED))
             case m.Raised(failure):
@@ -85,7 +87,8 @@ class Attempts:
         assert attempt is not None
         if flight.pending or report.iteration <= _iteration(trial):
             return  # a repeat
-        if flight.is_on_last_chance and not (report.checkpoint or report.is_last or trial.decision):
+        has_had_its_chance = flight.is_on_last_chance and not flight.is_signalled
+        if has_had_its_chance and not (report.checkpoint or report.is_last or trial.decision):
             self._endings.decide(trial, self._interruption() or CONTINUE)
         if trial.decision:
             self._turn_away(m.Mail(trial.id, attempt.number, report))
@@ -114,10 +117,15 @@ class Attempts:
             return decision
         if flight.wish and is_resumable:
             return flight.wish
-        if self._flights.stopping and not is_resumable and not flight.trial.points:
-            # A pause would forfeit all its work, and this may be the report that it ends with.
-            flight.is_on_last_chance = True
-            flight.deadline = self._flights.clock + MIN_GRACE_S
+        may_gain = flight.is_signalled or not flight.trial.points
+        if self._flights.stopping and not is_resumable and may_gain:
+            # Its handler may be about to save. Or a pause would forfeit all its work, and this may
+            # be the report that it ends with.
+            if not flight.is_on_last_chance:
+                flight.is_on_last_chance = True
+                soon = self._flights.clock + MIN_GRACE_S
+                is_bounded = flight.is_signalled and flight.deadline < math.inf
+                flight.deadline = max(flight.deadline, soon) if is_bounded else soon
             return decision
         return self._interruption() or decision
 

@@ -1,7 +1,7 @@
 """Running attempts and their clocks: how long each may stay silent, and how long it has to end."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,11 +33,14 @@ class Flight:
     wish: Pause | Clone | None = None  # to be granted at a result that it can restart from
     overdue: int = 0  # how many of its results the scheduler wished had a checkpoint
     unstored: str | None = None  # the checkpoint that its answer waits for
+    rest_s: float = 0.0  # how long its slot is to stay empty after it
     waits: int = 0  # how often it found staging full
     is_saving: bool = False
     is_kept_waiting: bool = False  # by us, so that its clocks stand still
     is_on_last_chance: bool = False  # to end by itself, when the run stops
+    is_signalled: bool = False  # so it may be about to save, and to end by itself
     is_killed: bool = False
+    end_rest: Callable[[], None] | None = None  # while it keeps its slot without a worker
 
     @property
     def next_checkpoint(self) -> str:
@@ -56,7 +59,8 @@ class Flights:
     def sender(self, mail: Mail) -> Flight | None:
         """None if the message is from an attempt that is over."""
         flight = self.by_trial.get(mail.trial)
-        return flight if flight and flight.trial.attempts == mail.attempt else None
+        is_current = flight and flight.trial.attempts == mail.attempt and not flight.end_rest
+        return flight if is_current else None
 
     def reply(self, flight: Flight, answer: Answer, once_durable: bool = False) -> None:
         flight.heard, flight.is_kept_waiting = self.clock, once_durable
@@ -83,6 +87,11 @@ class Flights:
         """Its attempt is over, so it has only to unwind."""
         flight.deadline = min(flight.deadline, self.clock + MAX_GRACE_S)
 
+    def rest(self, flight: Flight, seconds: float, then: Callable[[], None]) -> None:
+        """Its worker has gone. Keep its slot empty for a while, or until the run stops."""
+        flight.deadline = self.clock + seconds
+        flight.end_rest = then
+
     def wind_down(self, interrupt: Interrupt) -> None:
         """Stop the run, and give each attempt the time to end its step."""
         if self.stopping:
@@ -91,6 +100,8 @@ class Flights:
         # Someone at a keyboard can press Ctrl-C again, so a step that can be saved is waited for.
         is_patient = isinstance(interrupt.error, KeyboardInterrupt) and self._rules.can_save
         for flight in self.by_trial.values():
+            if flight.end_rest:
+                continue
             last = flight.trial.last
             grace = min(MIN_GRACE_S + 2 * (last.took if last else 0), MAX_GRACE_S)
             if flight.worker is None:
@@ -104,10 +115,13 @@ class Flights:
         """Kill the attempts whose time is up, and yield those that have stalled."""
         self.clock += seconds
         timeout = self._rules.stall_timeout_s or math.inf
-        for flight in self.by_trial.values():
-            if flight.is_killed:
+        for flight in list(self.by_trial.values()):
+            if flight.end_rest:
+                if self.stopping or self.clock > flight.deadline:
+                    flight.end_rest()
+            elif flight.is_killed:
                 continue
-            if flight.is_kept_waiting:
+            elif flight.is_kept_waiting:
                 flight.deadline += seconds
             elif self.clock - flight.heard > timeout:
                 yield flight

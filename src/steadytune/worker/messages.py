@@ -99,8 +99,22 @@ class Draining(_Said, frozen=True):
     """From the backend: the attempt's node is about to go."""
 
 
+class Signalled(_Said, frozen=True):
+    """From the backend: the trial has got a signal, and may want to save before it ends."""
+
+
 Message: TypeAlias = (
-    Notice | Delayed | Draining | Began | Reserve | Report | Saved | Returned | Raised | Gone
+    Notice
+    | Delayed
+    | Draining
+    | Signalled
+    | Began
+    | Reserve
+    | Report
+    | Saved
+    | Returned
+    | Raised
+    | Gone
 )
 
 

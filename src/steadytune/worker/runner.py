@@ -13,16 +13,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from steadytune.experiment.objects import Objects
-from steadytune.experiment.records import Manifest, Process
+from msgspec import structs
+
+from steadytune.experiment.records import Failure, Fault, Manifest, Process
 from steadytune.experiment.steps import DEFAULT_METRIC, Attempt, Step
 from steadytune.storage.folder import PARTIAL
 from steadytune.storage.manifest import copy_in, has_links
 from steadytune.worker import session as sessions
-from steadytune.worker.failures import failure_of
+from steadytune.worker.failures import failure_of, tells_of_a_signalled_child
+from steadytune.worker.interruptions import SIGNAL_LAG_S, watch
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Began, Raised, Returned, Start
+from steadytune.worker.output import LAST_OUTPUT, Output
 from steadytune.worker.session import Link, Session, Stopped, flush_output
+from steadytune.worker.stage import Stage
 from steadytune.worker.trainable import Trainable, overrides
 
 
@@ -30,7 +34,7 @@ class Runner:
     def __init__(
         self, load_job: Callable[[], Job], link: Link, log_files: tuple[str, str], ip: str
     ) -> None:
-        self._load_job = functools.cache(load_job)
+        self._stage = Stage(load_job, link)
         self._link = link
         self._log_files = log_files
         self.process = Process(socket.gethostname(), os.getpid(), ip)
@@ -38,32 +42,40 @@ class Runner:
 
     def run(self, start: Start) -> bool:
         """Run one attempt to its end. Returns whether this process may take another."""
+        watch.forget()  # any signal that came while this process was idle
         self._link.send(Began(self.process))
+        output = Output(start.folder, self._log_files, start.attempt)
         left: str | None = None
         try:
             os.makedirs(files := f"{start.folder}/files", exist_ok=True)
-            _redirect_output([os.path.join(start.folder, name) for name in self._log_files])
+            _redirect_output(output.paths)
             # Users' modules load here: after the fork, and still in the launch directory.
-            job = self._load_job()
-            config = Objects(start.pickles.__getitem__).decode(start.config)
+            job, config = self._stage.set(start, has_instance=self._instance is not None)
             left = job.launch_dir if job.chdir else None
             os.chdir(files if job.chdir else job.launch_dir)
             self.train(session := Session(job, start, self._link), config)
             self._end_if_forked(0)
+            if not watch.is_heeded:
+                self._stage.wait_for_threads(session)  # which may still report
             if not session.is_over:
                 session.is_over = True
-                self._link.send(Returned())
-            if not job.reuse:
+                self._link.send(Raised(_early_end()) if watch.is_heeded else Returned())
+            if watch.received or not self._stage.keeps_instance:
                 self.close()
-            return job.reuse
+            # What a signal has left behind, such as a flag, would end the next trial too.
+            return self._stage.clear(has_failed=watch.received is not None)
         except BaseException as error:
-            failure = failure_of(error, start.folder, left)
+            flush_output()
+            failure = failure_of(error, start.folder, left, output)
+            story = failure.traceback.partition(LAST_OUTPUT)[0]  # which the log has already
             with contextlib.suppress(OSError, ValueError):
-                print(failure.traceback, end="", file=sys.stderr, flush=True)
+                print(story, end="", file=sys.stderr, flush=True)
             code = error.code if isinstance(error, SystemExit) else 1
             self._end_if_forked(code if isinstance(code, int) else 1)
+            if _follows_a_signal(error):
+                failure = structs.replace(failure, fault=Fault.SIGNALLED)
             self._link.send(Raised(failure))
-            return False
+            return self._stage.clear(has_failed=True)
         finally:
             flush_output()
 
@@ -92,6 +104,8 @@ class Runner:
         job, start, progress = session.job, session.start, session.progress
         if self._instance is not None and not self._instance.reset(config):
             self.close()  # the process is still reused
+            config = self._stage.set_anew(session)
+            job = session.job
         if self._instance is None:
             self._instance = job.trainable(config)
         instance = self._instance
@@ -112,8 +126,24 @@ class Runner:
                 step = Step(metrics, *counters, time.time(), done, attempt)
                 instance.log_result(step.result(lambda _: instance.config))
             is_due = (every and progress.iteration % every == 0) or metrics.get("should_checkpoint")
-            saved = save() if is_due or (done and job.checkpoint_at_end) else None
-            session.send(metrics, saved, done, save)
+            with watch:
+                saved = save() if is_due or (done and job.checkpoint_at_end) else None
+                session.send(metrics, saved, done, save)
+
+
+def _early_end() -> Failure:
+    assert watch.received is not None
+    return Failure(Fault.SIGNALLED, f"The trial ended after {watch.received.name}.")
+
+
+def _follows_a_signal(error: BaseException) -> bool:
+    """A batch system may signal the trial's children before the trial, so wait for its turn."""
+    if not watch.received and tells_of_a_signalled_child(error):
+        deadline = time.monotonic() + SIGNAL_LAG_S
+        with contextlib.suppress(BaseException):  # from the trial's own handler
+            while not watch.received and time.monotonic() < deadline:
+                time.sleep(0.01)
+    return watch.received is not None
 
 
 def _save(instance: Trainable, session: Session, target: Path) -> Manifest:
@@ -147,10 +177,12 @@ def _run_function(session: Session, config: dict[Any, Any]) -> None:
                         session.report(_as_metrics(yielded))
             except StopIteration as end:
                 output = end.value
+    if watch.is_heeded:
+        output = None  # it may have been cut short, so this is not its final result
     if output is None and session.unreported and not session.is_over:
         output = {}  # a checkpoint belongs to a result, and this one must not be lost
     if output is not None:
-        session.report(_as_metrics(output), is_last=True)
+        session.report(_as_metrics(output), is_last=not watch.is_heeded)
 
 
 def _as_metrics(output: object) -> Mapping[str, Any]:

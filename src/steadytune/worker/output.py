@@ -1,0 +1,54 @@
+"""A trial's last lines of output, which often say why it exited when nothing else does."""
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from steadytune.experiment.records import Failure
+from steadytune.experiment.values import clean
+
+COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+LAST_OUTPUT = "The trial's last output:\n"
+_LINES = 10  # of each file
+_MAX_BYTES = 4_000
+_MAX_QUOTE = 300
+
+
+class Output:
+    """What one attempt adds to its trial's log files. Make it before the attempt prints."""
+
+    def __init__(self, folder: str, log_files: tuple[str, str], attempt: int) -> None:
+        self.folder = folder
+        self.paths = [os.path.join(folder, name) for name in log_files]
+        self._starts = {path: _size(path) if attempt > 1 else 0 for path in self.paths}
+
+    def last_lines(self) -> list[str]:
+        """Those of standard error come last, if it has a file of its own."""
+        lines = []
+        for path, start in self._starts.items():
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                file.seek(max(start, _size(path) - _MAX_BYTES))
+                text = COLOUR.sub("", file.read(_MAX_BYTES).decode(errors="replace"))
+                lines += [line.rstrip() for line in text.splitlines() if line.strip()][-_LINES:]
+        return lines
+
+
+def with_output(failure: Failure, lines: Sequence[str]) -> Failure:
+    """Show the last line in the failure's summary, and all of them below its traceback."""
+    if not lines:
+        return failure
+    summary = f"{failure.summary.rstrip('.')}. Its last output: {lines[-1].strip()[:_MAX_QUOTE]}"
+    story = (failure.traceback or failure.summary).rstrip()
+    quoted = "".join(f"  {line}\n" for line in lines)
+    traceback = f"{story}\n{LAST_OUTPUT}{quoted}"
+    return structs.replace(failure, summary=clean(summary), traceback=clean(traceback))
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0
