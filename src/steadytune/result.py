@@ -89,17 +89,29 @@ class RunView:
     def objective(self, metric: str | None, mode: str | None) -> tuple[str, Mode]:
         """The metric and mode to rank by: those given, else the run's."""
         check_mode("mode", mode)
-        metric, mode = metric or self.state.opened.metric, mode or self.state.opened.mode
+        opened = self.state.opened
+        metric = metric or opened.metric
+        if metric is None and opened.objectives:
+            names = " and ".join(map(repr, opened.objectives))
+            raise ValueError(f"The run has several objectives, {names}. Pass one as metric=.")
         if metric is None:
             raise ValueError("There is no metric to rank by. Pass metric= here or to TuneConfig.")
         if not isinstance(metric, str):
             raise ValueError(f'metric must be a name such as "loss", not {metric!r}.')
+        mode = mode or opened.objectives.get(metric) or opened.mode
         if mode is None:
             raise ValueError(
                 f'Is a lower or a higher {metric!r} better? Pass mode="min" or mode="max", '
                 "here or to TuneConfig."
             )
         return metric, "min" if mode == "min" else "max"
+
+    @property
+    def goals(self) -> dict[str, Mode]:
+        """The mode of each metric that the run goes by. Its own metric comes first."""
+        opened = self.state.opened
+        own = {opened.metric: opened.mode} if opened.metric and opened.mode else {}
+        return own | opened.objectives
 
     def best_checkpoint(
         self, among: Iterable[CheckpointState], metric: str, mode: Mode
@@ -278,7 +290,7 @@ class Result:
 def _brief(value: Any) -> str:
     shortener = reprlib.Repr()
     shortener.maxstring = 80
-    return f"{value:.6g}" if isinstance(value, float) else " ".join(shortener.repr(value).split())
+    return f"{value:.6g}" if isinstance(value, float) else shortener.repr(value).replace("\n", "")
 
 
 def no_checkpoint(owner: str, made: int) -> RuntimeError:

@@ -1,16 +1,19 @@
 """`ResultGrid`: the results of one run, and how its trials rank."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from steadytune.checkpoint import Checkpoint, filesystem_of
-from steadytune.errors import TrialError, check_mode
+from steadytune.errors import TrialError, check_mode, log
 from steadytune.experiment import values
+from steadytune.experiment.analysis import mean
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.experiment.steps import Step, is_finite, rank
+from steadytune.experiment.steps import Step, is_finite, is_nan, rank
+from steadytune.experiment.winner import Winner, caveats, choose
 from steadytune.result import Result, RunView, metric_advice, no_checkpoint
 from steadytune.storage.locations import open_store
 from steadytune.storage.run import Run, find_run
@@ -46,6 +49,16 @@ class ResultGrid(Sequence[Result]):
     @cached_property
     def _trials(self) -> list[TrialState]:
         return self._view.state.listed()
+
+    @cached_property
+    def _warned(self) -> set[str]:
+        return set()
+
+    def _warn_once(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            if text not in self._warned:
+                self._warned.add(text)
+                log.warning("%s", values.clean(text))
 
     def _result(self, trial: TrialState) -> Result:
         if trial.id not in self._results:
@@ -89,21 +102,30 @@ class ResultGrid(Sequence[Result]):
 
         `scope` says which value of a trial counts: its "last", its best of "all", or a mean,
         "avg", "last-5-avg" or "last-10-avg". The `Result` still holds the trial's last metrics and
-        latest checkpoint. Trials that failed take part, and a tie goes to the earlier trial. NaN
-        ranks worst; with `filter_nan_and_inf`, neither it nor an infinity can win. The only trial
-        of a run is its best, whatever it reported.
+        latest checkpoint. Trials that failed or are unfinished take part, with a warning if one
+        wins, and a tie goes to the earlier trial. NaN ranks worst; with `filter_nan_and_inf`,
+        neither it nor an infinity can win. A mean leaves such values out, unless the trial ended on
+        one. The only trial of a run is its best, whatever it reported.
+
+        Under a `Repeater`, configs rank by the mean of their repeats, and this is the best repeat
+        of the best config.
 
         Raises RuntimeError if no trial has a value that counts.
         """
         if scope not in _SCOPES:
             raise ValueError(f"scope must be one of {', '.join(_SCOPES)}, not {scope!r}.")
         check_mode("mode", mode)
-        if len(self) == 1:
-            return self[0]
         view = self._view
+        if len(self) == 1:
+            only = self._trials[0]
+            self._warn_once(caveats(view.state, Winner(only, math.nan, (only,), repeats=1)))
+            return self[0]
         metric, order = view.objective(metric, mode)
         if best := best_trial(view, metric, order, scope, filter_nan_and_inf):
-            return self._result(best[0])
+            self._warn_once(caveats(view.state, best))
+            if scope not in ("last", "all"):
+                self._warn_once(_diverged(view, best, metric, order, scope, filter_nan_and_inf))
+            return self._result(best.trial)
         self._require_reported(metric)
         raise RuntimeError(
             f"Every trial's {metric!r} is NaN or infinite under scope={scope!r}. "
@@ -161,9 +183,10 @@ class ResultGrid(Sequence[Result]):
     ) -> "optuna.Study":
         """The run as an Optuna study, whatever searched it, for Optuna's plots and importances.
 
-        `metric` and `mode` default to the run's; lists make a study with several objectives. Its
-        params are the searched values, in ranges that just span them. A finished trial has its
-        last value, with NaN as the worst infinity. With `storage`, the study is written there.
+        `metric` and `mode` default to the run's; lists make a study with several objectives, as a
+        run does that has several and no metric. Its params are the searched values, in ranges that
+        just span them. A finished trial has its last value, with NaN as the worst infinity. With
+        `storage`, the study is written there.
 
             optuna.importance.get_param_importances(results.to_optuna())
         """
@@ -173,17 +196,19 @@ class ResultGrid(Sequence[Result]):
         require_optuna("ResultGrid.to_optuna")
         from steadytune.search.optuna_export import study_of
 
+        view = self._view
+        if metric is None and view.state.opened.metric is None and view.goals:
+            metric = list(view.goals)
+        if mode is None and isinstance(metric, list | tuple) and set(metric) <= view.goals.keys():
+            mode = [view.goals[name] for name in metric]
         Searcher(metric, mode)  # for its checks
-        view, pairs = (
-            self._view,
-            zip(as_list(metric) or [None], as_list(mode) or [None], strict=True),
-        )
+        pairs = zip(as_list(metric) or [None], as_list(mode) or [None], strict=True)
         goals = [view.objective(*pair) for pair in pairs]
         for name, _ in goals if self.num_terminated else ():
             self._require_reported(name)
 
         def scores_of(trial: TrialState) -> list[float]:
-            found = [v for name, _ in goals if (v := _last_value(view, trial, name)) is not None]
+            found = [v for name, _ in goals if (v := last_value(view, trial, name)) is not None]
             return found if len(found) == len(goals) else []
 
         name = study_name or os.path.basename(self.experiment_path)
@@ -194,7 +219,7 @@ class ResultGrid(Sequence[Result]):
         if filter_metric is None and opened.metric is None:
             raise ValueError("filter_mode needs filter_metric, the metric to pick each row by.")
         # The run's mode says nothing about another metric.
-        if filter_mode is None and (filter_metric != opened.metric or opened.mode is None):
+        if filter_mode is None and filter_metric not in view.goals:
             raise ValueError('filter_metric needs filter_mode="min" or filter_mode="max".')
         metric, mode = view.objective(filter_metric, filter_mode)
         steps = []
@@ -209,7 +234,7 @@ class ResultGrid(Sequence[Result]):
     def _require_reported(self, metric: str) -> None:
         """Raise RuntimeError, with advice, unless some result has a number for `metric`."""
         view = self._view
-        if any(_last_value(view, trial, metric) is not None for trial in self._trials):
+        if any(last_value(view, trial, metric) is not None for trial in self._trials):
             return
         advice = metric_advice(metric, [step for t in self._trials for step in view.history(t)])
         if not advice and self.num_errors:
@@ -270,31 +295,63 @@ def load(
 
 def best_trial(
     view: RunView, metric: str, mode: Mode, scope: str = "last", finite: bool = True
-) -> tuple[TrialState, float] | None:
-    """The trial that ranks first and its score, if any trial has a score."""
-    scored = [
-        (trial, score)
+) -> Winner | None:
+    """The trial that ranks first, if any trial has a score."""
+    scores = {
+        trial.id: score
         for trial in view.state.listed()
         if (score := _score(view, trial, metric, mode, scope, finite)) is not None
-        and (is_finite(score) or not finite)
-    ]
-    return max(scored, key=lambda pair: rank(pair[1], mode), default=None)
+    }
+    return choose(view.state, scores, mode, finite)
 
 
 def _score(
     view: RunView, trial: TrialState, metric: str, mode: Mode, scope: str, finite: bool
 ) -> float | None:
     if scope == "last":
-        return _last_value(view, trial, metric)
-    series = [value for step in view.history(trial) if (value := step.number(metric)) is not None]
+        return last_value(view, trial, metric)
+    series = _series(view, trial, metric)
     if scope == "all":
         usable = filter(is_finite, series) if finite else series
         return max(usable, key=lambda value: rank(value, mode), default=None)
-    series = series[-_WINDOWS.get(scope, 0) :]
-    return sum(series) / len(series) if series else None
+    if not series:
+        return None
+    # A trial that diverged must not win by what it reported before.
+    return _average(series, scope, finite) if _counts(series[-1], finite) else series[-1]
 
 
-def _last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
+def _series(view: RunView, trial: TrialState, metric: str) -> list[float]:
+    return [value for step in view.history(trial) if (value := step.number(metric)) is not None]
+
+
+def _counts(value: float, finite: bool) -> bool:
+    return is_finite(value) if finite else not is_nan(value)
+
+
+def _average(series: list[float], scope: str, finite: bool) -> float:
+    window = series[-_WINDOWS.get(scope, 0) :]
+    return mean(value for value in window if _counts(value, finite))
+
+
+def _diverged(
+    view: RunView, best: Winner, metric: str, mode: Mode, scope: str, finite: bool
+) -> Iterator[str]:
+    """A sentence on the trials that would beat `best` on average, had they ended on a number."""
+    names = []
+    for trial in view.state.listed():
+        series = _series(view, trial, metric)
+        has_diverged = bool(series) and not _counts(series[-1], finite)
+        if has_diverged and rank(_average(series, scope, finite), mode) > rank(best.score, mode):
+            names.append(trial.created.name)
+    if names:
+        others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+        yield (
+            f"scope={scope!r} leaves out {names[0]}{others}, whose last {metric!r} is NaN or "
+            "infinite, though the mean of the numbers before is better than the best trial's."
+        )
+
+
+def last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
     """The metric in the newest result that has it. Most often that needs no history."""
     if trial.last and (value := trial.last.number(metric)) is not None:
         return value

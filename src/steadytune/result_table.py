@@ -34,6 +34,8 @@ def as_html(state: RunState, path: str) -> str:
         rows.append(_html_row("td", [trial.created.name, trial.status.value, *cells, trial.reason]))
     counts = ", ".join(f"{n:,} {status}" for status, n in state.counts.items() if n) or "no trials"
     notes = [f"{'Lowest' if mode == 'min' else 'Highest'} {metric} first."] * is_ranked
+    if is_ranked and state.opened.repeats > 1:
+        notes.append("These are single repeats; get_best_result ranks configs by their mean.")
     notes += [f"Showing {len(shown)} of {len(trials):,} trials."] * (len(shown) < len(trials))
     table = f"<table>{''.join(rows)}</table><p>{escape(' '.join(notes))}</p>" if shown else ""
     # The classes keep MathJax from reading a value between dollar signs as a formula.
@@ -52,5 +54,8 @@ def _html_row(tag: str, cells: list[Any]) -> str:
         except ValueError:  # repr refuses the largest integers, at any depth
             return "<too large to show>"
 
-    inner = "".join(f'<{tag} style="text-align:left">{escape(text(c))}</{tag}>' for c in cells)
+    inner = "".join(
+        f'<{tag} style="text-align:left;white-space:pre-wrap">{escape(text(c))}</{tag}>'
+        for c in cells
+    )
     return f"<tr>{inner}</tr>"

@@ -8,6 +8,7 @@ from typing import Any
 
 from steadytune.config import seconds
 from steadytune.errors import check_mode, check_number, refuses_unknown_arguments
+from steadytune.experiment.steps import is_finite, is_nan
 from steadytune.experiment.values import flatten
 
 __all__ = [
@@ -122,6 +123,7 @@ class TrialPlateauStopper(_Remembering):
     """Stops a trial whose last `num_results` values deviate by less than `std`.
 
     It waits for `grace_period` results and, if given, until the metric passes `metric_threshold`.
+    A result with NaN counts as one without the metric.
     """
 
     def __init__(
@@ -145,7 +147,7 @@ class TrialPlateauStopper(_Remembering):
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         value = _number(result, self._metric)
-        if value is None:
+        if value is None or is_nan(value):
             return False
         count, recent = self._trials.get(trial_id, (0, ()))
         count, recent = self._trials[trial_id] = count + 1, (*recent, value)[-self._window :]
@@ -160,7 +162,8 @@ class TrialPlateauStopper(_Remembering):
 class ExperimentPlateauStopper(_Remembering):
     """Stops the run when its `top` best results deviate by `std` or less.
 
-    With `patience`, that must hold for so many results in a row.
+    With `patience`, that must hold for so many results in a row. Values that are not finite are
+    left out.
     """
 
     def __init__(
@@ -190,7 +193,7 @@ class ExperimentPlateauStopper(_Remembering):
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         value = _number(result, self._metric)
-        if value is not None and not math.isnan(value):
+        if value is not None and is_finite(value):
             score = self._sign * value
             self._trials[trial_id] = self._best(*self._trials.get(trial_id, ()), score)
             self._top = self._best(*self._top, score)

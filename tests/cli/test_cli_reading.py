@@ -83,7 +83,7 @@ def test_show_tells_of_a_clone_on_both_sides(cli, fit):
     taken = next(event for event in taker["events"] if event["event"] == "cloned")
     assert (given["to"], taken["donor"]) == (taker["trial_id"], donor["trial_id"])
     assert given["checkpoint"] == taken["checkpoint"]
-    assert f"cloned from {donor['name']} at checkpoint_000000; x: 1 -> " in cli("show", path, 1)
+    assert f"cloned from {donor['name']} at checkpoint_000000; x: 1.0 -> " in cli("show", path, 1)
 
 
 def test_status_lists_some_trials_unless_asked_for_all(cli, finished, monkeypatch):

@@ -29,13 +29,14 @@ def say(*lines: str) -> None:
 def table(rows: Iterable[Sequence[str]]) -> list[str]:
     """Rows as lines, in aligned columns."""
     cells = [list(map(safe, row)) for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-        ).rstrip()
-        for row in cells
-    ]
+    # The last column needs no padding, and one long value there would cost it in every row.
+    widths = [max(map(cell_len, column)) for column in list(zip(*cells, strict=True))[:-1]]
+    lines = []
+    for *first, last in cells:
+        sized = zip(first, widths, strict=True)
+        padded = [cell + " " * (width - cell_len(cell)) for cell, width in sized]
+        lines.append("  ".join([*padded, last]).rstrip())
+    return lines
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

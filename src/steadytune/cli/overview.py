@@ -11,10 +11,12 @@ from steadytune.cli.output import date, say, say_json, table, write
 from steadytune.cli.sight import Sight
 from steadytune.display.board import Board
 from steadytune.display.table import Kind, Table
-from steadytune.display.text import brief, clip, duration, safe
+from steadytune.display.text import brief, clip, duration, shorten
 from steadytune.errors import StorageError, UnavailableError
+from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
+from steadytune.experiment.winner import caveats
 from steadytune.reporter import CLIReporter
 from steadytune.result import RunView
 from steadytune.result_grid import best_trial
@@ -83,9 +85,8 @@ def _place(run: Run) -> dict[str, Any]:
 
 def _summary(sight: Sight) -> dict[str, Any]:
     state, opened = sight.state, sight.state.opened
-    best = None
-    if opened.metric and opened.mode:
-        best = best_trial(RunView(sight.run, state), opened.metric, opened.mode)
+    view = RunView(sight.run, state)
+    leaders = {name: _leader(view, name, mode) for name, mode in view.goals.items()}
     return _place(sight.run) | {
         "state": sight.phase.value,
         "detail": sight.explain(),
@@ -97,8 +98,32 @@ def _summary(sight: Sight) -> dict[str, Any]:
         "counts": Counter(sight.standing(trial)[0] for trial in state.listed()),
         "metric": opened.metric,
         "mode": opened.mode,
-        "best": best and {"trial_id": best[0].id, "name": best[0].created.name, "score": best[1]},
+        "best": leaders.get(opened.metric or ""),
+        "objectives": {
+            name: {"mode": mode, "best": leaders[name]} for name, mode in opened.objectives.items()
+        },
     }
+
+
+def _leader(view: RunView, metric: str, mode: Mode) -> dict[str, Any] | None:
+    best = best_trial(view, metric, mode)
+    if best is None:
+        return None
+    return {
+        "trial_id": best.trial.id,
+        "name": best.trial.created.name,
+        "score": best.score,
+        "status": best.trial.status.value,
+        "basis": best.basis,
+        "warnings": list(caveats(view.state, best)),
+    }
+
+
+def _leaders(run: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The best trial by each metric that the run goes by, where there is one."""
+    found = {run["metric"]: run["best"]}
+    found |= {name: objective["best"] for name, objective in run["objectives"].items()}
+    return {name: best for name, best in found.items() if best}
 
 
 def _tally(run: dict[str, Any]) -> str:
@@ -106,8 +131,16 @@ def _tally(run: dict[str, Any]) -> str:
     return ", ".join(counts) or "none"
 
 
+def _score(metric: str, best: dict[str, Any]) -> str:
+    notes = [best["basis"]] if best["basis"] else []
+    if best["status"] == Status.ERROR:
+        notes.append("failed")
+    score = f"{clip(metric, 60)}={brief(best['score'], 6)}"
+    return f"{score} ({', '.join(notes)})" if notes else score
+
+
 def _best(run: dict[str, Any]) -> str:
-    return f"{clip(run['metric'], 60)}={brief(run['best']['score'], 6)}" if run["best"] else ""
+    return ", ".join(_score(metric, best) for metric, best in _leaders(run).items())
 
 
 def status(run: Run, interval: float | None, every: bool, as_json: bool) -> None:
@@ -119,7 +152,7 @@ def status(run: Run, interval: float | None, every: bool, as_json: bool) -> None
         if is_screen and not sight.phase.is_over:
             width, height = shutil.get_terminal_size()
             lines = _lines(sight, every)[: height - 1]
-            write(_CLEAR + "".join(f"{safe(line)[:width]}\n" for line in lines))
+            write(_CLEAR + "".join(f"{shorten(line, width)}\n" for line in lines))
         elif version != shown and as_json:
             say_json(_document(sight), one_line=interval is not None)
         elif version != shown:
@@ -149,8 +182,11 @@ def _lines(sight: Sight, every: bool) -> list[str]:
         f"State:  {run['detail']}",
         f"Trials: {_tally(run)}{planned}, in {duration(run['elapsed'])}",
     ]
-    if run["best"]:
-        lines.append(f"Best:   {_best(run)} from {clip(run['best']['name'], 100)}")
+    for metric, best in _leaders(run).items():
+        lines.append(f"Best:   {_score(metric, best)} from {clip(best['name'], 100)}")
+        lines += [f"        {warning}" for warning in best["warnings"]]
+    if sight.state.counts[Status.TERMINATED] and not any(trial.last for trial in trials):
+        lines.append("Best:   none, because no trial has reported a result")
     if sight.phase in (Phase.DEAD, Phase.STOPPED):
         lines.append(f"Resume: Tuner.restore({run['path']!r}, trainable, run={run['run']}).fit()")
     board, shown = Board(sight.state), trials

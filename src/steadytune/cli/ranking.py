@@ -1,52 +1,105 @@
 """`best`."""
 
 import contextlib
+from typing import Any
 
 from steadytune.cli.output import say, say_json, table
 from steadytune.cli.sight import Sight
-from steadytune.display.text import brief, exact
-from steadytune.experiment.values import decode, flatten
+from steadytune.display.spelling import config_rows, whole
+from steadytune.experiment.values import decode
+from steadytune.experiment.winner import Winner, caveats
 from steadytune.result import RunView, metric_advice
-from steadytune.result_grid import best_trial
+from steadytune.result_grid import best_trial, last_value
 from steadytune.storage.run import Run
 
 
 def best(run: Run, metric: str | None, mode: str | None, as_json: bool) -> None:
+    """With several objectives and no metric, show the best trial for each."""
     sight = Sight(run)
-    state, view = sight.state, RunView(run, sight.state)
-    metric = metric or state.opened.metric
-    if metric is None:
+    view = RunView(run, sight.state)
+    metric = metric or sight.state.opened.metric
+    if metric is None and not view.goals:
         raise ValueError("The run has no metric to rank by. Pass --metric and --mode.")
-    if best_trial(view, metric, "max", finite=False) is None:
-        advice = metric_advice(metric, [trial.last for trial in state.listed() if trial.last])
-        raise ValueError(f"No trial has reported a number for {metric!r}.{advice}")
-    # The run's mode says nothing about another metric.
-    if mode is None and (metric != state.opened.metric or state.opened.mode is None):
-        raise ValueError(f"Is a lower or a higher {metric!r} better? Pass --mode min or max.")
-    metric, order = view.objective(metric, mode)
-    found = best_trial(view, metric, order)
-    if found is None:
-        raise ValueError(f"No trial is the best: each one's last {metric!r} is NaN or infinite.")
-    trial, score = found
-    own = view.readable(trial.checkpoints.values())
-    latest = run.store.locate(own[-1].key) if own else None
-    top = None
-    with contextlib.suppress(RuntimeError):  # none has the metric
-        kept = view.best_checkpoint(view.readable(state.checkpoints.values()), metric, order)
-        top = {"path": run.store.locate(kept.key), "score": kept.step.number(metric)}
-    config = decode(trial.config)
+    if metric is None and mode:
+        names = " and ".join(map(repr, view.goals))
+        raise ValueError(f"The run has several objectives, {names}. --mode needs --metric.")
+    answers = [_Answer(sight, view, name, mode) for name in ([metric] if metric else view.goals)]
     if as_json:
-        ranked = {"metric": metric, "mode": order, "score": score, "config": config}
-        metrics = decode(trial.last.metrics) if trial.last else {}
-        rest = {"metrics": metrics, "checkpoint": latest, "best_checkpoint": top}
-        return say_json(sight.identity(trial) | ranked | rest)
-    rows = [
-        ("trial", trial.created.name),
-        ("score", f"{metric}={brief(score, 6)} ({order})"),
-        ("status", ": ".join(sight.standing(trial))),
-        *((f"config/{name}", exact(value)) for name, value in flatten(config).items()),
-        ("checkpoint", latest or "none"),
-    ]
-    if top and top["path"] != latest:
-        rows.append(("best checkpoint", f"{top['path']} ({metric}={brief(top['score'], 6)})"))
-    say(*table(rows))
+        documents = [answer.document() for answer in answers]
+        return say_json(documents[0] if metric else {"objectives": documents})
+    for place, answer in enumerate(answers):
+        if place:
+            say("")
+        say(*table(answer.rows()))
+
+
+class _Answer:
+    """The best trial by one metric, with its checkpoint and the run's best."""
+
+    def __init__(self, sight: Sight, view: RunView, metric: str, mode: str | None) -> None:
+        self._sight = sight
+        self._view = view
+        self._metric = metric
+        if best_trial(view, metric, "max", finite=False) is None:
+            steps = [trial.last for trial in view.state.listed() if trial.last]
+            advice = metric_advice(metric, steps)
+            raise ValueError(f"No trial has reported a number for {metric!r}.{advice}")
+        # The run's mode says nothing about another metric.
+        if mode is None and metric not in view.goals:
+            raise ValueError(f"Is a lower or a higher {metric!r} better? Pass --mode min or max.")
+        _, self._mode = view.objective(metric, mode)
+        found = best_trial(view, metric, self._mode)
+        if found is None:
+            raise ValueError(
+                f"No trial is the best: each one's last {metric!r} is NaN or infinite."
+            )
+        self._winner: Winner = found
+
+    def _latest_checkpoint(self) -> str | None:
+        own = self._view.readable(self._winner.trial.checkpoints.values())
+        return self._view.run.store.locate(own[-1].key) if own else None
+
+    def _best_checkpoint(self) -> dict[str, Any] | None:
+        view = self._view
+        with contextlib.suppress(RuntimeError):  # None has the metric.
+            kept = view.readable(view.state.checkpoints.values())
+            top = view.best_checkpoint(kept, self._metric, self._mode)
+            return {"path": view.run.store.locate(top.key), "score": top.step.number(self._metric)}
+        return None
+
+    def document(self) -> dict[str, Any]:
+        winner = self._winner
+        trial = winner.trial
+        return self._sight.identity(trial) | {
+            "metric": self._metric,
+            "mode": self._mode,
+            "score": winner.score,
+            "mean_of": [each.id for each in winner.counted] if winner.basis else None,
+            "warnings": list(caveats(self._view.state, winner)),
+            "config": decode(trial.config),
+            "metrics": decode(trial.last.metrics) if trial.last else {},
+            "checkpoint": self._latest_checkpoint(),
+            "best_checkpoint": self._best_checkpoint(),
+        }
+
+    def rows(self) -> list[tuple[str, str]]:
+        winner = self._winner
+        trial = winner.trial
+        basis = f", {winner.basis}" if winner.basis else ""
+        rows = [
+            ("trial", trial.created.name),
+            ("score", f"{self._metric}={whole(winner.score)} ({self._mode}){basis}"),
+        ]
+        for name, mode in self._view.state.opened.objectives.items():
+            if name != self._metric and (value := last_value(self._view, trial, name)) is not None:
+                rows.append(("objective", f"{name}={whole(value)} ({mode})"))
+        rows.append(("status", ": ".join(self._sight.standing(trial))))
+        rows += [("warning", text) for text in caveats(self._view.state, winner)]
+        rows += [(f"config/{name}", text) for name, text in config_rows(decode(trial.config))]
+        latest = self._latest_checkpoint()
+        rows.append(("checkpoint", latest or "none"))
+        top = self._best_checkpoint()
+        if top and top["path"] != latest:
+            score = f"{self._metric}={whole(top['score'])}"
+            rows.append(("best checkpoint", f"{top['path']} ({score})"))
+        return rows

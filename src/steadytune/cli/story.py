@@ -6,10 +6,11 @@ from steadytune.cli.finding import find_trial
 from steadytune.cli.output import date, say, say_json, table
 from steadytune.cli.sight import Sight
 from steadytune.display.board import scalars
-from steadytune.display.text import brief, counted, exact, pairs, size
+from steadytune.display.spelling import config_rows, whole
+from steadytune.display.text import counted, pairs, size
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.experiment.values import decode, flatten
+from steadytune.experiment.values import decode
 from steadytune.storage.run import Run
 
 
@@ -73,7 +74,7 @@ class _Story:
                 self._tell("rewound", text, results=length)
             case r.Cloned(donor=donor, checkpoint=key):
                 changes = decode(record.changes)
-                told = (f"; {name}: {brief(a)} -> {brief(b)}" for name, (a, b) in changes.items())
+                told = (f"; {name}: {whole(a)} -> {whole(b)}" for name, (a, b) in changes.items())
                 text = f"cloned from {state.trials[donor].created.name} at {_short(key)}"
                 facts = {"donor": donor, "checkpoint": key, "changes": changes}
                 self._tell("cloned", text + "".join(told), **facts)
@@ -122,8 +123,10 @@ def show(run: Run, word: str, as_json: bool) -> None:
         ("trial", f"{trial.created.name} (id {trial.id}, index {trial.index})"),
         ("status", f"{facts['status']}: {facts['reason']}"),
         ("folder", facts["path"]),
-        *((f"config/{name}", exact(value)) for name, value in flatten(config).items()),
+        *((f"config/{name}", text) for name, text in config_rows(config)),
     ]
+    if trial.last:
+        rows += [(f"last/{name}", whole(value)) for name, value in scalars(trial.last.metrics)]
     lines = [*table(rows), ""]
     for event in story.events:
         lines.append(f"{date(event['time'])}  {event['text']}")

@@ -14,12 +14,12 @@ from steadytune.errors import missing_extra
 from steadytune.experiment import values
 from steadytune.experiment.trial import last_result
 from steadytune.result import RunView
+from steadytune.storage.cells import inert
 from steadytune.storage.run import Run
 
 _Row = dict[str, Any]
 
 _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
-_FORMULA = ("=", "+", "-", "@")
 
 
 def export(run: Run, target: Path | None, kind: str | None, every: bool) -> None:
@@ -68,9 +68,7 @@ def _text(value: Any) -> str:
 def _cell(value: Any) -> Any:
     if value is None or isinstance(value, float | bool):
         return value
-    text = _text(value)
-    is_formula = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA)
-    return f"'{text}" if is_formula and isinstance(value, str) else text
+    return inert(_text(value)) if isinstance(value, str) else _text(value)
 
 
 def _csv(rows: list[_Row]) -> bytes:

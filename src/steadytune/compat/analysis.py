@@ -28,6 +28,12 @@ class _Stored:
     def decode(self, value: Any) -> Any:
         return self._view.decode_config(value)
 
+    def config(self, trial: TrialState) -> Any:
+        return self.decode(trial.config)
+
+    def detached(self, trial: TrialState) -> "_Stored":
+        return self
+
     def path(self, trial: TrialState) -> str:
         return self._view.run.store.locate(trial.created.folder)
 
@@ -84,7 +90,10 @@ class ExperimentAnalysis:
         return self._grid.experiment_path
 
     def _goal(self, metric: str | None, mode: str | None) -> tuple[str, str]:
-        return self._grid._view.objective(metric or self.default_metric, mode or self.default_mode)
+        view = self._grid._view
+        # The view knows the run's mode, and puts an objective's own before it.
+        default_mode = None if self.default_mode == view.state.opened.mode else self.default_mode
+        return view.objective(metric or self.default_metric, mode or default_mode)
 
     def get_best_trial(
         self,

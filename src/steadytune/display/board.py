@@ -130,7 +130,12 @@ class Board:
         """A scored trial, as in `loss=0.12 from train_3 (lr=0.01)`."""
         score = f"{clip(self.metric or '', 60)}={brief(self.scores[trial.id], 6)}"
         params = pairs(searched(trial)) if with_params else ""
-        return f"{score} from {name_of(trial)}" + (f" ({params})" if params else "")
+        source = name_of(trial) + (f" ({params})" if params else "")
+        if self.state.opened.repeats > 1:
+            source = f"one repeat, {source}"
+        if trial.status is Status.ERROR:
+            source += ", which failed"
+        return f"{score} from {source}"
 
 
 def name_of(trial: TrialState) -> str:

@@ -3,22 +3,22 @@
 import enum
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from steadytune.display.board import name_of, tally
-from steadytune.display.text import brief, clip, counted, duration, exact, safe
+from steadytune.display.spelling import searched_first, whole
+from steadytune.display.text import brief, clip, counted, duration, safe, shorten
 from steadytune.errors import StorageError
-from steadytune.experiment.records import Failure, Fault, Status
+from steadytune.experiment.records import Failure, Fault, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
-from steadytune.experiment.trial import searched
-from steadytune.experiment.values import decode, flatten
+from steadytune.experiment.winner import Winner, caveats
 from steadytune.result import RunView
 from steadytune.result_grid import best_trial
 from steadytune.storage.run import Run
 
 _MAX_CAUSES = 5
-_MAX_CONFIG = 24
+_MAX_CONFIG = 24  # rows, unless more values than that were searched
+_MAX_VALUE = 10_000  # characters
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 
@@ -56,8 +56,7 @@ def _name(run: Run) -> str:
 def opening(run: Run, state: RunState) -> list[Line]:
     opened = state.opened
     plan = [] if opened.planned is None else [counted(opened.planned, "trial")]
-    if opened.metric and opened.mode:
-        plan.append(f"{opened.mode}imising {clip(opened.metric, 60)}")
+    plan += [f"{mode}imising {clip(name, 60)}" for name, mode in RunView(run, state).goals.items()]
     plan += [clip(name, 60) for name in (opened.searcher, opened.scheduler) if name]
     title = f"Tuning {clip(opened.trainable, 100)}" + (f": {', '.join(plan)}" if plan else "")
     lines = [Line(title, Tone.HEADING), Line(f"Experiment: {_path(run)}")]
@@ -83,7 +82,9 @@ def closing(run: Run, state: RunState, earlier_s: float) -> list[Line]:
     `earlier_s` is how long the run had run when this driver took it.
     """
     outcome = _outcome(run, state, earlier_s)
-    sections = (outcome, _best(run, state), _failures(run, state), _next(run, state))
+    goals = RunView(run, state).goals
+    bests = [_best(run, state, name, mode, len(goals) > 1) for name, mode in goals.items()]
+    sections = (outcome, *bests, _failures(run, state), _next(run, state))
     blocks = filter(None, map(list, sections))
     return [line for block in blocks for line in (Line(""), *block)]
 
@@ -103,10 +104,9 @@ def _outcome(run: Run, state: RunState, earlier_s: float) -> Iterator[Line]:
     yield Line(f"Experiment: {_path(run)}" + (f" (run {run.number})" if run.number > 1 else ""))
 
 
-def _best(run: Run, state: RunState) -> Iterator[Line]:
-    metric, mode = state.opened.metric, state.opened.mode
-    if not metric or not mode:
-        return
+def _best(
+    run: Run, state: RunState, metric: str, mode: Mode, is_one_of_several: bool
+) -> Iterator[Line]:
     label = clip(metric, 60)
     try:
         best = best_trial(RunView(run, state), metric, mode)
@@ -120,29 +120,43 @@ def _best(run: Run, state: RunState) -> Iterator[Line]:
 
     latest = None
     if best:
-        trial, score = best
-        yield Line(f"Best trial: {name_of(trial)}, with {label}={brief(score, 6)}", Tone.GOOD)
+        trial = best.trial
+        title = f"Best trial for {label} ({mode})" if is_one_of_several else "Best trial"
+        yield from _winner(state, best, title, label)
         yield from _config(trial)
         if latest := trial.latest_checkpoint:
             yield Line(f"Its latest checkpoint ({saved(latest)}):")
             yield Line(f"  {_path(run, latest.key)}")
     elif any(trial.last for trial in state.listed()):
         yield Line(f"There is no best trial: none ended with a finite {label}.", Tone.WARNING)
-    if state.best and state.best is not latest:
+    if state.best and state.best is not latest and metric == state.opened.metric:
         owner = name_of(state.trials[state.best.trial])
         yield Line(f"The run's best checkpoint ({saved(state.best)} of {owner}):")
         yield Line(f"  {_path(run, state.best.key)}")
 
 
+def _winner(state: RunState, best: Winner, title: str, label: str) -> Iterator[Line]:
+    score = brief(best.score, 6)
+    if isinstance(best.score, float) and float(score).is_integer() and float(score) != best.score:
+        score = whole(best.score)  # Rounding must not make a perfect score of 0.9999999.
+    basis = f", {best.basis}" if best.basis else ""
+    notes = list(caveats(state, best))
+    if not notes and best.trial.status is not Status.TERMINATED:
+        basis += " (unfinished)"
+    text = f"{title}: {name_of(best.trial)}, with {label}={score}{basis}"
+    yield Line(text, Tone.WARNING if notes else Tone.GOOD)
+    for note in notes:
+        yield Line(safe(note), Tone.WARNING)
+
+
 def _config(trial: TrialState) -> Iterator[Line]:
-    # Searched values come first, so that a long config is cut where it matters least.
-    config = searched(trial) | flatten(decode(trial.config))
-    shown = [(clip(name, 60), exact(value)) for name, value in islice(config.items(), _MAX_CONFIG)]
-    width = max((len(name) for name, _ in shown), default=0)
-    for name, value in shown:
-        yield Line(f"  {name:<{width}} = {value}")
-    if len(config) > len(shown):
-        yield Line(f"  and {len(config) - len(shown):,} more, in get_best_result().config")
+    rows, left_out = searched_first(trial, _MAX_CONFIG)
+    width = min(max((len(name) for name, _ in rows), default=0), 60)
+    for name, value in rows:
+        note = " (cut: `steadytune best` prints it whole)" if len(value) > _MAX_VALUE else ""
+        yield Line(f"  {name:<{width}} = {shorten(value, _MAX_VALUE)}{note}")
+    if left_out:
+        yield Line(f"  and {left_out:,} more, in get_best_result().config")
 
 
 def _failures(run: Run, state: RunState) -> Iterator[Line]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from steadytune.display.board import Board, name_of, scalars
-from steadytune.display.text import brief, clip, duration
+from steadytune.display.text import brief, clip, duration, shorten
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.steps import rank
@@ -68,9 +68,10 @@ class Table:
         else:
             params = [flatten(decode(trial.config)) | searched(trial) for trial in trials]
 
+        width = choice.max_column_length
+
         def column(kind: Kind, title: str, cells: Iterable[object]) -> Column:
-            width = choice.max_column_length
-            texts = ["" if cell is None else clip(brief(cell), width) for cell in cells]
+            texts = ["" if cell is None else _cell(cell, width) for cell in cells]
             return Column(kind, clip(title, width), texts)
 
         columns = [
@@ -87,9 +88,13 @@ class Table:
                 cells = [step.get(name) if step else None for step in steps]
                 columns.append(column(Kind.METRIC, title, cells))
         for name, title in self._params.items():
-            cells = [brief(chosen[name]) if name in chosen else "" for chosen in params]
+            cells = [_cell(row[name], width) if name in row else "" for row in params]
             columns.append(column(Kind.PARAM, title, cells))
         return [*columns, Column(Kind.REASON, "reason", [_reason(trial) for trial in trials])]
+
+
+def _cell(value: object, width: int) -> str:
+    return shorten(brief(value, limit=width), width)
 
 
 def _extend(known: dict[str, str], names: Iterable[str], limit: int) -> None:

@@ -22,12 +22,18 @@ def clip(text: str, limit: int) -> str:
     return line if len(line) <= limit and len(text) <= 4 * limit else f"{line[: limit - 3]}..."
 
 
-def brief(value: Any, digits: int = 4) -> str:
+def shorten(text: str, limit: int) -> str:
+    """Like `clip`, for a value, whose spaces and line breaks tell it from another."""
+    line = safe(text[: limit + 1])
+    return line if len(line) <= limit else f"{line[: max(limit - 3, 0)]}..."
+
+
+def brief(value: Any, digits: int = 4, limit: int = 40) -> str:
     """A value for a table or a status line."""
     if isinstance(value, float):
         # An exponent would be longer than the digits that it saves.
         return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
-    return clip(value if isinstance(value, str) else exact(value), 40)
+    return shorten(value if isinstance(value, str) else exact(value), limit)
 
 
 def exact(value: Any) -> str:
@@ -35,8 +41,10 @@ def exact(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return "<a huge integer>"  # repr refuses the largest
     if getattr(value, "shape", None) == ():
-        return clip(str(value), 100)  # 0.1, not np.float64(0.1)
-    return clip(_shortener.repr(value), 100)
+        return shorten(str(value), 100)  # 0.1, not np.float64(0.1)
+    if hasattr(value, "dtype"):
+        return clip(_shortener.repr(value), 100)  # NumPy pads and wraps an array's text.
+    return shorten(_shortener.repr(value), 100)
 
 
 def pairs(values: Mapping[str, Any], limit: int = 8) -> str:

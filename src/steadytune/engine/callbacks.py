@@ -7,15 +7,18 @@ from steadytune.callback import Callback
 from steadytune.engine.driver import Driver, Listener
 from steadytune.engine.events import Amend
 from steadytune.engine.guard import Guard
-from steadytune.engine.views import Views
+from steadytune.engine.loggers import Hooks
+from steadytune.engine.views import Views, is_changed
+from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import RESERVED_KEYS
-from steadytune.experiment.values import encode_metrics
+from steadytune.experiment.values import copied, encode_metrics
 from steadytune.storage.exports import Exports
 
 _ENDINGS = {Status.TERMINATED: "on_trial_complete", Status.ERROR: "on_trial_error"}
+_FIXED_KEYS = RESERVED_KEYS | {"done"}  # of a result, which the journal derives
 _HOOKS = [name for name in vars(Callback) if name.startswith("on_") or name == "setup"]
 
 
@@ -50,13 +53,10 @@ class Callbacks(Listener):
         self._driver, self._views, self._exports, self._guard = driver, views, exports, guard
         self._can_save = can_save
         self._iteration = 0
+        self._warned: set[str] = set()
+        hooks = [Hooks(callback) for callback in callbacks]
         self._hooks: dict[str, list[Callable[..., None]]] = {
-            name: [
-                getattr(callback, name)
-                for callback in callbacks
-                if getattr(getattr(callback, name), "__func__", None) is not getattr(Callback, name)
-            ]
-            for name in _HOOKS
+            name: [each.get(name) for each in hooks if each.overrides(name)] for name in _HOOKS
         }
 
     def setup(self, **spec: Any) -> None:
@@ -67,7 +67,22 @@ class Callbacks(Listener):
         for hook in self._hooks[name]:
             if trial:
                 arguments["trial"] = self._views.of(trial.id)
-            self._guard.call(hook, iteration=self._iteration, trials=self._views.all(), **arguments)
+            self._run(name, hook, iteration=self._iteration, **arguments)
+
+    def _run(self, name: str, hook: Callable[..., None], **arguments: Any) -> None:
+        with self._views.lending() as lent:
+            self._guard.call(hook, trials=self._views.all(), **arguments)
+        if any(is_changed(config, original) for config, original in lent):
+            self._warn_once(
+                f"A callback's {name} changed trial.config, which is a copy, so the trial is not "
+                "affected. Put such values in param_space, or change them in the trainable.",
+                topic="trial.config",
+            )
+
+    def _warn_once(self, text: str, topic: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning("%s", text)
 
     def turn(self, driver: Driver, has_begun: bool) -> None:
         self._call("on_step_end" if has_begun else "on_step_begin")
@@ -100,11 +115,16 @@ class Callbacks(Listener):
         assert step is not None
         result = step.result(self._views.decode)
         filled = {key: value for key, value in result.items() if key not in step.metrics}
+        fixed = {key: copied(result[key]) for key in _FIXED_KEYS}
         self._call("on_trial_result", trial, result=result)
+        ignored = [key for key in filled if key not in result]
+        ignored += [key for key in fixed if is_changed(result.get(key), fixed[key])]
+        if ignored:
+            self._name_ignored(ignored)
         own = {
             key: value
             for key, value in result.items()
-            if key not in RESERVED_KEYS and not (key in filled and value is filled[key])
+            if key not in fixed and not (key in filled and value is filled[key])
         }
         if "done" in step.metrics:
             own["done"] = step.metrics["done"]
@@ -115,7 +135,21 @@ class Callbacks(Listener):
             if wants_save and self._can_save and trial.attempt:
                 self._driver.to_save.add(trial.id)
 
+    def _name_ignored(self, keys: list[str]) -> None:
+        new = sorted(set(keys) - self._warned)
+        if new:
+            self._warned.update(new)
+            advice = " To end a trial, use RunConfig(stop=...)." if "done" in new else ""
+            log.warning(
+                "A callback changed or removed %s in a result. steadytune fills that in, so the "
+                "change is not stored. Use a key of your own, or work on a copy.%s",
+                ", ".join(map(repr, new)),
+                advice,
+            )
+
     def finish(self, driver: Driver) -> None:
+        if self._hooks["on_experiment_end"]:
+            driver.site.journal.sync()  # A hook may take long, and the job may be killed meanwhile.
         for hook in self._hooks["on_experiment_end"]:
             self._exports.write_now()
-            self._guard.call(hook, trials=self._views.all())
+            self._run("on_experiment_end", hook)

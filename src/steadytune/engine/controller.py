@@ -9,6 +9,8 @@ deals with their ends, `Custody` and `Staging` with checkpoints, `Admission` wit
 `recovery` with what an earlier driver left.
 """
 
+from collections.abc import Iterable
+
 from steadytune.backends.base import Pool
 from steadytune.engine import events as e
 from steadytune.engine import recovery
@@ -19,6 +21,7 @@ from steadytune.engine.endings import Endings
 from steadytune.engine.flights import Flight, Flights
 from steadytune.engine.ledger import Ledger
 from steadytune.engine.metric_watch import MetricWatch, lack
+from steadytune.engine.review import ENOUGH_TRIALS, Finding, review_run
 from steadytune.engine.rules import Rules
 from steadytune.engine.staging import Staging
 from steadytune.engine.stopping import StopRules
@@ -63,6 +66,8 @@ class Controller:
         self._idle_s = 0.0
         self._reconfigured: list[TrialState] = []
         self._ended_blind: Step | None = None
+        self._is_reviewed = False
+        self._exits = 0  # of attempts that this driver started
 
     @property
     def stopping(self) -> e.Interrupt | None:
@@ -135,6 +140,8 @@ class Controller:
             case e.Begin():
                 self._request = event.request
                 recovery.recover(ledger, event, self.is_at_limit)
+                self._exits = 0
+                self._tell(self._stops.flaws(event.opened))
                 self._hand_over()
                 self._tick(elapsed)
             case e.Abort(reason):
@@ -143,6 +150,9 @@ class Controller:
             case e.Close():
                 stopping = None if self._is_complete else self.stopping
                 ledger.record(r.Closed(stopping.reason if stopping else "completed", not stopping))
+                if self._exits:
+                    self._tell(review_run(self.state, is_over=True))
+                    self._tell(self._stops.review.findings(self.state, is_over=True))
                 return ledger.take()
         if ledger.has_news:
             self._advance()
@@ -153,10 +163,24 @@ class Controller:
             self._idle_s = 0.0
         elif isinstance(record, (r.Cloned, r.Rewound)):
             self._reconfigured.append(state.trials[record.trial])
-        elif type(record) is r.Exited and self._watch.unseen:
+        elif type(record) is r.Exited:
+            self._exits += 1
             trial = state.trials[record.trial]
-            if trial.next_status is Status.TERMINATED and trial.last:
+            if self._watch.unseen and trial.next_status is Status.TERMINATED and trial.last:
                 self._ended_blind = trial.last
+
+    def _tell(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._ledger.warn_once(finding.text, finding.topic)
+
+    def _review_early(self) -> None:
+        """Say what need not wait for the run's end."""
+        if self._exits >= ENOUGH_TRIALS and not self._is_reviewed:
+            self._is_reviewed = self.state.counts[Status.TERMINATED] >= ENOUGH_TRIALS
+            if self._is_reviewed:
+                self._tell(review_run(self.state, is_over=False))
+        if self._stops.review.is_due:
+            self._tell(self._stops.review.findings(self.state, is_over=False))
 
     def _advance(self) -> None:
         """Do all that has become possible."""
@@ -257,5 +281,6 @@ class Controller:
             who = "scheduler starts none of the waiting" if state.unfinished else "search makes no"
             reason = f"nothing has run for {IDLE_LIMIT_S:g} s, and the {who} trials"
             self._stop(e.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}.")))
+        self._review_early()
         admission.is_put_off = False
         ledger.has_news = True

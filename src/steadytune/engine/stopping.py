@@ -11,6 +11,7 @@ from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig
 from steadytune.engine.guard import Guard
 from steadytune.engine.metric_watch import lack
+from steadytune.engine.review import Finding, Need, StopReview
 from steadytune.engine.stopper_memory import REWINDABLE, BuiltIn, Users
 from steadytune.errors import check_number
 from steadytune.experiment import records as r
@@ -44,6 +45,33 @@ def _name(stopper: Stopper) -> str:
     return type(stopper).__name__
 
 
+def _needs(given: list[Stopper]) -> Iterator[Need]:
+    for stopper in given:
+        if type(stopper) is stoppers.TrialPlateauStopper:
+            yield Need(_name(stopper), stopper._metric, stopper._wait, is_per_trial=True)
+        elif type(stopper) is stoppers.ExperimentPlateauStopper:
+            yield Need(_name(stopper), stopper._metric, stopper._size, is_per_trial=False)
+
+
+def _flaws(stopper: Stopper, opened: r.Opened) -> Iterator[str]:
+    """What is amiss with a plateau stopper's settings, whatever the trials report."""
+    if type(stopper) is stoppers.TrialPlateauStopper:
+        if stopper._std == 0:
+            yield "TrialPlateauStopper(std=0) can stop nothing: no deviation is less than 0."
+        elif stopper._window == 1 and stopper._threshold is None:
+            yield (
+                "TrialPlateauStopper(num_results=1) stops every trial at the end of its "
+                "grace_period, because one value never deviates. Pass 2 or more."
+            )
+    elif type(stopper) is stoppers.ExperimentPlateauStopper:
+        mode = "max" if stopper._sign > 0 else "min"
+        if stopper._metric == opened.metric and opened.mode not in (None, mode):
+            yield (
+                f"ExperimentPlateauStopper has mode={mode!r} and the run has mode={opened.mode!r}, "
+                f"so it watches the worst values of {opened.metric!r}. Pass it the run's mode."
+            )
+
+
 class StopRules:
     def __init__(self, stop: Any, objects: Objects, guard: Guard) -> None:
         self._decode, self._guard = objects.decode, guard
@@ -61,6 +89,12 @@ class StopRules:
         others = (*idle, FunctionStopper, *REWINDABLE)
         self._users = Users([s for s in given if type(s) not in others], self._fires)
         self._is_replaying = True
+        self.review = StopReview(self._thresholds, _needs(given))
+
+    def flaws(self, opened: r.Opened) -> list[Finding]:
+        """What can be said against the rules before any trial runs."""
+        texts = [text for stopper in self._stoppers for text in _flaws(stopper, opened)]
+        return [Finding(text, topic=text) for text in texts]
 
     def check(self, trial: TrialState, step: Step, warn: Callable[[str, str], None]) -> str | None:
         """Why the trial stops at this new result, if it does."""
@@ -69,9 +103,12 @@ class StopRules:
             if value is None:
                 warn(f"The stop rule cannot apply to a result without {lack(key, step)}", key)
             elif value >= threshold:
+                self.review.note_limit(key, trial, value)
                 return f"reached the stop rule: {key} {value:g} >= {threshold:g}"
         for stopper in self._stoppers:
             if self._fires(stopper, step):
+                if type(stopper) is not stoppers.MaximumIterationStopper:
+                    self.review.note_stopper(_name(stopper), trial)
                 return f"stopped by {_name(stopper)}"
         return None
 
@@ -96,6 +133,8 @@ class StopRules:
         return any(self._fires(function, step) for function in self._functions)
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        if self._thresholds or self._stoppers:
+            self.review.observe(record, state)
         if self._stoppers and isinstance(record, r.TrialRecord):
             trial = state.trials[record.trial]
             self._built_in.observe(record, trial, self._is_replaying)
@@ -105,6 +144,7 @@ class StopRules:
     def end_replay(self, state: RunState, resume: ResumeConfig, replay: Replay) -> None:
         """The stored records have been observed. `replay` goes through them once more."""
         self._is_replaying = False
+        self.review.is_due = False  # The driver that stored those results has spoken of them.
         self._users.catch_up(state, resume, replay)
 
     def mark_shown(self, state: RunState) -> None:

@@ -132,5 +132,9 @@ def rank(value: float | None, mode: Mode | None) -> Rank:
     return True, -value if mode == "min" else value
 
 
+def is_nan(value: float) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
 def is_finite(value: float) -> bool:
     return isinstance(value, int) or math.isfinite(value)  # an int may be too large for a float

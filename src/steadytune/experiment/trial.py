@@ -15,15 +15,20 @@ class Surroundings(Protocol):
     trainable_name: str
 
     def decode(self, value: Json) -> Any: ...
+    def config(self, trial: TrialState) -> Any: ...
     def path(self, trial: TrialState) -> str: ...
     def local_path(self, trial: TrialState) -> str: ...
     def checkpoint(self, checkpoint: CheckpointState) -> Any: ...
     def resources(self, trial: TrialState) -> Any: ...
     def metric_analysis(self, trial: TrialState) -> dict[str, dict[str, float]]: ...
+    def detached(self, trial: TrialState) -> "Surroundings": ...
 
 
 class Trial:
-    """A read-only view of one trial, which follows it as the run goes on."""
+    """A read-only view of one trial, which follows it as the run goes on.
+
+    A pickle or a deep copy stays as the trial was at the time, and is equal to the original.
+    """
 
     PENDING = "PENDING"
     RUNNING = "RUNNING"
@@ -46,7 +51,7 @@ class Trial:
     @property
     def config(self) -> dict[Any, Any]:
         """A copy of the current config."""
-        config: dict[Any, Any] = self._surroundings.decode(self._state.config)
+        config: dict[Any, Any] = self._surroundings.config(self._state)
         return config
 
     @property
@@ -109,6 +114,22 @@ class Trial:
 
     def __repr__(self) -> str:
         return self._state.created.name
+
+    def __eq__(self, other: object) -> bool:
+        return self.trial_id == other.trial_id if isinstance(other, Trial) else NotImplemented
+
+    def __hash__(self) -> int:
+        return self._state.index
+
+    def __copy__(self) -> "Trial":
+        return type(self)(self._state, self._surroundings)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrialCopy, (self._state, self._surroundings.detached(self._state))
+
+
+class TrialCopy(Trial):
+    """A class of its own, because a scheduler's snapshot stores each `Trial` as a reference."""
 
 
 def experiment_tag(trial: TrialState) -> str:

@@ -14,7 +14,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -26,12 +26,14 @@ from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Json, decode, flatten, plain
 from steadytune.storage import tensorboard
+from steadytune.storage.cells import inert
 from steadytune.storage.folder import NO_SPACE
 from steadytune.storage.tensorboard import EVENTS
 
 PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
 
 _MAX_BUFFERED_ROWS = 5_000
+_NOT_TEXT = frozenset({int, float, bool, type(None)})
 _to_json = json.JSONEncoder(default=plain, check_circular=False).encode
 _indented = json.JSONEncoder(indent=2, sort_keys=True, check_circular=False).encode
 
@@ -50,7 +52,7 @@ class _Changes:
 
 
 class Exports:
-    """`observe` and `seal` are for the driver's loop; `write_sealed` is for any thread."""
+    """`observe` is for the driver's loop; sealing, writing and reading are for any thread."""
 
     def __init__(self, local_folder: Callable[[str], str], with_events: bool = False) -> None:
         self._local_folder = local_folder
@@ -58,6 +60,7 @@ class Exports:
         self._open: dict[str, _Changes] = {}
         self._rows = 0
         self._sealed: deque[dict[str, _Changes]] = deque()
+        self._gathering = threading.RLock()  # over what is not sealed yet
         self._writing = threading.Lock()
         self._narrow: set[str] = set()  # folders whose progress.csv lacks columns
         self._has_warned = False
@@ -67,8 +70,11 @@ class Exports:
         return self._rows > _MAX_BUFFERED_ROWS
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if not isinstance(record, _EXPORTED):
-            return
+        if isinstance(record, _EXPORTED):
+            with self._gathering:
+                self._gather(record, state)
+
+    def _gather(self, record: r.TrialRecord, state: RunState) -> None:
         trial = state.trials[record.trial]
         changes = self._open.get(trial.created.folder)
         if changes is None:
@@ -96,9 +102,11 @@ class Exports:
 
     def seal(self) -> bool:
         """Hand what has gathered to `write_sealed`. Returns whether there is anything."""
-        if self._open:
-            self._sealed.append(self._open)
-            self._open, self._rows = {}, 0
+        with self._gathering:
+            if self._open:
+                self._sealed.append(self._open)
+                self._open = {}
+                self._rows = 0
         return bool(self._sealed)
 
     def write_sealed(self) -> None:
@@ -131,13 +139,31 @@ class Exports:
         self.seal()
         self.write_sealed()
 
-    def read(self, folder: str, offset: int) -> tuple[list[dict[str, Any]], int]:
-        """A trial's results from a byte offset on, and the offset of their end."""
-        self.write_now()
+    def _seal_rows(self, folder: str, count: int) -> None:
+        """Seal all but a trial's rows beyond the first `count`.
+
+        A callback may yet change those, and once they are written that costs the whole file.
+        """
+        with self._gathering:
+            changes = self._open.get(folder)
+            if changes is None or not changes.kept <= count < changes.kept + len(changes.rows):
+                self.seal()
+                return
+            later = changes.rows[count - changes.kept :]
+            del changes.rows[count - changes.kept :]
+            self.seal()
+            self._open[folder] = _Changes(count, rows=later, has_exited=changes.has_exited)
+
+    def read(
+        self, folder: str, offset: int, start: int, end: int
+    ) -> tuple[list[dict[str, Any]], int]:
+        """A trial's results from `start`, which is at byte `offset`, and the offset of `end`."""
+        self._seal_rows(folder, end)
+        self.write_sealed()
         path, results = os.path.join(self._local_folder(folder), RESULTS), []
         with self._forgiving(folder), open(path, "rb") as file:
             file.seek(offset)
-            for line in file:
+            for line in itertools.islice(file, end - start):
                 offset += len(line)
                 with self._forgiving(folder):
                     results.append(_parsed(line))
@@ -182,14 +208,15 @@ class Exports:
     def _add_progress(
         self, folder: str, path: str, rows: list[dict[str, Any]], append: bool
     ) -> None:
-        columns = dict.fromkeys(itertools.chain.from_iterable(rows))
+        columns = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
         if append:
             with _open(path, "a+") as file:
                 file.seek(0)
-                written = dict.fromkeys(next(csv.reader(file), ()))
-            if columns.keys() - written.keys():
+                written = next(csv.reader(file), [])
+            names = {inert(name): name for name in columns}
+            if len(names) < len(columns) or names.keys() - written:
                 self._narrow.add(folder)
-            columns = written
+            columns = [names.get(title, title) for title in written]
         text = io.StringIO(newline="")
         _write_csv(text, columns, rows, with_header=not append)
         _put(path, text.getvalue(), append)
@@ -286,9 +313,20 @@ def _flat(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_csv(
-    file: IO[str], columns: dict[str, None], rows: Iterable[dict[str, Any]], with_header: bool
+    file: IO[str], columns: Collection[str], rows: Iterable[dict[str, Any]], with_header: bool
 ) -> None:
     writer = csv.writer(file)
     if with_header and columns:
-        writer.writerow(columns)
-    writer.writerows(map(row.get, columns) for row in rows)
+        writer.writerow(map(inert, columns))
+    for row in rows:
+        cells = map(row.get, columns)
+        writer.writerow([cell if type(cell) in _NOT_TEXT else _text(cell) for cell in cells])
+
+
+def _text(value: Any) -> str:
+    # NumPy's own text rounds an array's numbers, and leaves out the middle of a long one.
+    if type(value) is tuple:
+        value = tuple(plain(value))
+    elif type(value) is list or hasattr(value, "tolist"):
+        value = plain(value)
+    return inert(str(value))

@@ -5,6 +5,7 @@ A section that cannot be drawn has only `empty`, the reason. Plots name a trial 
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -17,13 +18,15 @@ from steadytune.display.report.parameters import (
     importance,
     is_drawable,
 )
-from steadytune.display.text import brief, clip, counted, duration, exact
+from steadytune.display.spelling import searched_first
+from steadytune.display.text import brief, clip, counted, duration, safe
 from steadytune.errors import check_mode
 from steadytune.experiment.history import LastValues
 from steadytune.experiment.records import Mode
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.experiment.steps import rank
-from steadytune.experiment.values import decode, flatten
+from steadytune.experiment.steps import is_finite, rank
+from steadytune.experiment.values import decode
+from steadytune.experiment.winner import Winner, caveats, choose
 from steadytune.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
@@ -42,16 +45,17 @@ def content_of(run: Run, metric: str | None, mode: str | None) -> Section:
     check_mode("mode", mode)
     events = Events()
     state = run.read([events])
-    name = state.opened.metric if metric is None else metric
-    scores = (
-        {} if name is None else _scores(run, state, name, metric not in (None, state.opened.metric))
-    )
+    view = RunView(run, state)
+    # Of several objectives, the page ranks by the first.
+    own = state.opened.metric or next(iter(view.goals), None)
+    name = own if metric is None else metric
+    scores = {} if name is None else _scores(run, state, name, metric not in (None, own))
     # The run's mode says nothing about another metric.
-    if metric and not mode and metric != state.opened.metric:
+    if metric and not mode and metric != own and metric not in view.goals:
         raise ValueError(f"Is a lower or a higher {metric!r} better? Pass --mode min or max.")
     goal = None
-    if metric or mode or (name and state.opened.mode):
-        goal = RunView(run, state).objective(metric, mode)
+    if metric or mode or name in view.goals:
+        goal = view.objective(name, mode)
     return _Content(run, state, events, goal, scores if goal else {}).whole()
 
 
@@ -89,6 +93,12 @@ class _Content:
         self.names = [name for name, _ in uses.most_common()]
         finite = [trial for trial in self.trials if is_drawable(scores.get(trial.id))]
         self.ranked = sorted(finite, key=self._rank, reverse=True)  # a tie keeps its order
+        # An infinite repeat counts against its config, though no plot can show it.
+        usable = {key: v for key, v in scores.items() if is_drawable(v) or not is_finite(v)}
+        self.winner = choose(state, usable, self.mode, finite=True) if self.mode else None
+        if self.winner:  # The plots mark the first as the best.
+            best = self.winner.trial
+            self.ranked = [best, *(trial for trial in self.ranked if trial is not best)]
 
     def whole(self) -> Section:
         if self.metric and self.mode and self.ranked:
@@ -139,13 +149,26 @@ class _Content:
             "tiles": tiles,
             "metric": self.metric and clip(self.metric, 60),
             "mode": self.mode,
-            "best": self._best() if self.ranked else None,
-            "notice": self._notice(),
+            "best": self._best(self.winner) if self.winner else None,
+            "notice": " ".join(filter(None, [*self._remarks(), self._notice()])),
         }
+
+    def _remarks(self) -> Iterator[str]:
+        """What the best trial's score does not tell."""
+        if self.winner is None:
+            return
+        yield from map(safe, caveats(self.state, self.winner))
+        if self.winner.basis:
+            yield f"The best score is {self.winner.basis}. The plots show single trials."
+        if objectives := self.state.opened.objectives:
+            names = " and ".join(map(repr, objectives))
+            yield f"The run's objectives are {names}. --metric chooses which one the page ranks by."
 
     def _notice(self) -> str:
         if not self.trials:
             return "This run has no trials."
+        if not any(trial.last for trial in self.trials):
+            return "No trial has reported a result, so nothing is ranked."
         if self.metric is None:
             return "Nothing is ranked: the run has no metric and mode. Give --metric and --mode."
         if not self.ranked:
@@ -156,19 +179,12 @@ class _Content:
             )
         return ""
 
-    def _best(self) -> Section:
-        trial = self.ranked[0]
-        config = flatten(decode(trial.config))
+    def _best(self, winner: Winner) -> Section:
         # The searched values come first, and in full: people copy them.
-        names = sorted(config, key=lambda name: name not in self.params[trial.id])
-        shown = [(clip(name, 60), _spelt(config[name])) for name in names[:MAX_COLUMNS]]
-        if len(names) > MAX_COLUMNS:
-            shown.append(("...", f"and {len(names) - MAX_COLUMNS:,} more"))
-        return {
-            "row": self.rows[trial.id],
-            "score": brief(self.scores[trial.id], 6),
-            "config": shown,
-        }
+        shown, left_out = searched_first(winner.trial, MAX_COLUMNS)
+        if left_out:
+            shown.append(("...", f"and {left_out:,} more"))
+        return {"row": self.rows[winner.trial.id], "score": brief(winner.score, 6), "config": shown}
 
     def _dot(self, trial: TrialState) -> tuple[int, float, float]:
         return (
@@ -301,10 +317,6 @@ class _Content:
             "rows": rows,
             "note": note * (len(self.names) > MAX_COLUMNS),
         }
-
-
-def _spelt(value: Any) -> str:
-    return clip(value, 200) if isinstance(value, str) else exact(value)
 
 
 def _tile(noun: str, count: int) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from steadytune.display.text import brief, clip, counted, exact
+from steadytune.display.text import brief, clip, counted, exact, shorten
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.trial import searched
@@ -41,7 +41,7 @@ def cell(value: Any) -> Cell:
     if (kind is float and math.isfinite(value)) or (kind is int and abs(value) < 2**53):
         number: float = value
         return number
-    return clip(value, 200) if kind is str else exact(value)
+    return shorten(value, 200) if kind is str else exact(value)
 
 
 def cells(trial: TrialState) -> dict[str, Cell]:
@@ -63,7 +63,7 @@ def axis(name: str, column: Sequence[Cell | None]) -> dict[str, Any]:
     if len(options) == 1 and not is_scale:
         heights = {options[0]: 0.5}
     ticks = [
-        (heights[option], "not set" if option is None else clip(brief(option), 18))
+        (heights[option], "not set" if option is None else shorten(brief(option), 18))
         for option in evenly(options, 4 if is_scale else _MAX_TICKS)
     ]
     if is_scale:
