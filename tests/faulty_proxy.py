@@ -46,7 +46,7 @@ class FaultyProxy:
         self._thawed = threading.Event()
         self._link_free_at = 0.0
         self.heal()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = LoopbackServer(("127.0.0.1", 0), _Handler)
         self._server.proxy = self
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -114,7 +114,7 @@ class FaultyProxy:
             time.sleep(max(0, until - time.monotonic()))
 
 
-class _Server(ThreadingHTTPServer):
+class LoopbackServer(ThreadingHTTPServer):
     request_queue_size = 256
 
     def server_bind(self):

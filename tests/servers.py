@@ -23,7 +23,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def is_outside_setting(name):
     """Whether this variable could lead a client to the user's own accounts, or to a proxy."""
-    vendors = "AWS_", "AZURE_", "GOOGLE_", "MINIO_", "BOTO_"
+    vendors = "AWS_", "AZURE_", "GOOGLE_", "MINIO_", "BOTO_", "CLOUDSDK_"
     return name.startswith(vendors) or name.lower().endswith("_proxy")
 
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from steadytune.errors import did_you_mean
+from steadytune.storage import azure_settings
 
 SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
 
@@ -43,6 +44,7 @@ _OPTIONS = {
         "*bearer_token access_token",
     ),
     "az": (
+        "*connection_string",
         "account_name",
         "*account_key access_key",
         "*sas_key sas_token",
@@ -61,7 +63,7 @@ _SPELLINGS = {
 }
 _SECRETS = {words[0][1:] for kind in _ENTRIES.values() for words in kind if words[0][0] == "*"}
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
-_SWITCHES = ("use_ssl", "allow_http", "skip_signature")
+_SWITCHES = ("use_ssl", "allow_http", "skip_signature", "virtual_hosted_style_request")
 _VENDOR = re.compile(r"^(aws|google|azure_storage|azure)_")
 
 
@@ -110,6 +112,10 @@ def parse(uri: str, storage_options: Mapping[str, Any] | None) -> Address:
     if not isinstance(storage_options, Mapping | None):
         raise TypeError(f"storage_options must be a dict, not {type(storage_options).__name__}.")
     options = _respell(in_uri, scheme) | _respell(storage_options or {}, scheme)
+    if "connection_string" in options:
+        text = str(options.pop("connection_string"))
+        from_string = azure_settings.read_connection_string(text, "The option connection_string")
+        options = azure_settings.filled_in(options, from_string)
     return Address(scheme, bucket, tidy(prefix), _settle(options))
 
 

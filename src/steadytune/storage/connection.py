@@ -1,13 +1,16 @@
 """One process's obstore clients for a bucket, with the credentials and the region they use."""
 
+import contextlib
 import os
 import re
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from steadytune.errors import missing_extra
+from steadytune.storage import aws_settings, azure_settings, google_credentials
 from steadytune.storage.address import Address
 from steadytune.storage.refusals import CredentialsError, RefusedError, scrub
 
@@ -23,6 +26,17 @@ _RETRIES = {
         "base": 2,
     },
 }
+# If one part of an upload fails for good, all are sent again. obstore counts the timeout from a
+# part's first try, so it must outlast a slow one. It asks for under five minutes, lest keys expire.
+_PART_RETRIES = {
+    "max_retries": 10,
+    "retry_timeout": timedelta(seconds=280),
+    "backoff": {
+        "init_backoff": timedelta(milliseconds=100),
+        "max_backoff": timedelta(seconds=2),
+        "base": 3,
+    },
+}
 # obstore asks for keys again five minutes before they expire, so this is about once a minute:
 # well inside the ten minutes by which botocore renews them early.
 _KEY_LIFE = timedelta(minutes=6)
@@ -33,13 +47,19 @@ class Connection:
 
     def __init__(self, address: Address, region: str | None = None) -> None:
         self._address = address
-        self._clients: dict[int, Any] = {}
+        self._clients: dict[tuple[int, bool], Any] = {}
         self._lock = threading.Lock()
         self._config = config = dict(address.options)
         self._credentials: Any = None
         self._keys: tuple[str, str, str | None] | None = None
+        self._provider: Callable[[], dict[str, Any]] | None = None
+        self._hides_google_file = False
         if address.scheme == "s3":
             self._resolve_aws(region)
+        elif address.scheme == "gs":
+            self._resolve_google()
+        else:
+            self._resolve_azure()
         # To write http:// in the endpoint is to ask for it.
         endpoint = config.get("endpoint") or os.environ.get("AZURE_STORAGE_ENDPOINT", "")
         is_plain = endpoint.startswith("http://") or bool(config.get("use_emulator"))
@@ -59,47 +79,88 @@ class Connection:
         if address.scheme == "gs" and "endpoint" in config:
             config["base_url"] = config.pop("endpoint")
 
+    def _resolve_azure(self) -> None:
+        try:
+            self._config.update(azure_settings.with_environment(self._config))
+        except ValueError as error:
+            raise CredentialsError(str(error)) from None
+
+    def _resolve_google(self) -> None:
+        if path := google_credentials.federated_file(self._config):
+            self._hides_google_file = True
+            if not google_credentials.has_other_credentials(self._config):
+                self._provider = google_credentials.GoogleTokens(path)
+
     def _resolve_aws(self, region: str | None) -> None:
         """obstore reads no profiles and knows no SSO, so boto3 finds the settings."""
         config, environment = self._config, os.environ
-        profile_name, profile = config.pop("profile", None), {}
         if "access_key_id" in config:
-            names = "access_key_id", "secret_access_key"
             self._keys = (
-                config.pop(names[0]),
-                config.pop(names[1]),
+                config.pop("access_key_id"),
+                config.pop("secret_access_key"),
                 config.pop("session_token", None),
             )
-        needs_keys = self._keys is None and not config.get("skip_signature")
-        if needs_keys or profile_name:
-            try:
-                import botocore.session
-            except ImportError:
-                raise missing_extra("boto3", "An s3:// path", "s3") from None
-            try:
-                session = botocore.session.Session(profile=profile_name)
-                profile = session.get_scoped_config()
-                self._credentials = session.get_credentials() if needs_keys else None
-            except Exception as error:
-                raise self._no_keys(error) from None
-            if needs_keys and self._credentials is None:
-                raise self._no_keys(None)
+        profile = self._read_profile(config.pop("profile", None))
+        if self._keys or self._credentials:
+            self._provider = self._provide
         found = {
-            "endpoint": environment.get("AWS_ENDPOINT_URL_S3")
-            or environment.get("AWS_ENDPOINT_URL")
-            or environment.get("AWS_ENDPOINT")
-            or profile.get("endpoint_url"),
             "region": region
             or environment.get("AWS_REGION")
             or environment.get("AWS_DEFAULT_REGION")
-            or profile.get("region")
+            or profile.settings.get("region")
             or "us-east-1",
-            "verify": environment.get("AWS_CA_BUNDLE") or profile.get("ca_bundle"),
+            "verify": environment.get("AWS_CA_BUNDLE") or profile.settings.get("ca_bundle"),
         }
         config.update({name: value for name, value in found.items() if value} | config)
-        if "endpoint" in config:
-            # In obstore this one's variable would win even over an endpoint that was passed.
-            config["aws_endpoint_url_s3"] = config["endpoint"]
+        self._find_server(profile)
+
+    def _read_profile(self, name: str | None) -> aws_settings.Profile:
+        """Also finds the credentials, unless the options have them."""
+        needs_keys = self._keys is None and not self._config.get("skip_signature")
+        is_needed = needs_keys or name is not None
+        if not is_needed and "endpoint" in self._config:
+            return aws_settings.Profile()  # which spares the import
+        try:
+            import botocore.session
+
+            session = botocore.session.Session(profile=name)
+            profile = aws_settings.Profile(session)
+            self._credentials = session.get_credentials() if needs_keys else None
+        except Exception as error:
+            if not is_needed:
+                return aws_settings.Profile()
+            if isinstance(error, ImportError):
+                raise missing_extra("boto3", "An s3:// path", "s3") from None
+            raise self._no_keys(error) from None
+        if needs_keys and self._credentials is None:
+            raise self._no_keys(None)
+        return profile
+
+    def _find_server(self, profile: aws_settings.Profile) -> None:
+        config, bucket = self._config, self._address.bucket
+        in_environment = aws_settings.endpoint_in_environment()
+        server = config.get("endpoint")
+        if not server and not profile.ignores_endpoints:
+            try:
+                server = in_environment or profile.endpoint()
+            except LookupError as error:
+                raise RefusedError(str(error)) from None
+        is_left_to_obstore = False
+        if not server:
+            domain = profile.domain(config["region"])
+            server = f"https://s3.{config['region']}.{domain}"
+            is_left_to_obstore = domain == aws_settings.USUAL_DOMAIN and not in_environment
+        server = server.rstrip("/")
+        is_virtual = config.get(
+            "virtual_hosted_style_request",
+            aws_settings.is_on("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", profile.wants_virtual_hosts),
+        )
+        host = aws_settings.virtual_host(server, bucket) if is_virtual else None
+        config["virtual_hosted_style_request"] = host is not None
+        self._bucket_url = host or f"{server}/{bucket}"
+        if not is_left_to_obstore:  # which knows the addresses of S3 Express too
+            # In obstore the second one's variable would win even over an endpoint that was passed.
+            config["endpoint"] = config["aws_endpoint_url_s3"] = host or server
 
     def _no_keys(self, error: Exception | None) -> CredentialsError:
         # A credential_process's own words may hold anything, so only these are repeated.
@@ -123,16 +184,17 @@ class Connection:
             "expires_at": expiry,
         }
 
-    def client(self, patience_s: int) -> Any:
+    def client(self, patience_s: int, is_multipart: bool = False) -> Any:
         """A client that gives up once it has heard nothing for this long."""
-        if self._credentials is not None:
-            self._provide()  # here a failure keeps its class, which it would lose inside obstore
+        if self._provider:
+            self._provider()  # here a failure keeps its class, which it would lose inside obstore
+        kind = patience_s, is_multipart
         with self._lock:
-            if patience_s not in self._clients:
-                self._clients[patience_s] = self._build(patience_s)
-            return self._clients[patience_s]
+            if kind not in self._clients:
+                self._clients[kind] = self._build(patience_s, is_multipart)
+            return self._clients[kind]
 
-    def _build(self, patience_s: int) -> Any:
+    def _build(self, patience_s: int, is_multipart: bool) -> Any:
         address = self._address
         try:
             from obstore import store
@@ -150,13 +212,18 @@ class Connection:
             "timeout": timedelta(days=7),  # for a whole request, however well it is going
         }
         try:
-            return classes[address.scheme](
-                address.bucket,
-                config=self._config,
-                client_options=self._http | waits,
-                retry_config=_RETRIES,
-                credential_provider=self._provide if self._keys or self._credentials else None,
-            )
+            with contextlib.ExitStack() as stack:
+                config = dict(self._config)
+                if self._hides_google_file:
+                    stand_in = stack.enter_context(google_credentials.stand_in())
+                    config["application_credentials"] = stand_in
+                return classes[address.scheme](
+                    address.bucket,
+                    config=config,
+                    client_options=self._http | waits,
+                    retry_config=_PART_RETRIES if is_multipart else _RETRIES,
+                    credential_provider=self._provider,
+                )
         except Exception as error:
             raise CredentialsError(
                 f"Cannot set up {address.uri()}: {scrub(str(error), address.secrets())}. "
@@ -178,8 +245,7 @@ class Connection:
         import urllib.error
         import urllib.request
 
-        server = self._config.get("endpoint", f"https://s3.{self._config['region']}.amazonaws.com")
-        request = urllib.request.Request(f"{server}/{self._address.bucket}", method="HEAD")
+        request = urllib.request.Request(self._bucket_url, method="HEAD")
         try:
             reply = urllib.request.urlopen(request, timeout=5)
         except urllib.error.HTTPError as refusal:  # which names the region too

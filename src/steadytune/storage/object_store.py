@@ -1,6 +1,5 @@
 """A store in S3, GCS or Azure."""
 
-import contextlib
 import errno
 import functools
 import math
@@ -15,7 +14,7 @@ from typing import Any, Self, TypeVar
 from steadytune.errors import StorageError, UnavailableError
 from steadytune.storage.address import Address, tidy
 from steadytune.storage.connection import Connection
-from steadytune.storage.refusals import CredentialsError, explain, is_missing_key
+from steadytune.storage.refusals import CredentialsError, explain, is_directory, is_missing_key
 from steadytune.storage.store import CHUNK_BYTES
 
 _T = TypeVar("_T")
@@ -87,13 +86,20 @@ class ObjectStore:
             self._connection = self._connection or Connection(self.address, self._region)
             return self._connection
 
-    def _request(self, action: str, key: str, send: Callable[[Any], _T], size: int = 0) -> _T:
+    def _request(
+        self,
+        action: str,
+        key: str,
+        send: Callable[[Any], _T],
+        size: int = 0,
+        is_multipart: bool = False,
+    ) -> _T:
         """A request that was refused had no effect, so it is safe to send with renewed keys."""
         renewals = 2  # one for the region, one for the keys
         while True:
             connection = self._connect()
             try:
-                client = connection.client(patience_s(size))
+                client = connection.client(patience_s(size), is_multipart)
             except CredentialsError:
                 self._connection = None
                 raise
@@ -156,7 +162,11 @@ class ObjectStore:
             "max_concurrency": max(1, min(_PARTS_AT_ONCE, _UPLOAD_MEMORY // part)),
         }
         self._request(
-            "write", key, lambda client: client.put(path, source, **settings), min(size, part)
+            "write",
+            key,
+            lambda client: client.put(path, source, **settings),
+            size=min(size, part),
+            is_multipart=size > part,
         )
 
     def create(self, key: str, data: bytes) -> bool:
@@ -201,6 +211,7 @@ class ObjectStore:
         return int(self._request("read", key, lambda client: client.head(path))["size"])
 
     def delete(self, keys: Iterable[str]) -> None:
+        keys = set(keys)
         siblings = defaultdict(set)
         for key in keys:
             siblings[key.rpartition("/")[0]].add(key)
@@ -212,21 +223,30 @@ class ObjectStore:
                 continue
             for key in group:
                 doomed |= {key, *(f"{key}/{name}".lstrip("/") for name in self.sizes(key))}
-        paths = sorted(self._path(key) for key in doomed if key)
-        if paths:
+        folders = _folders_of(doomed, keys) if self.address.scheme == "az" else set()
+        if paths := sorted(self._path(key) for key in doomed - folders if key):
             self._request("delete from", "", functools.partial(_delete, paths))
+        # In ADLS Gen2 a folder is an entry of its own, which can go only once it is empty.
+        for folder in sorted(folders, reverse=True):
+            self._request("delete from", "", functools.partial(_delete, [self._path(folder)]))
+
+
+def _folders_of(files: set[str], keys: set[str]) -> set[str]:
+    """The folders that hold these files, from each of the keys down."""
+    above = {folder for file in files for folder in _lineage(file)[:-1]}
+    return {folder for folder in above if not keys.isdisjoint(["", *_lineage(folder)])}
 
 
 def _delete(paths: list[str], client: Any) -> None:
     try:
         client.delete(paths)
-    except FileNotFoundError as error:
-        if not is_missing_key(error):
+    except Exception as error:
+        # A folder that ADLS Gen2 will not delete holds no file, and does no harm.
+        if not is_missing_key(error) and not is_directory(error):
             raise
-        # GCS and Azure end a batch at a key that is already gone.
+        # GCS and Azure end a batch at the first key that fails.
         for path in paths if len(paths) > 1 else ():
-            with contextlib.suppress(FileNotFoundError):
-                client.delete(path)
+            _delete([path], client)
 
 
 def _lineage(key: str) -> list[str]:

@@ -32,6 +32,10 @@ _SILENCE = re.compile(
     r"error decoding response|NETWORK_CONNECTION",
     re.IGNORECASE,
 )
+_DIRECTORY = re.compile(
+    r"DirectoryIsNotEmpty|OperationNotSupportedOnDirectory|"
+    r"not permitted on a non-empty directory|not supported on a directory"
+)
 
 
 def _code(error: BaseException) -> str:
@@ -43,6 +47,11 @@ def is_missing_key(error: BaseException) -> bool:
     """Clients raise the same class for a missing bucket, and only the text tells them apart."""
     code = _code(error).replace("_", "").lower()
     return isinstance(error, FileNotFoundError) and code not in _NO_BUCKET
+
+
+def is_directory(error: BaseException) -> bool:
+    """Whether ADLS Gen2 refused a request because its key is a folder."""
+    return bool(_DIRECTORY.search(str(error)))
 
 
 def explain(

@@ -73,12 +73,7 @@ class TrialFiles:
         if folder not in self._inherited or folder in self._restored:
             return
         names = self._names_in_bucket(folder)
-        files = list(names)
-        for name in self._without_logs(names):
-            below = self._store.sizes(f"{folder}/{name}")
-            files += [f"{name}/{each}" for each in below]
-            if below:
-                files.remove(name)
+        files = self._files_at(folder, names)
         notes = self._read_notes(folder) if NOTES in names else Notes()
         self._fetch(folder, files, notes)
         for name in filter(is_inside, notes.folders):
@@ -91,8 +86,18 @@ class TrialFiles:
         if folder not in self._inherited:
             return
         names = self._names_in_bucket(folder)
-        if files := [name for name in self._without_logs(names) if name != WORKING]:
+        beside = [name for name in self._without_logs(names) if name != WORKING]
+        if files := self._files_at(folder, beside):
             self._fetch(folder, files, self._read_notes(folder) if NOTES in names else Notes())
+
+    def _files_at(self, folder: str, names: Iterable[str]) -> list[str]:
+        """The files that have these names, or are below them."""
+        files = []
+        for name in names:
+            is_file = name in self._logs or name == NOTES
+            below = {} if is_file else self._store.sizes(f"{folder}/{name}")
+            files += [f"{name}/{each}" for each in below] or [name]
+        return files
 
     def _names_in_bucket(self, folder: str) -> list[str]:
         names = self._store.children(folder)
