@@ -87,6 +87,12 @@ class Controller:
         return self.stopping is not None or self._is_complete
 
     @property
+    def awaits_only_the_store(self) -> bool:
+        """Whether no attempt can get further before the store answers. Any thread may ask."""
+        flights = list(self._flights.by_trial.values())
+        return all(flight.is_kept_waiting or flight.worker is None for flight in flights)
+
+    @property
     def _is_complete(self) -> bool:
         return self._admission.is_exhausted and not self.state.unfinished
 

@@ -9,7 +9,7 @@ from steadytune.checkpoint import Checkpoint
 from steadytune.experiment.analysis import Analysis
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
-from steadytune.experiment.trial import Trial
+from steadytune.experiment.trial import Trial, relinking
 from steadytune.experiment.trial_copy import Detached
 from steadytune.experiment.values import copied
 from steadytune.resources import PlacementGroupFactory, as_factory
@@ -39,6 +39,11 @@ class Views:
         if trial_id not in self._by_id:
             self._by_id[trial_id] = Trial(self.state.trials[trial_id], self)
         return self._by_id[trial_id]
+
+    def relinked(self) -> contextlib.AbstractContextManager[None]:
+        """For loading a plug-in's state: the trials that it pickled itself are live again."""
+        trials = self.state.trials
+        return relinking(lambda trial_id: self.of(trial_id) if trial_id in trials else None)
 
     def all(self) -> list[Trial]:
         if missing := len(self.state.trials) - len(self._all):

@@ -1,6 +1,8 @@
 """`Trial`: what callbacks, schedulers and name creators see of a trial."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from steadytune.experiment.records import Status
@@ -125,11 +127,34 @@ class Trial:
         return type(self)(self._state, self._surroundings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TrialCopy, (self._state, self._surroundings.detached(self._state))
+        return _unpickle, (self._state, self._surroundings.detached(self._state))
 
 
 class TrialCopy(Trial):
-    """A class of its own, because a scheduler's snapshot stores each `Trial` as a reference."""
+    """A class of its own, because a plug-in's snapshot stores each `Trial` as a reference."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrialCopy, (self._state, self._surroundings)
+
+
+_find_live: ContextVar[Callable[[str], Trial | None] | None] = ContextVar("live", default=None)
+
+
+@contextlib.contextmanager
+def relinking(find: Callable[[str], Trial | None]) -> Iterator[None]:
+    """Meanwhile, the pickle of a live trial loads as what `find` gives for its id, if anything."""
+    token = _find_live.set(find)
+    try:
+        yield
+    finally:
+        _find_live.reset(token)
+
+
+def _unpickle(state: TrialState, surroundings: Surroundings) -> Trial:
+    """Users' pickles name this function, so it stays here."""
+    find = _find_live.get()
+    live = find(state.id) if find else None
+    return live or TrialCopy(state, surroundings)
 
 
 def experiment_tag(trial: TrialState) -> str:
