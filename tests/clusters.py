@@ -10,6 +10,7 @@ The nodes belong to a keeper process, so the process that uses this module never
 
 import contextlib
 import functools
+import inspect
 import os
 import pickle
 import shutil
@@ -216,7 +217,8 @@ def _start_head(system_config, dashboard):
         return start(command, process_type, *args, **keywords)
 
     services.start_ray_process = start_process
-    _cluster = cluster_utils.Cluster(enable_token_auth=False)
+    has_tokens = "enable_token_auth" in inspect.signature(cluster_utils.Cluster).parameters
+    _cluster = cluster_utils.Cluster(**{"enable_token_auth": False} if has_tokens else {})
     _cluster.add_node(
         num_cpus=0,
         object_store_memory=OBJECT_STORE_BYTES,

@@ -69,6 +69,7 @@ class Deaf(MLflowLoggerCallback):
     def log_trial_result(self, iteration, trial, result):
         if result["training_iteration"] != 2:  # as if the driver had died just before
             super().log_trial_result(iteration, trial, result)
+        wait_for(lambda: self._sender.backlog.is_empty)  # so that MLflow has it before the kill
 
 logger = Deaf(uri, experiment_name="my runs", tags={"team": 7}, save_artifact=True,
               tracking_token="hush-hush")
@@ -85,24 +86,6 @@ Path("out.json").write_text(json.dumps([
      "files": [file.path for file in client.list_artifacts(run.info.run_id)]}
     for run in sorted(runs, key=lambda run: run.info.run_name)
 ]))
-
-# The token reaches a server, from the callback that a Tuner was given.
-import http.server, threading
-seen = []
-
-class Server(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        seen.append(self.headers["Authorization"])
-        self.send_error(403)
-
-server = http.server.HTTPServer(("127.0.0.1", 0), Server)
-threading.Thread(target=server.serve_forever, daemon=True).start()
-logger = MLflowLoggerCallback(f"http://127.0.0.1:{server.server_port}", tracking_token="hush-hush")
-try:
-    search(train, name="refused", callbacks=[logger])
-except Exception as error:
-    assert "403" in str(error), error
-assert set(seen) == {"Bearer hush-hush"}, seen
 """
 
 

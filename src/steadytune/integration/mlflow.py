@@ -1,42 +1,35 @@
 """Logs each trial as one MLflow run."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from steadytune.errors import TuneError, missing_extra, refuses_unknown_arguments
+from steadytune.errors import TuneError, check_number, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
+from steadytune.integration._mlflow_backlog import Ending, News, Subject
+from steadytune.integration._mlflow_runs import Point, Runs
+from steadytune.integration._mlflow_sender import FLUSH_S, SILENCE_S, Sender
 from steadytune.logger import LoggerCallback
 from steadytune.not_offered import refuser
 from steadytune.storage.exports import RESULTS
-from steadytune.storage.manifest import CHECKPOINT_NAME
-from steadytune.storage.site import FETCHED
-from steadytune.storage.tensorboard import numbers, step_of
+from steadytune.storage.store import Store
 
 __all__ = ["MLflowLoggerCallback"]
 
 __getattr__ = refuser(__name__, __all__)
 
-_TAG = "steadytune.trial"
-_TOKEN = "MLFLOW_TRACKING_TOKEN"
-_MARK = "training_iteration"  # is in every result, so its history tells which steps are logged
 _HAS_PASSWORD = re.compile(r"://[^/]*:[^/]*@|[?&;](password|pwd)=", re.IGNORECASE)
-
-
-@dataclass
-class _Run:
-    id: str
-    steps: set[int]
-    params: set[str]
+_STATUSES = {Trial.TERMINATED: "FINISHED", Trial.ERROR: "FAILED"}
 
 
 @refuses_unknown_arguments
@@ -47,9 +40,17 @@ class MLflowLoggerCallback(LoggerCallback):
     trial's files and its last checkpoint when it ends. MLflow cannot change a parameter, so with
     PBT pass `log_params_on_trial_end=True`.
 
+    A thread does the sending, so a server that is down or slow holds up no trial. The end of `fit`
+    waits for it at most `flush_timeout` seconds. By default that is 60, or 10 if the server does
+    not answer or the run was interrupted. A resume sends what is still missing.
+
     `tracking_token` is never stored with the experiment, and nor is a URI with a password.
     `Tuner.restore` takes them from MLflow's environment variables.
     """
+
+    # Stored callbacks may lack these.
+    _flush_timeout: float | None = None
+    _sender: Sender | None = None
 
     def __init__(
         self,
@@ -61,19 +62,23 @@ class MLflowLoggerCallback(LoggerCallback):
         tracking_token: str | None = None,
         save_artifact: bool = False,
         log_params_on_trial_end: bool = False,
+        flush_timeout: float | None = None,
     ) -> None:
         if importlib.util.find_spec("mlflow") is None:
             raise missing_extra("mlflow", "MLflowLoggerCallback", "mlflow")
         if not isinstance(tags, Mapping | None):
             raise TypeError(f'tags must be a dict, such as {{"team": "vision"}}, not {tags!r}.')
+        if flush_timeout is not None:
+            check_number("flush_timeout", flush_timeout, least=0)
         given = {"tracking_uri": tracking_uri, "registry_uri": registry_uri}
         self._uris = {name: os.fspath(uri) for name, uri in given.items() if uri}
         self._withheld: list[str] = []
         self._experiment_name, self._token = experiment_name, tracking_token
         self._tags = {str(key): str(value) for key, value in (tags or {}).items()}
         self._saves_artifacts, self._params_at_end = save_artifact, log_params_on_trial_end
-        self._client: Any = None
-        self._runs: dict[str, _Run] = {}
+        self._flush_timeout = flush_timeout
+        self._subjects: dict[str, Subject] = {}  # of the trials whose runs this driver keeps open
+        self._heard_of: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         secret = [name for name, uri in self._uris.items() if _HAS_PASSWORD.search(uri)]
@@ -81,23 +86,10 @@ class MLflowLoggerCallback(LoggerCallback):
             "_uris": {name: uri for name, uri in self._uris.items() if name not in secret},
             "_withheld": self._withheld + secret,
             "_token": None,
-            "_client": None,
-            "_runs": {},
+            "_sender": None,
+            "_subjects": {},
+            "_heard_of": set(),
         }
-
-    @contextlib.contextmanager
-    def _authorised(self) -> Iterator[None]:
-        """MLflow reads a token only from the environment, where it should not stay."""
-        if not self._token:
-            yield
-            return
-        before, os.environ[_TOKEN] = os.environ.get(_TOKEN), self._token
-        try:
-            yield
-        finally:
-            del os.environ[_TOKEN]
-            if before is not None:
-                os.environ[_TOKEN] = before
 
     def setup(self, *args: Any, **info: Any) -> None:
         for name in self._withheld:
@@ -106,111 +98,86 @@ class MLflowLoggerCallback(LoggerCallback):
                     f"MLflowLoggerCallback's {name} has a password, so it was not stored. "
                     f"Set {variable}, or run the script again with RunConfig(resume=True)."
                 )
-        from mlflow import MlflowClient
+        import mlflow
 
-        with self._authorised():
-            self._client, self._runs = MlflowClient(**self._uris), {}
-            self._experiment = self._find_experiment()
+        if self._sender:
+            self._sender.abandon()  # its run ended with an exception
+        uri = self._uris.get("tracking_uri") or mlflow.get_tracking_uri()
+        connect = functools.partial(Runs, self._uris, self._experiment_name, self._tags)
+        self._subjects = {}
+        self._heard_of = set()
+        self._sender = Sender(connect, uri, self._token)
+        weakref.finalize(self, self._sender.abandon)
+        self._sender.start()
 
-    def _find_experiment(self) -> str:
-        name = self._experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        if not name:
-            found = self._client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID", "0"))
-        elif (found := self._client.get_experiment_by_name(name)) is None:
-            return str(self._client.create_experiment(name))
-        if found.lifecycle_stage != "active":
-            raise TuneError(
-                f"MLflow's experiment {found.name!r} is deleted. "
-                "Restore it, or choose another experiment_name."
-            )
-        return str(found.experiment_id)
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        # A subclass may leave a trial out on purpose, which the end of the run must not undo.
+        self._heard_of.add(trial.trial_id)
+        super().on_trial_start(iteration, trials, trial, **info)
 
     def log_trial_start(self, trial: Trial) -> None:
-        with self._authorised():
-            self._run_of(trial)
+        self._send(self._news_of(trial))
 
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
-        with self._authorised():
-            self._log_result(self._run_of(trial), result, time.time())
+        news = self._news_of(trial)
+        news.points.append(Point.of(result, time.time()))
+        self._send(news)
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
-        with self._authorised():
-            run = self._run_of(trial)
-            self._log_params(run, trial)
-            if self._saves_artifacts:
-                self._upload(run, trial)
-            self._client.set_terminated(run.id, "FAILED" if failed else "FINISHED")
-            del self._runs[trial.trial_id]
+        self._send(self._last_news_of(trial, "FAILED" if failed else "FINISHED"))
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
-        """Close the runs of unfinished trials, and of those whose end a killed driver missed."""
-        by_key = {_key(trial): trial for trial in trials}
-        with self._authorised():
-            for found in list(self._search("attributes.status = 'RUNNING'")):
-                trial = by_key.get(found.data.tags.get(_TAG))
-                if trial and trial.is_finished():
-                    self.log_trial_end(trial, failed=trial.status == Trial.ERROR)
-                elif trial:
-                    self._client.set_terminated(found.info.run_id, "KILLED")
+        """Close the runs that are open, send what earlier drivers did not, and wait for that."""
+        doubtful = []
+        for trial in trials:
+            status = _STATUSES.get(trial.status, "KILLED")
+            if trial.trial_id in self._subjects:
+                self._send(self._last_news_of(trial, status))
+            elif trial._state.attempts and trial.trial_id not in self._heard_of:
+                doubtful.append(self._last_news_of(trial, status))
+        assert self._sender is not None
+        if self._flush_timeout is not None:
+            self._sender.flush(doubtful, self._flush_timeout, silence_s=self._flush_timeout)
+        elif all(trial.is_finished() for trial in trials):
+            self._sender.flush(doubtful, FLUSH_S, SILENCE_S)
+        else:  # a job that is preempted has little time left
+            self._sender.flush(doubtful, SILENCE_S, SILENCE_S)
 
-    def _search(self, condition: str) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self._client.search_runs([self._experiment], condition, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+    def _send(self, news: News) -> None:
+        assert self._sender is not None
+        self._sender.backlog.add(news)
 
-    def _run_of(self, trial: Trial) -> _Run:
-        if run := self._runs.get(trial.trial_id):
-            return run
-        client, key = self._client, _key(trial)
-        if found := next(self._search(f"tags.`{_TAG}` = '{key}'"), None):
-            client.update_run(found.info.run_id, status="RUNNING")
-            steps = {metric.step for metric in client.get_metric_history(found.info.run_id, _MARK)}
-        else:
-            tags = self._tags | {"trial_name": str(trial), _TAG: key}
-            name = tags.get("mlflow.runName", str(trial))
-            found, steps = client.create_run(self._experiment, tags=tags, run_name=name), set()
-        run = self._runs[trial.trial_id] = _Run(found.info.run_id, steps, set(found.data.params))
-        if not self._params_at_end:
-            self._log_params(run, trial)
-        for result in _exported(trial):  # a driver may die between the journal and its callbacks
-            self._log_result(run, result, result.get("timestamp"))
-        return run
+    def _news_of(self, trial: Trial) -> News:
+        if subject := self._subjects.get(trial.trial_id):
+            return News(subject)
+        subject = self._subjects[trial.trial_id] = _subject(trial)
+        params = {} if self._params_at_end else _params(trial)
+        # An earlier driver may have ended before it had sent all of the trial's results.
+        return News(subject, params, has_gaps=trial._state.length > 0)
 
-    def _log_params(self, run: _Run, trial: Trial) -> None:
-        from mlflow.entities import Param
+    def _last_news_of(self, trial: Trial, status: str) -> News:
+        news = self._news_of(trial)
+        del self._subjects[trial.trial_id]
+        self._heard_of.add(trial.trial_id)
+        uploads = self._saves_artifacts and status != "KILLED"
+        checkpoint = trial.checkpoint if uploads else None
+        news.ending = Ending(status, int(1000 * time.time()), uploads, checkpoint)
+        if status != "KILLED":
+            news.params = _params(trial)
+        return news
 
-        config = {_name(key): str(value) for key, value in flatten(trial.config).items()}
-        if new := [Param(key, value) for key, value in config.items() if key not in run.params]:
-            self._client.log_batch(run.id, params=new, synchronous=True)
-            run.params.update(config)
 
-    def _log_result(self, run: _Run, result: dict[str, Any], when: object) -> None:
-        from mlflow.entities import Metric
-
-        # MLflow cannot withdraw a value, so a step that a rollback repeats keeps its first.
-        if (step := step_of(result)) in run.steps:
-            return
-        millis = int(1000 * (when if isinstance(when, int | float) else time.time()))
-        metrics = [Metric(_name(key), value, millis, step) for key, value in numbers(result)]
-        metrics.sort(key=lambda metric: metric.key == _MARK)  # last, as a batch may be cut short
-        self._client.log_batch(run.id, metrics=metrics, synchronous=True)
-        run.steps.add(step)
-
-    def _upload(self, run: _Run, trial: Trial) -> None:
-        # Checkpoints in the folder may be on their way out, or only in the bucket.
-        for path in sorted(Path(trial.local_path).iterdir()):
-            if CHECKPOINT_NAME.match(path.name) or path.name.startswith(FETCHED):
-                continue
-            if path.is_dir():
-                self._client.log_artifacts(run.id, str(path), path.name)
-            elif path.is_file():
-                self._client.log_artifact(run.id, str(path))
-        if checkpoint := trial.checkpoint:
-            with checkpoint.as_directory() as folder:
-                self._client.log_artifacts(run.id, folder, os.path.basename(checkpoint.path))
+def _subject(trial: Trial) -> Subject:
+    surroundings: Any = trial._surroundings
+    stored_points = functools.partial(
+        _stored_points,
+        Path(trial.local_path, RESULTS),
+        surroundings._site.run.store,
+        f"{trial._state.created.folder}/{RESULTS}",
+    )
+    return Subject(_key(trial), str(trial), trial.local_path, stored_points)
 
 
 def _key(trial: Trial) -> str:
@@ -219,15 +186,22 @@ def _key(trial: Trial) -> str:
     return f"{trial.trial_id}-{hashlib.sha256(born.encode()).hexdigest()[:12]}"
 
 
-def _name(key: str) -> str:
-    """`key` in the characters that MLflow allows. It also refuses names that are odd paths."""
-    parts = re.sub(r"[^\w\-. /]", "_", key)[:240].split("/")
-    return "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)
+def _params(trial: Trial) -> dict[str, str]:
+    return {key: str(value) for key, value in flatten(trial.config).items()}
 
 
-def _exported(trial: Trial) -> Iterator[dict[str, Any]]:
-    with contextlib.suppress(OSError), open(Path(trial.local_path, RESULTS), "rb") as file:
-        for line in file:
-            with contextlib.suppress(ValueError):
-                if isinstance(result := json.loads(line), dict):
-                    yield result
+def _stored_points(path: Path, store: Store, key: str) -> Iterator[Point]:
+    """A trial's exported results. Those that an earlier driver finished may be in a bucket only."""
+    with contextlib.suppress(OSError):
+        if path.exists():
+            with open(path, "rb") as file:
+                yield from _parsed(file)
+        else:
+            yield from _parsed(store.get(key).splitlines())
+
+
+def _parsed(lines: Iterable[bytes]) -> Iterator[Point]:
+    for line in lines:
+        with contextlib.suppress(ValueError):  # the last line may be half written
+            if isinstance(result := json.loads(line), dict):
+                yield Point.of(result, result.get("timestamp"))
