@@ -1,5 +1,6 @@
 """Writes a run's journal by hand, for tests of what reads it."""
 
+import weakref
 from pathlib import Path
 
 from steadytune.experiment import records as r
@@ -8,8 +9,8 @@ from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.retention import unneeded
 from steadytune.experiment.state import fold
 from steadytune.experiment.values import encode_metrics, flatten
+from steadytune.storage.disk_journal import DiskJournal
 from steadytune.storage.folder import Folder
-from steadytune.storage.journal import DiskJournal
 from steadytune.storage.manifest import checkpoint_name, survey
 from steadytune.storage.run import Run
 
@@ -30,7 +31,8 @@ class RunWriter:
         reader = self.run.reader()
         self.state = fold(reader.entries())
         self.elapsed = self.state.elapsed
-        self._journal = DiskJournal(self.run.store, reader)
+        self._journal = DiskJournal(self.run.store, reader, lambda: list(reader.entries()))
+        weakref.finalize(self, self._journal.close)
         self.write(r.Opened("abc", r.Process("host", 1), "0", "train", 0, **settings))
 
     def write(self, *records):

@@ -23,7 +23,7 @@ def saved_step(checkpoint):
 
 
 def test_the_current_formats_fixtures_have_every_record_that_a_run_can_write():
-    segments = FIXTURES.glob(f"format-{FORMAT}*/runs/*/journal/*")
+    segments = FIXTURES.glob(f"format-{FORMAT}*/runs/*/journal/*.jsonl")
     lines = [json.loads(line) for path in segments for line in path.read_bytes().splitlines()]
     found = {record["record"] for line in lines for record in line.get("records", ())}
     known = {kind.__name__.lower() for kind in typing.get_args(AnyRecord)}

@@ -66,8 +66,7 @@ class Fitting:
             options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
             exports = Exports(site.local_folder, _wants_events(plan.callbacks))
             assembly = Assembly(self._plan, site, exports, options, reopen=self._restored is None)
-            if site.is_remote:
-                fence_other_runs(site.run)
+            fence_other_runs(site.run)
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
             workers.attach(site, assembly.state)
             driver = assembly.driver(workers, lanes)
@@ -167,6 +166,9 @@ def _explained(store: Store) -> Iterator[None]:
         elif error.errno == errno.EFBIG:
             problem = f"A file in {place} has reached the limit on its size ({error.strerror})"
             fix = f"Nothing stored is lost. Raise the limit (ulimit -f), {resume}"
+        elif error.errno == errno.ESTALE:
+            problem = f"A file in {place} was replaced or deleted from another machine"
+            fix = f"Let nothing else write to a running experiment, {resume}"
         elif is_named:
             problem = f"Cannot write the experiment to {place} ({error.strerror}: {error.filename})"
             fix = "Fix that, or choose another RunConfig(storage_path=...)"

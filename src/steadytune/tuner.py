@@ -16,6 +16,7 @@ from steadytune import definition
 from steadytune.backends import LocalBackend
 from steadytune.backends.base import Backend
 from steadytune.backends.ray_backend import RayBackend, is_ray_in_use
+from steadytune.backends.streams import fill_standard_descriptors
 from steadytune.config import (
     DEFAULT_STORAGE_PATH,
     ResumeConfig,
@@ -77,6 +78,7 @@ class Tuner:
 
     def fit(self) -> ResultGrid:
         """Run the search. Trials that fail do not make it raise: see `ResultGrid.errors`."""
+        fill_standard_descriptors()
         plan = self._plan()
         if self._restored is not None and self._store:
             find_run(self._store, self._restored)  # or taking the lock would make a folder anew

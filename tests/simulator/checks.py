@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import pickle
 
 import msgspec
 
@@ -17,6 +18,7 @@ from steadytune.storage.journal import seal, segment_key
 from steadytune.storage.manifest import checkpoint_name, digest
 
 JOURNAL = "runs/0001/journal"
+SET_ASIDE = "runs/0001/set-aside/"
 decode = msgspec.json.Decoder(r.Entry).decode
 
 
@@ -31,10 +33,13 @@ class Follower:
         files = self._files.files
         while data := files.get(segment_key(JOURNAL, self._segment)):
             self._offset = self._offset or data.index(b"\n") + 1
+            following = files.get(segment_key(JOURNAL, self._segment + 1))
+            if following:  # whose header leaves out what an overtaken driver went on to write
+                data = data[: json.loads(following.partition(b"\n")[0])["previous"]]
             while (end := data.find(b"\n", self._offset)) > 0 and 0 not in data[self._offset : end]:
                 fold([decode(data[self._offset : end])], self._observers, self._state)
                 self._offset = end + 1
-            if segment_key(JOURNAL, self._segment + 1) not in files:
+            if not following:
                 break
             self._segment, self._offset = self._segment + 1, 0
         return self._state
@@ -43,6 +48,11 @@ class Follower:
 def worth(step, mode):
     score = step.number("score")
     return -math.inf if math.isnan(score) else score if mode == "max" else -score
+
+
+def reported(step):
+    """A result without what the callback adds."""
+    return {name: value for name, value in step.metrics.items() if name != "doubled"}
 
 
 def needed(state, scenario):
@@ -86,6 +96,7 @@ class Checks:
     def __init__(self, world):
         self.world = world
         self.damaged = set()  # checkpoints that the world itself spoilt
+        self.orphans = {}  # the bytes of files that only a journal's lost entries owned, by name
         self._durable = Follower(world.store.durable)
         self.start_over(world.store)
 
@@ -93,6 +104,8 @@ class Checks:
         """Read the journal from its beginning, as after a power cut."""
         self._points = {}  # by trial: the checkpoints that it may start from, in order
         self._ended, self._lost = set(), set()
+        self._attempts = set()  # all that were ever recorded, as trial and number,
+        self._results = set()  # and their results, with the iteration too
         self.unsynced_since = None
         self._histories = Histories()
         self._written = Follower(written, [self, self._histories])
@@ -108,6 +121,13 @@ class Checks:
             self._lost.add(record.checkpoint)
         elif type(record) is r.Settled and state.trials[record.trial].status is Status.TERMINATED:
             self._ended.add(record.trial)
+        elif type(record) is r.Started:
+            self._attempts.add((record.trial, record.attempt))
+        elif type(record) is r.Reported:
+            self._results.add((record.trial, state.trials[record.trial].attempts, record.iteration))
+        elif type(record) is r.Amended:
+            last = self._histories.steps[record.trial][-1]
+            assert record.metrics["doubled"] == 2 * last.metrics["weights"], "amended amiss"
 
     def before_record(self, record, state):
         if type(record) is r.Released:
@@ -143,7 +163,9 @@ class Checks:
 
     def was_written(self, file):
         world = self.world
-        if not world.scenario.is_remote:  # a power cut may free a name for use again
+        if world.is_overtaken and not world.scenario.is_remote:
+            world.store.late.add(file)
+        elif not world.scenario.is_remote:  # a power cut may free a name for use again
             self.damaged.discard(file.rpartition("/")[0])
         elif not world.tally["zombie workers"]:
             staged = {k: v for k, v in world.local.files.items() if k.count("/") == 2}
@@ -152,7 +174,7 @@ class Checks:
             assert is_alone or size <= world.scenario.max_staged_bytes, "staging is over its bound"
 
     @unless_overtaken
-    def opened(self, state):
+    def opened(self, state, plan):
         world = self.world
         self.unsynced_since = None
         if world.scenario.is_remote:
@@ -168,6 +190,10 @@ class Checks:
             journal.append = tapped_append
             self.start_over(written)
         assert state == self._written.state(), "opening lost something that was written"
+        for callback in plan.callbacks:
+            snapshot = state.snapshots.get("callback.AmendingCallback.0")
+            saved = pickle.loads(world.store.files[snapshot.key])["results"] if snapshot else 0
+            assert callback.results == saved, "a callback lost its state"
 
     @unless_overtaken
     def inherited(self, state):
@@ -191,11 +217,40 @@ class Checks:
         self.start_over(self.world.store)
         assert self._written.state().entries >= self._must_survive
 
+    def after_lost_entries(self, whole):
+        """The journal is now shorter than it was when its state was `whole`."""
+        store = self.world.store
+        self._durable = Follower(store.durable)
+        self.start_over(store)
+        state = self._written.state()
+        known = {key for points in self._points.values() for key in points}
+        for key in known:
+            if key not in state.checkpoints or not self._is_there(state.checkpoints[key]):
+                self.damaged.add(key)
+        for name in store.below(whole.checkpoints.keys() - known):
+            self.orphans[name] = store.files[name]
+
+    def _keeps_orphans(self):
+        files = self.world.store.files
+        aside = {
+            (name.split("/", 4)[4], data)
+            for name, data in files.items()
+            if name.startswith(SET_ASIDE)
+        }
+        lost = [name for name, data in self.orphans.items() if (name, data) not in aside]
+        assert not lost, f"{lost}: deleted, though a newer journal owned it"
+
+    def may_set_aside(self, file):
+        key = file.rpartition("/")[0]
+        assert key not in self._written.state().checkpoints, f"{key}: set aside while needed"
+
     def may_delete(self, file):
         key, durable = file.rpartition("/")[0], self._durable.state()
         assert key not in durable.checkpoints, f"{key}: deleted before its record"
         pickles = [durable.opened.definition, *(each.key for each in durable.snapshots.values())]
         assert file not in pickles, f"{file}: deleted while needed"
+        if "/pickles/" in file and file in self.world.store.files:
+            self.world.deleted_pickles[file] = self.world.store.files[file]
         if not self.world.is_overtaken:
             assert key not in self._written.state().checkpoints, f"{key}: deleted while needed"
             self._is_unread(key)
@@ -216,8 +271,14 @@ class Checks:
         for worker in self.world.workers.alive.values():
             assert worker.start.checkpoint != key, f"{key}: deleted while a trial reads it"
 
-    @unless_overtaken
     def may_start(self, start):
+        if not self.world.scenario.is_remote:
+            self._written.state()
+            assert (start.trial, start.attempt) in self._attempts, "launched before its record"
+        self._may_start_now(start)
+
+    @unless_overtaken
+    def _may_start_now(self, start):
         state = (self._durable if self.world.scenario.is_remote else self._written).state()
         trial = state.trials.get(start.trial)
         assert trial and trial.attempts == start.attempt, "launched before its record"
@@ -237,12 +298,18 @@ class Checks:
         is_whole = self.is_whole(checkpoint, self.world.local.files, start.checkpoint)
         assert is_whole, f"{checkpoint.key} was handed out damaged"
 
-    @unless_overtaken
     def was_acknowledged(self, trial_id, attempt, report):
+        if not self.world.scenario.is_remote:  # where this holds for an overtaken driver too
+            self._written.state()
+            assert (trial_id, attempt, report.iteration) in self._results, "reply before record"
+        self._is_last_result(trial_id, attempt, report)
+
+    @unless_overtaken
+    def _is_last_result(self, trial_id, attempt, report):
         is_blocking = report.checkpoint and self.world.scenario.upload == "blocking"
         state = (self._durable if is_blocking else self._written).state()
         last = state.trials[trial_id].last
-        is_kept = last and (last.attempt.number, last.metrics) == (attempt, report.metrics)
+        is_kept = last and (last.attempt.number, reported(last)) == (attempt, report.metrics)
         assert is_kept, "reply before record"
         if report.checkpoint:
             key = state.trials[trial_id].restore_point.checkpoint
@@ -259,12 +326,18 @@ class Checks:
             f"{key}/{name}" for key, c in state.checkpoints.items() for name in c.manifest.files
         }
         wanted |= {state.opened.definition, *(each.key for each in state.snapshots.values())}
-        garbage = {key for key in self.world.store.files if not key.startswith(JOURNAL)} - wanted
-        garbage -= getattr(self.world.store, "late", set())  # which no driver can be sure to sweep
+        store = self.world.store
+        garbage = {key for key in store.files if not key.startswith((JOURNAL, SET_ASIDE))} - wanted
+        garbage -= store.late  # which no driver can be sure to sweep
         assert not garbage, f"garbage is left: {garbage}"
+        self._keeps_orphans()
+        if scenario.has_searcher:
+            made = [trial.created for trial in state.trials.values() if not trial.created.replaces]
+            numbers = [created.config["number"] for created in made]
+            assert numbers == list(range(1, len(made) + 1)), "the searcher lost count"
         for trial in state.listed():
             self._check_history(trial, self._histories.steps[trial.id])
-        return [(t.config, t.cause, t.length, t.last.metrics) for t in state.listed() if t.last]
+        return [(t.config, t.cause, t.length, reported(t.last)) for t in state.listed() if t.last]
 
     def _check_history(self, trial, steps):
         scenario = self.world.scenario

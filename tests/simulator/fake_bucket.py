@@ -1,6 +1,7 @@
 """An object store in memory, whose requests fail before or after they take effect."""
 
 import contextlib
+from pathlib import Path
 
 from simulator.fake_disk import Files
 from steadytune.errors import UnavailableError
@@ -49,7 +50,8 @@ class FakeBucket(Files):
         self._reply()
 
     def upload(self, key, path):
-        self.put(key, self.world.local.get(path))
+        is_real = Path(path).is_absolute()  # a file on its way to being set aside
+        self.put(key, Path(path).read_bytes() if is_real else self.world.local.get(path))
 
     def create(self, key, data):
         self._request()

@@ -32,11 +32,30 @@ class Files:
         return [name for name in self.files if name in keys or name.startswith(folders)]
 
 
+class FakeAppender:
+    def __init__(self, disk, key):
+        self._disk = disk
+        self._key = key
+
+    def append(self, line):
+        self._disk.append(self._key, line)
+
+    def sync(self):
+        self._disk.sync([self._key])
+
+    def keep_in_place(self):
+        """Nothing replaces a file here."""
+
+    def close(self):
+        """There is no descriptor."""
+
+
 class FakeDisk(Files):
     def __init__(self, world):
         super().__init__()
         self.world = world
         self.durable = Files()
+        self.late = set()  # what a driver or its workers wrote after it had been taken over
 
     def _effect(self):
         self.world.effect()
@@ -45,14 +64,42 @@ class FakeDisk(Files):
 
     def put(self, key, data):
         self._effect()
+        self._write(key, data)
+
+    def _write(self, key, data):
         self.files[key] = self.durable.files[key] = data
+        if self.world.is_overtaken:
+            self.late.add(key)
         self.world.effect()
 
     def create(self, key, data):
+        self._effect()
         if key in self.files:
             return False
-        self.put(key, data)
+        self._write(key, data)
         return True
+
+    def exists(self, key):
+        return key in self.files
+
+    def move(self, key, target):
+        self._effect()
+        if self.below([target]) or not self.below([key]):
+            raise OSError(errno.ENOTEMPTY, "Directory not empty")
+        for name in self.below([key]):
+            self.world.checks.may_set_aside(name)
+        self.copy(key, target)
+        for name in self.below([key]):
+            del self.files[name]
+            self.durable.files.pop(name, None)
+
+    def copy(self, key, target):
+        for name in self.below([key]):
+            copy = target + name.removeprefix(key)
+            self.files[copy] = self.durable.files[copy] = self.files[name]
+
+    def open_to_append(self, key):
+        return FakeAppender(self, key)
 
     def append(self, key, data):
         self._effect()
@@ -71,10 +118,11 @@ class FakeDisk(Files):
         for key in self.below(keys):
             self.world.effect()
             self.world.checks.may_delete(key)
-            del self.files[key]
+            self.files.pop(key, None)
             self.durable.files.pop(key, None)
 
     def lock(self, key, holder):
+        """It keeps nobody out, as between two hosts on some shared file systems."""
         return contextlib.nullcontext()
 
     def cut_power(self, rng):

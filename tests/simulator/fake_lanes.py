@@ -12,6 +12,7 @@ class FakeLanes:
         self._ran = deque()
         self._unfinished = Counter()
         self._is_running = False
+        self.is_prompt = False  # whether all that has run reports back at once
 
     def submit(self, lane, job):
         self._queues.setdefault(lane, []).append(job)
@@ -42,10 +43,28 @@ class FakeLanes:
             self._is_running = False
 
     def finished(self):
-        while self._ran and self._world.rng.random() < 0.7:
+        while self._ran and (self.is_prompt or self._world.rng.random() < 0.7):
             lane, then = self._ran.popleft()
             self._unfinished[lane] -= 1
             if isinstance(then, BaseException):
                 raise then
             if then:
                 yield then
+
+
+class FakeEvent:
+    """What the driver waits on while a lane runs a searcher's last job."""
+
+    def __init__(self, world):
+        self._world = world
+        self._is_set = False
+
+    def set(self):
+        self._is_set = True
+
+    def wait(self, timeout):
+        lanes = self._world.lanes
+        while not self._is_set:
+            lanes.work()
+        lanes.is_prompt = True
+        return True

@@ -54,7 +54,7 @@ class Worker:
             if not self.is_zombie:
                 world.checks.can_read(start)
             step, weights = json.loads(world.local.files.get(f"{start.checkpoint}/a", b"[0, 0]"))
-            assert step == start.iteration or self.is_zombie
+            assert step == start.iteration or self.is_zombie or world.is_overtaken
         x = start.config["x"]
         last = scenario.steps_of(x)
         while step < last:

@@ -1,6 +1,7 @@
 """What one seed runs: a search, its settings, and how unkind the world is."""
 
 import random
+import zlib
 
 import steadytune as tune
 from steadytune.engine.lanes import Lane
@@ -12,6 +13,7 @@ from steadytune.schedulers import (
     PopulationBasedTraining,
     TrialScheduler,
 )
+from steadytune.search import Searcher
 from steadytune.stopper import MaximumIterationStopper, TrialPlateauStopper
 from steadytune.wrappers import wrap
 
@@ -36,6 +38,40 @@ class CountingStopper(tune.Stopper):
 
     def stop_all(self):
         return False
+
+
+class CountingSearcher(Searcher):
+    """A user's searcher, which numbers its suggestions. Only its snapshots hold the count."""
+
+    def __init__(self):
+        super().__init__()
+        self.suggested = []
+
+    def suggest(self, trial_id):
+        assert trial_id not in self.suggested, "it is asked twice for one trial"
+        self.suggested.append(trial_id)
+        number = len(self.suggested)
+        return {"x": zlib.crc32(bytes([number])) % 1000, "number": number}
+
+    def on_trial_complete(self, trial_id, result=None, error=False):
+        assert self.suggested, "it has forgotten its suggestions"
+
+
+class AmendingCallback(tune.Callback):
+    """A user's callback, which adds to each result and has a state."""
+
+    def __init__(self):
+        self.results = 0
+
+    def on_trial_result(self, result, **info):
+        self.results += 1
+        result["doubled"] = 2 * result["weights"]
+
+    def get_state(self):
+        return {"results": self.results}
+
+    def set_state(self, state):
+        self.results = state["results"]
 
 
 class Scenario:
@@ -72,6 +108,10 @@ class Scenario:
         self.max_staged_bytes = rng.choice([1, 80, 150, 10**6])  # a checkpoint takes about 35
         self.upload = rng.choice(["background"] * 3 + ["blocking"])
         self.speeds = {lane: rng.choice([0.9, 0.5, 0.1]) for lane in Lane}
+        self.has_searcher = rng.random() < 0.25
+        self.has_callback = rng.random() < 0.25
+        # PBT may not be given a searcher.
+        self.has_searcher &= "pbt" not in self.scheduler
 
     def __repr__(self):
         return f"Scenario({vars(self)})"
@@ -93,7 +133,10 @@ class Scenario:
         space = {"x": tune.randint(0, 1000)}
         if self.has_slow_search:  # users' code, so it is asked on a lane
             space["y"] = tune.sample_from(_constant)
+        if self.has_searcher:
+            space = {}
         tune_config = tune.TuneConfig(
+            search_alg=CountingSearcher() if self.has_searcher else None,
             metric="score",
             mode=self.mode,
             scheduler=SCHEDULERS[self.scheduler](self),
@@ -103,6 +146,7 @@ class Scenario:
         )
         run_config = tune.RunConfig(
             stop=self._stop(),
+            callbacks=[AmendingCallback()] if self.has_callback else None,
             checkpoint_config=tune.CheckpointConfig(
                 self.num_to_keep,
                 "score" if self.is_scored else None,

@@ -4,16 +4,19 @@ import json
 import logging
 import random
 from collections import Counter
+from types import SimpleNamespace
 from unittest import mock
 
-from simulator.checks import JOURNAL, Checks
+from simulator import lost_entries
+from simulator.checks import JOURNAL, SET_ASIDE, Checks
 from simulator.fake_bucket import FakeBucket, SimulatedPlace, Workspace
 from simulator.fake_disk import FakeDisk
-from simulator.fake_lanes import FakeLanes
+from simulator.fake_lanes import FakeEvent, FakeLanes
 from simulator.fake_workers import FakeWorkers
 from simulator.scenario import Scenario
 from steadytune.assembly import Assembly
 from steadytune.config import ResumeConfig
+from steadytune.engine import search_news
 from steadytune.engine.events import Begin, Interrupt
 from steadytune.errors import StorageError
 from steadytune.storage import bucket_journal, journal, parallel
@@ -54,6 +57,7 @@ class World:
         self.local = Workspace(self) if scenario.is_remote else self.store
         self.site = self.driver = self.lanes = self.workers = None
         self.is_overtaken = self.is_rival = False
+        self.deleted_pickles = {}
         self.checks = Checks(self)
 
     def time(self):
@@ -81,9 +85,11 @@ class World:
         """The driver is about to change something outside itself, or just has."""
         if self.fault("driver crashes", 0.003):
             raise Crash
-        if self.fault("power cuts", 0.003):
+        # On a disk, a power cut would end the driver that is frozen too.
+        if (self.scenario.is_remote or not self.is_rival) and self.fault("power cuts", 0.003):
             raise PowerCut
-        if self.scenario.is_remote and not self.is_rival and self.fault("rival drivers", 0.004):
+        if not self.is_rival and self.fault("rival drivers", 0.004):
+            self.tally["locks that kept nobody out"] += not self.scenario.is_remote
             self._let_a_rival_in()
         if between_commands:
             self.lanes.work()
@@ -106,6 +112,10 @@ class World:
     def run(self):
         while not self._live_once():
             self._maybe_damage()
+            if self.fault("dropped lines", 0.05):
+                lost_entries.drop_a_line(self)
+            if self.fault("shortened journals", 0.1):
+                lost_entries.shorten(self)
         return self.checks.outcome()
 
     def _live_once(self):
@@ -114,7 +124,7 @@ class World:
         self.is_overtaken = self.store.is_down = False
         rivals = self.tally["rival drivers"]
         try:
-            self._drive()
+            self.drive()
             stop = self.driver.controller.stopping
             assert not stop or stop.error is None, stop.error
             return self.driver.state.closed.complete and not self.is_overtaken
@@ -129,13 +139,13 @@ class World:
             raise
         except StorageError as error:
             assert self.store.is_down or self.tally["rival drivers"] > rivals, error
-            if self.driver:
+            if self.driver and self.scenario.is_remote:
                 self.site.keep_unsent()
         except (Crash, OSError):
             pass
         return False
 
-    def _drive(self):
+    def drive(self):
         self.tally["drivers"] += 1
         self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
         if self.scenario.is_remote:
@@ -145,25 +155,34 @@ class World:
         else:
             self.site = DiskSite(Run(self.store, 1))
         resume = ResumeConfig(errored=self.scenario.errored)
-        assembly = Assembly(self.scenario.plan(), self.site, NoExports(), resume, True)
+        plan = self.scenario.plan()
+        rivals = self.tally["rival drivers"]
+        assembly = Assembly(plan, self.site, NoExports(), resume, True)
         self._look_for_successor()
-        self.checks.opened(assembly.state)
+        if self.tally["rival drivers"] == rivals or self.scenario.is_remote:
+            self.checks.opened(assembly.state, plan)
         self.driver = assembly.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
         assembly.begin(self.driver)
-        self.driver.run()
+        with mock.patch.object(
+            search_news, "threading", SimpleNamespace(Event=lambda: FakeEvent(self))
+        ):
+            self.driver.run()
 
     def _let_a_rival_in(self):
         """The driver freezes, another runs on another machine, and the first one wakes."""
         names = "site", "driver", "lanes", "workers", "local"
         frozen, checks = {name: getattr(self, name) for name in names}, dict(vars(self.checks))
-        self.local, self.is_rival, was_down = Workspace(self), True, self.store.is_down
+        was_down = self.store.is_down
+        self.is_rival = True
+        if self.scenario.is_remote:
+            self.local = Workspace(self)
         self._live_once()
         vars(self).update(frozen, is_rival=False, is_overtaken=False)
         vars(self.checks).update(checks)
         self.store.is_down = was_down
         self.checks.unsynced_since = None
-        if self.driver:  # or it may yet take the run back
+        if self.driver or not self.scenario.is_remote:  # or it may yet take the run back
             self._look_for_successor()
 
     def _look_for_successor(self):
@@ -171,6 +190,8 @@ class World:
             last = max(key for key in self.store.files if key.startswith(f"{JOURNAL}/"))
             header = json.loads(self.store.files[last].partition(b"\n")[0])
             self.is_overtaken = header["writer"] != self.site.journal._writer
+        elif self.site._journal:
+            self.is_overtaken = self.site.journal._fence in self.store.files
 
     def _watch(self, controller):
         handle, record, state = controller.handle, controller._ledger.record, controller.state
@@ -196,6 +217,7 @@ class World:
     def _maybe_damage(self):
         """Spoil a checkpoint while no driver runs."""
         files = [key for key in self.store.files if key.endswith("/a")]
+        files = [key for key in files if key not in self.checks.orphans and SET_ASIDE not in key]
         if files and self.fault("damaged checkpoints", 0.1):
             file = self.rng.choice(files)
             self.checks.damaged.add(file.rpartition("/")[0])

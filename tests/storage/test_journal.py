@@ -7,8 +7,9 @@ import pytest
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Entry
 from steadytune.storage import journal
+from steadytune.storage.disk_journal import DiskJournal
 from steadytune.storage.folder import Folder
-from steadytune.storage.journal import DiskJournal, Header, Reader, seal
+from steadytune.storage.journal import Header, Reader, seal
 
 
 def write(folder, times, sync=False):
@@ -16,11 +17,12 @@ def write(folder, times, sync=False):
     store = Folder(folder)
     reader = Reader(store, "j")
     list(reader.entries())
-    writer = DiskJournal(store, reader)
+    writer = DiskJournal(store, reader, lambda: list(reader.entries()))
     for time in times:
         writer.append(Entry(time, 0.0, []))
         if sync:
             writer.sync()
+    writer.close()
 
 
 def read(folder):
@@ -36,7 +38,7 @@ def test_every_line_is_json_and_comes_back_in_order(tmp_path):
     write(tmp_path, [3])
     assert read(tmp_path) == [1, 2, 3]
     lines = [json.loads(line) for line in segment(tmp_path).read_text().splitlines()]
-    assert [lines[0]["format"], lines[2]["time"]] == [1, 2]
+    assert [lines[0]["format"], lines[2]["time"]] == [journal.FORMAT, 2]
 
 
 def test_a_long_journal_rolls_over_into_new_segments(tmp_path, monkeypatch):
@@ -95,3 +97,37 @@ def test_a_newer_format_is_refused(tmp_path):
     Folder(tmp_path).put("j/00000001.jsonl", seal(Header(journal.FORMAT + 1)))
     with pytest.raises(StorageError, match="Upgrade steadytune"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("sync", [False, True], ids=["unsynced", "synced"])
+@pytest.mark.parametrize(
+    ("order", "line"),
+    [([2, 3, 4], 2), ([1, 3, 4], 3), ([1, 4], 3), ([1, 3, 2, 4], 3), ([1, 2, 2, 3, 4], 4)],
+    ids=["first dropped", "one dropped", "two dropped", "swapped", "repeated"],
+)
+def test_whole_lines_that_do_not_follow_each_other_are_refused(tmp_path, order, line, sync):
+    write(tmp_path, [1, 2, 3, 4], sync)
+    lines = segment(tmp_path).read_bytes().splitlines(keepends=True)
+    segment(tmp_path).write_bytes(b"".join(lines[place] for place in [0, *order]))
+    with pytest.raises(DamagedError, match=f"line {line}, does not follow"):
+        read(tmp_path)
+
+
+def test_a_segment_from_another_copy_of_the_run_is_refused(tmp_path):
+    for copy, time in (("ours", 1), ("theirs", 2)):
+        write(tmp_path / copy, [time])
+        write(tmp_path / copy, [3])
+    segment(tmp_path / "theirs", 2).replace(segment(tmp_path / "ours", 2))
+    with pytest.raises(DamagedError, match=r"00000002.jsonl, line 2, does not follow"):
+        read(tmp_path / "ours")
+
+
+def test_a_reader_goes_on_where_it_was_in_a_segment_that_has_grown(tmp_path):
+    write(tmp_path, [1, 2, 3])
+    whole = segment(tmp_path).read_bytes()
+    segment(tmp_path).write_bytes(whole[:-5])
+    reader = Reader(Folder(tmp_path), "j")
+    assert [entry.time for entry in reader.entries()] == [1, 2]
+    segment(tmp_path).write_bytes(whole)
+    write(tmp_path, [4])
+    assert [entry.time for entry in reader.entries()] == [3, 4]

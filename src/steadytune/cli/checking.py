@@ -9,6 +9,7 @@ from steadytune.display.text import counted, size
 from steadytune.errors import DamagedError
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage import manifest
+from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.parallel import ordered_map
 from steadytune.storage.run import Run, find_run, run_numbers
 from steadytune.storage.store import Disk, Store
@@ -53,9 +54,16 @@ def _check(run: Run, found: dict[str, int]) -> list[dict[str, Any]]:
         awaiting_upload=len(state.checkpoints) - len(kept),
     )
     bad = damage_in(store, kept)
-    # A live driver may have released and deleted some meanwhile.
-    still = run.read().checkpoints if bad else {}
-    return [{"path": store.locate(key), "problem": bad[key]} for key in bad if key in still]
+    signs = Leftovers(run, state, every_trial=True).signs
+    if not bad and not signs:
+        return []
+    # A live driver may have deleted checkpoints, or made trials, since the journal was read.
+    state = run.read()
+    problems = {key: bad[key] for key in bad if key in state.checkpoints}
+    if signs:
+        again = Leftovers(run, state, every_trial=True).signs
+        problems |= {key: signs[key] for key in signs if again.get(key) == signs[key]}
+    return [{"path": store.locate(key), "problem": problems[key]} for key in problems]
 
 
 def _present(store: Store, checkpoints: Iterable[CheckpointState]) -> list[CheckpointState]:

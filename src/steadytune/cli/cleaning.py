@@ -6,6 +6,7 @@ a closed run they repeat `Closed`, which drivers look for in the last entry. A `
 """
 
 import contextlib
+import functools
 import os
 import socket
 import sys
@@ -25,11 +26,12 @@ from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.state import CheckpointState, RunState, fold
 from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.journal import DiskJournal, Journal
+from steadytune.storage.disk_journal import DiskJournal
+from steadytune.storage.journal import Journal
+from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.manifest import CHECKPOINT_NAME
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import LOCK, Run
-from steadytune.storage.site import leftovers
 from steadytune.storage.store import Disk
 
 _PATIENCE_S = 30.0
@@ -73,7 +75,8 @@ class _Survey:
                 "The run has no metric and mode to rank its trials by. Use --num-to-keep."
             )
         # Released already, by a writer that died before it could delete them.
-        self.remains = [self._released[k] for k in leftovers(run, state) if k in self._released]
+        garbage = Leftovers(run, state).garbage
+        self.remains = [self._released[key] for key in garbage if key in self._released]
         # From here on the state is a supposition, which is never stored.
         tighter = limits.tighten(state.opened.retention)
         state.apply(structs.replace(state.opened, retention=tighter))
@@ -135,7 +138,8 @@ def _without_fallbacks(run: Run, survey: _Survey) -> list[CheckpointState]:
 def _refuse_if_live(run: Run) -> None:
     if isinstance(run.store, Disk):
         sight = Sight(run)
-        if sight.phase is Phase.RUNNING:  # any doubt is for the lock to settle
+        # A driver on another host may hold a lock that this one cannot see.
+        if sight.phase in (Phase.RUNNING, Phase.MAY_BE_RUNNING):
             raise StorageError(f"Run {run.number} is {sight.explain()}. Wait for it, or end it.")
         return
     # Not the state: a driver's first segment has no entry, and comes before its `Opened`.
@@ -183,7 +187,8 @@ def _delete(run: Run, limits: Limits, agreed: set[str], force: bool) -> list[Che
         if isinstance(store, Disk):
             stack.enter_context(store.lock(LOCK, f"host {socket.gethostname()}, pid {os.getpid()}"))
             survey = _Survey(run, limits)
-            journal = DiskJournal(store, survey.reader)
+            on_disk = DiskJournal(store, survey.reader, functools.partial(_expect_no_more, survey))
+            journal = stack.enter_context(contextlib.closing(on_disk))
         else:
             store = Patient(store, _PATIENCE_S)  # type: ignore[arg-type]
             survey, journal = _take_over(Run(store, run.number), limits, force)
@@ -200,6 +205,14 @@ def _delete(run: Run, limits: Limits, agreed: set[str], force: bool) -> list[Che
         store.delete([each.key for each in releasing])
         record(again)
     return releasing + survey.remains
+
+
+def _expect_no_more(survey: _Survey) -> None:
+    if next(survey.reader.entries(), None):
+        raise StorageError(
+            "A driver was writing to the run, and has now stopped. Nothing was deleted. "
+            "Resume the run, and clean it when it has ended."
+        )
 
 
 def _take_over(run: Run, limits: Limits, force: bool) -> tuple[_Survey, Journal]:

@@ -121,8 +121,9 @@ class Driver:
         self._drain()
 
     def _tick(self, now: float) -> None:
-        self.handle(e.Tick())
         journal = self.site.journal
+        journal.check()  # so that a driver which is overtaken stops even if it has nothing to write
+        self.handle(e.Tick())
         if (
             now >= self._next_sync
             and not journal.is_synced
@@ -269,6 +270,10 @@ class Driver:
             self._workers.start(prepare(), launch.grant)
 
     def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> Then:
+        if self.site.is_remote:
+            # Record first. A checkpoint in the bucket that the journal lacks then proves that the
+            # journal has lost entries, and is never mere garbage.
+            self.site.journal.sync()
         try:
             self.site.store_checkpoint(checkpoint, is_inherited)
         except DamagedError as error:
@@ -295,5 +300,6 @@ class Driver:
             self.lanes.submit(Lane.DELETE, functools.partial(self._delete, keys))
 
     def _delete(self, keys: list[str]) -> None:
-        self.site.journal.sync()  # record first: no release may be forgotten after this
+        # Record first: no release may be forgotten after this, or be news to a later driver.
+        self.site.journal.sync()
         self.site.delete(keys)

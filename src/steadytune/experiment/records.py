@@ -280,3 +280,4 @@ class Entry(Struct, frozen=True):
     elapsed: float  # seconds that the run's drivers have run, all together
     records: list[AnyRecord]
     synced: int = 0  # how many bytes of its segment were on the disk when it was written
+    after: int = 0  # the checksum of the entry before it, so that a missing one shows

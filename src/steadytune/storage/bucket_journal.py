@@ -13,7 +13,18 @@ from collections.abc import Callable
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
 from steadytune.storage import journal
-from steadytune.storage.journal import FORMAT, Header, Reader, merged_key, seal, segment_key
+from steadytune.storage.journal import (
+    FORMAT,
+    Header,
+    Reader,
+    checksum_of,
+    decode_entry,
+    merged_key,
+    overtaken,
+    seal,
+    segment_key,
+)
+from steadytune.storage.spool import Spool
 from steadytune.storage.store import Store
 
 MERGE_COUNTS = (64, 2048)  # segments per merged copy: a day's journal then takes some 140 reads
@@ -36,10 +47,12 @@ class BucketJournal:
         self._failure: StorageError | None = None
         self.is_overtaken = False
         self.appended = 0
+        self.spool: Spool | None = None  # keeps on this machine what is not flushed yet
         self._rows: list[list[bytes]] = [[] for _ in MERGE_COUNTS]
         self._copies: deque[tuple[str, bytes]] = deque()
         while True:
             self._segment, self._length = read.segment, read.length
+            self._checksum = read.checksum
             if self._write(b""):
                 return
             read_on()
@@ -59,18 +72,29 @@ class BucketJournal:
         return True
 
     def attach(self, key: str, data: bytes) -> None:
+        if self.spool:
+            self.spool.attach(key, data)
         self._attachments.append((key, data))
 
     def append(self, entry: Entry) -> None:
+        self.check()
+        self._queue(entry)
+        self.appended += 1
+
+    def _queue(self, entry: Entry) -> None:
+        line = seal(Entry(entry.time, entry.elapsed, entry.records, after=self._checksum))
+        self._checksum = checksum_of(line)
+        if self.spool:
+            self.spool.append(line, unsent=len(self._lines))
+        self._lines.append(line)
+
+    def check(self) -> None:
         if self._failure:
             raise self._failure
-        self._lines.append(seal(entry))
-        self.appended += 1
 
     def sync(self) -> None:
         with self._syncing:
-            if self._failure:
-                raise self._failure
+            self.check()
             try:
                 self._flush(len(self._lines))
             except StorageError as error:
@@ -97,7 +121,6 @@ class BucketJournal:
         return not self._lines
 
     def confirm(self) -> None:
-        """Like `sync`, and raise unless this was still the run's driver when it was called."""
         with self._syncing:
             if not self._lines and not self._failure:
                 try:
@@ -109,10 +132,7 @@ class BucketJournal:
 
     def _overtaken(self) -> StorageError:
         self.is_overtaken = True
-        return StorageError(
-            f"Another driver has taken {self._store.locate()} over, so this one has stopped. "
-            "The run goes on there, from what was stored."
-        )
+        return overtaken(self._store)
 
     @property
     def has_copies(self) -> bool:
@@ -129,5 +149,6 @@ class BucketJournal:
 
     def resend(self, lines: list[bytes]) -> None:
         """Flush what an earlier driver could not."""
-        self._lines.extend(lines)
+        for line in lines:
+            self._queue(decode_entry(line))  # anew, since a driver of format 1 chained nothing
         self.sync()

@@ -2,15 +2,19 @@
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from steadytune.errors import StorageError
+from steadytune.storage.growing_file import GrowingFile, flush
 
 PARTIAL = ".part"
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EACCES, errno.EINVAL)
+_GONE_OR_OPEN = (errno.ENOENT, errno.ESTALE, errno.EBUSY, errno.ENOTEMPTY, errno.EEXIST)
 _CHUNK_BYTES = 2**18  # stays in the CPU's cache from being read, through its hash, to its write
 
 _held_locks: set[int] = set()
@@ -31,7 +35,6 @@ class Folder:
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self._root = os.path.abspath(os.path.expanduser(root))
-        self._appending: tuple[str, int] | None = None
 
     def locate(self, key: str = "") -> str:
         return os.path.join(self._root, key) if key else self._root
@@ -48,21 +51,45 @@ class Folder:
             raise FileNotFoundError(errno.ENOENT, "No such file", error.filename) from None
 
     def put(self, key: str, data: bytes) -> None:
-        path = Path(self.locate(key))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(f"{path}{PARTIAL}", "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, path)
+        with self._drafted(key, data) as draft:
+            os.replace(draft, self.locate(key))
         self._sync(_parents(key))
 
     def create(self, key: str, data: bytes) -> bool:
-        # Writers hold the lock, so looking first is no race.
-        if os.path.lexists(self.locate(key)):
-            return False
-        self.put(key, data)
+        path = self.locate(key)
+        with self._drafted(key, data) as draft:
+            try:
+                os.link(draft, path)
+            except FileExistsError:
+                # NFS gives this answer too when it repeats a request that has succeeded.
+                if not os.path.samefile(draft, path):
+                    return False
+            except OSError as error:
+                if error.errno not in _NO_LINKS:
+                    raise
+                # Two writers can both get past this. A journal looks at its file after each write.
+                if os.path.lexists(path):
+                    return False
+                os.replace(draft, path)
+        self._sync(_parents(key))
         return True
+
+    @contextlib.contextmanager
+    def _drafted(self, key: str, data: bytes) -> Iterator[Path]:
+        """A durable file beside the key, under a name that no other writer uses."""
+        draft = Path(f"{self.locate(key)}.{os.urandom(4).hex()}{PARTIAL}")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+                file.flush()
+                flush(file.fileno())
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def exists(self, key: str) -> bool:
+        return os.access(self.locate(key), os.F_OK)
 
     def children(self, key: str, after: str = "") -> list[str]:
         try:
@@ -71,36 +98,37 @@ class Folder:
             return []
 
     def delete(self, keys: Iterable[str]) -> None:
-        for path in map(self.locate, keys):
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.isdir(path) and not os.path.islink(path):
-                    shutil.rmtree(path)
-                else:
-                    os.unlink(path)
+        for key in keys:
+            _remove(self.locate(key))
 
-    def append(self, key: str, data: bytes) -> None:
-        if self._appending is None or self._appending[0] != key:
-            self._stop_appending()
-            self._appending = key, os.open(self.locate(key), os.O_WRONLY | os.O_APPEND)
-        while data:
-            data = data[os.write(self._appending[1], data) :]
+    def move(self, key: str, target: str) -> None:
+        Path(self.locate(target)).parent.mkdir(parents=True, exist_ok=True)
+        os.rename(self.locate(key), self.locate(target))
+        self._sync(_parents(target))
 
-    def _stop_appending(self) -> None:
-        if self._appending:
-            os.close(self._appending[1])
-            self._appending = None
+    def copy(self, key: str, target: str) -> None:
+        source = Path(self.locate(key))
+        Path(self.locate(target)).parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir() and not source.is_symlink():
+            shutil.copytree(
+                source, self.locate(target), symlinks=True, copy_function=_copy, dirs_exist_ok=True
+            )
+        else:
+            _copy(str(source), self.locate(target))
+
+    def open_to_append(self, key: str) -> GrowingFile:
+        return GrowingFile(self.locate(key), functools.partial(self.put, key))
 
     def sync(self, keys: Iterable[str]) -> None:
         keys = list(keys)
-        appending = self._appending  # read once: the driver's loop may change it
-        is_known = appending is not None and keys == [appending[0]]
-        self._sync(keys if is_known else keys + list({p for key in keys for p in _parents(key)}))
+        folders = {parent for key in keys for parent in _parents(key)}
+        self._sync([*keys, *folders])
 
-    def _sync(self, keys: Iterable[str]) -> None:
+    def _sync(self, keys: list[str]) -> None:
         for key in keys:
             descriptor = os.open(self.locate(key), os.O_RDONLY)
             try:
-                os.fsync(descriptor)
+                flush(descriptor, through_cache=key == keys[-1])
             except OSError as error:
                 if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
                     raise
@@ -109,30 +137,60 @@ class Folder:
 
     @contextlib.contextmanager
     def lock(self, key: str, holder: str) -> Iterator[None]:
-        import fcntl
-
         os.makedirs(self._root, exist_ok=True)
         descriptor = os.open(self.locate(key), os.O_RDWR | os.O_CREAT, 0o666)
         _held_locks.add(descriptor)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not os.fstat(descriptor).st_nlink:  # its last holder has just removed it
-                    raise BlockingIOError
-            except BlockingIOError:
+            if _is_held_by_another(descriptor):
                 other = os.read(descriptor, 500).decode(errors="replace").strip()
                 raise StorageError(
                     f"{self._root} is in use by another driver ({other or 'starting'}). Wait for "
                     "it or end it, or choose another name. steadytune.load() reads it meanwhile."
-                ) from None
+                )
             os.ftruncate(descriptor, os.write(descriptor, holder.encode()))
             self._sync([".."])
             yield
         finally:
-            self._stop_appending()
             if descriptor in _held_locks:
                 _held_locks.remove(descriptor)
                 os.close(descriptor)
+
+
+def _is_held_by_another(descriptor: int) -> bool:
+    """Take the lock if it is free, and if the file system has locks."""
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError) as error:
+        # SMB answers "permission denied" for a lock that is held, and some FUSE mounts "not
+        # permitted" for any lock.
+        return error.errno != errno.EPERM
+    except OSError:
+        return False  # there are no locks here, and the journal does without them
+    return not os.fstat(descriptor).st_nlink  # its last holder has just removed it
+
+
+def _copy(source: str, target: str) -> None:
+    if os.path.isfile(source) or os.path.islink(source):  # a socket or a pipe holds nothing
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _remove(path: str) -> None:
+    """Remove a file or a tree, but for files that somebody has open on a network file system.
+
+    NFS and FUSE keep those under a hidden name, which cannot be removed, until they are closed.
+    """
+    try:
+        if os.path.isdir(path) and not os.path.islink(path):
+            for name in os.listdir(path):
+                _remove(os.path.join(path, name))
+            os.rmdir(path)
+        else:
+            os.unlink(path)
+    except OSError as error:
+        if error.errno not in _GONE_OR_OPEN:
+            raise
 
 
 def _parents(key: str) -> list[str]:

@@ -6,9 +6,11 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
+from steadytune.errors import DamagedError
 from steadytune.storage import workspace
 from steadytune.storage.bucket_journal import BucketJournal
 from steadytune.storage.bucket_site import BucketSite
+from steadytune.storage.disk_journal import put_fence
 from steadytune.storage.locations import check_writable
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import LOCK, Run, run_numbers
@@ -24,10 +26,14 @@ def open_site(
     timeout_s: float,
     uploads_artifacts: bool,
 ) -> Iterator[Site]:
-    """The experiment is made if need be. In a folder, a live driver keeps this one out."""
+    """The experiment is made if need be. In a folder, a live driver's lock keeps this one out."""
     if isinstance(store, Disk):
         with store.lock(LOCK, f"host {socket.gethostname()}, pid {os.getpid()}"):
-            yield DiskSite(choose_run(store))
+            on_disk = DiskSite(choose_run(store))
+            try:
+                yield on_disk
+            finally:
+                on_disk.leave()
         return
     bucket = cast(Bucket, store)
     check_writable(bucket)
@@ -44,8 +50,17 @@ def open_site(
 
 
 def fence_other_runs(run: Run) -> None:
-    """Stop any driver of the experiment's other runs. A bucket has no lock to keep it out."""
+    """Stop any driver of the experiment's other runs, which no lock has kept out."""
     for number in run_numbers(run.store):
+        if number == run.number:
+            continue
         read = Run(run.store, number).reader()
-        if number != run.number and not read.ends_closed():
+        try:
+            if read.ends_closed():
+                continue
+        except DamagedError:
+            continue  # no driver can have opened it
+        if isinstance(run.store, Disk):
+            put_fence(run.store, read, read.skip_to_end)
+        else:
             BucketJournal(run.store, read, read.skip_to_end)

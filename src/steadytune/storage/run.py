@@ -14,6 +14,7 @@ from steadytune.storage.store import Store
 RUNS = "runs"
 LOCK = "driver.lock"
 PICKLES = "pickles"
+SET_ASIDE = "set-aside"
 
 
 @dataclass(frozen=True)

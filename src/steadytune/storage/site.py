@@ -1,18 +1,20 @@
 """A run that is open for writing: its journal, and where its checkpoints are."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
-from steadytune.errors import DamagedError
+from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.experiment.transitions import FINISHED
-from steadytune.storage.journal import DiskJournal, Journal, Reader
-from steadytune.storage.manifest import CHECKPOINT_NAME, restore_folders, verify
-from steadytune.storage.parallel import ordered_map
-from steadytune.storage.run import PICKLES, Run
-from steadytune.storage.store import Disk
+from steadytune.storage.disk_journal import DiskJournal
+from steadytune.storage.journal import Journal, Reader, overtaken
+from steadytune.storage.leftovers import Leftovers
+from steadytune.storage.manifest import restore_executables, restore_folders, verify
+from steadytune.storage.run import Run
+from steadytune.storage.store import Disk, Store
+from steadytune.storage.sweep import sweep
 
 FETCHED = ".fetched-"  # in a trial's local folder: an attempt's copy of what it started from
 
@@ -62,19 +64,37 @@ class DiskSite:
     """Workers write checkpoints in their final place, so storing one is syncing it."""
 
     is_remote = False
-    journal: Journal
 
     def __init__(self, run: Run) -> None:
         assert isinstance(run.store, Disk)
         self.run = run
         self._disk = run.store
+        self._journal: DiskJournal | None = None
+        self._entries_claimed: int | None = None
+        self._still_open: list[str] = []  # deleted, but for files that somebody had open
+
+    @property
+    def journal(self) -> DiskJournal:
+        assert self._journal is not None
+        return self._journal
 
     def claim(self, read: Reader, state: RunState, read_on: Callable[[], object]) -> None:
-        """The lock has seen to that."""
+        if self._entries_claimed is None:
+            # A closed run has no writer to stop, so a resume that is refused leaves it untouched.
+            if state.drivers and not state.closed:
+                self._journal = DiskJournal(self._disk, read, read_on)
+            self._entries_claimed = state.entries
+        elif state.entries != self._entries_claimed:
+            raise overtaken(self._disk)
 
     def take_over(self, read: Reader, state: RunState, definition: str) -> None:
-        self.journal = DiskJournal(self._disk, read)  # which makes all that was read durable
-        self.delete(leftovers(self.run, state))
+        def expect_no_more() -> None:
+            if next(read.entries(), None):
+                raise started_together(self._disk)
+
+        if self._journal is None:
+            self._journal = DiskJournal(self._disk, read, expect_no_more)
+        sweep(self.run, state, self._journal.confirm)
 
     def local_folder(self, folder: str) -> str:
         return self._disk.locate(folder)
@@ -100,40 +120,36 @@ class DiskSite:
         folder = self._disk.locate(checkpoint.key)
         if not checkpoint.manifest.files or checkpoint.manifest.folders:
             restore_folders(folder, checkpoint.manifest)
+        restore_executables(folder, checkpoint.manifest)  # which a copy through a bucket drops
         return folder
 
     def discard(self, keys: list[str]) -> None:
         """There are no copies."""
 
     def delete(self, keys: list[str]) -> None:
+        keys = [*self._still_open, *keys]
         self._disk.delete(keys)
+        self._still_open = list(filter(self._disk.exists, keys))
+
+    def leave(self) -> None:
+        """Close the journal, and try once more to delete what somebody had open."""
+        if self._journal:
+            self._journal.close()
+        with contextlib.suppress(OSError):
+            self.delete([])
 
 
-def leftovers(run: Run, state: RunState) -> list[str]:
-    """What drivers that died left in the run's own folders, and no record accounts for."""
-    store = run.store
-    current = {state.opened.definition, *(snapshot.key for snapshot in state.snapshots.values())}
-    pickles = map(run.pickle_key, store.children(run.key(PICKLES)))
-    keys = [key for key in pickles if key not in current]
-    if state.tidy == state.drivers and not state.unswept:
-        return keys
-    folders = [
-        trial.created.folder
-        for trial in state.trials.values()
-        if trial.driver > state.tidy or trial.status not in FINISHED or trial.id in state.unswept
-    ]
-    names = (map if isinstance(store, Disk) else ordered_map)(store.children, folders)
-    for folder, inside in zip(folders, names, strict=True):
-        found = (f"{folder}/{name}" for name in inside if CHECKPOINT_NAME.fullmatch(name))
-        keys += [key for key in found if key not in state.checkpoints]
-    # After a power cut, the journal may lack the last trials that were made.
-    unborn = re.compile(
-        re.escape(f"{folder_stem(state.opened.trainable)}_{state.opened.run_id}_") + r"(\d{5,})"
+def started_together(store: Store) -> StorageError:
+    return StorageError(
+        f"Another driver started {store.locate()} at the same moment, and both have stopped. "
+        "Start one of them again, with RunConfig(resume=True)."
     )
-    matches = map(unborn.fullmatch, store.children(""))
-    return keys + [name[0] for name in matches if name and int(name[1]) >= len(state.trials)]
 
 
 def folder_stem(trainable: str) -> str:
     """What the folders of this trainable's trials are named after."""
     return re.sub(r"\W", "", trainable, flags=re.ASCII)[:32] or "trial"
+
+
+def leftovers(run: Run, state: RunState) -> list[str]:
+    return Leftovers(run, state).garbage

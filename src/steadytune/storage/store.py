@@ -37,7 +37,10 @@ class Store(Protocol):
         """
 
     def delete(self, keys: Iterable[str]) -> None:
-        """Remove each key that exists, and all below it."""
+        """Remove each key that exists, and all below it.
+
+        On a network disk, a file that somebody has open may stay, with its folders.
+        """
 
 
 class Bucket(Store, Protocol):
@@ -50,14 +53,39 @@ class Bucket(Store, Protocol):
         """Opens it again in a worker. Unlike the bucket, this is pickled with its credentials."""
 
 
+class Appender(Protocol):
+    """The writing end of a file on a disk. Any thread may call it."""
+
+    def append(self, line: bytes) -> None:
+        """Once this returns, whoever reads the file's key finds the line."""
+
+    def keep_in_place(self) -> None:
+        """Put the file back if it was deleted, or replaced by a copy. Raise if it cannot be."""
+
+    def sync(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 @runtime_checkable
 class Disk(Store, Protocol):
     """A store whose files can grow, and are written well before they are durable."""
 
-    def append(self, key: str, data: bytes) -> None: ...
+    def exists(self, key: str) -> bool: ...
+
+    def move(self, key: str, target: str) -> None:
+        """Rename a file or a folder. This fails if the target is a folder that holds anything."""
+
+    def copy(self, key: str, target: str) -> None:
+        """Copy a file or a folder, with its links as links."""
+
+    def open_to_append(self, key: str) -> Appender: ...
 
     def sync(self, keys: Iterable[str]) -> None:
         """Make these files or empty folders durable, with the folders that lead to them."""
 
     def lock(self, key: str, holder: str) -> AbstractContextManager[None]:
-        """Keep other processes out until the block or this process ends."""
+        """Keep other processes out until the block or this process ends.
+
+        On a shared file system this may keep out nobody, so it is only a courtesy.
+        """

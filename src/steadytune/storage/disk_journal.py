@@ -1,0 +1,153 @@
+"""Writing a journal in a folder, where entries are appended to a file.
+
+The experiment's lock may keep out nobody, so the journal itself has one writer:
+
+1. A new writer puts a fence beside the last segment: an empty file that is named after it.
+2. It reads that segment to its end, and so sees every line that was written before the fence.
+3. It creates the next segment, unless a rival has. The header says how many bytes it has read.
+
+A writer looks for a fence after each write, and stops if there is one. So an entry that it has
+acted on was written before any fence, and counts. One that it wrote later may be left out.
+"""
+
+import secrets
+import threading
+from collections.abc import Callable
+
+from steadytune.errors import StorageError
+from steadytune.experiment.records import Entry
+from steadytune.storage import journal
+from steadytune.storage.journal import (
+    FORMAT,
+    Header,
+    Reader,
+    checksum_of,
+    overtaken,
+    seal,
+    segment_key,
+)
+from steadytune.storage.store import Disk
+
+
+def fence_key(prefix: str, segment: int, token: str) -> str:
+    """The token is there since a partial copy may hold the fence of a segment that it lacks."""
+    return f"{prefix}/{segment:08d}-{token}.fence"
+
+
+def put_fence(disk: Disk, read: Reader, read_on: Callable[[], object]) -> None:
+    """Stop the writer of the last segment. `read_on` has `read` read what has been added."""
+    fenced = 0
+    while fenced != read.segment:
+        fenced = read.segment
+        if read.token:  # a bucket's driver, or one of format 1, looks for no fence
+            disk.put(fence_key(read.prefix, fenced, read.token), b"")
+        read_on()
+
+
+class DiskJournal:
+    """Implements `Journal`. An entry survives the death of any process once it is appended."""
+
+    def __init__(self, disk: Disk, read: Reader, read_on: Callable[[], object]) -> None:
+        """Take the journal over. `read_on` has `read` read what a rival wrote meanwhile."""
+        self._disk = disk
+        self._prefix = read.prefix
+        self._syncing = threading.RLock()
+        self._failure = _FirstFailure()
+        while True:
+            put_fence(disk, read, read_on)
+            if read.segment:  # the header must not count bytes that a power cut could take
+                disk.sync([segment_key(self._prefix, read.segment)])
+            self._checksum = read.checksum
+            if self._begin_segment(read.segment + 1, previous=read.length):
+                return
+            read_on()
+
+    def _begin_segment(self, number: int, previous: int) -> bool:
+        """Whether that number was free."""
+        key = segment_key(self._prefix, number)
+        token = secrets.token_hex(8)
+        header = seal(Header(FORMAT, previous, token=token))
+        if not self._disk.create(key, header):
+            return False
+        file = self._disk.open_to_append(key)
+        # On a disk without hard links, a rival's `create` may have succeeded as well.
+        if self._disk.get(key) != header:
+            file.close()
+            return False
+        self._file = file
+        self._segment = number
+        self._fence = fence_key(self._prefix, number, token)
+        self._length = len(header)
+        self._synced = len(header)
+        return True
+
+    def _roll_over(self) -> None:
+        with self._syncing:
+            self.confirm()
+            full = self._file
+            if not self._begin_segment(self._segment + 1, previous=self._length):
+                raise overtaken(self._disk)
+            full.close()
+
+    def attach(self, key: str, data: bytes) -> None:
+        self._disk.put(key, data)
+
+    def append(self, entry: Entry) -> None:
+        with self._failure:
+            if self._length > journal.SEGMENT_BYTES:
+                self._roll_over()
+            chained = Entry(entry.time, entry.elapsed, entry.records, self._synced, self._checksum)
+            line = seal(chained)
+            self._file.append(line)
+            self._length += len(line)
+            self._checksum = checksum_of(line)
+            self._look_for_fence()
+
+    def _look_for_fence(self) -> None:
+        if self._disk.exists(self._fence):
+            raise overtaken(self._disk)
+
+    def check(self) -> None:
+        with self._failure:
+            self._file.keep_in_place()
+            self._look_for_fence()
+
+    def sync(self) -> None:
+        with self._syncing, self._failure:
+            length = self._length
+            if length > self._synced:
+                self._file.sync()
+                self._synced = length
+            # NFS remembers for up to a minute that a name is missing, but a listing is fresh.
+            fence = self._fence.rpartition("/")[2]
+            if fence in self._disk.children(self._prefix):
+                raise overtaken(self._disk)
+
+    def confirm(self) -> None:
+        self.sync()
+
+    @property
+    def is_synced(self) -> bool:
+        return self._synced == self._length
+
+    def close(self) -> None:
+        self._failure.error = StorageError("The journal is closed.")
+        self._file.close()
+
+
+class _FirstFailure:
+    """Once a block under it has failed, each later one fails in the same way.
+
+    Nothing may follow half a line, and a second fsync may succeed without the pages that were lost.
+    """
+
+    def __init__(self) -> None:
+        self.error: OSError | StorageError | None = None
+
+    def __enter__(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, OSError | StorageError):
+            self.error = error

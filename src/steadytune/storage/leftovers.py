@@ -1,0 +1,203 @@
+"""Finding what lies in a run's folders that its journal does not account for.
+
+A driver that dies leaves garbage: checkpoints that are half written or released. But a journal can
+also be older than the files beside it, after a power cut or in a partial copy. So whatever an entry
+after the journal's last could have recorded is no garbage.
+"""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.transitions import FINISHED
+from steadytune.storage.exports import ERROR, PARAMS, PROGRESS, RESULTS
+from steadytune.storage.folder import PARTIAL
+from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA
+from steadytune.storage.parallel import ordered_map
+from steadytune.storage.patient import Patient
+from steadytune.storage.run import LOCK, PICKLES, RUNS, Run
+from steadytune.storage.store import Disk, Store
+from steadytune.storage.tensorboard import EVENTS
+
+_DEFAULT_FOLDER = re.compile(r"\w+_(?P<run_id>[0-9a-f]{5})_\d{5,}", re.ASCII)
+_EXPORTS = {PARAMS, RESULTS, PROGRESS, ERROR, EVENTS}
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+class Leftovers:
+    """One look at a run's folders. It changes nothing."""
+
+    def __init__(self, run: Run, state: RunState, every_trial: bool = False) -> None:
+        """Without `every_trial`, it passes over trials that nothing can have touched."""
+        self.garbage: list[str] = []
+        self.unowned: list[str] = []  # what a newer journal may have owned
+        self.overwritable: list[str] = []  # what it may have owned, and a resume would write to
+        self.signs: dict[str, str] = {}  # by key: why that shows that entries are missing
+        self._run = run
+        self._store = run.store
+        self._state = state
+        if state.drivers:
+            self._find_unknown_trials()
+            self._look_into_trials(every_trial)
+        self._find_old_pickles()
+
+    def _find_unknown_trials(self) -> None:
+        known = {trial.created.folder for trial in self._state.trials.values()}
+        names = [name for name in self._store.children("") if name not in known]
+        for name, is_ours in zip(names, self._map(self._is_ours, names), strict=True):
+            if is_ours:
+                self.unowned.append(name)
+                self.signs[name] = "the journal lacks this trial"
+
+    def _is_ours(self, folder: str) -> bool:
+        """Whether a folder is that of a trial of this run."""
+        run_id = self._state.opened.run_id
+        if default := _DEFAULT_FOLDER.fullmatch(folder):
+            return default["run_id"] == run_id
+        if folder in (RUNS, LOCK):
+            return False
+        # `trial_dirname_creator` may have named it. Then its results hold the trial's id.
+        mark = f'"trial_id": "{run_id}_'.encode()
+        return self._read(f"{folder}/{RESULTS}", lambda chunks: mark in next(chunks, b"")) or False
+
+    def _look_into_trials(self, every_trial: bool) -> None:
+        trials = list(self._state.trials.values())
+        if not every_trial and not self.signs:
+            trials = list(filter(self._may_have_leftovers, trials))
+        folders = [trial.created.folder for trial in trials]
+        listings = list(self._map(self._store.children, folders))
+        for trial, names in zip(trials, listings, strict=True):
+            self._sort(trial, names)
+        self._compare_results(
+            [trial for trial in trials if every_trial or trial.next_status not in FINISHED]
+        )
+        if not self.signs:
+            return
+        went_on = {key.partition("/")[0] for key in self.signs}
+        for trial, names in zip(trials, listings, strict=True):
+            folder = trial.created.folder
+            if trial.next_status not in FINISHED or folder in went_on:
+                others = itertools.filterfalse(CHECKPOINT_NAME.fullmatch, names)
+                self.overwritable += [f"{folder}/{name}" for name in others]
+
+    def _may_have_leftovers(self, trial: TrialState) -> bool:
+        state = self._state
+        return (
+            trial.driver > state.tidy
+            or trial.status not in FINISHED
+            or trial.id in state.unswept
+            # A driver whose entries are missing may have gone on with these.
+            or trial.status is r.Status.ERROR
+            or (trial.cause is r.Cause.LIMIT and trial.is_saved)
+        )
+
+    def _sort(self, trial: TrialState, names: list[str]) -> None:
+        """Sort the checkpoints in a trial's folder that the journal does not hold."""
+        folder = trial.created.folder
+        if not trial.attempts and not _EXPORTS.issuperset(names):
+            self.signs[folder] = "the journal says that this trial never started"
+        for name in filter(CHECKPOINT_NAME.fullmatch, names):
+            key = f"{folder}/{name}"
+            if key in self._state.checkpoints:
+                continue
+            if not self._may_be_newer(trial, name) or self._store.children(key) == [METADATA]:
+                self.garbage.append(key)
+                continue
+            self.unowned.append(key)
+            # A driver can die just as a worker has finished the next checkpoint.
+            is_next = _numbers(name) == (trial.checkpoints_made, trial.attempts)
+            if not (is_next and isinstance(self._store, Disk)):
+                self.signs[key] = "the journal lacks this checkpoint"
+
+    @staticmethod
+    def _may_be_newer(trial: TrialState, name: str) -> bool:
+        """Whether an entry after the journal's last could have recorded this checkpoint."""
+        if name.endswith(PARTIAL):
+            return False
+        number, attempt = _numbers(name)
+        is_running = trial.attempt is not None and attempt == trial.attempts
+        return number >= trial.checkpoints_made and (is_running or attempt > trial.attempts)
+
+    def _compare_results(self, trials: list[TrialState]) -> None:
+        """Find the trials that have exported a later iteration than the journal ever held."""
+
+        def exported_iteration(trial: TrialState) -> int:
+            return self._read(f"{trial.created.folder}/{RESULTS}", _last_iteration) or 0
+
+        ahead = {
+            trial.id: iteration
+            for trial, iteration in zip(trials, self._map(exported_iteration, trials), strict=True)
+            if iteration > (trial.last.iteration if trial.last else 0)
+        }
+        if not ahead:
+            return
+        # The file may only be late to hear that its trial went back to a checkpoint.
+        recorded = _HighestIterations()
+        self._run.read([recorded], self._state.entries)
+        for trial_id, iteration in ahead.items():
+            if iteration > recorded.by_trial.get(trial_id, 0):
+                key = f"{self._state.trials[trial_id].created.folder}/{RESULTS}"
+                self.signs[key] = f"the journal lacks its iteration {iteration}"
+
+    def _find_old_pickles(self) -> None:
+        state = self._state
+        current = {state.opened.definition, *(each.key for each in state.snapshots.values())}
+        keys = map(self._run.pickle_key, self._store.children(self._run.key(PICKLES)))
+        old = [key for key in keys if key not in current]
+        if self.signs:
+            self.unowned += old
+        else:
+            self.garbage += old
+
+    def _map(self, function: Callable[[_In], _Out], items: list[_In]) -> Iterator[_Out]:
+        if isinstance(self._store, Disk):
+            return map(function, items)
+        return ordered_map(function, items)
+
+    def _read(self, key: str, consume: Callable[[Iterator[bytes]], _Out]) -> _Out | None:
+        """What `consume` makes of a file, or None if there is none that can be read."""
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return patiently(self._store, lambda: consume(self._store.chunks(key)))
+        return None
+
+
+class _HighestIterations:
+    """Notes the highest iteration that each trial has ever reported."""
+
+    def __init__(self) -> None:
+        self.by_trial: dict[str, int] = {}
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if type(record) is r.Reported:
+            self.by_trial[record.trial] = max(record.iteration, self.by_trial.get(record.trial, 0))
+
+
+def _last_iteration(chunks: Iterator[bytes]) -> int:
+    """The iteration in the last whole line of a `result.json`, or 0 if it has none."""
+    line = b""
+    rest = b""
+    for chunk in chunks:
+        *whole, rest = (rest + chunk).rsplit(b"\n", 2)
+        line = whole[-1] if whole else line
+    try:
+        return int(json.loads(line)["training_iteration"])
+    except (ValueError, LookupError, TypeError):
+        return 0  # trials and people can do anything to this file
+
+
+def _numbers(checkpoint: str) -> tuple[int, int]:
+    """A checkpoint's number, and the attempt that made it, from its name."""
+    _, number, *attempt = checkpoint.split("_")
+    return int(number), int(attempt[0]) if attempt else 1
+
+
+def patiently(store: Store, request: Callable[[], _Out]) -> _Out:
+    """A bucket tries most requests again by itself, but not one that reads in chunks."""
+    return store.retry(request) if isinstance(store, Patient) else request()

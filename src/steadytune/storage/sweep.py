@@ -1,0 +1,81 @@
+"""Tidying a run that is opened for writing.
+
+Garbage is deleted. What a newer journal may have owned goes to the run's `set-aside` folder.
+"""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from typing import cast
+
+from steadytune.errors import log
+from steadytune.experiment.state import RunState
+from steadytune.storage.leftovers import Leftovers, patiently
+from steadytune.storage.patient import Patient
+from steadytune.storage.run import SET_ASIDE, Run
+from steadytune.storage.store import Disk, Store
+
+
+def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:
+    """Tidy up after earlier drivers. `confirm` raises unless this one is still the writer."""
+    store = run.store
+    found = Leftovers(run, state)
+    if not (found.garbage or found.unowned or found.overwritable):
+        return
+    taken = store.children(run.key(SET_ASIDE))
+    number = max((int(name) for name in taken if name.isdecimal()), default=0) + 1
+    aside = run.key(f"{SET_ASIDE}/{number}")
+    # Each step is confirmed, or what was listed could by now be a later driver's.
+    for key in found.overwritable:
+        confirm()
+        _copy(store, key, f"{aside}/{key}")
+    for key in found.unowned:
+        _move(store, key, f"{aside}/{key}", confirm)
+    confirm()
+    store.delete(found.garbage)
+    if found.signs:
+        key, problem = next(iter(found.signs.items()))
+        log.warning(
+            "The journal of %s ends earlier than the trials' files do, as after a power cut or "
+            "in a partial copy (%s: %s). The run goes on from what the journal has. Nothing is "
+            "deleted: the newer files are set aside in %s.",
+            store.locate(),
+            key,
+            problem,
+            store.locate(aside),
+        )
+    elif found.unowned:
+        log.info("Checkpoints that were never recorded are set aside in %s.", store.locate(aside))
+
+
+def _move(store: Store, key: str, target: str, confirm: Callable[[], None]) -> None:
+    if isinstance(store, Disk):
+        confirm()
+        try:
+            store.move(key, target)
+        except OSError:
+            confirm()  # which names the cause, if a later driver has moved it first
+            raise
+    else:
+        _copy(store, key, target)
+        confirm()
+        store.delete([key])
+
+
+def _copy(store: Store, key: str, target: str) -> None:
+    """Copy a file or a folder within a store, in bounded memory."""
+    if isinstance(store, Disk):
+        store.copy(key, target)
+        return
+    for name in store.children(key):
+        _copy(store, f"{key}/{name}", f"{target}/{name}")
+    with contextlib.suppress(FileNotFoundError), tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "file")
+        patiently(store, lambda: _write(store.chunks(key), path))
+        cast(Patient, store).upload(target, path)
+
+
+def _write(chunks: Iterable[bytes], path: str) -> None:
+    with open(path, "wb") as file:
+        file.writelines(chunks)
