@@ -80,6 +80,14 @@ class RayPool:
     def problem(self, request: Resources) -> str | None:
         return None  # a node that fits may yet join
 
+    def ceiling(self, request: Resources) -> tuple[float, str]:
+        needs = ", ".join(f"{amount:g} {name}" for name, amount in request.total.items())
+        reason = (
+            f"each holds {needs}, and the cluster's present nodes have room for no more. "
+            "More start if nodes join; or ask for less in with_resources."
+        )
+        return self.capacity.fits(request), reason
+
     def is_out_of_reach(self, request: Resources) -> bool:
         return not self.capacity.fits(request) and not self.has_room(request)
 
