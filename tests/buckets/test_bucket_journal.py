@@ -75,7 +75,7 @@ def test_a_driver_that_was_taken_over_is_refused_even_after_merging():
     for attempt in (old.confirm, lambda: write(old, [-1])):
         with pytest.raises(StorageError, match="Another driver"):
             attempt()
-    assert read(store) == list(range(100)) and old.unsent() == ([], [])
+    assert read(store) == list(range(100))
 
 
 @pytest.mark.parametrize("harm", ["flip", "cut"])

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from simulator.fake_disk import Files
+from simulator.fake_disk import FakeAppender, Files
 from steadytune.errors import UnavailableError
 from steadytune.storage.manifest import verify
 from steadytune.storage.staging_place import StagingPlace
@@ -81,6 +81,16 @@ class Workspace(Files):
 
     def put(self, key, data):
         self.files[key] = data
+
+    def open_to_append(self, key):
+        return FakeAppender(self, key)
+
+    def append(self, key, data):
+        self.world.effect()
+        self.files[key] += data
+
+    def sync(self, keys):
+        """A power cut takes the whole machine, so there is nothing to tell apart."""
 
     def delete(self, keys):
         for key in self.below(keys):

@@ -45,8 +45,6 @@ class BucketJournal:
         self._attachments: deque[tuple[str, bytes]] = deque()
         self._syncing = threading.Lock()
         self._failure: StorageError | None = None
-        self.is_overtaken = False
-        self.appended = 0
         self.spool: Spool | None = None  # keeps on this machine what is not flushed yet
         self._rows: list[list[bytes]] = [[] for _ in MERGE_COUNTS]
         self._copies: deque[tuple[str, bytes]] = deque()
@@ -79,7 +77,6 @@ class BucketJournal:
     def append(self, entry: Entry) -> None:
         self.check()
         self._queue(entry)
-        self.appended += 1
 
     def _queue(self, entry: Entry) -> None:
         line = seal(Entry(entry.time, entry.elapsed, entry.records, after=self._checksum))
@@ -131,7 +128,6 @@ class BucketJournal:
         self.sync()
 
     def _overtaken(self) -> StorageError:
-        self.is_overtaken = True
         return overtaken(self._store)
 
     @property
@@ -142,10 +138,6 @@ class BucketJournal:
         """Store the merged copies that are due. They are for speed alone."""
         while self._copies:
             self._store.put(*self._copies.popleft())
-
-    def unsent(self) -> tuple[list[bytes], list[tuple[str, bytes]]]:
-        """The last entries that were appended, which are not flushed, and their attachments."""
-        return ([], []) if self.is_overtaken else (list(self._lines), list(self._attachments))
 
     def resend(self, lines: list[bytes]) -> None:
         """Flush what an earlier driver could not."""

@@ -3,26 +3,27 @@
 import contextlib
 import functools
 import itertools
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from steadytune.checkpoint import Checkpoint
-from steadytune.errors import DamagedError, StorageError
+from steadytune.errors import DamagedError, StorageError, log
 from steadytune.experiment.state import CheckpointState, RunState
+from steadytune.storage import workspace
 from steadytune.storage.bucket_journal import BucketJournal
 from steadytune.storage.journal import Reader, decode_entry
 from steadytune.storage.manifest import CHECKPOINT_NAME, verify
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
-from steadytune.storage.site import FETCHED, leftovers
+from steadytune.storage.site import FETCHED
+from steadytune.storage.spool import Spool, read_spool
 from steadytune.storage.staging_place import StagingPlace
-from steadytune.storage.store import Store
+from steadytune.storage.store import Disk
+from steadytune.storage.sweep import sweep
+from steadytune.storage.trial_files import WORKING, TrialFiles, is_copy
+from steadytune.storage.workspace import OWNER
 
-_UNSENT = ".unsent"  # holds what a driver could not flush before it left
-_KEPT = re.compile(r"after-\d+")  # in that: the entries, named by how many come before them
-_OWNER = ".owner"  # names the definition of the last driver that used the workspace
 _PARTING_S = 2.0
 
 
@@ -32,16 +33,16 @@ class BucketSite:
     is_remote = True
     journal: BucketJournal
 
-    def __init__(self, run: Run, local: Store, log_files: Sequence[str]) -> None:
+    def __init__(self, run: Run, local: Disk, log_files: Sequence[str]) -> None:
         assert isinstance(run.store, Patient)
         self.run = run
         self.local = local
         self._store = run.store
         self.staging = StagingPlace(run.store, local)
-        self._log_files = set(log_files)
+        self.files = TrialFiles(run.store, local.locate, log_files)
         self._uploaded: set[str] = set()  # checkpoints that the bucket may hold some of
         self._state: RunState | None = None
-        self._inherited_entries = 0
+        self._spool: Spool | None = None
 
     @property
     def is_closed(self) -> bool:
@@ -53,56 +54,64 @@ class BucketSite:
         self.journal = BucketJournal(self._store, read, read_on)
         if self._is_ours(state) and self._send_unsent(state.entries):
             read_on()
-        self._state, self._inherited_entries = state, state.entries
+        self._state = state
 
     def _is_ours(self, state: RunState) -> bool:
         """Whether the run's last driver used this workspace."""
         with contextlib.suppress(FileNotFoundError):
-            return self.local.get(_OWNER) == state.opened.definition.encode()
+            return state.opened.definition.encode() in self.local.get(OWNER).split()
         return False
 
     def _send_unsent(self, entries: int) -> bool:
         """Flush what the last driver kept, if the journal ends where that begins or within it."""
-        names = [name for name in self.local.children(_UNSENT) if _KEPT.fullmatch(name)]
-        if not names:
+        kept = read_spool(self.local, self.run)
+        numbers = itertools.takewhile(kept.__contains__, itertools.count(entries))
+        unsent = [kept[number] for number in numbers]
+        if not unsent:
             return False
-        before = max(int(name.removeprefix("after-")) for name in names)
-        lines = self.local.get(f"{_UNSENT}/after-{before}").splitlines(keepends=True)
-        # A flush that was on its way when that driver left may have arrived since.
-        arrived = entries - before
-        if not 0 <= arrived < len(lines):
-            return False
-        if arrived:
-            stored = itertools.islice(self.run.reader().entries(), before, entries)
-            if list(stored) != list(map(decode_entry, lines[:arrived])):
+        if entries - 1 in kept:  # or `steadytune clean` may have written in that one's place
+            last = next(itertools.islice(self.run.reader().entries(), entries - 1, None))
+            ours = decode_entry(kept[entries - 1].line)
+            if (last.time, last.records) != (ours.time, ours.records):
                 return False
-        objects = self.run.object_key("").rpartition("/")[0]
-        for name in self.local.children(f"{_UNSENT}/{objects}"):
-            self.journal.attach(f"{objects}/{name}", self.local.get(f"{_UNSENT}/{objects}/{name}"))
-        self.journal.resend(lines[arrived:])
+        for entry in unsent:
+            for key, data in entry.attachments:
+                self.journal.attach(key, data)
+        self.journal.resend([entry.line for entry in unsent])
         return True
 
     def take_over(self, read: Reader, state: RunState, definition: str) -> None:
         self._uploaded = set(state.checkpoints)
-        garbage = leftovers(self.run, state)
-        if garbage:
-            self.journal.confirm()  # or what was listed could be a later driver's
-            self._store.delete(garbage)
-        self.local.delete(self._local_leftovers(state))
-        self.local.put(_OWNER, definition.encode())
+        sweep(self.run, state, self.journal.confirm)
+        self._sweep_workspace(state)
+        # The workspace stays the last driver's too, in case this one is never recorded.
+        self.local.put(OWNER, f"{state.opened.definition} {definition}".encode())
+        self.files.inherit(trial.created.folder for trial in state.trials.values())
+        self._spool = self.journal.spool = Spool(self.local, state.entries)
 
-    def _local_leftovers(self, state: RunState) -> list[str]:
+    def _sweep_workspace(self, state: RunState) -> None:
+        """Leave only what the run's last driver left here, and the journal accounts for."""
         folders = {trial.created.folder for trial in state.trials.values()}
-        keys, is_ours = [], self._is_ours(state)
+        current = folders if self._is_ours(state) else set()
+        doomed = []
+        outdated = []
         for folder in self.local.children(""):
-            if folder not in folders or not is_ours:
-                keys.append(folder)
-                continue
-            for name in self.local.children(folder):
-                is_copy = name.startswith(FETCHED) or CHECKPOINT_NAME.fullmatch(name)
-                if is_copy and f"{folder}/{name}" not in state.staged:
-                    keys.append(f"{folder}/{name}")
-        return keys
+            if folder in current:
+                copies = filter(is_copy, self.local.children(folder))
+                keys = (f"{folder}/{name}" for name in copies)
+                doomed += [key for key in keys if key not in state.staged]
+            elif self.local.children(f"{folder}/{WORKING}"):
+                outdated.append(folder)
+            elif folder != OWNER:
+                doomed.append(folder)
+        self.local.delete(doomed)
+        if outdated:
+            log.warning(
+                "An earlier driver left trials' working files on this machine, and %s has gone on "
+                "without them. They may be nowhere else, so they were moved to %s.",
+                self._store.locate(),
+                workspace.set_aside(self.local.locate(), outdated),
+            )
 
     def local_folder(self, folder: str) -> str:
         return self.local.locate(folder)
@@ -126,10 +135,8 @@ class BucketSite:
         self, folder: str, attempt: int, checkpoint: CheckpointState | None, grant: Any
     ) -> str | None:
         self.journal.sync()  # record first: an attempt's number must never be used twice
-        if attempt > 1:  # so that its log goes on, and does not start anew
-            for name in self._log_files.difference(self.local.children(folder)):
-                with contextlib.suppress(FileNotFoundError):
-                    self.local.put(f"{folder}/{name}", self._store.get(f"{folder}/{name}"))
+        if attempt > 1:
+            self.files.restore(folder)
         if checkpoint is None:
             return None
         copy = f"{folder}/{FETCHED}{attempt}/{checkpoint.key.rpartition('/')[2]}"
@@ -156,20 +163,20 @@ class BucketSite:
     def leave(self) -> None:
         """Make one brief try at a flush. What stays unsent is kept for a resume on this machine."""
         self._store.close()
+        if self._spool:
+            self._spool.close()
         if self._state is None or self.journal.is_synced:
             return
+        self.keep_unsent()
         flush = threading.Thread(target=functools.partial(_quietly, self.journal.sync), daemon=True)
         flush.start()
         flush.join(_PARTING_S)
-        self.keep_unsent()
 
     def keep_unsent(self) -> None:
-        lines, attachments = self.journal.unsent()
-        for key, data in attachments:
-            self.local.put(f"{_UNSENT}/{key}", data)
-        if lines:
-            before = self._inherited_entries + self.journal.appended - len(lines)
-            self.local.put(f"{_UNSENT}/after-{before}", b"".join(lines))
+        """The spool has it all, and after this even a power cut leaves it there."""
+        if self._spool:
+            with contextlib.suppress(OSError):
+                self._spool.sync()
 
 
 def _quietly(function: Callable[[], None]) -> None:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from steadytune.errors import StorageError
 from steadytune.storage.run import PICKLES, Run
-from steadytune.storage.store import Disk
+from steadytune.storage.store import Appender, Disk
 
 UNSENT = ".unsent"  # the spool's folder in a workspace
 FILE_BYTES = 4 * 2**20  # once a file is this long, the next is begun
@@ -41,7 +42,8 @@ class Spool:
         self._local = local
         self._entries = entries
         self._starts: deque[int] = deque()  # of its files, oldest first
-        self._room = 0  # in the newest file
+        self._file: Appender | None = None  # the newest
+        self._room = 0  # that is left in it
         self._attachments: list[Attachment] = []
         self._has_gap = False
 
@@ -57,25 +59,32 @@ class Spool:
             try:
                 self._write(_frame(line, attachments), unsent)
                 self._has_gap = False
-            except OSError:
+            except (OSError, StorageError):
                 # A full disk here must not keep the entry from the bucket.
                 self._has_gap = True
                 self._room = 0
         self._entries += 1
 
     def _write(self, frame: bytes, unsent: int) -> None:
-        if self._room <= 0:
+        if self._file is None or self._room <= 0:
+            self.close()
             self._local.put(_key(self._entries), b"")
+            self._file = self._local.open_to_append(_key(self._entries))
             self._starts.append(self._entries)
             self._room = FILE_BYTES
             while len(self._starts) > 1 and self._starts[1] <= self._entries - unsent:
                 self._local.delete([_key(self._starts.popleft())])
-        self._local.append(_key(self._starts[-1]), frame)
+        self._file.append(frame)
         self._room -= len(frame)
 
     def sync(self) -> None:
         """Make what is kept outlive the machine's power too."""
         self._local.sync(map(_key, self._starts))
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
 
 
 def _key(start: int) -> str:

@@ -30,7 +30,7 @@ class StagingPlace:
         key = checkpoint.key
         if is_inherited:
             verify(self.local, key, checkpoint.manifest)
-        for_each(self.send, [f"{key}/{name}" for name in checkpoint.manifest.files])
+        for_each(self._send, [f"{key}/{name}" for name in checkpoint.manifest.files])
         self._upload_metadata(key)
 
     def _metadata(self, key: str) -> bytes | None:
@@ -47,7 +47,7 @@ class StagingPlace:
     def may_have_metadata(self, key: str) -> bool:
         return self._metadata(key) is not None
 
-    def send(self, key: str) -> None:
+    def _send(self, key: str) -> None:
         self.store.upload(key, self.local.locate(key))
 
     def fetch(self, checkpoint: CheckpointState, copy: str, grant: Any) -> str:
