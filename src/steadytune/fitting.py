@@ -22,6 +22,7 @@ from steadytune.plan import Plan
 from steadytune.result_grid import ResultGrid
 from steadytune.storage.exports import Exports
 from steadytune.storage.opening import fence_other_runs, open_site
+from steadytune.storage.patient import AbandonedError, Patient
 from steadytune.storage.run import Run, find_run, run_numbers, runs_in
 from steadytune.storage.store import Store
 
@@ -89,9 +90,11 @@ class Fitting:
             workers.expect_sigterm()
             driver.inbox.append(event)
             workers.wake()
+            if isinstance(store := driver.site.run.store, Patient):
+                store.hurry(may_leave=lambda: driver.controller.awaits_only_the_store)
 
         signals, verbose = Signals(interrupt), self._plan.run.verbose
-        with signals.handled():
+        with signals.handled(), _leaving_as_signalled(signals):
             assembly.begin(driver)
             self.run = Run(self._store, driver.site.run.number, self._plan.run.name)
             display = make_display(
@@ -114,6 +117,18 @@ class Fitting:
         if error_to_raise := (stop and stop.error) or assembly.parts.guard.error:
             raise error_to_raise
         self.first_failed = driver.controller.first_failed
+
+
+@contextlib.contextmanager
+def _leaving_as_signalled(signals: Signals) -> Iterator[None]:
+    """A driver that a signal stopped during an outage ends as that signal asks."""
+    try:
+        yield
+    except AbandonedError as error:
+        if not (signals.received and signals.received.error):
+            raise
+        log.warning("%s", error)
+        raise signals.received.error from None
 
 
 def _abort(driver: Driver, error: BaseException) -> None:
