@@ -32,7 +32,7 @@ class Admission:
         self._blocked: r.Resources | None = None  # the request that there is no room for
         self._has_news = False
         self._had_none = False
-        self._has_checked_limit = not rules.max_concurrent or not hasattr(pool, "ceiling")
+        self._has_checked_limit = not rules.max_concurrent
 
     @property
     def more_may_come(self) -> bool:
