@@ -1,12 +1,15 @@
 from collections import Counter
 
 import pytest
+from simulator.scenario import AmendingCallback, CountingSearcher
 from simulator.world import simulate
 
 from steadytune.engine.driver import Driver
 from steadytune.engine.events import Append
 from steadytune.engine.flights import Flights
 from steadytune.engine.ledger import Ledger
+from steadytune.storage.disk_journal import DiskJournal
+from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.site import DiskSite
 
 FAULTS = [
@@ -15,6 +18,7 @@ FAULTS = [
     *("damaged checkpoints", "records: Lost", "records: Rewound", "records: Released"),
     *("records: Cloned", "records: Noted", "records: Snapshot"),
     *("failed requests", "lost replies", "conflicts", "outages past the timeout", "rival drivers"),
+    *("locks that kept nobody out", "dropped lines", "shortened journals", "records: Amended"),
 ]
 
 
@@ -48,6 +52,23 @@ def reply_before_recording(monkeypatch):
     )
 
 
+def look_for_no_fence(monkeypatch):
+    monkeypatch.setattr(DiskJournal, "_look_for_fence", lambda self: None)
+
+
+def delete_what_the_journal_does_not_know(monkeypatch):
+    monkeypatch.setattr(Leftovers, "_may_be_newer", lambda *arguments: False)
+
+
+def resume_a_searcher_from_nothing(monkeypatch):
+    monkeypatch.setattr(CountingSearcher, "get_state", lambda self: None, raising=False)
+    monkeypatch.setattr(CountingSearcher, "set_state", lambda self, state: None, raising=False)
+
+
+def resume_a_callback_from_nothing(monkeypatch):
+    monkeypatch.setattr(AmendingCallback, "set_state", lambda self, state: None)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
@@ -55,10 +76,14 @@ def reply_before_recording(monkeypatch):
         (take_messages_from_any_attempt, "a stale attempt was heard"),
         (call_a_checkpoint_stored_before_its_fsync, "is needed, and is not durable"),
         (reply_before_recording, "before (its )?record"),
+        (look_for_no_fence, "before (its )?record"),
+        (delete_what_the_journal_does_not_know, "though a newer journal owned it"),
+        (resume_a_searcher_from_nothing, "lost count|forgotten its suggestions"),
+        (resume_a_callback_from_nothing, "a callback lost its state"),
     ],
 )
 def test_the_simulator_catches_a_broken_engine_and_names_the_seed(monkeypatch, sabotage, complaint):
     sabotage(monkeypatch)
-    with pytest.raises(AssertionError, match=f"(?s){complaint}.*Seed \\d+ failed"):
+    with pytest.raises(AssertionError, match=f"(?s)({complaint}).*Seed \\d+ failed"):
         for seed in range(500):
             simulate(seed)

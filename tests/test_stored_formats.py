@@ -10,11 +10,13 @@ import pytest
 from support import history
 
 import steadytune as tune
+from steadytune.errors import DamagedError
 from steadytune.experiment.records import AnyRecord
 from steadytune.storage.journal import FORMAT
+from steadytune.storage.locations import open_store
 
 FIXTURES = Path(__file__).parent / "fixtures"
-FIRST = FIXTURES / "format-1"
+every_format = pytest.mark.parametrize("version", range(1, FORMAT + 1))
 
 
 def saved_step(checkpoint):
@@ -30,8 +32,9 @@ def test_the_current_formats_fixtures_have_every_record_that_a_run_can_write():
     assert found == known
 
 
-def test_format_1_opens_whole():
-    results = tune.load(FIRST)
+@every_format
+def test_a_stored_experiment_opens_whole(version):
+    results = tune.load(FIXTURES / f"format-{version}")
     assert [(each.config["role"], each.status, history(each, "loss")) for each in results] == [
         ("good", "TERMINATED", [48, 24, 16, 12]),
         ("pruned", "TERMINATED", [96, 48]),
@@ -61,10 +64,11 @@ def test_format_1_opens_whole():
 
 
 @pytest.mark.parametrize("by_restore", [True, False], ids=["restore", "resume"])
-def test_a_copy_of_format_1_resumes(tmp_path, monkeypatch, caplog, by_restore):
+@every_format
+def test_a_copy_of_a_stored_experiment_resumes(tmp_path, monkeypatch, caplog, by_restore, version):
     monkeypatch.syspath_prepend(FIXTURES)
     script = importlib.import_module("make_stored_experiment")
-    path = shutil.copytree(FIRST, tmp_path / "copy")
+    path = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "copy")
     results = (tune.Tuner.restore(path, script.train) if by_restore else script.tuner(path)).fit()
     assert (len(results), results.num_terminated, caplog.messages) == (6, 5, [])
     paused, unmade = results[4:]
@@ -73,8 +77,10 @@ def test_a_copy_of_format_1_resumes(tmp_path, monkeypatch, caplog, by_restore):
     assert history(unmade, "loss") == [12, 6, 4, 3]
 
 
-def test_format_1_from_a_bucket_opens_whole():
-    first, second = (tune.load(FIXTURES / "format-1-bucket", run=run) for run in (1, 2))
+@every_format
+def test_an_experiment_from_a_bucket_opens_whole(version):
+    path = FIXTURES / f"format-{version}-bucket"
+    first, second = (tune.load(path, run=run) for run in (1, 2))
     assert [history(each, "height") for each in first] == [[1, 2], [2, 4], [3], [4, 8]]
     assert first[2].reason == "stopped by HyperBand at 1: height 3, cut-off 4, place 2 of 2"
     assert [history(each, "height") for each in second] == [[1, 2, 20, 30], [5, 10, 15, 20]]
@@ -84,9 +90,33 @@ def test_format_1_from_a_bucket_opens_whole():
         assert Path(folder, "height.txt").read_text() == "30"
 
 
-def test_a_copy_of_format_1_from_a_bucket_resumes(tmp_path, monkeypatch):
+@every_format
+def test_a_copy_of_an_experiment_from_a_bucket_resumes(tmp_path, monkeypatch, version):
     monkeypatch.syspath_prepend(FIXTURES)
     script = importlib.import_module("make_stored_bucket")
-    path = shutil.copytree(FIXTURES / "format-1-bucket", tmp_path / "bucket" / "copy")
+    path = shutil.copytree(FIXTURES / f"format-{version}-bucket", tmp_path / "bucket" / "copy")
     tuner = script.tuner(path, script.pbt(), [1, 5], resume=tune.ResumeConfig(finished="resume"))
     assert [history(each, "height")[3:] for each in tuner.fit()] == [[30, 40], [20, 25]]
+
+
+def test_a_line_that_is_missing_from_format_1_is_noticed(tmp_path):
+    path = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy")
+    segment = max(path.glob("runs/0001/journal/*.jsonl"))
+    lines = segment.read_bytes().splitlines(keepends=True)
+    for dropped in range(1, len(lines) - 1):
+        segment.write_bytes(b"".join(lines[:dropped] + lines[dropped + 1 :]))
+        with pytest.raises(DamagedError, match="has lost lines"):
+            tune.load(path)
+
+
+@every_format
+def test_a_stored_experiment_resumes_in_a_real_bucket(bucket, monkeypatch, caplog, version):
+    monkeypatch.syspath_prepend(FIXTURES)
+    script = importlib.import_module("make_stored_experiment")
+    source = FIXTURES / f"format-{version}"
+    store = open_store(f"{bucket.uri}/copy")
+    for file in filter(Path.is_file, source.rglob("*")):
+        store.put(file.relative_to(source).as_posix(), file.read_bytes())
+    results = tune.Tuner.restore(store.locate(), script.train).fit()
+    assert [history(each, "loss") for each in results[4:]] == [[24, 12, 8, 6], [12, 6, 4, 3]]
+    assert caplog.messages == []

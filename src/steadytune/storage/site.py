@@ -10,7 +10,6 @@ from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.disk_journal import DiskJournal
 from steadytune.storage.journal import Journal, Reader, overtaken
-from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.manifest import restore_executables, restore_folders, verify
 from steadytune.storage.run import Run
 from steadytune.storage.store import Disk, Store
@@ -149,7 +148,3 @@ def started_together(store: Store) -> StorageError:
 def folder_stem(trainable: str) -> str:
     """What the folders of this trainable's trials are named after."""
     return re.sub(r"\W", "", trainable, flags=re.ASCII)[:32] or "trial"
-
-
-def leftovers(run: Run, state: RunState) -> list[str]:
-    return Leftovers(run, state).garbage

@@ -1,0 +1,136 @@
+"""A journal that is older than the files beside it is noticed, and costs none of them."""
+
+import json
+import shutil
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from support import history, report_with, state_of
+
+import steadytune as tune
+from steadytune.storage.folder import Folder
+from steadytune.storage.leftovers import Leftovers
+from steadytune.storage.run import Run
+
+SERIAL = {"num_samples": 3, "max_concurrent_trials": 1}
+
+
+def train(config):
+    """Each of its files holds a mark that no other has."""
+    saved = state_of(tune.get_checkpoint(), {"step": 0})
+    for step in range(saved["step"] + 1, 100):
+        Path("model.txt").write_text(f"mark-{uuid.uuid4()}")
+        report_with({"step": step, "mark": f"mark-{uuid.uuid4()}"}, {"step": step})
+
+
+def marks(folder):
+    files = [*folder.rglob("model.txt"), *folder.rglob("state.json")]
+    return {file.read_text() for file in files}
+
+
+def cut_before(segment, record, occurrence):
+    """End a segment before the entry with that record."""
+    lines = segment.read_bytes().splitlines(keepends=True)
+    places = [place for place, line in enumerate(lines) if f'"record":"{record}"'.encode() in line]
+    segment.write_bytes(b"".join(lines[: places[occurrence]]))
+
+
+def problems(experiment):
+    command = [sys.executable, "-m", "steadytune", "verify", experiment, "--json"]
+    verdict = json.loads(subprocess.run(command, capture_output=True).stdout)
+    return [each["problem"] for each in verdict["problems"]]
+
+
+def signs(experiment):
+    run = Run(Folder(experiment), 1)
+    return Leftovers(run, run.read(), every_trial=True).signs
+
+
+@pytest.fixture
+def segment(tmp_path):
+    return tmp_path / "exp/runs/0001/journal/00000001.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("record", "occurrence"),
+    [("created", 1), ("started", 2), ("reported", 1), ("reported", -2), ("reported", -1)],
+)
+def test_a_resume_sets_aside_all_that_the_lost_entries_owned(
+    fit, tmp_path, caplog, segment, record, occurrence
+):
+    fit(train, stop={"step": 3}, **SERIAL)
+    before = marks(tmp_path)
+    cut_before(segment, record, occurrence)
+    assert signs(tmp_path / "exp")
+    results = fit(train, stop={"step": 3}, resume=True, **SERIAL)
+    assert [history(each, "step") for each in results] == [[1, 2, 3]] * 3
+    assert before <= marks(tmp_path)
+    (warning,) = caplog.messages
+    assert str(tmp_path / "exp/runs/0001/set-aside/1") in warning
+    assert not signs(tmp_path / "exp")
+
+
+def test_a_copy_that_lacks_a_later_drivers_segment_costs_none_of_its_files(fit, tmp_path, segment):
+    fit(train, stop={"step": 2})
+    fit(train, stop={"step": 4}, resume=True)
+    before = marks(tmp_path)
+    segment.with_name("00000002.jsonl").unlink()
+    assert "the journal lacks this checkpoint" in problems(tmp_path / "exp")
+    (result,) = fit(train, stop={"step": 4}, resume=True)
+    assert history(result, "step") == [1, 2, 3, 4]
+    assert before <= marks(tmp_path)
+
+
+def test_verify_finds_lost_trials_whose_folders_the_user_named(fit, tmp_path, segment):
+    fit(train, stop={"step": 1}, trial_dirname_creator=lambda trial: "mine", **SERIAL)
+    fit(train, stop={"step": 1}, trial_dirname_creator=lambda trial: "another run's")
+    (tmp_path / "exp/notes").mkdir()
+    assert not signs(tmp_path / "exp")
+    shutil.rmtree(tmp_path / "exp/runs/0002")
+    cut_before(segment, "created", 1)
+    assert problems(tmp_path / "exp") == ["the journal lacks this trial"] * 2
+
+
+def test_lost_results_are_found_without_any_checkpoint(fit, tmp_path, segment):
+    fit(lambda config: [tune.report({"step": step}) for step in range(3)] and None)
+    cut_before(segment, "reported", 1)
+    assert list(signs(tmp_path / "exp").values()) == ["the journal lacks its iteration 3"]
+
+
+def test_the_one_checkpoint_that_a_kill_leaves_is_kept_without_a_warning(
+    fit, tmp_path, caplog, segment
+):
+    fit(train, stop={"step": 3})
+    cut_before(segment, "reported", -1)
+    next(tmp_path.glob("exp/*/result.json")).unlink()  # a kill leaves the exports behind too
+    assert not signs(tmp_path / "exp")
+    fit(train, stop={"step": 3}, resume=True)
+    (kept,) = tmp_path.glob("exp/runs/0001/set-aside/*/*/*")
+    assert (kept.name, caplog.messages) == ("checkpoint_000002", [])
+
+
+def test_in_a_bucket_too_nothing_that_lost_segments_owned_is_deleted(fit, bucket, caplog):
+    settings = {"storage_path": bucket.uri, "stop": {"step": 2}, **SERIAL}
+    client = bucket.client()
+    name = bucket.uri.removeprefix("s3://")
+
+    def read(key):
+        return client.get_object(Bucket=name, Key=key)["Body"].read()
+
+    def checkpoints():
+        return {read(key) for key in bucket.keys() if key.endswith("state.json")}  # noqa: SIM118
+
+    fit(train, **settings)
+    before = checkpoints()
+    segments = [key for key in bucket.keys() if "/journal/" in key]  # noqa: SIM118
+    first_lost = min(key for key in segments if b'"staged"' in read(key))
+    for key in segments[segments.index(first_lost) :]:
+        client.delete_object(Bucket=name, Key=key)
+    assert "the journal lacks this checkpoint" in problems(f"{bucket.uri}/exp")
+    results = fit(train, resume=True, **settings)
+    assert [history(each, "step") for each in results] == [[1, 2]] * 3
+    assert len(before) == 6 and before <= checkpoints()
+    assert "set-aside/1" in caplog.text and not problems(f"{bucket.uri}/exp")
