@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from steadytune.backends.pickling import pickle_job, unpickle_job
+from steadytune.backends.script_state.survey import attributes_of
 from steadytune.worker.job import Job
 
 _LENGTH = struct.Struct("!Q")
@@ -62,13 +63,21 @@ def pack(job: Job, preload: list[str]) -> IO[bytes]:
 
 class Parcel:
     def __init__(self, descriptor: int) -> None:
-        self._bytes = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
-        (length,) = _LENGTH.unpack(self._bytes[-_LENGTH.size :])
-        self.label: Label = pickle.loads(self._bytes[-_LENGTH.size - length :])
+        self._descriptor = descriptor
+        self._unused: mmap.mmap | None = self._map()
+        whole = memoryview(self._unused)
+        (length,) = _LENGTH.unpack(whole[-_LENGTH.size :])
+        self.label: Label = pickle.loads(whole[-_LENGTH.size - length :])
+
+    def _map(self) -> mmap.mmap:
+        return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
 
     def job(self) -> Job:
-        pickled, *buffers = (self._bytes[start:end] for start, end in self.label.spans)
-        return unpickle_job(pickled, buffers)
+        """A new copy each time. What one writes to its arrays stays in its own mapping."""
+        mapped = self._unused or self._map()
+        self._unused = None
+        buffers = [memoryview(mapped)[start:end] for start, end in self.label.spans[1:]]
+        return unpickle_job(mapped, buffers)  # the pickle comes first
 
 
 def imported_libraries(own: Sequence[str]) -> list[str]:
@@ -81,19 +90,10 @@ def imported_libraries(own: Sequence[str]) -> list[str]:
     deferred = {} if any(glob.glob(f"{device}*") for device in GPU_DEVICES) else _DEFERRED
     names = []
     for name, module in list(sys.modules.items()):
-        # Not getattr, which would wake modules that load lazily.
-        file = _attributes(module).get("__file__")
+        file = attributes_of(module).get("__file__")
         package = name.partition(".")[0]
         is_library = isinstance(file, str) and file.startswith(prefixes)
         if is_library and package not in _NOT_FOR_WORKERS and package not in own:
             names += [name, deferred[name]] if name in deferred else [name]
     # Packages first: a package may rely on its own order of importing its modules.
     return sorted((name for name in names if "__main__" not in name), key=lambda name: "." in name)
-
-
-def _attributes(module: object) -> dict[str, object]:
-    try:
-        attributes: dict[str, object] = object.__getattribute__(module, "__dict__")
-    except AttributeError:
-        return {}
-    return attributes

@@ -4,61 +4,21 @@ import contextlib
 import functools
 import inspect
 import io
-import linecache
-import marshal
-import os
+import mmap
 import pickle
 import sys
-import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
 
+from steadytune.backends.script_state import carrying, generators
+from steadytune.backends.script_state.by_value import ValuePickler
 from steadytune.errors import TuneError
-from steadytune.experiment.references import is_reference
+from steadytune.worker import imports, ray_calls
 from steadytune.worker.job import Job
 
 _MAX_DEPTH = 20
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Keeps where code came from. cloudpickle may drop that, and tracebacks then show no lines."""
-
-    references: list[Any] | None = None  # into Ray's object store, which only Ray can send
-
-    def reducer_override(self, value: Any) -> Any:
-        if is_reference(value):
-            if self.references is None:
-                raise TypeError("it refers to Ray's object store, and this run is not on Ray")
-            self.references.append(value)
-            return _reference, (len(self.references) - 1,)
-        if not isinstance(value, types.CodeType):
-            return super().reducer_override(value)
-        # A notebook's cells are in no file, so their text goes along.
-        name = value.co_filename
-        lines = [] if os.path.exists(name) else linecache.getlines(name)
-        return _load_code, (marshal.dumps(value), lines)
-
-
-def _reference(index: int) -> Any:
-    """Only a name in the pickle, which `_Unpickler` resolves."""
-    raise pickle.UnpicklingError(f"Reference {index} did not come with the job.")
-
-
-class _Unpickler(pickle.Unpickler):
-    references: Sequence[Any] = ()
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return self.references.__getitem__ if found is _reference else found
-
-
-def _load_code(data: bytes, lines: list[str]) -> types.CodeType:
-    code: types.CodeType = marshal.loads(data)
-    if lines:
-        linecache.cache[code.co_filename] = sum(map(len, lines)), None, lines, code.co_filename
-    return code
 
 
 def dumps(
@@ -68,7 +28,7 @@ def dumps(
 ) -> bytes:
     """Pickle for another process of this Python version, with scripts' own code by value."""
     with io.BytesIO() as file:
-        pickler = _Pickler(file, protocol=5, buffer_callback=take_buffer)
+        pickler = ValuePickler(file, protocol=5, buffer_callback=take_buffer)
         pickler.references = references
         pickler.dump(value)
         return file.getvalue()
@@ -85,8 +45,13 @@ def pickle_job(
     script = sys.modules["__main__"]
     if script.__name__ == "__mp_main__":  # in a process that multiprocessing has spawned
         cloudpickle.register_pickle_by_value(script)
+    packer = carrying.Packer(job.trainable)
+    file = io.BytesIO()
+    pickler = carrying.LinkingPickler(file, packer, buffer_callback=buffers.append)
+    pickler.references = references
     try:
-        return dumps(job, buffers.append, references), buffers
+        pickler.dump_whole((job, carrying.Later(lambda: carrying.ScriptState(packer, pickler))))
+        return file.getvalue(), buffers
     except Exception as error:
         parts = [(getattr(job.trainable, "__name__", "the trainable"), job.trainable)]
         fails = functools.partial(_fails, references=references)
@@ -98,15 +63,19 @@ def pickle_job(
 
 
 def unpickle_job(
-    pickled: bytes | memoryview, buffers: list[Any], references: Sequence[Any] = ()
+    pickled: bytes | mmap.mmap, buffers: list[Any], references: Sequence[Any] = ()
 ) -> Job:
+    """A new copy of the job, in a process that is set up as the script's was."""
+    imports.forget_waiting()
+    ray_calls.redirect()
+    generators.reseed_globals()  # they are the template's, or the last trial's
+    carrying.begin()
+    file = io.BytesIO(pickled) if isinstance(pickled, bytes) else pickled
+    unpickler = carrying.LinkingUnpickler(file, buffers=buffers)
+    unpickler.references = references
+    job: Job
     try:
-        if references:
-            unpickler = _Unpickler(io.BytesIO(pickled), buffers=buffers)
-            unpickler.references = references
-            job: Job = unpickler.load()
-        else:  # which needs no copy of the pickle
-            job = pickle.loads(pickled, buffers=buffers)
+        job, script_state = unpickler.load_whole()
     except ModuleNotFoundError as error:
         raise TuneError(
             f"The trial cannot import {error.name!r}, which the trainable needs. On a cluster, "
@@ -114,6 +83,7 @@ def unpickle_job(
             "ray.init(runtime_env={'working_dir': ...}) or {'pip': [...]}. "
             "On one machine, put it on sys.path."
         ) from error
+    script_state.apply()
     return job
 
 

@@ -21,6 +21,8 @@ from pathlib import Path
 
 from steadytune.backends import worker_process
 from steadytune.backends.parcel import GPU_DEVICES, Parcel
+from steadytune.backends.script_state import generators
+from steadytune.worker import leftovers
 from steadytune.worker.interruptions import STOP_SIGNALS, handle_stop_signals
 from steadytune.worker.session import flush_output
 
@@ -111,6 +113,7 @@ class _Template:
         self._unsent = bytearray(MESSAGE.pack(READY, 0))
         self._prctl = _linux_prctl()
         self._strangers: set[int] = set()
+        self._unseeded: list[object] = []
 
     def serve(self, fork: bool) -> None:
         if fork:
@@ -138,12 +141,14 @@ class _Template:
     def _preload(self) -> None:
         sys.argv[:] = self._parcel.label.argv
         gc.disable()
-        for name in self._parcel.label.preload:
-            if os.getppid() != self._driver:
-                os._exit(0)
-            if name not in sys.modules:
-                with contextlib.suppress(BaseException):  # a trial that needs it will say so
-                    importlib.import_module(name)
+        with generators.unseeded_made() as self._unseeded:
+            for name in self._parcel.label.preload:
+                if os.getppid() != self._driver:
+                    os._exit(0)
+                if name not in sys.modules:
+                    with contextlib.suppress(BaseException):  # a trial that needs it will say so
+                        importlib.import_module(name)
+        leftovers.forget_inherited_exit_handlers()
         worker_process.prepare()
         gc.freeze()  # or each worker's collector would touch, and so copy, every page
         gc.enable()
@@ -207,7 +212,7 @@ class _Template:
             for sock in (self._control, self._woken, self._waker):
                 sock.close()
             if self._fork:
-                worker_process.main(channel, self._parcel, self._alarm)
+                worker_process.main(channel, self._parcel, self._alarm, self._unseeded)
             os.set_inheritable(channel, True)
             signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             os.execv(sys.executable, command("work", channel, self._parcel_descriptor, self._alarm))

@@ -9,13 +9,16 @@ import pickle
 import socket
 import sys
 import types
+from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
 from steadytune.backends.channel import Channel
 from steadytune.backends.parcel import Parcel
 from steadytune.backends.pickling import dumps
+from steadytune.backends.script_state import generators
 from steadytune.backends.threads import limit_joblib
+from steadytune.worker import leftovers, script
 from steadytune.worker.interruptions import watch
 from steadytune.worker.messages import Gone
 from steadytune.worker.runner import Runner
@@ -33,19 +36,38 @@ def prepare() -> None:
 
 def _by_value(pickler: object, value: Any) -> Any:
     """Lets a script's own classes and functions reach the processes that a trial spawns."""
-    if isinstance(value, type | types.FunctionType) and value.__module__ == "__main__":
+    if not isinstance(value, type | types.FunctionType) or value.__module__ != "__main__":
+        return NotImplemented
+    if not script.is_named(value):
         return pickle.loads, (dumps(value),)
-    return NotImplemented
+    try:
+        pickled = dumps(value)
+    except Exception:  # by name it still reaches a process that was forked
+        return NotImplemented
+    return _find_or_load, (value.__qualname__, pickled, script.namespace().get("__file__"))
 
 
-def main(channel_descriptor: int, parcel: Parcel, alarm: int) -> NoReturn:
-    """Run the attempts that come over the channel, then exit."""
+def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:
+    """In the trial's child: what it has under that name, or else the definition that came along."""
+    with contextlib.suppress(AttributeError):
+        return functools.reduce(getattr, name.split("."), sys.modules["__main__"])
+    if file:
+        script.namespace().setdefault("__file__", file)
+    ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
+    return script.loads(pickled, names=[name])
+
+
+def main(channel_descriptor: int, parcel: Parcel, alarm: int, unseeded: Sequence[Any] = ()) -> NoReturn:
+    """Run the attempts that come over the channel, then exit.
+
+    `unseeded` are the generators that a template's imports made, which every fork would repeat.
+    """
     prepare()
     for descriptor in (channel_descriptor, alarm):
         os.set_inheritable(descriptor, False)
     watch.install(alarm)
-    _reseed()
-    atexit._clear()  # the template's handlers would clean up what other workers still use
+    for generator in unseeded:
+        generators.reseed(generator)
     sys.argv[:] = parcel.label.argv
     channel = Channel.to_driver(socket.socket(fileno=channel_descriptor))
     runner = Runner(parcel.job, channel, parcel.label.log_files, "127.0.0.1")
@@ -61,15 +83,9 @@ def main(channel_descriptor: int, parcel: Parcel, alarm: int) -> NoReturn:
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
+        leftovers.run_exit_handlers(is_last=True)
         atexit._run_exitfuncs()
         logging.shutdown()
+        leftovers.close_files()
         flush_output()
         os._exit(0)
-
-
-def _reseed() -> None:
-    """Forked workers would all draw the same numbers. Python's own `random` reseeds itself."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.seed()

@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import gc
 import io
+import logging
 import os
 import sys
 import threading
@@ -157,6 +158,16 @@ def _end_pools() -> None:
     hooks = threading._threading_atexits  # type: ignore[attr-defined]
     while hooks:
         hooks.pop()()
+
+
+def close_log_files(folder: str) -> None:
+    """Take away the handlers that log into a trial's folder, before the next trial begins."""
+    for logger in [logging.root, *logging.root.manager.loggerDict.values()]:
+        if isinstance(logger, logging.Logger):
+            for handler in logger.handlers[:]:
+                if getattr(handler, "baseFilename", "").startswith(folder + os.sep):
+                    logger.removeHandler(handler)
+                    handler.close()
 
 
 def close_files() -> None:

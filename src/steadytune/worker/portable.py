@@ -25,7 +25,7 @@ def make_portable(folder: Path, written_at: Path, manifest: Manifest) -> Manifes
                 index = _relative(index, written_at, (written_at / name).parent)
                 (folder / name).write_bytes(index)
                 files[name] = digest([index])
-    return Manifest(files, manifest.folders)
+    return Manifest(files, manifest.folders, manifest.executables)
 
 
 def _relative(index: bytes, root: Path, home: Path) -> bytes:

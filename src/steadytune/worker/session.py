@@ -74,7 +74,8 @@ class Session:
                 "report was called in a process that the trial started. "
                 "Send the metrics to the trial's own process, and report them there."
             )
-        if checkpoint is not None and not isinstance(checkpoint, Checkpoint):
+        is_rays = type(checkpoint).__module__.startswith("ray.")  # it has `as_directory` too
+        if checkpoint is not None and not is_rays and not isinstance(checkpoint, Checkpoint):
             raise TypeError(
                 f"checkpoint must be a Checkpoint, not {type(checkpoint).__name__}. "
                 "Pass Checkpoint.from_directory(folder)."

@@ -1,4 +1,4 @@
-"""`Stage`: makes a worker's process like a fresh run of the script, for one attempt after another."""
+"""`Stage`: makes a worker's process like a fresh run of the script, for each of its attempts."""
 
 import contextlib
 import os
@@ -21,11 +21,13 @@ class Stage:
         self._load_job = load_job
         self._link = link
         self._job: Job | None = None
+        self._folder = ""  # the trial's
         self._threads: set[threading.Thread] = set()  # those that are not the trial's
         self._is_spent = False  # whether the process has ended what another trial would need
 
     def set(self, start: Start, has_instance: bool = False) -> tuple[Job, dict[Any, Any]]:
         """An attempt's job and config. A class's instance that lives on keeps the job it has."""
+        self._folder = start.folder
         if self._job is None or not has_instance:
             leftovers.collect_exit_handlers()
             self._threads = set(threading.enumerate())
@@ -68,6 +70,8 @@ class Stage:
                 is_reusable = False
             if not is_reusable:
                 leftovers.run_exit_handlers(is_last=True)
+        if is_reusable:
+            leftovers.close_log_files(self._folder)
         notices.deliver(self._link.send)
         return is_reusable
 

@@ -1,0 +1,68 @@
+"""`ValuePickler`: pickling for another process of this Python version, with the script's code."""
+
+import linecache
+import marshal
+import os
+import pickle
+import sys
+import types
+from typing import Any
+
+import cloudpickle
+
+from steadytune.backends.script_state import generators
+from steadytune.backends.script_state.survey import attributes_of
+from steadytune.experiment.references import is_reference
+from steadytune.worker import script
+
+
+class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps where code came from, and sends by name what a process has only one of.
+
+    cloudpickle may drop a code's file, and tracebacks then show no lines.
+    """
+
+    references: list[Any] | None = None  # into Ray's object store, which only Ray can send
+
+    def __init__(self, file: Any, protocol: int, buffer_callback: Any = None) -> None:
+        super().__init__(file, protocol=protocol, buffer_callback=buffer_callback)
+        # `from random import shuffle` gives a method of the global generator.
+        self._singles = {id(each): place for place, each in generators.global_generators().items()}
+
+    def reducer_override(self, value: Any) -> Any:
+        if is_reference(value):
+            if self.references is None:
+                raise TypeError("it refers to Ray's object store, and this run is not on Ray")
+            self.references.append(value)
+            return reference, (len(self.references) - 1,)
+        place = _place_of_sentinel(value) if type(value) is object else self._singles.get(id(value))
+        if place:
+            return script.attribute_of, place
+        if not isinstance(value, types.CodeType):
+            return super().reducer_override(value)
+        # A notebook's cells are in no file, so their text goes along.
+        name = value.co_filename
+        lines = [] if os.path.exists(name) else linecache.getlines(name)
+        return _load_code, (marshal.dumps(value), lines)
+
+
+def _place_of_sentinel(value: object) -> tuple[str, str] | None:
+    """A library knows its own `object()` by identity alone."""
+    for module, imported in list(sys.modules.items()):
+        attributes = attributes_of(imported)
+        is_installed = "-packages" in str(attributes.get("__file__")) and "__main__" not in module
+        if is_installed and id(value) in map(id, attributes.values()):
+            return module, next(name for name, each in attributes.items() if each is value)
+    return None
+
+
+def reference(index: int) -> Any:
+    """Only a name in the pickle, which the unpickler resolves."""
+    raise pickle.UnpicklingError(f"Reference {index} did not come with the job.")
+
+
+def _load_code(data: bytes, lines: list[str]) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if lines:
+        linecache.cache[code.co_filename] = sum(map(len, lines)), None, lines, code.co_filename
+    return code

@@ -1,0 +1,272 @@
+"""`ScriptState`, which goes with a job, and the pickler and unpickler that keep modules' objects."""
+
+import contextlib
+import functools
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from steadytune.backends.script_state import generators, module_objects
+from steadytune.backends.script_state.by_value import ValuePickler, reference
+from steadytune.backends.script_state.log_setup import LogSetup
+from steadytune.backends.script_state.module_objects import Home, ModuleObjects
+from steadytune.backends.script_state.settings import Settings, tell_not_carried
+from steadytune.backends.script_state.survey import Survey
+from steadytune.worker import script
+from steadytune.worker.imports import when_imported
+
+# The largest pickles of what a trial may well not need.
+_SMALL = 2**17
+_LARGE = 2**25
+
+_restored: set[tuple[str, str]] = set()  # the places of the modules' objects that are up to date
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _LimitedFile(io.BytesIO):
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self._limit = limit
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > self._limit:
+            raise _TooLarge
+        return super().write(data)
+
+
+class Later:
+    """Pickles as what `make` returns once all that comes before it has been pickled."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _itself, (self._make(),)
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+class Packer:
+    """The driver's side: makes the pickles of one run."""
+
+    def __init__(self, trainable: Any) -> None:
+        self.survey = Survey(trainable)
+        self.objects = ModuleObjects(self.survey)
+        self._whole: dict[int, bool] = {}  # by id: whether a module's object can be pickled
+
+    def pack(self, value: Any, limit: int = _SMALL) -> bytes | None:
+        """A pickle for `unpack`, or None if there can be none within the limit."""
+        with contextlib.suppress(Exception):
+            file = _LimitedFile(limit)
+            LinkingPickler(file, self, limit=limit).dump_whole(value)
+            return file.getvalue()
+        return None
+
+    def pack_plainly(self, value: Any) -> bytes | None:
+        """The same for `script.loads`, with copies of modules' objects."""
+        with contextlib.suppress(Exception):
+            return _limited(value)
+        return None
+
+    def can_pickle(self, value: Any) -> bool:
+        try:
+            _limited(value)
+        except Exception as error:
+            return isinstance(error, _TooLarge)
+        return True
+
+    def is_whole(self, value: Any) -> bool:
+        if id(value) not in self._whole:
+            self._whole[id(value)] = self.can_pickle(value)
+        return self._whole[id(value)]
+
+
+def _check_size(value: Any, limit: int) -> None:
+    """A tensor would be copied whole, perhaps from a GPU, before any of it is written."""
+    if hasattr(type(value), "nbytes") and not isinstance(value, type) and value.nbytes > limit:
+        raise _TooLarge
+
+
+class _LimitedPickler(ValuePickler):
+    def reducer_override(self, value: Any) -> Any:
+        _check_size(value, _SMALL)
+        return super().reducer_override(value)
+
+
+def _limited(value: Any) -> bytes:
+    file = _LimitedFile(_SMALL)
+    _LimitedPickler(file, protocol=5).dump(value)
+    return file.getvalue()
+
+
+class LinkingPickler(ValuePickler):
+    """Notes modules' objects, unseeded generators and the script's definitions as it meets them."""
+
+    def __init__(
+        self, file: Any, packer: Packer, buffer_callback: Any = None, limit: int | None = None
+    ) -> None:
+        self._packer = packer
+        self._limit = limit
+        self._places = packer.objects.places
+        self._is_inside_link = False
+        self._generator_kinds = generators.kinds()
+        self._unseeded: list[Any] = []
+        self._parts: dict[int, dict[Any, Any]] = {}
+        self.linked: set[int] = set()
+        self.definitions: dict[str, Any] = {}
+        if self._places:  # it is called for every number in a list, so only if it is needed
+            self.persistent_id = self._link
+        super().__init__(file, protocol=5, buffer_callback=buffer_callback)
+        self.globals_ref[id(packer.survey.script)] = {script.MARK: True}
+
+    def dump_whole(self, value: Any) -> None:
+        self.dump((value, Later(lambda: (self._unseeded[:], dict(self.definitions)))))
+
+    def _link(self, value: Any) -> Any:
+        if id(value) not in self._places:
+            return None
+        if self._is_inside_link:  # the first item of the tuple below
+            self._is_inside_link = False
+            return None
+        self.linked.add(id(value))
+        home = self._packer.objects.home_of(value)
+        if self._packer.is_whole(value):
+            self._is_inside_link = True
+            return value, home, True
+        if id(value) not in self._parts:
+            parts = module_objects.parts_of(value).items()
+            self._parts[id(value)] = {key: x for key, x in parts if self._packer.can_pickle(x)}
+        return self._parts[id(value)], home, False
+
+    def reducer_override(self, value: Any) -> Any:
+        if self._limit:
+            _check_size(value, self._limit)
+        kind = type(value)
+        if issubclass(kind, self._generator_kinds):
+            if not generators.is_seeded(value, self._packer.survey.spells_out):
+                self._unseeded.append(value)
+        elif issubclass(kind, type | FunctionType) and script.is_named(value):
+            self.definitions[value.__qualname__] = value
+        return super().reducer_override(value)
+
+
+class LinkingUnpickler(script.ScriptUnpickler):
+    """Reads what a `LinkingPickler` wrote."""
+
+    references: Sequence[Any] = ()
+
+    def load_whole(self) -> Any:
+        self._links: dict[int, tuple[Any, Any, Home, bool]] = {}
+        value, (unseeded, definitions) = self.load()
+        shared = list(generators.global_generators().values())
+        for generator in unseeded:
+            if not any(generator is each for each in shared):
+                generators.reseed(generator)
+        for name, definition in definitions.items():
+            definition.__qualname__ = name  # cloudpickle forgets what a class was nested in
+            if name.isidentifier():
+                script.namespace().setdefault(name, definition)
+        for own, copy, home, is_whole in self._links.values():
+            if home.places[0] in _restored:
+                continue
+            _restored.add(home.places[0])
+            if is_whole:
+                module_objects.restore(own, copy)
+            else:
+                module_objects.parts_of(own).update(copy)
+        return value
+
+    def persistent_load(self, link: tuple[Any, Home, bool]) -> Any:
+        copy, home, is_whole = link
+        if id(copy) not in self._links:
+            if is_whole and home.places[0] not in _restored:
+                own = module_objects.object_for(copy, home)
+            else:
+                own = script.attribute_of(*home.places[0])
+            self._links[id(copy)] = own, copy, home, is_whole
+        return self._links[id(copy)][0]
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self.references.__getitem__ if found is reference else found
+
+
+def unpack(data: Any) -> Any:
+    return LinkingUnpickler(io.BytesIO(data)).load_whole()
+
+
+def begin() -> None:
+    """Prepare a worker for a job's pickle."""
+    script.begin()
+    _restored.clear()
+
+
+class ScriptState:
+    """All that a trial takes from the script besides its job, which `job_pickler` has pickled."""
+
+    def __init__(self, packer: Packer, job_pickler: LinkingPickler) -> None:
+        survey = packer.survey
+        names = ("__file__", "__package__", "__doc__")
+        self._facts = {name: survey.script[name] for name in names if name in survey.script}
+        self._seeds = generators.GlobalSeeds(survey.spells_out, lambda: survey.names_a_seed)
+        self._settings = Settings()
+        self._logging = LogSetup(survey, packer.pack_plainly)
+        # The script's other classes, whose objects a trial may find in a file.
+        self._classes: dict[str, Any] = {}
+        # The script's names for modules' objects, which code in a config may use.
+        self._imported: dict[str, tuple[str, str]] = {}
+        for name, value in list(survey.script.items()):
+            if id(value) in packer.objects.places:
+                self._imported[name] = packer.objects.places[id(value)][0]
+            elif issubclass(type(value), type) and value.__module__ == "__main__":
+                if name not in job_pickler.definitions and (packed := packer.pack(value)):
+                    self._classes[name] = _shared(packed)
+        # What the script may have changed in modules, though the job does not hold it.
+        self._changes: list[tuple[str, tuple[str, ...] | None, str, Any]] = []
+        for key, value in packer.objects.named.items():
+            is_left_out = key in packer.objects.places and key not in job_pickler.linked
+            if is_left_out and (packed := packer.pack(value, _LARGE)):
+                module, name = packer.objects.places[key][0]
+                self._changes.append((module, None, name, _shared(packed)))
+        for module, path, value in packer.objects.assignments():
+            packed = packer.pack(value, _LARGE)
+            self._changes.append((module, path, ".".join(path), packed and _shared(packed)))
+
+    def apply(self) -> None:
+        script.namespace().update(self._facts)
+        for name, packed in self._classes.items():
+            script.spare[name] = functools.partial(unpack, packed)
+        for name, place in self._imported.items():
+            script.spare[name] = functools.partial(script.attribute_of, *place)
+        for module, *change in self._changes:
+            when_imported(module, functools.partial(_change, *change))
+        try:
+            self._logging.apply()
+        except Exception as error:
+            tell_not_carried("logging", error)
+        self._settings.apply()
+        self._seeds.apply()
+
+
+def _shared(packed: bytes) -> Any:
+    """A large pickle goes out of band, where workers map it and do not read it unless they must."""
+    return pickle.PickleBuffer(packed) if len(packed) > 2**12 else packed
+
+
+def _change(path: tuple[str, ...] | None, name: str, packed: Any, module: Any) -> None:
+    """Repeat an assignment, or without a `path` only unpack, which restores a module's object."""
+    try:
+        if packed is None:
+            raise ValueError("it is too large to send, or cannot be pickled")
+        value = unpack(packed)
+        if path:
+            module_objects.assign(path, value, module)
+    except Exception as error:
+        tell_not_carried(f"value of {module.__name__}.{name}", error)

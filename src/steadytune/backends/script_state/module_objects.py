@@ -1,0 +1,267 @@
+"""Objects that belong to a module, such as the `CONFIG` of `from settings import CONFIG`.
+
+A pickle holds a copy of one, and the trial's own import of the module makes a second. So the copy's
+state is put into the module's object, and the trial gets that. A module that holds much data is not
+imported for this: the trial gets the copy, and so does the module if it is ever imported.
+"""
+
+import collections
+import contextlib
+import copyreg
+import dis
+import enum
+import functools
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from steadytune.backends.script_state import generators
+from steadytune.backends.script_state.survey import Scope, Survey, attributes_of, is_module
+from steadytune.worker.imports import when_imported
+
+_CONTAINERS = (dict, list, set, bytearray, collections.deque)
+# These never change, or are pickled by their names.
+_NEVER_LINKED = (
+    type, FunctionType, ModuleType, logging.Logger, enum.Enum, os.PathLike, str, bytes, int, float,
+    tuple, frozenset,
+)  # fmt: skip
+_MANY_ITEMS = 10_000
+_MANY_BYTES = 2**20
+
+
+class Home(NamedTuple):
+    """Where modules keep an object."""
+
+    places: list[tuple[str, str]]  # each a module and a name in it. The first module made it.
+    is_worth_importing: bool
+
+
+class Change(NamedTuple):
+    """An attribute that the script has assigned, of a module or of a class in it."""
+
+    module: str
+    path: tuple[str, ...]
+    value: Any
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(type(value), "shape") and hasattr(type(value), "__array__")
+
+
+def _can_link(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, _NEVER_LINKED) or kind.__module__.startswith(("steadytune.", "typing")):
+        return False
+    if issubclass(kind, _CONTAINERS) or kind is object or _is_array(value):
+        return True
+    if issubclass(kind, generators.kinds()) or kind.__module__.startswith("numpy.random"):
+        return True
+    has_state = kind.__dictoffset__ != 0 or bool(getattr(kind, "__slots__", ()))
+    is_routine = "__wrapped__" in attributes_of(value) or hasattr(kind, "__self__")
+    return has_state and not is_routine
+
+
+def _is_bulky(value: Any, depth: int = 2) -> bool:
+    if issubclass(type(value), _NEVER_LINKED[:-2]):
+        return False
+    if _is_array(value):
+        with contextlib.suppress(Exception):
+            return bool(functools.reduce(int.__mul__, value.shape, 8) > _MANY_BYTES)
+    if issubclass(type(value), (*_CONTAINERS, tuple)):
+        if len(value) > _MANY_ITEMS:
+            return True
+        parts = dict.values(value) if isinstance(value, dict) else value
+    else:
+        parts = attributes_of(value).values()
+    return depth > 0 and any(_is_bulky(part, depth - 1) for part in list(parts)[:100])
+
+
+def _is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+class ModuleObjects:
+    """The driver's side: which objects belong to modules, and which the script may have changed."""
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        # By their ids: the objects that the script's code names.
+        self.named = {
+            id(value): value
+            for scope in survey.scopes
+            for value, _ in scope.expressions()
+            if _can_link(value)
+        }
+        for function in survey.functions:
+            if function.__code__.co_argcount or function.__code__.co_flags & 0b1100:
+                self.named |= _settings_in(function)
+        held = {id(value) for value in list(survey.script.values()) if _can_link(value)}
+        held |= self.named.keys()
+        places = collections.defaultdict(list)
+        for module, attributes in survey.modules.items():
+            is_own = module in survey.own_modules
+            if not is_own and (_is_standard(module) or module.startswith(("steadytune", "ray."))):
+                continue
+            # A library may also hold the script's objects, as caches do, under other names.
+            names = list(attributes) if is_own else survey.names.intersection(attributes)
+            for name in names:
+                value = attributes[name]
+                if not name.startswith("__") and (_can_link(value) if is_own else id(value) in held):
+                    places[id(value)].append((module, name))
+        self.places = dict(places)  # by the object's id
+        self._has_bulk = functools.cache(self._look_for_bulk)
+
+    def home_of(self, value: Any) -> Home:
+        places = self.places[id(value)]
+        return Home(places, is_worth_importing=not self._has_bulk(places[0][0]))
+
+    def _look_for_bulk(self, module: str) -> bool:
+        attributes = list(self._survey.modules[module].items())
+        return any(_is_bulky(value) for name, value in attributes if not name.startswith("__"))
+
+    def assignments(self) -> list[Change]:
+        """As in `settings.DEBUG = True`, or through `setattr` or a function of the module."""
+        changes = {}
+        for scope in self._survey.scopes:
+            for owner, name in _assigned_in(scope, self._survey):
+                module = attributes_of(owner).get("__name__" if is_module(owner) else "__module__")
+                path = (name,) if is_module(owner) else (*owner.__qualname__.split("."), name)
+                is_importable = module in self._survey.modules and "<locals>" not in path
+                if is_importable and not _is_standard(module) and name in attributes_of(owner):
+                    changes[module, path] = attributes_of(owner)[name]
+        for function in self._survey.functions:
+            for name, value in _set_by(function).items():
+                if function.__module__ in self._survey.modules:
+                    changes[function.__module__, (name,)] = value
+        return [Change(module, path, value) for (module, path), value in changes.items()]
+
+
+def _is_plain(value: Any, depth: int = 6) -> bool:
+    if type(value) in (dict, list, tuple, set):
+        parts = value.values() if type(value) is dict else value
+        is_small = depth > 0 and len(value) < _MANY_ITEMS
+        return is_small and all(_is_plain(part, depth - 1) for part in parts)
+    return issubclass(type(value), int | float | str | os.PathLike | enum.Enum | None)
+
+
+def _settings_in(function: FunctionType) -> dict[int, Any]:
+    """The public containers of plain data that a function may put its arguments into."""
+    names = (name for name in function.__code__.co_names if not name.startswith("_"))
+    values = map(function.__globals__.get, names)
+    return {id(value): value for value in values if _can_link(value) and _is_plain(value)}
+
+
+def _set_by(function: FunctionType) -> dict[str, Any]:
+    """The globals that a setter assigns.
+
+    A function that takes nothing, or assigns more than plain data, prepares its own process instead.
+    """
+    steps = dis.get_instructions(function)
+    names = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    values = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+    if not function.__code__.co_argcount or not all(map(_is_plain, values.values())):
+        return {}
+    return {
+        name: value
+        for name, value in values.items()
+        if not (name.startswith("_") and isinstance(value, bool))  # such as `_is_initialised`
+    }
+
+
+def _assigned_in(scope: Scope, survey: Survey) -> Iterator[tuple[Any, str]]:
+    """The modules and classes whose attributes the code assigns, with each attribute's name."""
+    uses_setattr = "setattr" in scope.code.co_names
+    for owner, step in scope.expressions():
+        if not is_module(owner) and not issubclass(type(owner), type):
+            continue
+        attributes = attributes_of(owner)
+        module = attributes.get("__name__" if is_module(owner) else "__module__")
+        is_passed_on = step.opname.startswith("LOAD_") and "ATTR" not in step.opname
+        if step.opname == "STORE_ATTR":
+            yield owner, step.argval
+        elif uses_setattr and is_passed_on and "METHOD" not in step.opname:
+            for name, value in list(attributes.items()) if module in survey.own_modules else ():
+                if not name.startswith("_") and _is_plain(value):
+                    yield owner, name
+
+
+def assign(path: tuple[str, ...], value: Any, module: Any) -> None:
+    setattr(functools.reduce(getattr, path[:-1], module), path[-1], value)
+
+
+def object_for(copy: Any, home: Home) -> Any:
+    """In a trial: the object to use for `copy`. Unless it is the copy, `restore` must follow."""
+    module, name = home.places[0]
+    if home.is_worth_importing and not _is_array(copy):
+        # A node of a cluster may lack the module, and then nothing there can miss the object.
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
+    own = attributes_of(sys.modules.get(module)).get(name)
+    if type(own) is type(copy) and (not _is_array(copy) or _has_same_layout(own, copy)):
+        return own
+    for module, name in home.places:
+        when_imported(module, functools.partial(assign, (name,), copy))
+    return copy
+
+
+def _has_same_layout(own: Any, copy: Any) -> bool:
+    """Whether a NumPy array can take the other's numbers, and is small enough to copy them."""
+    if type(own).__name__ != "ndarray" or own.nbytes > _MANY_BYTES:
+        return False
+    return bool(own.shape == copy.shape and own.dtype == copy.dtype and own.flags.writeable)
+
+
+def restore(own: Any, copy: Any) -> None:
+    """Give a module's object the state of the driver's."""
+    kind = type(own)
+    if own is copy:
+        return
+    if _is_array(own):
+        own[...] = copy
+    elif issubclass(kind, generators.kinds()):
+        generators.set_state(own, generators.state_of(copy))
+    elif hasattr(kind, "bit_generator"):
+        restore(own.bit_generator, copy.bit_generator)
+    elif hasattr(kind, "__setstate__") and not issubclass(kind, _CONTAINERS):
+        if state := copy.__getstate__():
+            own.__setstate__(state)
+    else:
+        _restore_items(own, copy)
+        _restore_attributes(own, copy)
+
+
+def _restore_items(own: Any, copy: Any) -> None:
+    """Through the built-in class, since a subclass may be frozen or may convert what it gets."""
+    bases: tuple[Any, ...] = (collections.OrderedDict, *_CONTAINERS)
+    base = next((base for base in bases if issubclass(type(own), base)), None)
+    if base is None:
+        return
+    items = list(base.items(copy) if issubclass(base, dict) else base.__iter__(copy))
+    base.clear(own)
+    if issubclass(base, dict):
+        for key, value in items:
+            base.__setitem__(own, key, value)
+    elif base is set:
+        set.update(own, items)
+    else:
+        base.extend(own, items)
+
+
+def _restore_attributes(own: Any, copy: Any) -> None:
+    attributes = attributes_of(own)
+    if attributes is not own:  # as it is in a dict that offers its keys as attributes
+        if type(own).__getstate__ is object.__getstate__ and not isinstance(own, _CONTAINERS):
+            attributes.clear()  # the copy has them all
+        attributes.update(attributes_of(copy))
+    for slot in copyreg._slotnames(type(own)):  # type: ignore[attr-defined]
+        with contextlib.suppress(AttributeError):
+            object.__setattr__(own, slot, object.__getattribute__(copy, slot))
+
+
+def parts_of(value: Any) -> dict[Any, Any]:
+    """The items of a dict, or else the attributes: what can go one by one if the whole cannot."""
+    return value if type(value) is dict else attributes_of(value)

@@ -1,0 +1,143 @@
+"""`Survey`: the code that has led up to `fit`, and what it can see."""
+
+import dis
+import functools
+import linecache
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from steadytune.worker.leftovers import is_library_file
+
+_VARIABLE_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    """Not `vars` or `getattr`, which would wake proxies and modules that load lazily."""
+    try:
+        attributes: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
+    return attributes
+
+
+def is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
+class Scope(NamedTuple):
+    """A piece of the user's code, and its variables."""
+
+    code: CodeType
+    variables: Mapping[str, Any]
+
+    def expressions(self) -> Iterator[tuple[Any, dis.Instruction]]:
+        """The value of each variable or dotted name in the code, with the instruction after it."""
+        found: list[Any] = []
+        for step in dis.get_instructions(self.code):
+            if step.opname == "EXTENDED_ARG":
+                continue
+            owner = found.pop() if found else None
+            if owner is not None:
+                yield owner, step
+            if step.opname.startswith(_VARIABLE_LOADS):
+                # Newer Pythons load two variables in one instruction.
+                name = step.argval[-1] if isinstance(step.argval, tuple) else step.argval
+                found.append(self.variables.get(name))
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                found.append(attributes_of(owner).get(step.argval))
+
+
+class Survey:
+    """Looks at the calls in progress, a notebook's cells, and the script's functions they name."""
+
+    def __init__(self, trainable: Any) -> None:
+        self.script = attributes_of(sys.modules["__main__"])
+        self.scopes = [*self._calls_in_progress(), *self._cells()]
+        self.functions: list[FunctionType] = []  # of the user's modules, which the scopes name
+        seen = {id(trainable)}
+        for scope in self.scopes:  # which grows meanwhile
+            for value, _ in scope.expressions():
+                if type(value) is FunctionType and id(value) not in seen:
+                    seen.add(id(value))
+                    if value.__globals__ is self.script:
+                        self.scopes.append(Scope(value.__code__, self.script))
+                    elif not is_library_file(value.__code__.co_filename):
+                        self.functions.append(value)
+        self.names = {name for scope in self.scopes for name in scope.code.co_names}
+
+    def _calls_in_progress(self) -> Iterator[Scope]:
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            is_scripts = frame.f_globals is self.script
+            if is_scripts or not is_library_file(frame.f_code.co_filename):
+                yield Scope(frame.f_code, {**frame.f_globals, **frame.f_locals})
+
+    def _cells(self) -> Iterator[Scope]:
+        for source in set(self.script.get("_ih", ())):  # IPython's history
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    code = compile(source, "<cell>", "exec")
+            except (SyntaxError, ValueError):
+                continue
+            yield Scope(code, self.script)
+
+    @functools.cached_property
+    def modules(self) -> dict[str, dict[str, Any]]:
+        """The globals of each module that a trial could import, in the order they were finished."""
+        found = {}
+        for name, module in list(sys.modules.items()):
+            attributes = attributes_of(module)
+            # One that is still being imported is what called `fit`, and must not run again.
+            is_running = getattr(attributes.get("__spec__"), "_initializing", False)
+            is_script = attributes is self.script or name.endswith("__main__")
+            if attributes.get("__name__") == name and not is_running and not is_script:
+                found[name] = attributes
+        return found
+
+    @functools.cached_property
+    def own_modules(self) -> dict[str, dict[str, Any]]:
+        """Those of `modules` that are not installed."""
+        return {
+            name: attributes
+            for name, attributes in self.modules.items()
+            if isinstance(file := attributes.get("__file__"), str) and not is_library_file(file)
+        }
+
+    @functools.cached_property
+    def names_a_seed(self) -> bool:
+        """Whether the code calls a `seed` with a number, or keeps a number under such a name."""
+        for scope in self.scopes:
+            steps = list(dis.get_instructions(scope.code))
+            for step, following in zip(steps, steps[1:], strict=False):
+                if _is_seed(step.argval, following.argval) and following.arg is not None:
+                    return True
+        return any(_is_seed(name, value) for name, value in self._settings())
+
+    def spells_out(self, number: int) -> bool:
+        """Whether this very number is in the user's code, variables or command line."""
+        if any(type(value) is int and value == number for _, value in self._settings()):
+            return True
+        files = {scope.code.co_filename for scope in self.scopes}
+        files.update(attributes["__file__"] for attributes in self.own_modules.values())
+        lines = [line for file in files for line in linecache.getlines(file)]
+        text = "".join([*lines, *self.script.get("_ih", ()), *getattr(sys, "orig_argv", ())])
+        text = text.replace("_", "").lower()
+        return f"{number}" in text or f"{number:x}" in text
+
+    def _settings(self) -> Iterator[tuple[Any, Any]]:
+        """The variables, and what those that may hold settings have in them."""
+        for scope in self.scopes:
+            for name in (*scope.code.co_names, *scope.code.co_varnames):
+                value = scope.variables.get(name)
+                yield name, value
+                if type(value) is dict:
+                    yield from list(value.items()) if len(value) < 1000 else ()
+                elif not is_module(value) or value.__name__ in self.own_modules:  # type: ignore[union-attr]
+                    yield from list(attributes_of(value).items())
+
+
+def _is_seed(name: object, value: object) -> bool:
+    return isinstance(name, str) and name.lower().endswith("seed") and type(value) is int
