@@ -177,7 +177,7 @@ def test_r9_trials_draw_differently_unless_seeded(tmp_path, method, library):
     (tmp_path / "seeded.py").write_text("import draws\ndraws.seed()\n")
     script = """
         import json, sys
-        import draws, seeded
+        import draws
         import steadytune as tune
 
         def train(config):

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import gc
 import logging
 import os
 import pickle
@@ -57,7 +58,9 @@ def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:
     return script.loads(pickled, names=[name])
 
 
-def main(channel_descriptor: int, parcel: Parcel, alarm: int, unseeded: Sequence[Any] = ()) -> NoReturn:
+def main(
+    channel_descriptor: int, parcel: Parcel, alarm: int, unseeded: Sequence[Any] = ()
+) -> NoReturn:
     """Run the attempts that come over the channel, then exit.
 
     `unseeded` are the generators that a template's imports made, which every fork would repeat.
@@ -86,6 +89,6 @@ def main(channel_descriptor: int, parcel: Parcel, alarm: int, unseeded: Sequence
         leftovers.run_exit_handlers(is_last=True)
         atexit._run_exitfuncs()
         logging.shutdown()
-        leftovers.close_files()
+        leftovers.close_files(gc.get_objects())  # which leaves out the template's, being frozen
         flush_output()
         os._exit(0)

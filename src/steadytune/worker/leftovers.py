@@ -6,7 +6,6 @@ Python deals with them at a script's end. A worker never gets there, because it 
 
 import atexit
 import contextlib
-import gc
 import io
 import logging
 import os
@@ -170,9 +169,8 @@ def close_log_files(folder: str) -> None:
                     handler.close()
 
 
-def close_files() -> None:
-    """Close the files that are still open for writing, whose buffers would else be lost."""
-    objects = gc.get_objects()  # without the template's, which are frozen
+def close_files(objects: list[Any]) -> None:
+    """Close those of `objects` that are files open for writing, or their buffers would be lost."""
     kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _ANY_FILE)}
     files = [each for each in objects if type(each) in kinds] if kinds else []
     for file in sorted(files, key=_nearness_to_disk):

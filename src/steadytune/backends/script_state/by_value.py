@@ -28,6 +28,7 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=protocol, buffer_callback=buffer_callback)
         # `from random import shuffle` gives a method of the global generator.
         self._singles = {id(each): place for place, each in generators.global_generators().items()}
+        self._knows_sentinels = False
 
     def reducer_override(self, value: Any) -> Any:
         if is_reference(value):
@@ -35,8 +36,10 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
                 raise TypeError("it refers to Ray's object store, and this run is not on Ray")
             self.references.append(value)
             return reference, (len(self.references) - 1,)
-        place = _place_of_sentinel(value) if type(value) is object else self._singles.get(id(value))
-        if place:
+        if type(value) is object and not self._knows_sentinels:
+            self._singles |= _library_sentinels()
+            self._knows_sentinels = True
+        if place := self._singles.get(id(value)):
             return script.attribute_of, place
         if not isinstance(value, types.CodeType):
             return super().reducer_override(value)
@@ -46,14 +49,16 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return _load_code, (marshal.dumps(value), lines)
 
 
-def _place_of_sentinel(value: object) -> tuple[str, str] | None:
-    """A library knows its own `object()` by identity alone."""
+def _library_sentinels() -> dict[int, tuple[str, str]]:
+    """By id, where libraries keep each `object()`, which they know by its identity alone."""
+    places: dict[int, tuple[str, str]] = {}
     for module, imported in list(sys.modules.items()):
         attributes = attributes_of(imported)
-        is_installed = "-packages" in str(attributes.get("__file__")) and "__main__" not in module
-        if is_installed and id(value) in map(id, attributes.values()):
-            return module, next(name for name, each in attributes.items() if each is value)
-    return None
+        if "-packages" in str(attributes.get("__file__")) and "__main__" not in module:
+            for name, value in list(attributes.items()):
+                if type(value) is object:
+                    places.setdefault(id(value), (module, name))
+    return places
 
 
 def reference(index: int) -> Any:

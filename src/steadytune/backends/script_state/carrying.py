@@ -1,4 +1,4 @@
-"""`ScriptState`, which goes with a job, and the pickler and unpickler that keep modules' objects."""
+"""`ScriptState`, which goes with a job, and the pickling that keeps modules' objects."""
 
 import contextlib
 import functools
@@ -225,9 +225,10 @@ class ScriptState:
         for name, value in list(survey.script.items()):
             if id(value) in packer.objects.places:
                 self._imported[name] = packer.objects.places[id(value)][0]
-            elif issubclass(type(value), type) and value.__module__ == "__main__":
-                if name not in job_pickler.definitions and (packed := packer.pack(value)):
-                    self._classes[name] = _shared(packed)
+            is_scripts_class = issubclass(type(value), type) and value.__module__ == "__main__"
+            is_spare = is_scripts_class and name not in job_pickler.definitions
+            if is_spare and (packed := packer.pack(value)):
+                self._classes[name] = _shared(packed)
         # What the script may have changed in modules, though the job does not hold it.
         self._changes: list[tuple[str, tuple[str, ...] | None, str, Any]] = []
         for key, value in packer.objects.named.items():

@@ -46,7 +46,9 @@ def is_seeded(generator: Any, is_given: Callable[[int], bool], max_blocks: int =
     if isinstance(generator, random.Random):
         # A subclass with a source of its own, such as SystemRandom, is left as it is.
         has_own_source = type(generator).random is not random.Random.random
-        return has_own_source or twister.was_seeded(random.Random.getstate(generator)[1], max_blocks)
+        return has_own_source or twister.was_seeded(
+            random.Random.getstate(generator)[1], max_blocks
+        )
     if hasattr(generator, "initial_seed"):
         seed = generator.initial_seed()
         return seed < _LEAST_TORCH_ENTROPY or seed == _TORCH_DEFAULT_SEED or is_given(seed)

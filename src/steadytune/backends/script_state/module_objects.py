@@ -110,7 +110,9 @@ class ModuleObjects:
             names = list(attributes) if is_own else survey.names.intersection(attributes)
             for name in names:
                 value = attributes[name]
-                if not name.startswith("__") and (_can_link(value) if is_own else id(value) in held):
+                if not name.startswith("__") and (
+                    _can_link(value) if is_own else id(value) in held
+                ):
                     places[id(value)].append((module, name))
         self.places = dict(places)  # by the object's id
         self._has_bulk = functools.cache(self._look_for_bulk)
@@ -158,7 +160,7 @@ def _settings_in(function: FunctionType) -> dict[int, Any]:
 def _set_by(function: FunctionType) -> dict[str, Any]:
     """The globals that a setter assigns.
 
-    A function that takes nothing, or assigns more than plain data, prepares its own process instead.
+    One that takes nothing, or assigns more than plain data, prepares its own process instead.
     """
     steps = dis.get_instructions(function)
     names = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 import linecache
 import sys
 import traceback
@@ -110,8 +111,7 @@ class Survey:
     def names_a_seed(self) -> bool:
         """Whether the code calls a `seed` with a number, or keeps a number under such a name."""
         for scope in self.scopes:
-            steps = list(dis.get_instructions(scope.code))
-            for step, following in zip(steps, steps[1:], strict=False):
+            for step, following in itertools.pairwise(dis.get_instructions(scope.code)):
                 if _is_seed(step.argval, following.argval) and following.arg is not None:
                     return True
         return any(_is_seed(name, value) for name, value in self._settings())
