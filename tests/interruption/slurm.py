@@ -1,7 +1,7 @@
 """A real SLURM of one node, in network and process namespaces of its own.
 
 It sees no network but loopback, and the kernel ends its daemons and jobs when its keeper exits.
-The node has two CPUs. A job in the partition "urgent" preempts those in "batch", which are requeued.
+The node has two CPUs. A job in the partition "urgent" preempts and requeues those in "batch".
 """
 
 import os

@@ -55,6 +55,21 @@ class Leaves(Stepper):
     def setup(self, config):
         super().setup(config)
         listen(config, lambda *_: sys.exit())
+
+class GivesUp(Stepper):
+    is_told = False
+
+    def setup(self, config):
+        super().setup(config)
+        listen(config, self.tell)
+
+    def tell(self, *_):
+        self.is_told = True
+        note(self.config["side"], "told", 0, 0)
+
+    def step(self):
+        metrics = super().step()
+        return metrics | {"done": metrics["done"] or self.is_told}
 """
 EXITS = "leaving_by(lambda *_: sys.exit())"
 STATUSES = {"SIGTERM": 143, "SIGINT": -signal.SIGINT, "SIGHUP": 129, "SIGUSR1": 0, "SIGUSR2": 140}
@@ -132,6 +147,15 @@ def test_a_last_checkpoint_after_a_signal_is_kept_and_the_return_ends_nothing(
     job.run()
     assert job.starts() == [1, 2, 3, 4, 5]
     assert (job.results()[0].status, check_history(job.results()[0])) == ("TERMINATED", 5)
+
+
+def test_a_class_that_says_done_because_of_a_signal_is_not_complete(job):
+    driver = start_held(job, "GivesUp")
+    signal_worker(job)
+    wait_for(lambda: ("told", 0, 0) in job.events(), "the handler")
+    job.release(3)
+    job.ends(driver)
+    job.check_finished(5)
 
 
 def test_a_trial_that_knows_of_no_signal_may_finish_while_the_run_stops(job):

@@ -36,7 +36,7 @@ class Model(pl.LightningModule):
         self.weight = torch.nn.Parameter(torch.zeros(()))
 
     def training_step(self, batch):
-        # The job's first run is held in the third epoch until its signal, and the second in the fifth.
+        # The job's first run waits for its signal in the third epoch, and the second in the fifth.
         run = int(os.environ.get("SLURM_RESTART_COUNT", 0))
         if run < 2 and self.current_epoch >= 2 + 2 * run:
             (HERE / f"held-{{run}}-{{self.x}}").touch()

@@ -42,8 +42,10 @@ class Runner:
 
     def run(self, start: Start) -> bool:
         """Run one attempt to its end. Returns whether this process may take another."""
-        watch.forget()  # any signal that came while this process was idle
         self._link.send(Began(self.process))
+        if watch.is_heeded:  # while this process was idle, by a handler that an earlier trial left
+            self._link.send(Raised(_early_end()))
+            return self._stage.clear(has_failed=True)
         output = Output(start.folder, self._log_files, start.attempt)
         left: str | None = None
         try:
@@ -121,6 +123,9 @@ class Runner:
         while True:
             metrics = session.end_step(instance.step())
             done = metrics.get("done", False)
+            if done and watch.is_heeded:
+                # It may have been cut short. If not, a resume from here would take a step too many.
+                return
             if logs:
                 counters = progress.iteration, progress.took, progress.total
                 step = Step(metrics, *counters, time.time(), done, attempt)
