@@ -1,6 +1,7 @@
 # Each target installs what it needs into $(VENV), once. Choose a Python with PYTHON=python3.13.
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST ?= $(VENV)-oldest
 SEEDS ?= 50000
 FIRST ?= 0
 ROUNDS ?= 200
@@ -11,7 +12,15 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/python -m pytest -n auto
 
-.PHONY: help demo minio test test-heavy test-all lint soak soak-kill soak-cluster
+# What the tests on the oldest versions need beside the extras, and those that use these libraries.
+OLDEST_TOOLS := flask flask-cors fsspec hypothesis "moto[s3]" omegaconf psutil pytest pytest-timeout scipy selenium
+OLDEST_TESTS ?= tests/search tests/cli tests/experiment/test_values.py tests/test_result.py \
+	tests/test_result_grid.py tests/test_stored_formats.py tests/test_remote_checkpoint.py \
+	tests/display/test_display_board.py tests/display/test_display_terminal.py \
+	tests/display/test_html_report.py tests/display/test_html_report_browser.py \
+	tests/storage/test_store_contract.py tests/buckets/test_bucket_access.py tests/cluster
+
+.PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
 .PHONY: bench bench-scale bench-methods bench-storage bench-cluster
 .NOTPARALLEL:
 
@@ -21,6 +30,7 @@ help:
 	@echo "make test           the quick tests"
 	@echo "make test-heavy     the slow tests, and those of PyTorch, TensorFlow and Ray"
 	@echo "make test-all       both"
+	@echo "make test-oldest    the tests that use a dependency, on its oldest supported version"
 	@echo "make lint           ruff, mypy and the import layers"
 	@echo "make soak           simulate SEEDS runs with faults, from seed FIRST"
 	@echo "make soak-kill      kill a real driver ROUNDS times"
@@ -48,6 +58,16 @@ test-heavy: $(VENV)/dev.stamp $(VENV)/heavy.stamp
 	$(PYTEST) -m heavy
 
 test-all: test test-heavy
+
+test-oldest: $(OLDEST)/oldest.stamp
+	@$(MAKE) --no-print-directory minio 2>/dev/null || echo "No MinIO, so the bucket tests run on moto's server."
+	PATH="$$PATH:$(abspath $(VENV))/minio/bin" $(OLDEST)/bin/python -m pytest $(OLDEST_TESTS)
+
+$(OLDEST)/oldest.stamp: pyproject.toml constraints-oldest.txt
+	@$(PYTHON) -c 'import sys; sys.version_info[:2] == (3, 11) or sys.exit("The oldest versions need Python 3.11. Name it, as in: make PYTHON=python3.11 test-oldest")'
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints-oldest.txt -e ".[all]" $(OLDEST_TOOLS)
+	@touch $@
 
 soak: $(VENV)/dev.stamp
 	PYTHONPATH=tests $(BIN)/python -m simulator $(SEEDS) --first $(FIRST)

@@ -21,10 +21,12 @@ import tempfile
 import time
 import traceback
 from dataclasses import dataclass
+from importlib import metadata
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
 import servers
+from packaging.version import Version
 
 OBJECT_STORE_BYTES = 80 * 2**20
 # A dead node refuses at once, and is known in about 3 s. A busy one has 10 s for each answer.
@@ -104,6 +106,15 @@ def _serve(descriptor):
             pipe.send_bytes(answer)
 
 
+def _join_only(node_id):
+    from ray._private import services
+
+    def find_node(gcs_address, *args, **keywords):
+        return services.get_node(gcs_address, node_id) | {"node_id": node_id}
+
+    services.get_node_to_connect_for_driver = find_node
+
+
 def _hiding(folder):
     """The start of a command that sees an empty file system in place of `folder`."""
     as_root = [] if os.getuid() == 0 else ["--map-root-user"]
@@ -163,7 +174,14 @@ class Cluster:
     def driver(self, with_address=True, **variables):
         """A `Process` with that environment, which ends with the cluster at the latest."""
         self._drivers.append(Process(self.environment(with_address) | variables, self.folder))
+        if with_address:
+            self.keep_on_head(self._drivers[-1])
         return self._drivers[-1]
+
+    def keep_on_head(self, driver):
+        """An old Ray joins a driver to any node that has its address, which here all nodes have."""
+        if Version(metadata.version("ray")) < Version("2.61"):
+            driver.call(_join_only, self._keeper.call(_head_id))
 
     def add_node(self, num_cpus=1, hide=None, variables=None, **options):
         """`hide` is a folder that the node cannot see. `options` are `ray.cluster_utils`'s."""
@@ -228,6 +246,10 @@ def _start_head(system_config, dashboard):
         _system_config=system_config,
     )
     return _cluster.address, f"http://{_cluster.webui_url}"
+
+
+def _head_id():
+    return _cluster.head_node.node_id
 
 
 def _add_node(hide, variables, **options):

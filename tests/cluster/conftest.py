@@ -61,6 +61,7 @@ def _connected():
 def _driver(name, cluster, connected):
     if name not in connected:
         connected[name] = cluster.driver(with_address=False)
+        cluster.keep_on_head(connected[name])
         connected[name].call(jobs.connect, cluster.address)
     yield connected[name]
     print(connected[name].output())
