@@ -6,6 +6,7 @@ import pickle
 import random
 import re
 import sys
+from importlib import metadata
 
 import pytest
 from journals import RunWriter
@@ -121,7 +122,9 @@ def test_importance_finds_the_parameter_that_matters(writer, count, is_few):
         )
     found = content(writer)["plots"]["importance"]
     assert found["bars"][0][0] == "x"
-    assert {name for name, _ in found["bars"]} == {"noise", "x", "kind", "depth"}
+    # Optuna 4 leaves out the parameters that only some trials have.
+    conditional = set() if metadata.version("optuna").startswith("4.") else {"depth"}
+    assert {name for name, _ in found["bars"]} == {"noise", "x", "kind"} | conditional
     assert bool(found["caution"]) is is_few
 
 
