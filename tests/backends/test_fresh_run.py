@@ -5,6 +5,8 @@ import random
 import textwrap
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 from support import run_script
@@ -310,6 +312,41 @@ def test_a_module_sees_the_scripts_and_the_trials_changes_to_its_objects(run, pl
     assert run(source, {f"{place}/settings.py": SETTINGS}, method) == [
         [{"lr": lr, "epochs": 5}, 11, 2, [1, 2], 3, 4, True] for lr in (2, 3)
     ]
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [("settings.CONFIG['lock'] = lock", "'lock'"), ("settings.LEVEL = lock", "settings.LEVEL")],
+)
+def test_a_change_to_a_module_that_cannot_be_sent_is_named_once(run, change, named):
+    source = f"""
+        import threading, settings
+        lock = threading.Lock()
+        {change}
+        show(search(lambda config: {{"got": settings.read()[1]}}, trials=2))
+    """
+    assert run(source, {"settings.py": SETTINGS}, warnings=1) == [1, 1]
+    assert named in run.said
+
+
+@pytest.mark.heavy
+def test_a_notebooks_earlier_cells_set_trials_up(tmp_path):
+    (tmp_path / "settings.py").write_text(SETTINGS)
+    cells = [
+        "import logging, pickle, random, settings, steadytune as tune",
+        "logging.basicConfig(level='INFO'); random.seed(1); settings.LEVEL = 3",
+        "class Net: pass",
+        "def train(config):\n"
+        "    logging.info('hello')\n"
+        "    return {'got': [random.random(), settings.LEVEL, pickle.dumps(Net()).hex()]}",
+        "run = tune.RunConfig(name='run', storage_path='results', verbose=0)\n"
+        "drawn, level, net = tune.Tuner(train, run_config=run).fit()[0].metrics['got']",
+        "assert (drawn, level) == (random.Random(1).random(), 3)\n"
+        "assert type(pickle.loads(bytes.fromhex(net))) is Net",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.execute(notebook, cwd=tmp_path, startup_timeout=120)
+    assert output_of(tmp_path) == ["INFO:root:hello\n"]
 
 
 def test_settings_made_through_a_modules_functions_or_setattr_reach_trials(run):

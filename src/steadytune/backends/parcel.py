@@ -64,20 +64,25 @@ def pack(job: Job, preload: list[str]) -> IO[bytes]:
 class Parcel:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._unused: mmap.mmap | None = self._map()
-        whole = memoryview(self._unused)
+        self._mapped = self._map()
+        self._has_lent_arrays = False
+        whole = memoryview(self._mapped)
         (length,) = _LENGTH.unpack(whole[-_LENGTH.size :])
         self.label: Label = pickle.loads(whole[-_LENGTH.size - length :])
+        start, end = self.label.spans[-1]
+        self._script_state = pickle.loads(whole[start:end])
 
     def _map(self) -> mmap.mmap:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
 
     def job(self) -> Job:
         """A new copy each time. What one writes to its arrays stays in its own mapping."""
-        mapped = self._unused or self._map()
-        self._unused = None
-        buffers = [memoryview(mapped)[start:end] for start, end in self.label.spans[1:]]
-        return unpickle_job(mapped, buffers)  # the pickle comes first
+        if self._has_lent_arrays:
+            self._mapped = self._map()
+        arrays = [memoryview(self._mapped)[start:end] for start, end in self.label.spans[1:-1]]
+        self._has_lent_arrays = bool(arrays)
+        self._mapped.seek(0)  # to the job's pickle
+        return unpickle_job(self._mapped, arrays, script_state=self._script_state)
 
 
 def imported_libraries(own: Sequence[str]) -> list[str]:

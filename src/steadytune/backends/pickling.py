@@ -39,6 +39,7 @@ def pickle_job(
 ) -> tuple[bytes, list[pickle.PickleBuffer]]:
     """The pickle, and the buffers of its arrays, which are left out of it so as to be shared.
 
+    One more buffer follows them, with the script's state.
     Its references into Ray's object store are added to `references`, or refused without that.
     """
     buffers: list[pickle.PickleBuffer] = []
@@ -50,8 +51,7 @@ def pickle_job(
     pickler = carrying.LinkingPickler(file, packer, buffer_callback=buffers.append)
     pickler.references = references
     try:
-        pickler.dump_whole((job, carrying.Later(lambda: carrying.ScriptState(packer, pickler))))
-        return file.getvalue(), buffers
+        pickler.dump_whole(job)
     except Exception as error:
         parts = [(getattr(job.trainable, "__name__", "the trainable"), job.trainable)]
         fails = functools.partial(_fails, references=references)
@@ -60,12 +60,20 @@ def pickle_job(
             f"The trainable cannot be sent to its trials: `{name}`, a {type(value).__name__}, "
             f"cannot be pickled ({error}). Create it inside the trainable instead."
         ) from None
+    script_state = pickle.dumps(carrying.ScriptState(packer, pickler))
+    return file.getvalue(), [*buffers, pickle.PickleBuffer(script_state)]
 
 
 def unpickle_job(
-    pickled: bytes | mmap.mmap, buffers: list[Any], references: Sequence[Any] = ()
+    pickled: bytes | mmap.mmap,
+    buffers: list[Any],
+    references: Sequence[Any] = (),
+    script_state: carrying.ScriptState | None = None,
 ) -> Job:
-    """A new copy of the job, in a process that is set up as the script's was."""
+    """A new copy of the job, in a process that is set up as the script's was.
+
+    A caller that has read the `script_state` from the last buffer already may pass it.
+    """
     imports.forget_waiting()
     ray_calls.redirect()
     generators.reseed_globals()  # they are the template's, or the last trial's
@@ -75,7 +83,7 @@ def unpickle_job(
     unpickler.references = references
     job: Job
     try:
-        job, script_state = unpickler.load_whole()
+        job = unpickler.load_whole()
     except ModuleNotFoundError as error:
         raise TuneError(
             f"The trial cannot import {error.name!r}, which the trainable needs. On a cluster, "
@@ -83,6 +91,7 @@ def unpickle_job(
             "ray.init(runtime_env={'working_dir': ...}) or {'pip': [...]}. "
             "On one machine, put it on sys.path."
         ) from error
+    script_state = script_state or pickle.loads(buffers[-1])
     script_state.apply()
     return job
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import pickle
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
@@ -39,7 +38,7 @@ class _LimitedFile(io.BytesIO):
         return super().write(data)
 
 
-class Later:
+class _Later:
     """Pickles as what `make` returns once all that comes before it has been pickled."""
 
     def __init__(self, make: Callable[[], Any]) -> None:
@@ -118,7 +117,7 @@ class LinkingPickler(ValuePickler):
         self._is_inside_link = False
         self._generator_kinds = generators.kinds()
         self._unseeded: list[Any] = []
-        self._parts: dict[int, dict[Any, Any]] = {}
+        self._parts: dict[int, module_objects.Parts] = {}
         self.linked: set[int] = set()
         self.definitions: dict[str, Any] = {}
         if self._places:  # it is called for every number in a list, so only if it is needed
@@ -127,7 +126,7 @@ class LinkingPickler(ValuePickler):
         self.globals_ref[id(packer.survey.script)] = {script.MARK: True}
 
     def dump_whole(self, value: Any) -> None:
-        self.dump((value, Later(lambda: (self._unseeded[:], dict(self.definitions)))))
+        self.dump((value, _Later(lambda: (self._unseeded[:], dict(self.definitions)))))
 
     def _link(self, value: Any) -> Any:
         if id(value) not in self._places:
@@ -141,8 +140,7 @@ class LinkingPickler(ValuePickler):
             self._is_inside_link = True
             return value, home, True
         if id(value) not in self._parts:
-            parts = module_objects.parts_of(value).items()
-            self._parts[id(value)] = {key: x for key, x in parts if self._packer.can_pickle(x)}
+            self._parts[id(value)] = module_objects.in_parts(value, self._packer.can_pickle)
         return self._parts[id(value)], home, False
 
     def reducer_override(self, value: Any) -> Any:
@@ -180,13 +178,15 @@ class LinkingUnpickler(script.ScriptUnpickler):
             if is_whole:
                 module_objects.restore(own, copy)
             else:
-                module_objects.parts_of(own).update(copy)
+                module_objects.restore_parts(own, copy, home)
         return value
 
     def persistent_load(self, link: tuple[Any, Home, bool]) -> Any:
         copy, home, is_whole = link
         if id(copy) not in self._links:
-            if is_whole and home.places[0] not in _restored:
+            if not is_whole:
+                own = module_objects.object_for_parts(copy, home)
+            elif home.places[0] not in _restored:
                 own = module_objects.object_for(copy, home)
             else:
                 own = script.attribute_of(*home.places[0])
@@ -209,7 +209,10 @@ def begin() -> None:
 
 
 class ScriptState:
-    """All that a trial takes from the script besides its job, which `job_pickler` has pickled."""
+    """All that a trial takes from the script besides its job, which `job_pickler` has pickled.
+
+    It is plain data and pickles, so a template can read it without running the user's code.
+    """
 
     def __init__(self, packer: Packer, job_pickler: LinkingPickler) -> None:
         survey = packer.survey
@@ -228,17 +231,17 @@ class ScriptState:
             is_scripts_class = issubclass(type(value), type) and value.__module__ == "__main__"
             is_spare = is_scripts_class and name not in job_pickler.definitions
             if is_spare and (packed := packer.pack(value)):
-                self._classes[name] = _shared(packed)
+                self._classes[name] = packed
         # What the script may have changed in modules, though the job does not hold it.
         self._changes: list[tuple[str, tuple[str, ...] | None, str, Any]] = []
         for key, value in packer.objects.named.items():
             is_left_out = key in packer.objects.places and key not in job_pickler.linked
             if is_left_out and (packed := packer.pack(value, _LARGE)):
                 module, name = packer.objects.places[key][0]
-                self._changes.append((module, None, name, _shared(packed)))
+                self._changes.append((module, None, name, packed))
         for module, path, value in packer.objects.assignments():
             packed = packer.pack(value, _LARGE)
-            self._changes.append((module, path, ".".join(path), packed and _shared(packed)))
+            self._changes.append((module, path, ".".join(path), packed))
 
     def apply(self) -> None:
         script.namespace().update(self._facts)
@@ -254,11 +257,6 @@ class ScriptState:
             tell_not_carried("logging", error)
         self._settings.apply()
         self._seeds.apply()
-
-
-def _shared(packed: bytes) -> Any:
-    """A large pickle goes out of band, where workers map it and do not read it unless they must."""
-    return pickle.PickleBuffer(packed) if len(packed) > 2**12 else packed
 
 
 def _change(path: tuple[str, ...] | None, name: str, packed: Any, module: Any) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from steadytune.backends.script_state import twister
+from steadytune.backends.script_state.survey import attributes_of
 from steadytune.worker.imports import when_imported
 
 # How far back to look for a seed, in blocks of 624 words, of which some 20 take a millisecond.
@@ -192,7 +193,7 @@ def unseeded_made() -> Iterator[list[Any]]:
 def _all_of(classes: tuple[type, ...]) -> list[Any]:
     objects = gc.get_objects()
     torch = sys.modules.get("torch")
-    if torch and not gc.is_tracked(torch.default_generator):
+    if torch and not gc.is_tracked(torch.default_generator) and _is_built_upon(torch):
         # The collector lists neither these nor the dicts and tuples that hold only such things.
         inner = list(itertools.filterfalse(gc.is_tracked, gc.get_referents(*objects)))
         while inner:
@@ -200,6 +201,16 @@ def _all_of(classes: tuple[type, ...]) -> list[Any]:
             inner = gc.get_referents(*_of_types(inner, {dict, tuple}))
     wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, classes)}
     return list({id(each): each for each in _of_types(objects, wanted)}.values())
+
+
+def _is_built_upon(torch: Any) -> bool:
+    """Whether another library has imported from PyTorch. Only then is the search worth its time."""
+    parts = {id(torch), id(torch.Generator)}
+    return any(
+        not parts.isdisjoint(map(id, attributes_of(module).values()))
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] not in ("torch", "functorch", "torchgen")
+    )
 
 
 def _of_types(objects: list[Any], types: set[type]) -> list[Any]:

@@ -77,12 +77,13 @@ class LogSetup:
             self._loggers.setdefault(package if is_library else "", []).append(described)
 
     def apply(self) -> None:
-        for level, name in self._level_names.items():
+        for level, name in self._level_names.items() - logging._levelToName.items():
             logging.addLevelName(level, name)
         logging.captureWarnings(self._captures_warnings)
         if self._record_factory:
             logging.setLogRecordFactory(script.loads(self._record_factory))
-        logging.root.manager.disable = self._disabled_up_to
+        if logging.root.manager.disable != self._disabled_up_to:
+            logging.disable(self._disabled_up_to)
         made: dict[int, logging.Handler] = {}
         for package in self._loggers:
             when_imported(package or "logging", functools.partial(self._set_up, package, made))
@@ -90,7 +91,8 @@ class LogSetup:
     def _set_up(self, package: str, made: dict[int, logging.Handler], module: object) -> None:
         for described in self._loggers[package]:
             logger = logging.getLogger(described.name)
-            logger.level = described.level
+            if logger.level != described.level:  # a change makes every logger drop its cache
+                logger.setLevel(described.level)
             logger.propagate = described.propagate
             logger.disabled = described.disabled
             if described.filters and not (package and logger.filters):
@@ -101,8 +103,7 @@ class LogSetup:
             logger.handlers = [
                 self._handler(place, logger, made, is_library=bool(package))
                 for place in described.handlers
-            ] + [each for each in logger.handlers if package and not described.handlers]
-        logging.root.setLevel(logging.root.level)  # which makes all loggers look at levels anew
+            ]
 
     def _handler(
         self, place: int, logger: logging.Logger, made: dict[int, logging.Handler], is_library: bool

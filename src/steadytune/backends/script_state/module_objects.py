@@ -15,12 +15,14 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from steadytune.backends.script_state import generators
 from steadytune.backends.script_state.survey import Scope, Survey, attributes_of, is_module
+from steadytune.errors import TuneError
+from steadytune.worker import notices
 from steadytune.worker.imports import when_imported
 
 _CONTAINERS = (dict, list, set, bytearray, collections.deque)
@@ -264,6 +266,42 @@ def _restore_attributes(own: Any, copy: Any) -> None:
             object.__setattr__(own, slot, object.__getattribute__(copy, slot))
 
 
-def parts_of(value: Any) -> dict[Any, Any]:
-    """The items of a dict, or else the attributes: what can go one by one if the whole cannot."""
+class Parts(NamedTuple):
+    """What can be sent of an object that cannot be pickled whole, as when it holds a lock."""
+
+    kind: str  # the name of its class
+    sent: dict[Any, Any]
+    left_out: list[str]
+
+
+def _parts_of(value: Any) -> dict[Any, Any]:
     return value if type(value) is dict else attributes_of(value)
+
+
+def in_parts(value: Any, can_pickle: Callable[[Any], bool]) -> Parts:
+    parts = _parts_of(value)
+    sent = {key: part for key, part in parts.items() if can_pickle(part)}
+    left_out = [key for key in parts if key not in sent and isinstance(key, str)]
+    return Parts(type(value).__name__, sent, left_out)
+
+
+def object_for_parts(parts: Parts, home: Home) -> Any:
+    module, name = home.places[0]
+    own = getattr(importlib.import_module(module), name, None)
+    if type(own).__name__ != parts.kind:
+        raise TuneError(
+            f"`{module}.{name}`, a {parts.kind}, cannot be pickled, and importing {module} does "
+            "not make it. Create it inside the trainable instead."
+        )
+    return own
+
+
+def restore_parts(own: Any, parts: Parts, home: Home) -> None:
+    present = _parts_of(own)
+    present.update(parts.sent)
+    for key in parts.left_out:
+        if present.get(key) is None:
+            notices.tell(
+                f"runs without the {key!r} that the script put into {'.'.join(home.places[0])}, "
+                "since that cannot be pickled. Create it inside the trainable."
+            )

@@ -156,12 +156,15 @@ class Settings:
     def apply(self) -> None:
         for name, value in self._values.items():
             when_imported(_SETTINGS[name].module, functools.partial(_write, name, value))
-        filters = [
+        warnings.resetwarnings()
+        warnings.filters.extend(self._real_filters)  # type: ignore[attr-defined]
+
+    @functools.cached_property
+    def _real_filters(self) -> list[tuple[Any, ...]]:
+        return [
             (action, message, _category(*name), module, line)
             for action, message, name, module, line in self._filters
         ]
-        warnings.resetwarnings()
-        warnings.filters.extend(filters)  # type: ignore[attr-defined]
 
 
 def _write(name: str, value: Any, module: Any) -> None:
@@ -181,7 +184,6 @@ class _ByName(type):
         return any((base.__module__, base.__qualname__) == name for base in other.__mro__)
 
 
-@functools.cache
 def _category(module: str, name: str) -> type:
     found = None if module == "__main__" else getattr(sys.modules.get(module), name, None)
     return found or _ByName(name, (Warning,), {"__module__": module})
