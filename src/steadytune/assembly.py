@@ -20,7 +20,7 @@ from steadytune.engine.controller import Controller
 from steadytune.engine.driver import Clock, Driver, Listener
 from steadytune.engine.events import Begin
 from steadytune.engine.lanes import Lanes
-from steadytune.engine.listeners import Exporting, Snapshots, load_snapshot, pickled
+from steadytune.engine.listeners import Exporting, IdleScheduler, Snapshots, load_snapshot, pickled
 from steadytune.engine.metric_watch import MetricWatch
 from steadytune.engine.mirror import Mirror
 from steadytune.engine.proposer import Naming, Proposer
@@ -34,6 +34,8 @@ from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Observer, RunState, TrialState, fold
 from steadytune.experiment.values import clean
 from steadytune.plan import Plan, fresh_seed
+from steadytune.schedulers.trial_scheduler import Ranking
+from steadytune.search.constants import Constants
 from steadytune.search.searcher_source import SearcherSource
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.exports import Exports
@@ -74,10 +76,14 @@ class Assembly:
             adapter.end_replay()
         parts.stops.end_replay(self.state, resume, self._replay)
         parts.source.begin(self.state)
+        self._constants = Constants(plan.whole_space(), self.state)
+        if self._constants.warning:
+            parts.warnings.append(self._constants.warning)
         for name, callback in states_of(plan.callbacks).items():
             self._savers[name] = pickled(callback.get_state)
             if snapshot := self.state.snapshots.get(name):
-                callback.set_state(load_snapshot(run, snapshot))
+                with self._views.relinked():
+                    callback.set_state(load_snapshot(run, snapshot))
         if parts.guard.error:
             raise parts.guard.error
 
@@ -175,6 +181,7 @@ class Assembly:
             views,
             site,
             parts.guard,
+            self._constants,
         )
         controller = Controller(
             state, self._rules(), parts.policy, parts.stops, parts.watch, workers.pool
@@ -184,6 +191,9 @@ class Assembly:
         )
         listeners: list[Listener] = [SearchNews(self._proposer)] if parts.searcher else []
         listeners.append(Exporting(exports))
+        # One warning that the scheduler can do little is enough.
+        if isinstance(plan.scheduler, Ranking) and not parts.is_group_capped:
+            listeners.append(IdleScheduler(type(plan.scheduler).__name__, parts.policy))
         if plan.callbacks:
             callbacks = Callbacks(
                 plan.callbacks, driver, views, exports, parts.guard, plan.rules.can_save

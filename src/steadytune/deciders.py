@@ -7,7 +7,11 @@ from steadytune.experiment.objects import Objects
 from steadytune.plan import Plan
 from steadytune.schedulers.policy import Setting
 from steadytune.search.assemble import make_source
+from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.limiters import core_of
+from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher_source import SearcherSource
+from steadytune.search.strays import parameter_warnings, stray_warnings
 
 
 class Deciders:
@@ -28,7 +32,8 @@ class Deciders:
         self.policy = plan.scheduler._make_policy(self.setting)
         self.warnings = []
         limit, samples = plan.rules.max_concurrent, plan.tune.num_samples
-        if limit and self.policy.compares_groups and limit < samples:
+        self.is_group_capped = bool(limit and self.policy.compares_groups and limit < samples)
+        if self.is_group_capped:
             self.warnings.append(
                 f"max_concurrent_trials={limit} counts paused trials too, so "
                 f"{type(plan.scheduler).__name__} compares only {limit} at a time. To run few at "
@@ -43,7 +48,11 @@ class Deciders:
             metric=plan.metric,
             mode=plan.mode,
             warm_start=plan.warm_start,
+            is_seed_given=plan.given_seed() is not None,
         )
+        self.warnings += parameter_warnings(plan.trainable.parameters)
+        if isinstance(core_of(plan.search), BasicVariantGenerator | OptunaSearch):
+            self.warnings += stray_warnings(plan.space)  # a user's searcher may know such ranges
         self.searcher = self.source if isinstance(self.source, SearcherSource) else None
         searched = self.searcher.metrics if self.searcher else ()
         metrics = dict.fromkeys((plan.metric, *self.policy.metrics, *searched))

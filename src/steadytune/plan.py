@@ -26,8 +26,10 @@ from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, 
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.assemble import as_search
-from steadytune.search.limiters import layers, repeats_of
+from steadytune.search.limiters import core_of, repeats_of
+from steadytune.search.merging import merged, nested
 from steadytune.search.optuna import OptunaSearch
+from steadytune.search.plain_space import plain_space
 from steadytune.search.searcher import as_list
 from steadytune.search.warm_start import locations
 from steadytune.storage.store import Bucket, Disk, Store
@@ -45,7 +47,8 @@ class Plan:
         if not isinstance(space, Mapping):
             raise ValueError(f"param_space must be a dict, not {type(space).__name__}.")
         trainable.check_signature()
-        self.trainable, self.space, self.tune, self.run = trainable, space, tune, run
+        self.trainable, self.tune, self.run = trainable, tune, run
+        self.space: dict[Any, Any] = plain_space(space)
         self.callbacks = list(run.callbacks or ())
         check_callbacks(self.callbacks)
         self.scheduler = _scheduler(tune.scheduler)
@@ -138,14 +141,16 @@ class Plan:
             raise ValueError(f"{name} needs a Trainable class that can be saved. {fix}")
         if can_save:
             self._check_loading(failures)
-        has_limit = isinstance(self.search, BasicVariantGenerator | ConcurrencyLimiter)
-        own_limit = getattr(self.search, "max_concurrent", None) if has_limit else None
+        core = core_of(self.search)
+        limits = [
+            self.tune.max_concurrent_trials,
+            self.search.max_concurrent if isinstance(self.search, ConcurrencyLimiter) else None,
+            core.max_concurrent if isinstance(core, BasicVariantGenerator) else None,
+        ]
         stall = failures.stall_timeout_s
         return Rules(
             request=self._fixed_request(),
-            max_concurrent=min(
-                filter(None, (self.tune.max_concurrent_trials, own_limit)), default=None
-            ),
+            max_concurrent=min(filter(None, limits), default=None),
             max_failures=failures.max_failures,
             fail_fast=bool(failures.fail_fast),
             stall_timeout_s=None if stall is None else seconds("stall_timeout_s", stall),
@@ -211,8 +216,14 @@ class Plan:
         budgets = (None if own is None else seconds("time_budget_s", own), stoppers)
         return min(filter(None, budgets), default=None)
 
+    def whole_space(self) -> dict[Any, Any]:
+        """`param_space`, with the searcher's own space if that is a dict."""
+        core = core_of(self.search)
+        own = getattr(core, "_space", None) if isinstance(core, OptunaSearch) else None
+        return merged(self.space, nested(own, self.space)) if isinstance(own, dict) else self.space
+
     def given_seed(self) -> int | None:
-        *_, core = layers(self.search) if isinstance(self.search, Searcher) else [self.search]
+        core = core_of(self.search)
         own = core.seed if isinstance(core, BasicVariantGenerator | OptunaSearch) else None
         if None not in (own, self.tune.seed) and own != self.tune.seed:
             raise ValueError("Both TuneConfig and the searcher have a seed. Give it once.")

@@ -9,9 +9,10 @@ from steadytune.engine.driver import Driver, Listener
 from steadytune.engine.events import Snapshotted
 from steadytune.engine.guard import Guard
 from steadytune.engine.lanes import Lane, Then
-from steadytune.errors import DamagedError
+from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
+from steadytune.schedulers.policy import Policy
 from steadytune.storage.exports import Exports
 from steadytune.storage.run import Run
 
@@ -33,6 +34,25 @@ class Exporting(Listener):
 
     def finish(self, driver: Driver) -> None:
         self._exports.write_now()
+
+
+class IdleScheduler(Listener):
+    """Says so at the end if the scheduler's settings kept it from ever acting."""
+
+    def __init__(self, name: str, policy: Policy) -> None:
+        self._name = name
+        self._policy = policy
+
+    def finish(self, driver: Driver) -> None:
+        state = driver.state
+        trials = state.trials.values()
+        has_run = any(trial.last and trial.driver == state.drivers for trial in trials)
+        has_acted = any(trial.cause is r.Cause.PRUNED or trial.clones for trial in trials)
+        has_failures = state.counts[r.Status.ERROR] > 0  # which may be why none came far enough
+        if not has_run or has_acted or has_failures or driver.controller.stopping:
+            return
+        if why := self._policy.why_idle(state):
+            log.warning("%s had no chance to act on a poor trial: %s", self._name, why)
 
 
 class Snapshots(Listener):

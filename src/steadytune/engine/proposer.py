@@ -18,6 +18,7 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
+from steadytune.search.constants import Constants
 from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import NoSuggestion, Source
 from steadytune.storage.run import LOCK, RUNS
@@ -53,7 +54,9 @@ class Proposer:
         views: Views,
         site: Site,
         guard: Guard,
+        constants: Constants,
     ) -> None:
+        self._constants = constants
         self._source, self._naming, self._request, self._policy = source, naming, request, policy
         self._objects, self._views, self._site, self._guard = objects, views, site, guard
         self.is_quick = source.is_quick and not naming.dirname_creator
@@ -116,9 +119,8 @@ class Proposer:
             config = self._policy.complete(suggestion.config, index)
             encode = self._objects.encode
             draft = r.Created("", "", "", encode(config), encode(suggestion.varied))
-            draft = structs.replace(
-                draft, origin=suggestion.origin, resources=self._request(config)
-            )
+            origin = suggestion.origin | self._constants.note()
+            draft = structs.replace(draft, origin=origin, resources=self._request(config))
             return Suggested(self._christen(draft, index))
         except Exception as error:
             self._fail(f"Making trial {index}", error)

@@ -9,8 +9,11 @@ from collections.abc import Collection
 from typing import Any
 
 from steadytune.engine.guard import Guard
-from steadytune.engine.views import Views
+from steadytune.engine.views import Views, is_changed
+from steadytune.errors import log
 from steadytune.experiment import records as r
+from steadytune.experiment.objects import pickled_nodes
+from steadytune.experiment.outline import outline
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
@@ -78,6 +81,7 @@ class UserPolicy(Policy):
         self._waiting: Collection[TrialState] = ()
         self._chosen: TrialState | None = None
         self._built_in_says: Decision = CONTINUE
+        self._has_warned = False  # of a change to a config
 
     def _name_of(self, value: Any) -> str | None:
         return value.trial_id if type(value) is Trial else "controller" if value is self else None
@@ -99,7 +103,33 @@ class UserPolicy(Policy):
     def _tell(self, hook: Any, trial: TrialState, *more: Any) -> Any:
         if self._snapshot:
             return None
-        return self._guard.call(hook, self, self._views.of(trial.id), *more)
+        return self._call(hook, self, self._views.of(trial.id), *more)
+
+    def _call(self, hook: Any, *arguments: Any) -> Any:
+        with self._views.lending() as lent:
+            answer = self._guard.call(hook, *arguments)
+        if any(is_changed(config, original) for config, original in lent):
+            self._warn_of_change()
+        return answer
+
+    def _add(self, trial: TrialState) -> None:
+        """Tell of a new trial. Copies of a config share its objects, so those are watched too."""
+        nodes = () if self._is_replaying else pickled_nodes(trial.config)
+        objects = [self._views.decode(node) for node in nodes]
+        before = outline(objects)
+        self._tell(self._scheduler.on_trial_add, trial)
+        if outline(objects) != before:
+            self._warn_of_change()
+
+    def _warn_of_change(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s changed trial.config, but a trial keeps the config that it was made with. Set "
+                "the value in param_space, with sample_from or in a searcher. To change it during "
+                "training, use PopulationBasedTraining's custom_explore_fn.",
+                type(self._scheduler).__name__,
+            )
 
     def _flat(self, step: Step | None) -> dict[str, Any]:
         return flatten(step.result(self._views.decode)) if step else {}
@@ -107,7 +137,8 @@ class UserPolicy(Policy):
     def observe(self, record: r.Record, state: RunState) -> None:
         self._built_in.observe(record, state)
         if self._snapshot and state.entries > self._snapshot[0]:
-            self._guard.call(self._saver.load, self._snapshot[1])
+            with self._views.relinked():
+                self._guard.call(self._saver.load, self._snapshot[1])
             self._snapshot = None
         if not isinstance(record, r.TrialRecord):
             return
@@ -118,7 +149,7 @@ class UserPolicy(Policy):
             self._tell(scheduler.on_trial_result, trial, self._flat(trial.last))
         elif type(record) is r.Created:
             self._live[trial.id] = self._views.of(trial.id)
-            self._tell(scheduler.on_trial_add, trial)
+            self._add(trial)
         elif type(record) is r.Started:
             self._chosen = None
         elif type(record) is r.Failed:
@@ -150,6 +181,9 @@ class UserPolicy(Policy):
 
     def limit(self, step: Step) -> str | None:
         return self._built_in.limit(step)
+
+    def why_idle(self, state: RunState) -> str | None:
+        return self._built_in.why_idle(state)
 
     def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
         scheduler, name = self._scheduler, type(self._scheduler).__name__
@@ -187,11 +221,11 @@ class UserPolicy(Policy):
         # A choice stands until there is room for it: the scheduler may not make it twice.
         if not (self._chosen and self._chosen.is_runnable):
             self._waiting = waiting
-            choice = self._guard.call(self._scheduler.choose_trial_to_run, self)
+            choice = self._call(self._scheduler.choose_trial_to_run, self)
             if choice is not None and not isinstance(choice, Trial):
                 self._guard.fail(f"choose_trial_to_run returned {choice!r}, not a Trial or None.")
                 return None
-            self._chosen = choice._state if choice else None
+            self._chosen = self._views.state.trials[choice.trial_id] if choice else None
         chosen = self._chosen
         return chosen if chosen and chosen.is_runnable and not self._actions else None
 
@@ -213,7 +247,7 @@ class UserPolicy(Policy):
 
     def _act(self, trial: Trial, decision: Decision) -> None:
         if not self._is_replaying:  # or its effect is among the records
-            self._actions.append((trial._state, decision))
+            self._actions.append((self._views.state.trials[trial.trial_id], decision))
 
     def _built_in_answer(self, scheduler: TrialScheduler) -> str:
         if scheduler is not self._scheduler:

@@ -6,10 +6,11 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
+from steadytune.experiment.outline import outline
 from steadytune.experiment.references import by_value, is_reference, value_of
 from steadytune.experiment.values import (
     TAG,
@@ -25,6 +26,13 @@ _SCALARS = frozenset({int, float, complex, str, bool, type(None), type(...)})
 _MARK_DEPTH = 24
 
 
+class _Known(NamedTuple):
+    """An object that was encoded, as it was then."""
+
+    encoded: Encoded
+    outline: list[Any]
+
+
 class Objects(Encoder):
     """Encodes and decodes configs with their objects.
 
@@ -36,7 +44,7 @@ class Objects(Encoder):
 
     def __init__(self, read: Callable[[str], bytes] | None = None) -> None:
         self._read = read
-        self._encoded: dict[int, Encoded] = {}
+        self._encoded: dict[int, _Known] = {}
         self._values: dict[str, Any] = {}
         self._pickles: dict[str, bytes] = {}
         self.unsaved: dict[str, bytes] = {}
@@ -44,8 +52,13 @@ class Objects(Encoder):
     def other(self, value: Any, depth: int) -> Json:
         if is_inline(value):
             return super().other(value, depth)
-        if id(value) in self._encoded:
-            return self._encoded[id(value)]
+        if known := self._encoded.get(id(value)):
+            if known.outline == outline(value):
+                return known.encoded
+            # It was changed in place, so earlier trials must get theirs from its old pickle.
+            del self._encoded[id(value)]
+            old_key = known.encoded["key"]
+            self._values[old_key] = pickle.loads(self._pickles[old_key])
         data, names = _pickled(value)
         key = xxhash.xxh3_128_hexdigest(data)
         # What a reader sees in place of the pickle.
@@ -58,7 +71,7 @@ class Objects(Encoder):
             encoded["names"] = names
         if key not in self._values:
             self._values[key] = value  # which also keeps its id from being reused
-            self._encoded[id(value)] = encoded
+            self._encoded[id(value)] = _Known(encoded, outline(value))
             self._pickles[key] = self.unsaved[key] = data
         return encoded
 

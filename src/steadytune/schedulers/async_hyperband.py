@@ -4,12 +4,22 @@ import bisect
 import math
 import random
 from collections import defaultdict
+from typing import NamedTuple
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
-from steadytune.schedulers.policy import CONTINUE, Decision, Policy, Scene, Setting, Stop
+from steadytune.schedulers.policy import (
+    CONTINUE,
+    SAME_TIME,
+    Decision,
+    Policy,
+    Scene,
+    Setting,
+    Stop,
+    out_of_reach,
+)
 from steadytune.schedulers.trial_scheduler import Ranking
 
 
@@ -48,6 +58,40 @@ class AsyncHyperBandScheduler(Ranking):
 ASHAScheduler = AsyncHyperBandScheduler
 
 
+class _Arrival(NamedTuple):
+    """A trial's result at a rung."""
+
+    rung: int
+    lateness: int  # how many factors of `SAME_TIME` it came after the rung
+    score: float
+
+
+class _Rung:
+    """The scores at one rung, so kept that none is compared with those of longer training."""
+
+    def __init__(self) -> None:
+        self._until: dict[int, list[float]] = {}  # by lateness: all that are no later, sorted
+
+    def scores_until(self, lateness: int) -> list[float]:
+        nearest = max((known for known in self._until if known <= lateness), default=None)
+        return [] if nearest is None else self._until[nearest]
+
+    def add(self, arrival: _Arrival) -> None:
+        if arrival.lateness not in self._until:
+            self._until[arrival.lateness] = list(self.scores_until(arrival.lateness))
+        for scores in self._holding(arrival):
+            bisect.insort(scores, arrival.score)
+
+    def remove(self, arrival: _Arrival) -> None:
+        for scores in self._holding(arrival):
+            scores.remove(arrival.score)
+
+    def _holding(self, arrival: _Arrival) -> list[list[float]]:
+        if math.isnan(arrival.score):
+            return []
+        return [scores for until, scores in self._until.items() if until >= arrival.lateness]
+
+
 class _Halving(Policy):
     def __init__(self, scheduler: AsyncHyperBandScheduler, setting: Setting) -> None:
         self._metric, mode = scheduler._goal(setting)
@@ -63,28 +107,25 @@ class _Halving(Policy):
             self._rungs.append(rung)
         # Bracket b skips the first b rungs, and gets e times fewer trials than the one before.
         self._weights = [math.exp(-bracket) for bracket in range(scheduler._brackets)]
-        self._scores: defaultdict[tuple[int, int], list[float]] = defaultdict(list)  # sorted
+        self._scores: defaultdict[tuple[int, int], _Rung] = defaultdict(_Rung)
         self._bracket: dict[str, int] = {}
-        self._marks: dict[str, dict[int, tuple[int, float]]] = {}  # rung: history length, score
+        self._marks: dict[str, dict[int, tuple[int, _Arrival]]] = {}  # rung: history length
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if type(record) is r.Reported:
             trial = state.trials[record.trial]
             assert trial.last is not None
             if arrival := self._arrival(record.trial, trial.last):
-                rung, score = arrival
-                self._marks[record.trial][rung] = trial.length, score
-                if not math.isnan(score):
-                    bisect.insort(self._scores[self._bracket[record.trial], rung], score)
+                self._marks[record.trial][arrival.rung] = trial.length, arrival
+                self._scores[self._bracket[record.trial], arrival.rung].add(arrival)
         elif type(record) is r.Created:
             self._marks[record.trial] = {}
             self._bracket[record.trial] = self._draw_bracket(state.trials[record.trial].index)
         elif type(record) is r.Rewound:
             marks = self._marks[record.trial]
             for rung in [rung for rung, mark in marks.items() if mark[0] > record.length]:
-                _, score = marks.pop(rung)
-                if not math.isnan(score):
-                    self._scores[self._bracket[record.trial], rung].remove(score)
+                _, withdrawn = marks.pop(rung)
+                self._scores[self._bracket[record.trial], rung].remove(withdrawn)
 
     def _draw_bracket(self, index: int) -> int:
         if len(self._weights) == 1:
@@ -92,14 +133,18 @@ class _Halving(Policy):
         rng = random.Random(f"{self._seed}/bracket/{index}")
         return rng.choices(range(len(self._weights)), self._weights)[0]
 
-    def _arrival(self, trial: str, step: Step) -> tuple[int, float] | None:
+    def _arrival(self, trial: str, step: Step) -> _Arrival | None:
         """The highest rung that the result reaches and the trial is not in, and its score."""
-        reached = bisect.bisect_right(self._rungs, step.number(self._time_attr) or 0)
+        time = step.number(self._time_attr) or 0
+        reached = bisect.bisect_right(self._rungs, time)
         marks = self._marks[trial]
         for rung in range(reached - 1, self._bracket[trial] - 1, -1):
             if rung not in marks:
                 value = step.number(self._metric)
-                return None if value is None else (rung, self._sign * value)
+                if value is None or not time < math.inf:
+                    return None
+                lateness = int(math.log(time / self._rungs[rung], SAME_TIME))
+                return _Arrival(rung, lateness, self._sign * value)
         return None
 
     def limit(self, step: Step) -> str | None:
@@ -107,12 +152,17 @@ class _Halving(Policy):
             return f"reached ASHA's max_t of {self._max_t:g}"
         return None
 
+    def why_idle(self, state: RunState) -> str | None:
+        if self._rungs[0] >= self._max_t:
+            return f"its grace_period is its max_t, {self._max_t:g}, where trials end. Lower it."
+        return out_of_reach(state, self._time_attr, "grace_period", self._rungs[0])
+
     def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
         arrival = self._arrival(trial.id, step)
         if arrival is None:
             return CONTINUE
-        rung, score = arrival
-        earlier = self._scores[self._bracket[trial.id], rung]
+        rung, lateness, score = arrival
+        earlier = self._scores[self._bracket[trial.id], rung].scores_until(lateness)
         if not earlier or score >= (cut_off := _quantile(earlier, self._quantile)):
             return CONTINUE
         return Stop(

@@ -1,5 +1,6 @@
 """HyperBand (Li et al. 2018): brackets of synchronous successive halving."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from steadytune.experiment.steps import Step, rank
 from steadytune.experiment.transitions import FINISHED
 from steadytune.schedulers.policy import (
     CONTINUE,
+    SAME_TIME,
     Continue,
     Decision,
     Pause,
@@ -19,6 +21,7 @@ from steadytune.schedulers.policy import (
     Scene,
     Setting,
     Stop,
+    out_of_reach,
 )
 from steadytune.schedulers.trial_scheduler import Ranking
 
@@ -72,6 +75,14 @@ class HyperBandScheduler(Ranking):
         return _Brackets(self, setting)
 
 
+class _Mark(NamedTuple):
+    """A trial's first result at or after a rung."""
+
+    length: int  # of its history
+    time: float
+    score: float
+
+
 @dataclass(eq=False)
 class _Bracket:
     shape: Shape
@@ -96,7 +107,7 @@ class _Brackets(Policy):
         self._shapes = scheduler._shapes()
         self._filling, self._opened = _Bracket(self._shapes[0]), 1
         self._bracket: dict[str, _Bracket] = {}
-        self._marks: dict[str, list[tuple[int, float]]] = {}  # per rung: history length, score
+        self._marks: dict[str, list[_Mark]] = {}  # one for each rung passed
         self._moving = 0
         self._changed: dict[_Bracket, None] = {}
         self._newly_held: dict[str, TrialState] = {}
@@ -108,9 +119,10 @@ class _Brackets(Policy):
         if type(record) is r.Reported and trial.last:
             marks = self._marks[trial.id]
             if (score := trial.last.number(self._metric)) is not None:
-                marks += [(trial.length, score)] * (self._passed(trial, trial.last) - len(marks))
+                mark = _Mark(trial.length, trial.last.number(self._time_attr) or 0, score)
+                marks += [mark] * (self._passed(trial, trial.last) - len(marks))
         elif type(record) is r.Rewound:
-            self._marks[trial.id] = [m for m in self._marks[trial.id] if m[0] <= record.length]
+            self._marks[trial.id] = [m for m in self._marks[trial.id] if m.length <= record.length]
         elif type(record) is r.Created:
             if self._filling.is_closed:
                 self._filling = _Bracket(self._shapes[self._opened % len(self._shapes)])
@@ -157,6 +169,17 @@ class _Brackets(Policy):
         rung = bracket.shape.rungs[bracket.level]
         return Pause(f"waits at {rung:g} for the rest of its HyperBand bracket", r.Cause.HELD)
 
+    def why_idle(self, state: RunState) -> str | None:
+        rungs = [rung for bracket in self._bracket.values() for rung in bracket.shape.rungs]
+        if rungs:
+            return out_of_reach(state, self._time_attr, "max_t", min(rungs))
+        if len(self._shapes) == 1:
+            return "its max_t leaves no room for a rung. Raise it, or lower reduction_factor."
+        return (
+            f"its first bracket, of {self._shapes[0].size} trials, stops none, and the run has no "
+            "more. Raise num_samples, or use ASHAScheduler."
+        )
+
     def plan(self, scene: Scene) -> Plan:
         while self._newly_held:
             _, trial = self._newly_held.popitem()
@@ -171,7 +194,8 @@ class _Brackets(Policy):
 
     def _halve(self, bracket: _Bracket) -> Plan:
         level = bracket.level
-        scores = {trial: self._marks[trial][level][1] for trial in bracket.held}
+        scores = {trial: self._marks[trial][level].score for trial in bracket.held}
+        times = {trial: self._marks[trial][level].time for trial in bracket.held}
         ranked = sorted(
             bracket.held.values(),
             key=lambda trial: (rank(scores[trial.id], self._mode), -trial.index),
@@ -185,7 +209,11 @@ class _Brackets(Policy):
                 f"HyperBand at {rung:g}: {self._metric} {scores[trial.id]:.4g}, "
                 f"cut-off {cut_off:.4g}, place {place} of {len(ranked)}"
             )
-            if place > places:
+            # A trial that reports seldom has trained beyond the rung, so its lead proves nothing.
+            latest = SAME_TIME * times[trial.id]
+            ahead = itertools.islice(ranked, place - 1)
+            rivals = (other for other in ahead if times[other.id] <= latest)
+            if len(list(itertools.islice(rivals, places))) == places:
                 yield trial, Stop(f"stopped by {standing}")
             elif len(self._marks[trial.id]) <= bracket.level:  # or it has passed that rung too
                 yield trial, Continue(reason=f"promoted by {standing}")

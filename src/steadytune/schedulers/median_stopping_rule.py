@@ -19,6 +19,7 @@ from steadytune.schedulers.policy import (
     Scene,
     Setting,
     Stop,
+    out_of_reach,
 )
 from steadytune.schedulers.trial_scheduler import Ranking
 
@@ -63,27 +64,32 @@ class _Curve:
     def __init__(self) -> None:
         self.lengths = array("q")  # of the trial's history
         self.times, self.sums, self.bests = array("d"), array("d"), array("d")
+        self.counts = array("q")  # of the scores in each sum, which leaves out NaN
         self.aside_from = math.inf  # the length at which it was set aside
 
     def add(self, length: int, time: float, score: float) -> None:
         self.lengths.append(length)
         self.times.append(max(time, self.times[-1]) if self.times else time)
-        self.sums.append(score + (self.sums[-1] if self.sums else 0))
+        is_number = not math.isnan(score)
+        self.sums.append((score if is_number else 0) + (self.sums[-1] if self.sums else 0))
+        self.counts.append(is_number + (self.counts[-1] if self.counts else 0))
         self.bests.append(self.best_with(score))
 
     def best_with(self, score: float) -> float:
-        return max(score, self.bests[-1]) if self.bests else score
+        best = self.bests[-1] if self.bests else -math.inf
+        return best if math.isnan(score) else max(score, best)
 
     def cut(self, length: int) -> None:
         kept = bisect.bisect_right(self.lengths, length)
-        for column in (self.lengths, self.times, self.sums, self.bests):
+        for column in (self.lengths, self.times, self.sums, self.counts, self.bests):
             del column[kept:]
         if self.aside_from > length:
             self.aside_from = math.inf
 
     def mean_until(self, time: float) -> float:
-        count = max(1, bisect.bisect_right(self.times, time))
-        mean = self.sums[count - 1] / count
+        """The mean up to a time by which there is a score. Without a number, it is the worst."""
+        last = bisect.bisect_right(self.times, time) - 1
+        mean = self.sums[last] / self.counts[last] if self.counts[last] else math.nan
         return -math.inf if math.isnan(mean) else mean
 
 
@@ -104,7 +110,7 @@ class _Medians(Policy):
         time, value = step.number(self._rule._time_attr), step.number(self._metric)
         if time is None or value is None or not time >= self._rule._grace_period:
             return None
-        return time, -math.inf if math.isnan(value) else self._sign * value
+        return time, self._sign * value
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if not isinstance(record, r.TrialRecord):
@@ -150,7 +156,12 @@ class _Medians(Policy):
             if resumable and has_had_its_turn and (scene.others_wait or scene.more_may_come):
                 return Pause(f"waits at {time:g} for trials to compare with", r.Cause.HELD)
             return CONTINUE
-        median = statistics.median(self._curves[peer].mean_until(time) for peer in peers)
+        # A peer that reports seldom may have come further, and still have no score this early.
+        curves = (self._curves[peer] for peer in peers)
+        means = [other.mean_until(time) for other in curves if other.times[0] <= time]
+        if len(means) < rule._min_samples:
+            return CONTINUE
+        median = statistics.median(means)
         best = curve.best_with(score)
         if not best < median:
             return CONTINUE
@@ -163,6 +174,15 @@ class _Medians(Policy):
         if not resumable:
             return scene.await_checkpoint(trial)
         return Pause(f"{_SET_ASIDE} {standing}", r.Cause.HELD)
+
+    def why_idle(self, state: RunState) -> str | None:
+        rule = self._rule
+        if len(state.trials) <= rule._min_samples:
+            return (
+                f"min_samples_required={rule._min_samples} needs that many other trials, and the "
+                f"run has {len(state.trials)} in all. Lower it, or raise num_samples."
+            )
+        return out_of_reach(state, rule._time_attr, "grace_period", rule._grace_period)
 
     def plan(self, scene: Scene) -> Plan:
         for trial in list(self._early.values()):

@@ -5,9 +5,21 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steadytune.experiment.values import describe, fingerprint
+from steadytune.experiment.values import describe
 from steadytune.search.domains import Categorical, Domain, Float, Function, Integer
+from steadytune.search.foreign import as_ours
+from steadytune.search.matching import is_same
+from steadytune.search.plain_space import plain_space
 from steadytune.search.seeds import call_seeded
+from steadytune.search.strays import range_within
+
+
+class _Places(dict[int, Any]):
+    """The mutations within a list or tuple, by position. Its other items are `template`'s."""
+
+    def __init__(self, template: Sequence[Any], mutations: dict[int, Any]) -> None:
+        super().__init__(mutations)
+        self.template = template
 
 
 class Mutations:
@@ -16,19 +28,21 @@ class Mutations:
     def __init__(
         self, spec: Mapping[Any, Any], resample_probability: float, factors: Sequence[float]
     ) -> None:
-        self._spec = _checked(spec, "hyperparam_mutations")
+        self._spec = _checked(plain_space(spec), "hyperparam_mutations")
         self._resample_probability, self._factors = resample_probability, factors
 
     def complete(self, config: dict[Any, Any], rng: random.Random) -> dict[Any, Any]:
         """`config` with a value drawn for each mutated key that it lacks."""
-        return _completed(config, self._spec, rng)
+        completed: dict[Any, Any] = _completed(config, self._spec, rng)
+        return completed
 
     def explore(self, config: dict[Any, Any], rng: random.Random) -> dict[Any, Any]:
         """A copy of `config` with each mutated key resampled or moved."""
-        return self._explored(self.complete(config, rng), self._spec, rng)
+        explored: dict[Any, Any] = self._explored(self.complete(config, rng), self._spec, rng)
+        return explored
 
-    def _explored(self, config: Any, spec: dict[Any, Any], rng: random.Random) -> dict[Any, Any]:
-        new = dict(config)
+    def _explored(self, config: Any, spec: dict[Any, Any], rng: random.Random) -> Any:
+        new = _items(config)
         for key, how in spec.items():
             if isinstance(how, dict):
                 new[key] = self._explored(config[key], how, rng)
@@ -36,7 +50,7 @@ class Mutations:
                 new[key] = _draw(how, rng)
             else:
                 new[key] = self._moved(config[key], how, rng)
-        return new
+        return _like(config, new)
 
     def _moved(self, value: Any, how: Any, rng: random.Random) -> Any:
         if isinstance(how, Categorical):
@@ -60,41 +74,86 @@ class Mutations:
 def _checked(spec: Any, name: str) -> dict[Any, Any]:
     if not isinstance(spec, Mapping):
         raise TypeError(f"{name} must be a dict, not {describe(spec)}.")
-    checked: dict[Any, Any] = {}
-    for key, how in spec.items():
-        place = f"{name}[{key!r}]"
-        if isinstance(how, Function) or key == "grid_search":
-            raise ValueError(
-                f"{place} cannot be a sample_from or a grid_search. "
-                "Give a list, a range such as uniform(), or a function with no arguments."
-            )
-        if isinstance(how, Mapping):
-            checked[key] = _checked(how, place)
-        elif isinstance(how, list | tuple | range) and len(how):
-            checked[key] = Categorical(how)
-        elif isinstance(how, Domain) or callable(how):
-            checked[key] = how
-        else:
-            raise TypeError(
-                f"{place} must be a list of values, a range such as uniform(), a function or a "
-                f"dict of those, not {describe(how)}."
-            )
-    return checked
+    if "grid_search" in spec:
+        raise _not_a_mutation(f"{name}['grid_search']")
+    return {key: _mutation(how, f"{name}[{key!r}]") for key, how in spec.items()}
 
 
-def _completed(config: Any, spec: dict[Any, Any], rng: random.Random) -> dict[Any, Any]:
-    if not isinstance(config, Mapping):
-        raise TypeError(
-            f"hyperparam_mutations has a dict with {list(spec)} where the config has "
-            f"{describe(config)}. Give them the same nesting."
+def _mutation(how: Any, place: str) -> Any:
+    how = as_ours(how, place)
+    if isinstance(how, Function):
+        raise _not_a_mutation(place)
+    if isinstance(how, Mapping):
+        return _checked(how, place)
+    if isinstance(how, list | tuple) and range_within(how) is not None:
+        searched = (index for index, item in enumerate(how) if range_within(item) is not None)
+        return _Places(how, {i: _mutation(how[i], f"{place}[{i}]") for i in searched})
+    if isinstance(how, list | tuple | range) and len(how):
+        return Categorical(how)
+    if isinstance(how, Categorical) and range_within(how.categories) is not None:
+        raise ValueError(
+            f"{place} is a choice with ranges among its options, which PBT cannot move. "
+            "Give one range, or a function with no arguments that draws a value."
         )
-    new = dict(config)
+    if isinstance(how, Domain) or (callable(how) and range_within(how) is not how):
+        return how
+    raise TypeError(
+        f"{place} must be a list of values, a range such as steadytune.uniform(), a function or a "
+        f"dict of those, not {describe(how)}."
+    )
+
+
+def _not_a_mutation(place: str) -> ValueError:
+    return ValueError(
+        f"{place} cannot be a sample_from or a grid_search. "
+        "Give a list, a range such as uniform(), or a function with no arguments."
+    )
+
+
+def _items(container: Any) -> dict[Any, Any]:
+    return dict(container if isinstance(container, Mapping) else enumerate(container))
+
+
+def _like(container: Any, items: dict[Any, Any]) -> Any:
+    """What `_items` gave, as a dict again or as a sequence of the container's type."""
+    if isinstance(container, Mapping):
+        return items
+    kind = type(container)
+    return getattr(kind, "_make", kind)(items.values())
+
+
+def _completed(config: Any, spec: dict[Any, Any], rng: random.Random) -> Any:
+    _check_shape(config, spec)
+    new = _items(config)
     for key, how in spec.items():
-        if isinstance(how, dict):
-            new[key] = _completed(config.get(key, {}), how, rng)
-        elif key not in config:
-            new[key] = _draw(how, rng)
-    return new
+        if key not in new:
+            new[key] = _drawn(how, rng)
+        elif isinstance(how, dict):
+            new[key] = _completed(new[key], how, rng)
+    return _like(config, new)
+
+
+def _check_shape(config: Any, spec: dict[Any, Any]) -> None:
+    if isinstance(spec, _Places):
+        if isinstance(config, list | tuple) and len(config) == len(spec.template):
+            return
+        wanted = f"{len(spec.template)} places, {describe(spec.template)},"
+    elif isinstance(config, Mapping):
+        return
+    else:
+        wanted = f"a dict with {list(spec)}"
+    raise TypeError(
+        f"hyperparam_mutations has {wanted} where the config has {describe(config)}. "
+        "Give them the same nesting."
+    )
+
+
+def _drawn(how: Any, rng: random.Random) -> Any:
+    """A whole value, for a key that a config lacks."""
+    if not isinstance(how, dict):
+        return _draw(how, rng)
+    drawn = {key: _drawn(below, rng) for key, below in how.items()}
+    return _like(how.template, _items(how.template) | drawn) if isinstance(how, _Places) else drawn
 
 
 def _draw(how: Any, rng: random.Random) -> Any:
@@ -109,5 +168,4 @@ def _place(value: Any, options: Categorical) -> int | None:
     same = next((i for i in places if options[i] is value), None)
     if same is not None:
         return same
-    wanted = fingerprint(value)
-    return next((i for i in places if fingerprint(options[i]) == wanted), None)
+    return next((i for i in places if is_same(options[i], value)), None)

@@ -12,6 +12,7 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, rank
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import TAG, Encoded, Json
+from steadytune.schedulers.config_copy import ConfigCopy
 from steadytune.schedulers.mutations import Mutations
 from steadytune.schedulers.policy import (
     CONTINUE,
@@ -23,6 +24,7 @@ from steadytune.schedulers.policy import (
     Policy,
     Scene,
     Setting,
+    out_of_reach,
 )
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search.seeds import call_seeded
@@ -177,6 +179,13 @@ class _Population(Policy):
             clone = self._clone(trial, donors, scores) if trial.id in worst else None
             yield trial, clone or Continue(reason="goes on to the next perturbation")
 
+    def why_idle(self, state: RunState) -> str | None:
+        pbt = self._pbt
+        if len(state.trials) == 1:
+            return "a population of one has no trial to clone. Raise num_samples."
+        setting = "burn_in_period" if pbt._burn_in > pbt._interval else "perturbation_interval"
+        return out_of_reach(state, pbt._time_attr, setting, max(pbt._burn_in, pbt._interval))
+
     def _scores(self) -> dict[str, float | None]:
         return {name: self._marks[name][-1].score for name in self._living if self._marks[name]}
 
@@ -216,9 +225,12 @@ class _Population(Policy):
         objects = self._setting.objects
         config = self._pbt._mutations.explore(objects.decode(donors), rng)
         if self._pbt._explore:
-            config = call_seeded(functools.partial(self._pbt._explore, config), rng.getrandbits(56))
+            lent = ConfigCopy(config)
+            explore = functools.partial(self._pbt._explore, lent.config)
+            config = call_seeded(explore, rng.getrandbits(56))
             if not isinstance(config, dict):
                 raise TypeError(f"custom_explore_fn must return the new config, not {config!r}.")
+            config = lent.with_originals(config)
         return objects.encode(config)
 
 

@@ -52,6 +52,9 @@ Plan: TypeAlias = Iterable[AnyRecord | tuple[TrialState, Decision]]
 
 CONTINUE = Continue()
 
+# Times within this factor of each other count as the same: clocks never agree exactly.
+SAME_TIME = 1.1
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -123,6 +126,24 @@ class Policy:
         """Decide on other trials, after anything but a mere result has happened."""
         return ()
 
+    def why_idle(self, state: RunState) -> str | None:
+        """Why it had no chance to act in a run that is complete, and the fix, if that is so."""
+        return None
+
     def choose(self, waiting: Collection[TrialState]) -> TrialState | None:
         """The next trial to start, of those that wait, longest first."""
         return next(iter(waiting), None)
+
+
+def out_of_reach(state: RunState, time_attr: str, setting: str, first: float) -> str | None:
+    """Says so if no trial went on beyond `first`, the time at which a policy begins to act."""
+    lasts = (trial.last.number(time_attr) for trial in state.trials.values() if trial.last)
+    furthest = max((time for time in lasts if time is not None), default=None)
+    if furthest is None:
+        return f"no trial's last result has {time_attr!r}. Report it, or set another time_attr."
+    if furthest > first:
+        return None
+    fix = f"Lower {setting}, or let trials report for longer."
+    if time_attr == "time_total_s":
+        fix += ' That is in seconds. For epochs, pass time_attr="training_iteration".'
+    return f"it acts from {time_attr}={first:g} on, and no trial went beyond {furthest:.4g}. {fix}"

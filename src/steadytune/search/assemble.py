@@ -11,6 +11,7 @@ from steadytune.search.plan import GridPlan
 from steadytune.search.random_source import RandomSource
 from steadytune.search.searcher import Searcher
 from steadytune.search.searcher_source import SearcherSource
+from steadytune.search.seeds import RunSeed
 from steadytune.search.source import Source
 from steadytune.search.space import Space
 from steadytune.search.warm_start import Location
@@ -25,6 +26,7 @@ def make_source(
     metric: str | None,
     mode: str | None,
     warm_start: Sequence[Location] = (),
+    is_seed_given: bool = False,
 ) -> Source:
     """Check a search, and make one driver's `Source` for it.
 
@@ -35,7 +37,8 @@ def make_source(
     check_number("num_samples", num_samples, least=-1, whole=True)
     compiled = Space(space)
     if isinstance(search, Searcher):
-        return SearcherSource(search, space, int(num_samples), seed, (metric, mode), warm_start)
+        run_seed = RunSeed(seed, is_seed_given)
+        return SearcherSource(search, space, int(num_samples), run_seed, (metric, mode), warm_start)
     if warm_start:
         raise ValueError('Random search learns nothing from warm_start. Add search_alg="optuna".')
     plan = GridPlan(compiled, int(num_samples), search.points_to_evaluate)

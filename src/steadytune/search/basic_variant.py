@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from steadytune.errors import check_number, refuses_unknown_arguments
+from steadytune.search.plain_space import plain_space
 from steadytune.search.seeds import seed_from
 
 
@@ -49,7 +50,7 @@ def as_points(given: Any) -> list[Mapping[Any, Any]]:
     if isinstance(given, Iterable) and not isinstance(given, Mapping | str):
         points = list(given)
         if all(isinstance(point, Mapping) for point in points):
-            return points
+            return [plain_space(point) for point in points]
     raise TypeError(
         f'points_to_evaluate must be a list of dicts, such as [{{"lr": 0.01}}], not {given!r}.'
     )

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steadytune.errors import did_you_mean, log
+from steadytune.errors import did_you_mean
 from steadytune.experiment.values import MAX_DEPTH, describe
 from steadytune.search.domains import Categorical, Domain, Function, as_options
+from steadytune.search.foreign import as_ours
 from steadytune.search.matching import value_key, value_keys
 from steadytune.search.nodes import Chosen, Computed, Container, Drawn, Grid, Node
 from steadytune.search.view import DictView, SequenceView
@@ -46,6 +47,7 @@ class _Compiler:
         return name
 
     def node(self, value: Any, name: str, depth: int) -> Node | None:
+        value = as_ours(value, name)
         if isinstance(value, Function):
             return Computed(self._unique(name), value, depth)
         if isinstance(value, Categorical):
@@ -101,17 +103,19 @@ class _Compiler:
         return container
 
 
-def fix_point(root: Node, point: Mapping[Any, Any], label: str) -> Node:
-    """The space with one of `points_to_evaluate` in place of what it names."""
+def fix_point(root: Node, point: Mapping[Any, Any], label: str, warnings: list[str]) -> Node:
+    """The space with one of `points_to_evaluate` in place of what it names. Adds to `warnings`."""
     given = compile_value(dict(point))
     if given and given.is_searched:
         raise TypeError(
             f"{label} holds a range or a grid. Give plain values; search in param_space."
         )
-    return _fix(root, None, dict(point), "", label)
+    return _fix(root, None, dict(point), "", label, warnings)
 
 
-def _fix(node: Node | None, constant: Any, value: Any, name: str, label: str) -> Node:
+def _fix(
+    node: Node | None, constant: Any, value: Any, name: str, label: str, warnings: list[str]
+) -> Node:
     if node is None and isinstance(constant, dict):
         node = Container(constant, {})
     if isinstance(node, Container) and _has_shape(value, node.items):
@@ -119,14 +123,14 @@ def _fix(node: Node | None, constant: Any, value: Any, name: str, label: str) ->
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(value, dict) and key not in node.items:
                 raise _unknown_key(key, node, name, label)
-            nodes[key] = _fix(nodes.get(key), node.items[key], item, join(name, key), label)
+            nodes[key] = _fix(
+                nodes.get(key), node.items[key], item, join(name, key), label, warnings
+            )
         return Container(node.template, nodes)
     if not (node.locate(value, strict=True) if node else value_key(constant) in value_keys(value)):
-        log.warning(
-            "%s sets %r to %s, which param_space would never give. It is used as it is.",
-            label,
-            name or "the config",
-            describe(value),
+        warnings.append(
+            f"{label} sets {name or 'the config'!r} to {describe(value)}, which param_space would "
+            "never give. It is used as it is."
         )
     # A grid of one value: a resume then knows the point's trials as it knows any grid point's.
     inner = compile_value(value, name)

@@ -30,6 +30,19 @@ def _walk(node: Node) -> Iterator[tuple[str, Domain]]:
             yield from _walk(below)
 
 
+def grid_names(space: Space) -> list[str]:
+    """The names of the grids that are in no other grid or choice."""
+
+    def below(node: Node) -> Iterator[str]:
+        if isinstance(node, Grid):
+            yield node.name
+        elif isinstance(node, Container):
+            for inner in node.nodes.values():
+                yield from below(inner)
+
+    return list(below(space._root))
+
+
 def has_grid(space: Space) -> bool:
     return space._root.has_grid
 

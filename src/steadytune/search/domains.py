@@ -10,6 +10,7 @@ from typing import Any
 
 from steadytune.errors import check_number
 from steadytune.experiment.values import describe, fingerprint
+from steadytune.search.matching import stable_order
 from steadytune.search.seeds import call_seeded, seed_from
 from steadytune.search.view import ConfigView, OldSpelling
 
@@ -281,7 +282,7 @@ def as_options(what: str, values: Any) -> Sequence[Any]:
             f"{what} takes a list of values, not {describe(values)}. Write them in [brackets]."
         )
     if isinstance(values, set | frozenset):
-        values = sorted(values, key=None if all(map(_is_number, values)) else describe)
+        values = sorted(values, key=None if all(map(_is_number, values)) else stable_order)
     options: Sequence[Any] = values if type(values) in (list, tuple, range) else list(values)
     if not options:
         raise ValueError(f"{what} is empty. Give it at least one value.")

@@ -4,15 +4,21 @@ import inspect
 import pickle
 from typing import Any
 
+from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
 from steadytune.plugin_state import PluginState, is_users
+from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.constants import changes_warning
 from steadytune.search.dimensions import dimensions, has_grid, place
 from steadytune.search.merging import merged
 from steadytune.search.optuna import OptunaSearch
-from steadytune.search.random_source import random_chooser
+from steadytune.search.plan import GridPlan
+from steadytune.search.random_source import RandomSource, random_chooser
 from steadytune.search.searcher import Searcher
+from steadytune.search.seeds import RunSeed
 from steadytune.search.source import Suggestion
 from steadytune.search.space import Space
+from steadytune.search.strays import stray_warnings
 from steadytune.search.warm_start import Past
 
 
@@ -22,6 +28,7 @@ class Learner(Searcher):
     name = ""  # that its snapshots go under, if it has any
     latest: Suggestion | None = None
     knows_result = False  # whether its snapshot has heard the result that is being replayed
+    decides_count = False  # whether it ends the search itself, as a grid does, not `num_samples`
     fitting = misfits = 0  # of earlier trials
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
@@ -33,13 +40,54 @@ class Learner(Searcher):
     def dump(self) -> bytes | None:
         return None
 
-    def grid_left(self) -> int | None:
-        """How many configs are still to come, if a grid decides that and not `num_samples`."""
+    def begin(self) -> None:
+        """It has been told of all that earlier drivers did."""
+
+    def configs_left(self) -> int | None:
+        """How many configs are still to come, if it decides that and knows."""
         return None
+
+    def points_left(self) -> int:
+        """How many configs of `points_to_evaluate` are still to come."""
+        return 0
 
     def _count(self, fits: bool) -> None:
         self.fitting += fits
         self.misfits += not fits
+
+
+class RandomLearner(Learner):
+    """Random and grid search inside a wrapper. It learns nothing from results."""
+
+    def __init__(
+        self, settings: BasicVariantGenerator, space: dict[Any, Any], seed: int, samples: int
+    ) -> None:
+        compiled = Space(space)
+        self._plan = GridPlan(compiled, samples, settings.points_to_evaluate)
+        self._source = RandomSource(
+            compiled, self._plan, seed, constant_grid=settings.constant_grid_search
+        )
+        self._made: list[tuple[Any, dict[str, Any]]] = []
+        self.decides_count = has_grid(compiled) or compiled.hides_grid
+
+    def begin(self) -> None:
+        self._source.take_up(self._made)
+
+    def configs_left(self) -> int | None:
+        return None if self._source.planned is None else self._plan.unclaimed
+
+    def points_left(self) -> int:
+        return self._plan.points_left
+
+    def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
+        suggestion = self._source.suggest(trial_id)
+        if not isinstance(suggestion, Suggestion):
+            return self.FINISHED
+        self.latest = suggestion
+        return suggestion.config
+
+    def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
+        self._made.append((config, origin))
 
 
 class OptunaLearner(Learner):
@@ -48,23 +96,32 @@ class OptunaLearner(Learner):
         searcher: OptunaSearch,
         space: dict[Any, Any],
         goal: tuple[Any, Any],
-        seed: int,
+        seed: RunSeed,
         samples: int,
     ) -> None:
         self._searcher = searcher
         self._model = searcher._new_model(space, *goal, seed, samples)
         self._metric, self._mode = self._model.metrics, self._model.modes
+        self.decides_count = self._model.has_grid
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
         self._searcher._model = self._model
+        self._searcher._warn()
         for past in self._searcher._restored:
             self.learn(past)
 
     def learn(self, past: Past) -> None:
         self._count(self._model.learn(past))
 
-    def grid_left(self) -> int | None:
-        return self._model.plan().unclaimed if self._model.has_grid else None
+    def begin(self) -> None:
+        if warning := changes_warning("the define-by-run space", self._model.changed_constants()):
+            log.warning("%s", warning)
+
+    def configs_left(self) -> int | None:
+        return self._model.plan().unclaimed
+
+    def points_left(self) -> int:
+        return self._model.points_left
 
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
         self.latest = self._model.suggest(trial_id)
@@ -90,7 +147,7 @@ class UserLearner(Learner):
     """A user's `Searcher`. It changes as it is asked, so it is saved, not rebuilt."""
 
     def __init__(
-        self, searcher: Searcher, space: dict[Any, Any], goal: tuple[Any, Any], seed: int
+        self, searcher: Searcher, space: dict[Any, Any], goal: tuple[Any, Any], seed: RunSeed
     ) -> None:
         self._searcher, self._raw, self._goal, self._seed = searcher, space, goal, seed
         self._space, self._class = Space(space), type(searcher).__name__
@@ -100,9 +157,12 @@ class UserLearner(Learner):
         self._metric, self._mode = searcher.metric or goal[0], searcher.mode or goal[1]
         self._open: set[str] = set()  # the trials that it suggested, and has not heard the end of
         self._made = 0
+        self._has_looked = isinstance(searcher, OptunaSearch)  # for ranges that nothing searches
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
         searcher, has_run = self._searcher, self._searcher._has_run
+        if isinstance(searcher, OptunaSearch):
+            searcher._run_seed = self._seed
         hook = searcher.set_search_properties
         takes = inspect.signature(hook).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
@@ -124,7 +184,14 @@ class UserLearner(Learner):
             self._saver.save_settings_too()
         if snapshot is not None:
             self._open, state = pickle.loads(snapshot)
+            todays = searcher._model if isinstance(searcher, OptunaSearch) else None
             self._saver.load(state)
+            if todays and isinstance(searcher, OptunaSearch):
+                searcher._ready().take_settings(todays)
+
+    def points_left(self) -> int:
+        model = self._searcher._model if isinstance(self._searcher, OptunaSearch) else None
+        return model.points_left if model else 0
 
     def dump(self) -> bytes:
         return pickle.dumps((self._open, self._saver.dump()))
@@ -146,13 +213,18 @@ class UserLearner(Learner):
                 f"{self._class}.suggest returned {describe(values)}, "
                 "not a dict, None or Searcher.FINISHED."
             )
-        space, key = Space(merged(self._raw, values)), f"{self._seed}:{self._made}"
+        space, key = Space(merged(self._raw, values)), f"{self._seed.value}:{self._made}"
         variant = next(space.variants(0, random_chooser(key), key))
         if has_grid(space) or variant.branch is not None:
             raise ValueError(
                 f"{self._class}.suggest gave no value for a grid_search in param_space. "
                 "Suggest one, or use choice."
             )
+        if not self._has_looked:
+            self._has_looked = True
+            # Only now is it known which values the searcher replaces.
+            for warning in stray_warnings(merged(self._raw, values)):
+                log.warning("%s", warning)
         self._open.add(trial_id)
         self._made += 1
         suggested = flatten(variant.config)

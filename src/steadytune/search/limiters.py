@@ -1,5 +1,6 @@
 """Searchers that wrap another: `ConcurrencyLimiter` and `Repeater`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from numbers import Real
@@ -7,20 +8,29 @@ from typing import Any
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment.values import copied, describe
+from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.searcher import Searcher, as_list
 
 TRIAL_INDEX = "__trial_index__"
 
 
+class WrappedRandom(Searcher):
+    """Stands for random and grid search inside a wrapper. Only a run can ask it for configs."""
+
+    def __init__(self, settings: BasicVariantGenerator) -> None:
+        self.settings = settings
+
+
 class Wrapper(Searcher):
     """Passes everything on. A run uses a fresh copy, which a resume rebuilds from the journal."""
 
-    def __init__(self, searcher: Searcher) -> None:
+    def __init__(self, searcher: Searcher | BasicVariantGenerator) -> None:
+        if isinstance(searcher, BasicVariantGenerator):
+            searcher = WrappedRandom(searcher)
         if not isinstance(searcher, Searcher):
             raise TypeError(
-                f"{type(self).__name__} wraps a Searcher, such as OptunaSearch(), not "
-                f"{describe(searcher)}. For random search, use TuneConfig's num_samples and "
-                "max_concurrent_trials."
+                f"{type(self).__name__} wraps a Searcher, such as OptunaSearch(), or "
+                f"BasicVariantGenerator() for random and grid search, not {describe(searcher)}."
             )
         self.searcher = searcher
 
@@ -57,7 +67,9 @@ class ConcurrencyLimiter(Wrapper):
         ConcurrencyLimiter(OptunaSearch(), max_concurrent=4)
     """
 
-    def __init__(self, searcher: Searcher, max_concurrent: int, batch: bool = False) -> None:
+    def __init__(
+        self, searcher: Searcher | BasicVariantGenerator, max_concurrent: int, batch: bool = False
+    ) -> None:
         super().__init__(searcher)
         check_number("max_concurrent", max_concurrent, least=1, whole=True)
         self.max_concurrent, self.batch = int(max_concurrent), bool(batch)
@@ -117,16 +129,18 @@ class _Group:
 class Repeater(Wrapper):
     """Runs each config `repeat` times, and tells the searcher the mean of those that did not fail.
 
-    `num_samples` counts the repeats. With `set_index`, a trial finds which repeat it is, from 0, in
-    `config["__trial_index__"]`.
+    The mean leaves out NaN. `num_samples` counts the repeats. With `set_index`, a trial finds which
+    repeat it is, from 0, in `config["__trial_index__"]`.
 
         Repeater(OptunaSearch(), repeat=5)
     """
 
-    def __init__(self, searcher: Searcher, repeat: int = 1, set_index: bool = True) -> None:
+    def __init__(
+        self, searcher: Searcher | BasicVariantGenerator, repeat: int = 1, set_index: bool = True
+    ) -> None:
         super().__init__(searcher)
         check_number("repeat", repeat, least=1, whole=True)
-        if any(isinstance(layer, Repeater) for layer in layers(searcher)):
+        if any(isinstance(layer, Repeater) for layer in layers(self.searcher)):
             raise ValueError("A Repeater cannot wrap another. Use one, with a larger repeat.")
         self.repeat, self._set_index = int(repeat), bool(set_index)
         self._groups: dict[str, _Group] = {}
@@ -167,7 +181,7 @@ class Repeater(Wrapper):
         if len(group.ended) == len(group.scores) and not (group is self._newest and self._owed):
             good = [scores for each, scores in group.scores.items() if not group.ended[each]]
             means = {
-                metric: sum(found) / len(found)
+                metric: _mean(found)
                 for metric in as_list(self.metric)
                 if (found := [scores[metric] for scores in good if metric in scores])
             }
@@ -188,11 +202,23 @@ class Repeater(Wrapper):
             self.searcher._reopen(group.id)
 
 
+def _mean(scores: list[float]) -> float:
+    """The mean of the scores that are not NaN, or NaN if there are none."""
+    numbers = [score for score in scores if not math.isnan(score)]
+    return sum(numbers) / len(numbers) if numbers else math.nan
+
+
 def layers(searcher: Searcher) -> Iterator[Searcher]:
     """A searcher and those that it wraps, outermost first. A user's subclass counts as the last."""
     yield searcher
     if isinstance(searcher, Wrapper) and type(searcher) in (ConcurrencyLimiter, Repeater):
         yield from layers(searcher.searcher)
+
+
+def core_of(search: Searcher | BasicVariantGenerator) -> Searcher | BasicVariantGenerator:
+    """The search inside any wrappers."""
+    *_, core = layers(search) if isinstance(search, Searcher) else [search]
+    return core.settings if isinstance(core, WrappedRandom) else core
 
 
 def repeats_of(searcher: Searcher) -> int:

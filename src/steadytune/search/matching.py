@@ -4,16 +4,20 @@ Stored configs are read without unpickling, so an object is known by its descrip
 does not tell objects apart, their marks do: see `mark_of`.
 """
 
+import enum
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from steadytune.experiment.objects import mark_of, pickled_nodes
 from steadytune.experiment.values import Json, Opaque, decode, describe, fingerprint, is_inline
 
 _VAGUE = re.compile(r"<lambda>|<locals>|<\S+ object>|<function ")
+_DATA = (int, float, complex, str, PurePath, type(None))
+_CUT_SHORT = "..."
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,18 +42,31 @@ class Marks:
     def __init__(self, value: Any) -> None:
         objects = list(_objects(value))
         self._marks = [_mark(each) for each in objects]
-        self._is_vague = [bool(_VAGUE.search(describe(each))) for each in objects]
+        self._descriptions = [describe(each) for each in objects]
+
+    @property
+    def text(self) -> str:
+        """A short text for the state of the objects whose descriptions may hide a change."""
+        return fingerprint(
+            [
+                mark
+                for mark, description in zip(self._marks, self._descriptions, strict=True)
+                if _VAGUE.search(description) or _CUT_SHORT in description or "{" in description
+            ]
+        )
 
     def fit(self, other: "Marks", has_rivals: bool) -> bool:
         """Without rivals, a telling description is enough: a model's weights may be random."""
         if len(self._marks) != len(other._marks):
             return True
-        return all(
-            ours == theirs or None in (ours, theirs) or not (is_vague or has_rivals)
-            for ours, theirs, is_vague in zip(
-                self._marks, other._marks, self._is_vague, strict=True
+        for index, description in enumerate(self._descriptions):
+            is_telling = description == other._descriptions[index] and not _VAGUE.search(
+                description
             )
-        )
+            marks = {self._marks[index], other._marks[index]}
+            if len(marks) > 1 and None not in marks and (has_rivals or not is_telling):
+                return False
+        return True
 
 
 def _mark(value: Any) -> str | None:
@@ -57,7 +74,7 @@ def _mark(value: Any) -> str | None:
 
 
 def _objects(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         for key in sorted(value, key=describe):
             yield from _objects(value[key])
     elif isinstance(value, list | tuple):
@@ -88,8 +105,14 @@ def value_keys(value: Any) -> list[str]:
 
 
 def _as_stored(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_stored(item) for key, item in value.items()}
+    if type(value) in (int, float, str, bool):
+        return value
+    if isinstance(value, Mapping):
+        # The journal keeps other keys than text in their order, which may be a set's.
+        keys = value if all(type(key) is str for key in value) else sorted(value, key=value_key)
+        return {key: _as_stored(value[key]) for key in keys}
+    if type(value) in (set, frozenset):
+        return type(value)(map(_as_stored, value))
     if isinstance(value, list | tuple):
         items = [_as_stored(item) for item in value]
         return items if isinstance(value, list) else tuple(items)
@@ -97,4 +120,24 @@ def _as_stored(value: Any) -> Any:
     if numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biufU":
         return value.item()
     is_bulk = isinstance(value, (bytes, numpy.ndarray, numpy.generic) if numpy else bytes)
-    return Opaque(describe(value)) if is_bulk and not is_inline(value) else value
+    if is_inline(value) or (isinstance(value, _DATA) and not isinstance(value, enum.Enum)):
+        return value
+    description = describe(value)
+    return Opaque(_order_free(description)) if is_bulk or "{" in description else value
+
+
+def _order_free(description: str) -> str:
+    """A description that is the same in whatever order a set in it is shown, as hashing decides."""
+    if "{" not in description:
+        return description
+    if description.endswith(_CUT_SHORT):
+        return description.partition("{")[0]
+    return "".join(sorted(description))
+
+
+def stable_order(value: Any) -> tuple[str, str, str]:
+    """A sort key that is the same in every process, for a set's members."""
+    description = describe(value)
+    if isinstance(value, str):
+        return description, "", ""
+    return description.partition("{")[0], value_key(value), mark_of(value)

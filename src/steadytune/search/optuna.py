@@ -4,11 +4,14 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from steadytune.errors import check_number, missing_extra, refuses_unknown_arguments
+from steadytune.errors import check_number, log, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.experiment.values import describe
 from steadytune.search.basic_variant import as_points
+from steadytune.search.plain_space import plain_space
 from steadytune.search.searcher import Searcher, as_list
+from steadytune.search.seeds import RunSeed
+from steadytune.search.strays import stray_warnings
 from steadytune.search.warm_start import Past
 
 if TYPE_CHECKING:
@@ -37,13 +40,16 @@ class OptunaSearch(Searcher):
             or a define-by-run function of an Optuna trial, which may return more values as a dict.
         metric: What to optimise, or a list for several objectives. Default: `TuneConfig`'s.
         mode: "min" or "max", or a list with one for each metric. Default: `TuneConfig`'s.
-        points_to_evaluate: Configs to try first, whole or in part.
+        points_to_evaluate: Configs to try first, whole or in part. All are tried, even if
+            `num_samples` is smaller.
         sampler: Any Optuna sampler. The search runs a copy of it.
         study_name: The name of the study that the sampler sees.
         storage: Refused, as the experiment is the storage. See `ResultGrid.to_optuna`.
-        seed: The run's seed, as `TuneConfig(seed=...)` is.
+        seed: The run's seed, as `TuneConfig(seed=...)` is. It also seeds `sampler`.
         evaluated_rewards: The results of `points_to_evaluate`, which are then learned and not run.
     """
+
+    _run_seed: RunSeed | None = None  # for a subclass, which a run asks as any other searcher
 
     def __init__(
         self,
@@ -66,6 +72,7 @@ class OptunaSearch(Searcher):
                 "OptunaSearch takes no storage: the experiment holds the study, and resumes it. "
                 "To put it in a database, use results.to_optuna(storage=...)."
             )
+        space = plain_space(space)
         if not (space is None or isinstance(space, dict) or callable(space)):
             raise TypeError(
                 f"space must be a dict or a function of a trial, not {describe(space)}."
@@ -90,29 +97,36 @@ class OptunaSearch(Searcher):
                 OptunaSearch.add_evaluated_point(self, dict(point), reward)
 
     def _new_model(
-        self, space: dict[Any, Any], metric: Any, mode: Any, seed: int, num_samples: int
+        self, space: dict[Any, Any], metric: Any, mode: Any, seed: RunSeed, num_samples: int
     ) -> "Model":
         from steadytune.search.optuna_model import Model
-        from steadytune.search.optuna_study import own_seed
+        from steadytune.search.optuna_seeds import seeded
 
         modes = as_list(self._mode or mode)
         if not modes:
             raise ValueError('OptunaSearch needs a goal: TuneConfig(metric="loss", mode="min").')
-        samplers = own_seed(self._sampler.sampler) if self._sampler else ""
+        sampler, key = seeded(self._sampler.sampler, seed) if self._sampler else (None, seed.value)
         model = Model(
             param_space=space,
             own_space=self._space,
             metrics=as_list(self._metric or metric or DEFAULT_METRIC),
             modes=modes,
-            sampler=self._sampler.sampler if self._sampler else None,
+            sampler=sampler,
             name=self._study_name or "optuna",
-            seed=samplers if samplers and self.seed is None else f"{seed}{samplers}",
+            seed=str(key),
             points=self._points,
             num_samples=num_samples,
         )
         for given in self._given:
             _add(model, *given)
         return model
+
+    def _warn(self) -> None:
+        """Say what is amiss in the settings. A model is also made only for its checks."""
+        own_space = self._space if isinstance(self._space, dict) else {}
+        strays = stray_warnings(own_space, "OptunaSearch's space")
+        for warning in (*strays, *self._ready().warnings):
+            log.warning("%s", warning)
 
     def _ready(self) -> "Model":
         if self._model is None and self._space is not None:
@@ -131,8 +145,12 @@ class OptunaSearch(Searcher):
     ) -> bool:
         if self._model is not None:
             return False
-        seed = random.SystemRandom().getrandbits(31) if self.seed is None else self.seed
-        self._model = self._new_model(config, metric, mode, seed, -1)
+        if self.seed is None:
+            seed = self._run_seed or RunSeed(random.SystemRandom().getrandbits(31))
+        else:
+            seed = RunSeed(self.seed, is_given=True)
+        self._model = self._new_model(plain_space(config), metric, mode, seed, -1)
+        self._warn()
         self._metric, self._mode = self._metric or metric, self._mode or mode
         return True
 

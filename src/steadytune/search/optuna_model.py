@@ -1,25 +1,42 @@
 """One run's Optuna search: which trial comes next, and what is learned. This imports Optuna."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from optuna.trial import TrialState
+from optuna.samplers import RandomSampler
+from optuna.trial import Trial, TrialState
 
+from steadytune.errors import log
 from steadytune.experiment.values import Encoder, decode, flatten
 from steadytune.search import optuna_study
+from steadytune.search.constants import change_in
 from steadytune.search.dimensions import dimensions, has_grid
 from steadytune.search.domains import Domain
 from steadytune.search.limiters import scores_in
+from steadytune.search.matching import is_same, value_key
 from steadytune.search.merging import merged, nested
-from steadytune.search.optuna_space import Axes, Params, rerun, run_definition, with_domains
-from steadytune.search.plan import GridPlan
+from steadytune.search.optuna_points import DefinedPoints, with_point
+from steadytune.search.optuna_space import (
+    Axes,
+    Params,
+    rerun,
+    returned_for,
+    run_definition,
+    with_domains,
+)
+from steadytune.search.optuna_sweep import Sweep, is_exhaustive
+from steadytune.search.plan import GridPlan, Slot
 from steadytune.search.random_source import random_chooser
 from steadytune.search.source import Suggestion
 from steadytune.search.space import Space
+from steadytune.search.strays import range_within
 from steadytune.search.warm_start import Past
 
 
 class Model:
+    _sweep: Sweep | None = None  # with a sampler that lists its points
+
     def __init__(
         self,
         *,
@@ -49,12 +66,18 @@ class Model:
         self._axes = Axes(self._space)
         self.has_grid = has_grid(self._space)
         self._points, self._num_samples = points, num_samples
+        self._defined_points = DefinedPoints(points if self._define else ())
+        self._tried_points: list[str] = []  # the keys of those that were made, if define-by-run
+        self._newest_notes: dict[str, Any] = {}  # of the last trial that was recalled
         self._learned = 0
         self._configs: dict[str, dict[Any, Any]] = {}
         self._plan: GridPlan | None = None
         self.plan()  # for its checks
         is_conditional = any("[" in name for name in self._axes.by_name)
         sampler = sampler or optuna_study.default_sampler(is_conditional)
+        if is_exhaustive(sampler):
+            self._sweep = Sweep(sampler, seed)
+            sampler = RandomSampler()  # for what a given point leaves open
         self.cache = optuna_study.Cache(name, modes, sampler)
         self._numbers: dict[str, int] = {}  # of the trials that fit the space
         self._scores: dict[str, dict[str, float]] = {}
@@ -63,6 +86,47 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_plan": None}  # it holds a generator
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_tried_points" not in state:  # an earlier version made the points in their order
+            made = self._points[: len(self._configs)]
+            self._tried_points = [value_key(flatten(point)) for point in made]
+            self._set_points(self._points)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is amiss in the settings."""
+        unused = self._sweep.unused(self._axes.by_name) if self._sweep and not self._define else []
+        return self.plan().warnings + [
+            f"The GridSampler has values for {name!r}, which the space does not search, so they "
+            "are not tried. Put a choice of them in param_space."
+            for name in unused
+        ]
+
+    def take_settings(self, todays: "Model") -> None:
+        """Take today's points, and today's constants if the same is searched."""
+        if todays._axes.signature == self._axes.signature:
+            self._raw = todays._raw
+            self._space = todays._space
+            self._axes = todays._axes
+        else:
+            log.warning(
+                "A subclass of OptunaSearch goes on from its saved study, so the changed ranges do "
+                "not apply. To search them, start a new run with TuneConfig(warm_start=...)."
+            )
+        self._set_points(todays._points)
+
+    def _set_points(self, points: Sequence[Mapping[Any, Any]]) -> None:
+        self._points = points
+        self._plan = None
+        self._defined_points = DefinedPoints(points if self._define else ())
+        for key in self._tried_points:
+            self._defined_points.strike(key)
+
+    @property
+    def points_left(self) -> int:
+        return len(self._defined_points) + self.plan().points_left
 
     def plan(self) -> GridPlan:
         if self._plan is None:
@@ -74,16 +138,52 @@ class Model:
 
     def suggest(self, trial_id: str) -> Suggestion | None:
         """The next trial, or None if there are no more."""
-        if self.cache.is_exhausted or (slot := self.plan().next()) is None:
-            return None
-        index, space, defined = len(self._configs), slot.space, {}
         # Or a search with the seed of one that it has learned from would make the same trials.
-        key = f"{self._seed}:{index}" + (f"+{self._learned}" if self._learned else "")
-        is_given = self._define and index < len(self._points)
-        trial = self.cache.ask(key, flatten(self._points[index]) if is_given else None)
+        key = f"{self._seed}:{len(self._configs)}" + (f"+{self._learned}" if self._learned else "")
+        if not (drawn := self._draw_next(key)):
+            return None
+        trial, suggestion, params = drawn
+        self.cache.fix(trial, params)
+        notes = self.cache.notes(trial) | {"space": self._axes.signature}
+        if returned := suggestion.origin.get("returned"):
+            notes["returned"] = returned
+        self._note_made(notes)
+        origin = {"optuna": Encoder().encode(notes)}
+        self._configs[trial_id], self._numbers[trial_id] = suggestion.config, trial.number
+        self._origins[trial_id] = origin
+        return Suggestion(suggestion.config, suggestion.varied, origin)
+
+    def _draw_next(self, key: str) -> tuple[Trial, Suggestion, Params] | None:
+        """A new trial of the study, with its config and all its params."""
+        if given := self._defined_points.first():
+            self.plan().next()  # it uses up a sample, if one is left
+            trial = self.cache.ask(key, given[1])
+            suggestion, params = self._draw(Slot(self._space, 0, 0), key, trial)
+            config = with_point(suggestion.config, trial.params, *given)
+            return trial, Suggestion(config, suggestion.varied, suggestion.origin), params
+        for slot in iter(self.plan().next, None):
+            is_given = slot.space is not self._space
+            draw = functools.partial(self._draw, slot, key)
+            if self._sweep is None:
+                if self.cache.is_exhausted and not is_given:
+                    return None
+                trial = self.cache.ask(key)
+                return trial, *draw(trial)
+            if drawn := self._sweep.first(draw) if is_given else self._sweep.next(slot.point, draw):
+                return self.cache.ask(key), *drawn
+            if len(self._sweep.spent) == self._space.size:
+                break
+        return None
+
+    def _draw(self, slot: Slot, key: str, trial: Trial) -> tuple[Suggestion, Params]:
+        """The config that an Optuna trial gives in a slot, and the params that stand for it."""
+        space = slot.space
+        origin = {}
         if self._define:
             defined = run_definition(self._define, trial, self._raw)
             space = Space(merged(self._raw, defined))
+            asked = trial.params
+            origin["returned"] = [name for name in flatten(defined) if name not in asked]
         at_random = random_chooser(key)
 
         def choose(name: str, domain: Domain) -> Any:
@@ -95,13 +195,26 @@ class Model:
         if variant.branch is not None:
             raise ValueError("With OptunaSearch, a sample_from cannot return a grid_search.")
         varied = trial.params | variant.varied if self._define else variant.varied
-        if self.has_grid or space is not self._space:
-            self.cache.fix(trial, self._axes.params(variant.config)[0])
-        notes = self.cache.notes(trial) | {"space": self._axes.signature}
-        origin = {"optuna": Encoder().encode(notes)}
-        self._configs[trial_id], self._numbers[trial_id] = variant.config, trial.number
-        self._origins[trial_id] = origin
-        return Suggestion(variant.config, varied, origin)
+        params: Params = {}
+        if self._sweep:
+            distributions = trial.distributions
+            params = {name: (value, distributions[name]) for name, value in trial.params.items()}
+        if self._sweep or self.has_grid or space is not self._space:
+            params |= self._axes.params(variant.config)[0]
+        return Suggestion(variant.config, varied, origin), params
+
+    def _note_made(self, notes: dict[str, Any]) -> None:
+        """Take note of what a trial has used up: a given point, or a point of a sweep."""
+        if point := notes.get("system", {}).get("fixed_params"):
+            self._tried_points.append(value_key(point))
+            self._defined_points.strike(self._tried_points[-1])
+        if self._sweep and notes.get("space") == self._axes.signature:
+            self._sweep.note(notes["params"])
+
+    def _add(self, params: Params, state: TrialState, notes: dict[str, Any], **more: Any) -> int:
+        if self._sweep:
+            self._sweep.note({name: value for name, (value, _) in params.items()})
+        return self.cache.add(params, state, notes, **more)
 
     def _fit(self, config: dict[Any, Any], origin: dict[str, Any]) -> tuple[Params | None, Any]:
         """A trial's params in today's space if it fits, and those of its notes that still hold."""
@@ -122,11 +235,36 @@ class Model:
         """Take an earlier driver's trial as running. Returns whether it fits the space."""
         self._configs[trial_id] = config
         self.plan().claim(config)
+        self._newest_notes = decode(origin.get("optuna", {}))
+        self._note_made(self._newest_notes)
         params, notes = self._fit(config, origin)
         if params is not None:
-            self._numbers[trial_id] = self.cache.add(params, TrialState.RUNNING, notes)
+            self._numbers[trial_id] = self._add(params, TrialState.RUNNING, notes)
             self._origins[trial_id] = origin
         return params is not None
+
+    def changed_constants(self) -> list[str]:
+        """How the define-by-run function's other values differ from the newest recalled trial's."""
+        notes = self._newest_notes
+        if not self._define or notes.get("space") != self._axes.signature:
+            return []
+        newest = next(reversed(self._configs))
+        number = self._numbers.get(newest, 0)
+        today = returned_for(self._define, notes["params"], number)
+        again = returned_for(self._define, notes["params"], number)
+        if today is None or again is None:
+            return []
+        given = notes.get("system", {}).get("fixed_params", {})
+        drawn = {name for name, value in today.items() if range_within(value) is not None}
+        changes = [
+            change_in(self._configs[newest], name, value)
+            for name, value in today.items()
+            # What differs from call to call, or is drawn later, is no constant.
+            if name not in given and is_same(value, again.get(name)) and name not in drawn
+        ]
+        kept = today | flatten(self._raw) | notes["params"]
+        changes += [f"{name!r} is gone" for name in notes.get("returned", ()) if name not in kept]
+        return list(filter(None, changes))
 
     def learn(self, past: Past, state: str = "COMPLETE", steps: Sequence[float] = ()) -> bool:
         """Add a result from outside the run. Returns whether it fits the space."""
@@ -137,7 +275,7 @@ class Model:
             system = {k: v for k, v in notes.get("system", {}).items() if "constraint" in k}
             more = {"values": scores, "intermediate_values": dict(enumerate(steps))}
             self._learned += 1
-            self.cache.add(params, TrialState[state], {"system": system}, **more)
+            self._add(params, TrialState[state], {"system": system}, **more)
         return params is not None
 
     def note(self, trial_id: str, result: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from optuna.distributions import (
 )
 from optuna.trial import FixedTrial
 
-from steadytune.experiment.values import describe, fingerprint
+from steadytune.experiment.values import describe, fingerprint, flatten
 from steadytune.search.dimensions import dimensions, place
 from steadytune.search.domains import Categorical, Domain, Float, Gaussian, Integer
 from steadytune.search.matching import value_key, value_keys
@@ -169,6 +169,19 @@ def rerun(define: Callable[[Any], Any], values: Mapping[str, Any], number: int) 
     except _Misfit:
         return None
     return trial.found
+
+
+def returned_for(
+    define: Callable[[Any], Any], values: Mapping[str, Any], number: int
+) -> dict[str, Any] | None:
+    """What the function returns today besides its params, by flat name, if these values fit."""
+    trial = _Rerun(values, number)
+    try:
+        returned = define(trial)
+    except _Misfit:
+        return None
+    flat = flatten(returned) if isinstance(returned, dict) else {}
+    return {name: value for name, value in flat.items() if name not in trial.found}
 
 
 def run_definition(

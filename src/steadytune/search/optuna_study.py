@@ -6,12 +6,14 @@ import importlib.util
 import io
 import math
 import pickle
+import random
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cloudpickle
+import numpy
 import optuna
 from optuna.samplers import BaseSampler
 from optuna.samplers._lazy_random_state import LazyRandomState
@@ -57,21 +59,41 @@ class GivenSampler(_HoldsSampler):
         self.sampler = sampler
 
 
-def _copy(sampler: BaseSampler) -> BaseSampler:
-    values = (value for each in _samplers(sampler) for value in vars(each).values())
-    return copy.deepcopy(sampler, {id(v): _LOCKS[type(v)]() for v in values if type(v) in _LOCKS})
+def copy_of(sampler: BaseSampler) -> BaseSampler:
+    locks = {id(v): _LOCKS[type(v)]() for v in _attributes(sampler) if type(v) in _LOCKS}
+    return copy.deepcopy(sampler, locks)
 
 
-def _samplers(sampler: BaseSampler) -> Iterator[BaseSampler]:
+def samplers_in(sampler: BaseSampler) -> Iterator[BaseSampler]:
     yield sampler
     for value in vars(sampler).values():
         if isinstance(value, BaseSampler):
-            yield from _samplers(value)
+            yield from samplers_in(value)
 
 
-def _generators(sampler: BaseSampler) -> list[LazyRandomState]:
-    values = (value for each in _samplers(sampler) for value in vars(each).values())
-    return [value for value in values if isinstance(value, LazyRandomState)]
+def generators(sampler: BaseSampler) -> list[LazyRandomState]:
+    return [value for value in _attributes(sampler) if isinstance(value, LazyRandomState)]
+
+
+def plain_generators(sampler: BaseSampler) -> list[Any]:
+    """Those of Python's and NumPy's own kinds, which a user's sampler may hold."""
+    kinds = random.Random | numpy.random.RandomState | numpy.random.Generator
+    found = (value for value in _attributes(sampler) if isinstance(value, kinds))
+    return [value for value in found if not isinstance(value, random.SystemRandom)]
+
+
+def _attributes(sampler: BaseSampler) -> Iterator[Any]:
+    return (value for each in samplers_in(sampler) for value in vars(each).values())
+
+
+def _reseed(sampler: BaseSampler, key: str) -> None:
+    rng = KeyedRandom(key)
+    for generator in (*(lazy.rng for lazy in generators(sampler)), *plain_generators(sampler)):
+        seed = rng.getrandbits(32)
+        if isinstance(generator, numpy.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(seed).state
+        else:
+            generator.seed(seed)
 
 
 def check_sampler(sampler: Any) -> None:
@@ -80,21 +102,20 @@ def check_sampler(sampler: Any) -> None:
             f"sampler must be an Optuna sampler, such as optuna.samplers.TPESampler(), "
             f"not {sampler!r}."
         )
-    for kind in (kind for each in _samplers(sampler) for kind in type(each).__mro__):
+    for kind in (kind for each in samplers_in(sampler) for kind in type(each).__mro__):
         needs = _NEEDS.get(kind.__name__, ()) if kind.__module__.startswith("optuna.") else ()
         if missing := " ".join(name for name in needs if not importlib.util.find_spec(name)):
             raise ImportError(f"{kind.__name__} cannot run yet. Run `pip install {missing}`.")
 
 
-def own_seed(sampler: BaseSampler) -> str:
-    """A text that stands for the seed that a sampler was made with, or "" if it has none."""
-    seeded = (copy.deepcopy(each) for each in _generators(sampler) if each._rng is not None)
-    return "".join(each.rng.bytes(8).hex() for each in seeded)
-
-
 def default_sampler(is_conditional: bool) -> BaseSampler:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        if optuna.__version__.startswith("4."):
+            # These are Optuna 5's defaults. Without the first, Optuna 4 refuses `group`.
+            return optuna.samplers.TPESampler(
+                multivariate=True, constant_liar=True, group=is_conditional
+            )
         return optuna.samplers.TPESampler(group=is_conditional)
 
 
@@ -134,7 +155,7 @@ class Cache(_HoldsSampler):
 
     def __init__(self, name: str, modes: Sequence[str], sampler: BaseSampler) -> None:
         self._name, self._modes, self._sampler = name, modes, sampler
-        self._study = new_study(name, modes, _copy(sampler))
+        self._study = new_study(name, modes, copy_of(sampler))
         self._reopened: set[int] = set()
         self._shared: dict[str, Any] = {}
         self.size = 0
@@ -146,14 +167,14 @@ class Cache(_HoldsSampler):
             for trial in (trials[number] for number in self._reopened):
                 trial.state, trial.values, trial.datetime_complete = TrialState.RUNNING, None, None
             self._reopened = set()
-            self._study = new_study(self._name, self._modes, _copy(self._sampler))
+            self._study = new_study(self._name, self._modes, copy_of(self._sampler))
             self._study.add_trials(trials)
             self._share(old._storage.get_study_system_attrs(old._study_id))
         return self._study
 
     @property
     def is_exhausted(self) -> bool:
-        """Whether a sampler that enumerates its space has come to the end."""
+        """Whether the sampler has called for the end."""
         return self.study._stop_flag
 
     def _share(self, attrs: dict[str, Any]) -> None:
@@ -171,9 +192,8 @@ class Cache(_HoldsSampler):
 
     def ask(self, key: str, fixed: dict[str, Any] | None = None) -> optuna.Trial:
         """A new trial, whose randomness depends on `key` and not on earlier draws."""
-        study, rng = self.study, KeyedRandom(key)
-        for generator in _generators(study.sampler):
-            generator.rng.seed(rng.getrandbits(32))
+        study = self.study
+        _reseed(study.sampler, key)
         if fixed:
             study.enqueue_trial(fixed)
         self.size += 1

@@ -11,6 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from steadytune.experiment.values import flatten
+from steadytune.search.dimensions import grid_names
+from steadytune.search.matching import value_key
 from steadytune.search.space import Space
 
 
@@ -36,15 +39,43 @@ class GridPlan:
     def __init__(
         self, space: Space, num_samples: int, points: Sequence[Mapping[Any, Any]] = ()
     ) -> None:
+        self.warnings: list[str] = []
         self._stretches = [
-            _Stretch(space.fixing(point, f"points_to_evaluate[{index}]"), index, 1)
+            _Stretch(space.fixing(point, f"points_to_evaluate[{index}]", self.warnings), index, 1)
             for index, point in enumerate(points)
         ]
         samples = None if num_samples == -1 else max(num_samples - len(points), 0)
+        if points and samples == 0:
+            self._check_coverage(space, points, num_samples)
         self._stretches.append(_Stretch(space, len(points), samples))
         self._free = self._walk()
         # If not, any config fits any slot, so `claim` does not look at it.
         self.is_pinned = any(stretch.space.is_pinned for stretch in self._stretches)
+
+    def _check_coverage(
+        self, space: Space, points: Sequence[Mapping[Any, Any]], num_samples: int
+    ) -> None:
+        """Warn if the points, which use up all samples, leave out values of a grid."""
+        names = grid_names(space)
+        covered = {}
+        for point, stretch in zip(points, self._stretches, strict=True):
+            pinned = {
+                key: value
+                for key, value in flatten(point).items()
+                if any(f"{key}/".startswith(f"{n}/") or n.startswith(f"{key}/") for n in names)
+            }
+            covered[value_key(pinned if any(names) else point)] = stretch.space.size
+        if sum(covered.values()) < space.size:
+            self.warnings.append(
+                f"points_to_evaluate use up num_samples={num_samples}, so some values of the "
+                f"grid_search of {', '.join(repr(name or 'param_space') for name in names)} are "
+                f"never tried. For the whole grid as well, set num_samples={len(points) + 1}."
+            )
+
+    @property
+    def points_left(self) -> int:
+        """How many slots of `points_to_evaluate` no existing trial has claimed."""
+        return sum(each.space.size - sum(each.claims.values()) for each in self._stretches[:-1])
 
     @property
     def unclaimed(self) -> int | None:

@@ -1,10 +1,11 @@
 """The default search: every grid point, with the other values drawn at random."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from steadytune.experiment.records import Created, Record
+from steadytune.errors import log
+from steadytune.experiment.records import Record
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
 from steadytune.search.domains import Categorical, Domain
@@ -48,22 +49,30 @@ class RandomSource:
 
     def begin(self, state: RunState) -> None:
         made = [trial.created for trial in state.trials.values() if not trial.created.replaces]
+        is_pinned = self._plan.is_pinned
+        self.take_up(
+            [(as_matchable(each.config) if is_pinned else None, each.origin) for each in made]
+        )
+
+    def take_up(self, made: Sequence[tuple[Any, Encoded]]) -> None:
+        """Take account of the config and the origin of each suggestion that was made before."""
+        for warning in self._plan.warnings:
+            log.warning("%s", warning)
+        origins = [origin for _, origin in made]
         slot = None
-        for number, created in enumerate(made):
-            if created.origin.get("group", number) == number:
-                slot = self._plan.claim(
-                    as_matchable(created.config) if self._plan.is_pinned else None
-                )
+        for number, (config, origin) in enumerate(made):
+            if origin.get("group", number) == number:
+                slot = self._plan.claim(config)
         self._made = len(made)
-        if slot and made[-1].origin.get("more"):
-            self._reopen(slot, made[made[-1].origin["group"] :])
+        if slot and origins[-1].get("more"):
+            self._reopen(slot, origins[origins[-1]["group"] :])
         left = self._plan.unclaimed
-        has_groups = self._hides_grid or any("group" in created.origin for created in made)
+        has_groups = self._hides_grid or any("group" in origin for origin in origins)
         self.planned = None if left is None or has_groups else len(made) + left
 
-    def _reopen(self, slot: Slot, members: list[Created]) -> None:
-        self._open(slot, members[0].origin["group"])
-        self._made_branches.update(created.origin["branch"] for created in members)
+    def _reopen(self, slot: Slot, origins: list[Encoded]) -> None:
+        self._open(slot, origins[0]["group"])
+        self._made_branches.update(origin["branch"] for origin in origins)
 
     def _open(self, slot: Slot, number: int) -> None:
         key = f"{self._seed}:{slot.sample if self._constant_grid else number}"

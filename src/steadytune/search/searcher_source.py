@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState
@@ -16,10 +17,24 @@ from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 from steadytune.search import warm_start
-from steadytune.search.learners import Learner, OptunaLearner, UserLearner, is_plain_optuna
-from steadytune.search.limiters import ConcurrencyLimiter, Repeater, Wrapper, layers, repeats_of
+from steadytune.search.learners import (
+    Learner,
+    OptunaLearner,
+    RandomLearner,
+    UserLearner,
+    is_plain_optuna,
+)
+from steadytune.search.limiters import (
+    ConcurrencyLimiter,
+    Repeater,
+    WrappedRandom,
+    Wrapper,
+    layers,
+    repeats_of,
+)
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher, as_list
+from steadytune.search.seeds import RunSeed
 from steadytune.search.source import NoSuggestion, Suggestion
 from steadytune.storage.run import Run
 
@@ -34,15 +49,19 @@ class SearcherSource:
         searcher: Searcher,
         space: dict[Any, Any],
         num_samples: int,
-        seed: int,
+        seed: RunSeed,
         goal: tuple[str | None, str | None],
         places: Sequence[warm_start.Location] = (),
     ) -> None:
         *wrappers, core = layers(searcher)
         repeat = repeats_of(searcher)
         self._learner: Learner
-        if isinstance(core, OptunaSearch) and is_plain_optuna(core):
-            configs = -1 if num_samples == -1 else -(-num_samples // repeat)
+        configs = -1 if num_samples == -1 else -(-num_samples // repeat)
+        if isinstance(core, WrappedRandom):
+            if places:
+                raise ValueError("Random search learns nothing from warm_start. Use OptunaSearch.")
+            self._learner = RandomLearner(core.settings, space, seed.value, configs)
+        elif isinstance(core, OptunaSearch) and is_plain_optuna(core):
             self._learner = OptunaLearner(core, space, goal, seed, configs)
         else:
             self._learner = UserLearner(core, space, goal, seed)
@@ -54,7 +73,8 @@ class SearcherSource:
         self.name, self.metrics = self._learner.name, as_list(self._learner.metric)
         if places and type(core).add_evaluated_point is Searcher.add_evaluated_point:
             raise ValueError(f"warm_start needs {type(core).__name__}.add_evaluated_point.")
-        if (places or self._repeater) and not self.metrics:
+        learns_means = self._repeater and not isinstance(core, WrappedRandom)
+        if (places or learns_means) and not self.metrics:
             who = "warm_start" if places else "Repeater"
             raise ValueError(f'{who} needs a goal: TuneConfig(metric="loss", mode="min").')
         self._places, self._num_samples = places, num_samples
@@ -98,14 +118,34 @@ class SearcherSource:
 
     def begin(self, state: RunState) -> None:
         self._is_replaying = self._learner.knows_result = False
-        learner, repeater = self._learner, self._repeater
+        learner = self._learner
+        learner.begin()
         self._left_out[warm_start.MISFIT] += learner.misfits
         warm_start.tell_of(learner.fitting, self._left_out)
-        if (left := learner.grid_left()) is not None:
-            left = left * repeater.repeat + repeater._owed if repeater else left
-            self.planned = self._made + left
-        elif self._num_samples != -1:
-            self.planned = max(self._made, self._num_samples)
+        self.planned = self._count_trials()
+
+    def _count_trials(self) -> int | None:
+        """How many trials the run will have in all, if that is known."""
+        learner = self._learner
+        repeat = self._repeater.repeat if self._repeater else 1
+        begun = self._made + (self._repeater._owed if self._repeater else 0)
+        if learner.decides_count:
+            left = learner.configs_left()
+            return None if left is None else begun + left * repeat
+        if self._num_samples == -1:
+            return None
+        # Given points are all tried, even beyond `num_samples`.
+        points = learner.points_left()
+        planned = max(begun + points * repeat if points else self._made, self._num_samples)
+        if planned > self._made and (missing := (begun - planned) % repeat):
+            log.warning(
+                "num_samples counts a Repeater's repeats, so its last config gets only %d of %d "
+                "trials. Set num_samples=%d.",
+                repeat - missing,
+                repeat,
+                planned + missing,
+            )
+        return planned
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if not isinstance(record, r.Created | r.Reported | r.Decided):

@@ -4,9 +4,16 @@ import numbers
 import random
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
+
+
+class RunSeed(NamedTuple):
+    """The seed that a run stores, and whether the user chose it."""
+
+    value: int
+    is_given: bool = False
 
 
 class KeyedRandom(random.Random):

@@ -52,10 +52,10 @@ class Space:
         self.has_function = root.has_function
         self.hides_grid = root.hides_grid
 
-    def fixing(self, point: Mapping[Any, Any], label: str) -> "Space":
-        """This space with the values of `point` set. Messages call the point `label`."""
+    def fixing(self, point: Mapping[Any, Any], label: str, warnings: list[str]) -> "Space":
+        """This space with the values of `point` set. Adds to `warnings`, which call it `label`."""
         fixed = copy.copy(self)
-        fixed._set_root(fix_point(self._root, point, label))
+        fixed._set_root(fix_point(self._root, point, label, warnings))
         return fixed
 
     def locate(self, config: Any) -> Sequence[int]:

@@ -1,0 +1,60 @@
+"""`points_to_evaluate` for a define-by-run space, whose keys are known only as it runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from steadytune.errors import did_you_mean, log
+from steadytune.experiment.values import describe, flatten
+from steadytune.search.matching import is_same, value_key
+from steadytune.search.merging import merged, nested
+
+
+class DefinedPoints:
+    """The points that are still to be tried. A trial's notes say which one it was made for."""
+
+    def __init__(self, points: Sequence[Mapping[Any, Any]]) -> None:
+        self._left = {index: flatten(point) for index, point in enumerate(points) if point}
+        self._by_key: dict[str, list[int]] = {}
+        for index, point in self._left.items():
+            self._by_key.setdefault(value_key(point), []).append(index)
+
+    def __len__(self) -> int:
+        return len(self._left)
+
+    def first(self) -> tuple[int, dict[str, Any]] | None:
+        """The next point, by flat names, and its place in `points_to_evaluate`."""
+        return next(iter(self._left.items()), None)
+
+    def strike(self, key: str) -> None:
+        """A trial was made for the point with this `value_key`."""
+        if indices := self._by_key.get(key):
+            del self._left[indices.pop(0)]
+
+
+def with_point(
+    config: dict[Any, Any], asked: Mapping[str, Any], index: int, point: Mapping[str, Any]
+) -> dict[Any, Any]:
+    """`config` with those values of a point that the function did not ask Optuna for."""
+    flat = flatten(config)
+    label = f"points_to_evaluate[{index}]"
+    given = {}
+    for name, value in point.items():
+        if name in asked:
+            continue
+        if name not in flat:
+            log.warning(
+                "%s sets %r, which the space does not have for that point, so it is left out.%s",
+                label,
+                name,
+                did_you_mean(name, flat),
+            )
+        elif not is_same(flat[name], value):
+            given[name] = value
+            log.warning(
+                "%s sets %r to %s, where the space gives %s. It is used as it is.",
+                label,
+                name,
+                describe(value),
+                describe(flat[name]),
+            )
+    return merged(config, nested(given, config))
