@@ -1,0 +1,82 @@
+"""Retention's work is counted, not timed: each look at a checkpoint's score is one unit."""
+
+import math
+import random
+
+import pytest
+
+from steadytune.engine.custody import Custody
+from steadytune.engine.events import StoreCheckpoint
+from steadytune.engine.ledger import Ledger
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState
+from steadytune.experiment.steps import Step
+from steadytune.experiment.values import encode_metrics
+
+
+class OneTrial:
+    """A trial that saves at each result, under the real `Custody`, with a store that lags."""
+
+    def __init__(self, num_to_keep):
+        self.state = RunState()
+        self.ledger = Ledger(self.state)
+        self.custody = Custody(self.ledger)
+        self.ledger.observers.append(self.custody)
+        self.storing = []
+        retention = r.Retention(num_to_keep, "score")
+        self.ledger.record(r.Opened("", r.Process("", 0), "", "", 0, "score", "max", retention))
+        self.ledger.record(r.Created("t", "t", "t", {}))
+        self.ledger.record(r.Started("t", 1))
+
+    def save(self, number, score, amended=None):
+        self.ledger.record(r.Reported("t", encode_metrics({"score": score}), number + 1, 0, 0))
+        self.ledger.record(r.Staged("t", f"t/{number}", r.Manifest({})))
+        if amended is not None:
+            self.ledger.record(r.Amended("t", {"score": amended}))
+        self._advance()
+
+    def store_one(self):
+        self.custody.stored(self.storing.pop(0))
+        self._advance()
+
+    def _advance(self):
+        self.custody.release()
+        self.custody.store_more(machines=1)
+        commands = self.ledger.take()
+        self.storing += [c.checkpoint.key for c in commands if type(c) is StoreCheckpoint]
+
+
+@pytest.mark.parametrize("is_amended", [False, True])
+def test_a_checkpoint_costs_the_same_however_many_are_kept(monkeypatch, is_amended):
+    looks = []
+    number = Step.number
+    monkeypatch.setattr(Step, "number", lambda *args: looks.append(1) or number(*args))
+
+    def cost(count):
+        looks.clear()
+        trial = OneTrial(count // 2)
+        draws = random.Random(0)
+        for step in range(count):
+            # A callback that lowers each new best score unseats the run's best checkpoint.
+            score = draws.random()
+            trial.save(step, *((2.0, score) if is_amended else (score,)))
+            if step % 2:
+                trial.store_one()
+        return len(looks) / count
+
+    assert cost(800) < 1.2 * cost(100)
+
+
+def test_a_lagging_store_ends_with_the_best_and_the_latest():
+    draws = random.Random(1)
+    scores = [draws.choice([math.nan, *range(20)]) for _ in range(200)]
+    trial = OneTrial(30)
+    for step, score in enumerate(scores):
+        trial.save(step, score)
+        if step % 3 == 0:
+            trial.store_one()
+    while trial.storing:
+        trial.store_one()
+    ranked = sorted((score, step) for step, score in enumerate(scores) if not math.isnan(score))
+    assert set(trial.state.checkpoints) == {f"t/{step}" for _, step in ranked[-30:]} | {"t/199"}
+    assert trial.state.best.key == f"t/{ranked[-1][1]}"
