@@ -88,6 +88,11 @@ def test_rules_that_do_as_they_were_meant_are_silent(fit, caplog, stop):
     assert not caplog.messages
 
 
+def test_a_limit_is_not_blamed_for_trials_that_ended_by_themselves(fit, caplog):
+    fit(lambda config: {"loss": 1}, num_samples=2, stop={"loss": 0.1}, **MIN)
+    assert not caplog.messages
+
+
 def test_one_trial_that_reports_and_saves_keeps_the_run_silent(fit, caplog):
     def train(config):
         if config["works"]:

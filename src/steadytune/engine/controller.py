@@ -232,7 +232,8 @@ class Controller:
         if score and (report.checkpoint or self._rules.can_save) and step.number(score) is None:
             text = f"Checkpoints are ranked last when their result lacks {lack(score, step)}"
             self._ledger.warn_once(text, topic=f"metric {score}")
-        limit = self._stops.check(trial, step, self._ledger.warn_once) or self._policy.limit(step)
+        limit = self._stops.check(trial, step, self._ledger.warn_once, is_last=report.is_last)
+        limit = limit or self._policy.limit(step)
         if reason := self._stops.stop_all():
             self._stop(e.Interrupt(reason))
         if report.is_last:

@@ -96,18 +96,21 @@ class StopRules:
         texts = [text for stopper in self._stoppers for text in _flaws(stopper, opened)]
         return [Finding(text, topic=text) for text in texts]
 
-    def check(self, trial: TrialState, step: Step, warn: Callable[[str, str], None]) -> str | None:
-        """Why the trial stops at this new result, if it does."""
+    def check(
+        self, trial: TrialState, step: Step, warn: Callable[[str, str], None], is_last: bool
+    ) -> str | None:
+        """Why the trial stops at this new result, if it does. With `is_last`, it ends anyway."""
         for key, threshold in self._thresholds.items():
             value = step.number(key)
             if value is None:
                 warn(f"The stop rule cannot apply to a result without {lack(key, step)}", key)
             elif value >= threshold:
-                self.review.note_limit(key, trial, value)
+                if not is_last:
+                    self.review.note_limit(key, trial, value)
                 return f"reached the stop rule: {key} {value:g} >= {threshold:g}"
         for stopper in self._stoppers:
             if self._fires(stopper, step):
-                if type(stopper) is not stoppers.MaximumIterationStopper:
+                if not is_last and type(stopper) is not stoppers.MaximumIterationStopper:
                     self.review.note_stopper(_name(stopper), trial)
                 return f"stopped by {_name(stopper)}"
         return None
