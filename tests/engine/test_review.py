@@ -32,6 +32,12 @@ def test_a_run_without_results_says_so_once_and_not_again_on_a_resume(fit, caplo
     assert message.startswith("No trial has reported a result, though 2 ran to the end.")
 
 
+def test_a_single_job_without_a_metric_is_noted_only_in_the_summary(fit, caplog, capsys):
+    fit(lambda config: None, verbose=1)
+    assert "The trial reported no result." in capsys.readouterr().out
+    assert not caplog.messages
+
+
 def test_a_long_run_is_told_before_its_end(fit, caplog):
     class Told(tune.Stopper):
         def __call__(self, trial_id, result):

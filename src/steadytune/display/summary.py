@@ -11,7 +11,7 @@ from steadytune.display.text import brief, clip, counted, duration, safe, shorte
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Failure, Fault, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
-from steadytune.experiment.winner import Winner, caveats
+from steadytune.experiment.winner import Winner, caveats, is_lone_job
 from steadytune.result import RunView
 from steadytune.result_grid import best_trial
 from steadytune.storage.run import Run
@@ -102,6 +102,8 @@ def _outcome(run: Run, state: RunState, earlier_s: float) -> Iterator[Line]:
         took = f"{duration(state.elapsed - earlier_s)} ({took} with earlier calls)"
     yield Line(f"{verb} {took}: {trials}.", Tone.HEADING)
     yield Line(f"Experiment: {_path(run)}" + (f" (run {run.number})" if run.number > 1 else ""))
+    if state.counts[Status.TERMINATED] and is_lone_job(state):  # Any other run gets a warning.
+        yield Line("The trial reported no result.")
 
 
 def _best(

@@ -13,6 +13,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, is_nan
+from steadytune.experiment.winner import is_lone_job
 
 ENOUGH_TRIALS = 20
 _ENOUGH_RESULTS = 200
@@ -37,6 +38,8 @@ def review_run(state: RunState, is_over: bool) -> Iterator[Finding]:
     trials = state.listed()
     ended = [trial for trial in trials if _ran_to_its_end(trial)]
     if not ended:
+        return
+    if is_lone_job(state):
         return
     if not any(trial.length for trial in trials):
         yield Finding(

@@ -100,6 +100,13 @@ def caveats(state: RunState, winner: Winner) -> Iterator[str]:
         )
 
 
+def is_lone_job(state: RunState) -> bool:
+    """Whether the run is one trial with no goal and no result, which may be all that was wanted."""
+    has_goal = state.opened.metric or state.opened.objectives
+    trials = state.listed()
+    return not has_goal and len(trials) == 1 and not trials[0].length
+
+
 def _further_than(state: RunState, trial: TrialState) -> int | None:
     """The most iterations that a finished trial ran, if `trial` was cut short of that."""
     if trial.next_status in FINISHED and trial.cause is not Cause.ABANDONED:
