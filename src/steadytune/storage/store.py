@@ -46,6 +46,9 @@ class Store(Protocol):
 class Bucket(Store, Protocol):
     """A store at the other end of a network. What fails there raises `UnavailableError`."""
 
+    def sizes(self, key: str) -> dict[str, int]:
+        """Every file below a key, by its name relative to it."""
+
     def upload(self, key: str, path: str) -> None:
         """Like `put`, from a local file of any size, in bounded memory."""
 
