@@ -170,11 +170,11 @@ class MLflowLoggerCallback(LoggerCallback):
 
 
 def _subject(trial: Trial) -> Subject:
-    surroundings: Any = trial._surroundings
+    site = getattr(trial._surroundings, "_site", None)  # which a copy of a trial lacks
     stored_points = functools.partial(
         _stored_points,
         Path(trial.local_path, RESULTS),
-        surroundings._site.run.store,
+        site.run.store if site else None,
         f"{trial._state.created.folder}/{RESULTS}",
     )
     return Subject(_key(trial), str(trial), trial.local_path, stored_points)
@@ -190,13 +190,13 @@ def _params(trial: Trial) -> dict[str, str]:
     return {key: str(value) for key, value in flatten(trial.config).items()}
 
 
-def _stored_points(path: Path, store: Store, key: str) -> Iterator[Point]:
+def _stored_points(path: Path, store: Store | None, key: str) -> Iterator[Point]:
     """A trial's exported results. Those that an earlier driver finished may be in a bucket only."""
     with contextlib.suppress(OSError):
         if path.exists():
             with open(path, "rb") as file:
                 yield from _parsed(file)
-        else:
+        elif store:
             yield from _parsed(store.get(key).splitlines())
 
 
