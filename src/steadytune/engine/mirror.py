@@ -61,6 +61,8 @@ class Mirror(Listener):
             self._submit(driver)
 
     def finish(self, driver: Driver) -> None:
+        # The driver's timed flushes have ended, and the last entries must not wait for deletes.
+        driver.lanes.submit(Lane.JOURNAL, self._site.journal.sync)
         self._due |= self._changed
         self._submit(driver)
 
