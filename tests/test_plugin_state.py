@@ -76,3 +76,16 @@ def test_state_in_slots_or_behind_an_empty_save_is_kept():
 
     for kind in (Slotted, Stubbed):
         assert resumed(kind, lambda old: setattr(old, "count", 3)).count == 3
+
+
+def test_the_same_object_has_lost_nothing_and_a_later_one_has(caplog):
+    kind = holding(queue.Queue)
+    plugin = kind()
+    first = PluginState(plugin)
+    plugin.held.put(1)
+    second = PluginState(plugin)
+    second.save_settings_too()
+    second.load(first.dump())
+    assert not caplog.messages
+    PluginState(kind()).load(second.dump())
+    assert "Plugin.held" in caplog.text

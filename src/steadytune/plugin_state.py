@@ -38,6 +38,8 @@ class PluginState:
         self._has_files = is_users(plugin, "save") and is_users(plugin, "restore")
         self._has_state = is_users(plugin, "get_state") and is_users(plugin, "set_state")
         self._own_way = self._has_files or self._has_state
+        self._has_run = False
+        self._outlasted: list[str] = []  # what a snapshot lost, and this object still has
         self._handles: dict[str, Handle] = {}  # by place, such as "queue['lock']"
         self._places: dict[int, str] = {}  # by id
         self._holders: set[str] = set()  # the attributes that have handles in them
@@ -50,7 +52,8 @@ class PluginState:
         self._settings = {name: self._try(value) for name, value in attributes.items()}
 
     def save_settings_too(self) -> None:
-        """Save every attribute, whether or not it changes."""
+        """Save every attribute, whether or not it changes: this very object has run before."""
+        self._has_run = True
         self._settings = {}
 
     def dump(self) -> bytes:
@@ -72,6 +75,7 @@ class PluginState:
                 del self._settings[name]
         state = {name: value for name, value in attributes.items() if name not in self._settings}
         lost = [place for place, handle in self._handles.items() if handle.has_state]
+        lost += self._outlasted
         snapshot = {_ATTRIBUTES: state, _LOST: lost, _OWN: self._own_way}
         if data := self._try(snapshot):
             return data
@@ -138,7 +142,9 @@ class PluginState:
             else:
                 vars(self._plugin)[name] = value
         self._settings = {k: v for k, v in self._settings.items() if k not in state}
-        if lost:
+        if self._has_run:
+            self._outlasted = list(dict.fromkeys(lost))
+        elif lost:
             owner = type(self._plugin).__name__
             log.warning(
                 "%s cannot be pickled, so this resume cannot put it back where it was, and %s may "

@@ -34,6 +34,15 @@ def test_settings_that_keep_a_scheduler_from_acting_are_named(fit, caplog, sched
     assert [advice in message for message in caplog.messages] == [True] * bool(advice)
 
 
+def test_a_closing_result_without_the_time_is_no_sign_of_an_idle_scheduler(fit, caplog):
+    def train(config):
+        tune.report({"loss": 1, "epoch": 5})
+        return {"loss": 1}
+
+    fit(train, scheduler=ASHAScheduler("epoch"), **GOAL)
+    assert "no chance" not in caplog.text
+
+
 class Budget:
     epochs = 1
 

@@ -137,10 +137,11 @@ class Policy:
 
 def out_of_reach(state: RunState, time_attr: str, setting: str, first: float) -> str | None:
     """Says so if no trial went on beyond `first`, the time at which a policy begins to act."""
-    lasts = (trial.last.number(time_attr) for trial in state.trials.values() if trial.last)
-    furthest = max((time for time in lasts if time is not None), default=None)
-    if furthest is None:
-        return f"no trial's last result has {time_attr!r}. Report it, or set another time_attr."
+    lasts = [trial.last.number(time_attr) for trial in state.trials.values() if trial.last]
+    times = [time for time in lasts if time is not None]
+    if not times or len(times) < len(lasts):
+        return None  # a closing result may leave the time out, so how far it came is not known
+    furthest = max(times)
     if furthest > first:
         return None
     fix = f"Lower {setting}, or let trials report for longer."

@@ -96,7 +96,9 @@ def _leaves(node: Node, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _find(value: Any, name: str) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, dict) and name in value:
+        yield value[name]
+    elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             part = join("", key)
             if name == part:

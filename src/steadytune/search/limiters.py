@@ -20,6 +20,12 @@ class WrappedRandom(Searcher):
     def __init__(self, settings: BasicVariantGenerator) -> None:
         self.settings = settings
 
+    def suggest(self, trial_id: str) -> None:
+        raise TypeError(
+            "Only Repeater and ConcurrencyLimiter themselves, as a Tuner's search_alg, can wrap "
+            "BasicVariantGenerator. Use OptunaSearch(sampler=optuna.samplers.RandomSampler())."
+        )
+
 
 class Wrapper(Searcher):
     """Passes everything on. A run uses a fresh copy, which a resume rebuilds from the journal."""
