@@ -81,9 +81,8 @@ def unpickle_job(
     file = io.BytesIO(pickled) if isinstance(pickled, bytes) else pickled
     unpickler = carrying.LinkingUnpickler(file, buffers=buffers)
     unpickler.references = references
-    job: Job
     try:
-        job = unpickler.load_whole()
+        job: Job = unpickler.load_whole()
     except ModuleNotFoundError as error:
         raise TuneError(
             f"The trial cannot import {error.name!r}, which the trainable needs. On a cluster, "

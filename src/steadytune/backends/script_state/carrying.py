@@ -249,8 +249,8 @@ class ScriptState:
             script.spare[name] = functools.partial(unpack, packed)
         for name, place in self._imported.items():
             script.spare[name] = functools.partial(script.attribute_of, *place)
-        for module, *change in self._changes:
-            when_imported(module, functools.partial(_change, *change))
+        for module, path, name, packed in self._changes:
+            when_imported(module, functools.partial(_change, path, name, packed))
         try:
             self._logging.apply()
         except Exception as error:

@@ -258,7 +258,8 @@ def _restore_items(own: Any, copy: Any) -> None:
 def _restore_attributes(own: Any, copy: Any) -> None:
     attributes = attributes_of(own)
     if attributes is not own:  # as it is in a dict that offers its keys as attributes
-        if type(own).__getstate__ is object.__getstate__ and not isinstance(own, _CONTAINERS):
+        kind: Any = type(own)
+        if kind.__getstate__ is object.__getstate__ and not isinstance(own, _CONTAINERS):
             attributes.clear()  # the copy has them all
         attributes.update(attributes_of(copy))
     for slot in copyreg._slotnames(type(own)):  # type: ignore[attr-defined]
