@@ -132,7 +132,7 @@ class ModuleObjects:
         changes = {}
         for scope in self._survey.scopes:
             for owner, name in _assigned_in(scope, self._survey):
-                module = attributes_of(owner).get("__name__" if is_module(owner) else "__module__")
+                module = _module_name(owner)
                 path = (name,) if is_module(owner) else (*owner.__qualname__.split("."), name)
                 is_importable = module in self._survey.modules and "<locals>" not in path
                 if is_importable and not _is_standard(module) and name in attributes_of(owner):
@@ -142,6 +142,11 @@ class ModuleObjects:
                 if function.__module__ in self._survey.modules:
                     changes[function.__module__, (name,)] = value
         return [Change(module, path, value) for (module, path), value in changes.items()]
+
+
+def _module_name(owner: Any) -> str:
+    """Of a module, or of the module that defines a class."""
+    return str(attributes_of(owner).get("__name__" if is_module(owner) else "__module__"))
 
 
 def _is_plain(value: Any, depth: int = 6) -> bool:
@@ -183,7 +188,7 @@ def _assigned_in(scope: Scope, survey: Survey) -> Iterator[tuple[Any, str]]:
         if not is_module(owner) and not issubclass(type(owner), type):
             continue
         attributes = attributes_of(owner)
-        module = attributes.get("__name__" if is_module(owner) else "__module__")
+        module = _module_name(owner)
         is_passed_on = step.opname.startswith("LOAD_") and "ATTR" not in step.opname
         if step.opname == "STORE_ATTR":
             yield owner, step.argval
