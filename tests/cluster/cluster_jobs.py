@@ -285,7 +285,10 @@ def memory_use():
     """Used and total, as Ray counts them."""
     import ray
 
-    return ray._private.utils.get_used_memory(), ray._common.utils.get_system_memory()
+    utils = ray._private.utils
+    # Newer versions of Ray have moved this one.
+    get_total = getattr(utils, "get_system_memory", None) or ray._common.utils.get_system_memory
+    return utils.get_used_memory(), get_total()
 
 
 def hoard(config):
