@@ -28,7 +28,7 @@ from steadytune.engine.rules import Rules
 from steadytune.engine.search_news import SearchNews
 from steadytune.engine.user_scheduler import UserPolicy, has_hooks
 from steadytune.engine.views import Views
-from steadytune.errors import StorageError, TuneError, log
+from steadytune.errors import TuneError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Observer, RunState, TrialState, fold
@@ -40,7 +40,7 @@ from steadytune.search.searcher_source import SearcherSource
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.exports import Exports
 from steadytune.storage.journal import Reader
-from steadytune.storage.site import Site
+from steadytune.storage.site import Site, started_together
 
 
 class Assembly:
@@ -95,10 +95,7 @@ class Assembly:
         self._check_goal(state)
         site.claim(reader, state, lambda: fold(reader.entries(), observers, state))
         if state.drivers and self._is_new:
-            raise StorageError(
-                f"Another driver started {site.run.store.locate()} at the same moment, and both "
-                "have stopped. Start one of them again, with RunConfig(resume=True)."
-            )
+            raise started_together(site.run.store)
         return reader
 
     def _replay(self, observers: list[Observer]) -> None:

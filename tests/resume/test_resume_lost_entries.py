@@ -134,3 +134,12 @@ def test_in_a_bucket_too_nothing_that_lost_segments_owned_is_deleted(fit, bucket
     assert [history(each, "step") for each in results] == [[1, 2]] * 3
     assert len(before) == 6 and before <= checkpoints()
     assert "set-aside/1" in caplog.text and not problems(f"{bucket.uri}/exp")
+
+
+@pytest.mark.parametrize("name", ["best_{}", "keep this one"])
+def test_a_users_copy_of_a_finished_trial_is_no_sign_of_lost_entries(fit, tmp_path, caplog, name):
+    (result,) = fit(train, stop={"step": 1})
+    copy = shutil.copytree(result.path, tmp_path / "exp" / name.format(Path(result.path).name))
+    assert not signs(tmp_path / "exp")
+    fit(train, stop={"step": 2}, resume=True)
+    assert (copy / "files/model.txt").exists() and caplog.messages == []

@@ -21,8 +21,8 @@ from steadytune.schedulers.policy import Policy
 from steadytune.search.constants import Constants
 from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import NoSuggestion, Source
-from steadytune.storage.run import LOCK, RUNS
-from steadytune.storage.site import Site, folder_stem
+from steadytune.storage.run import LOCK, RUNS, folder_stem
+from steadytune.storage.site import Site
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
@@ -20,11 +20,11 @@ from steadytune.storage.folder import PARTIAL
 from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA
 from steadytune.storage.parallel import ordered_map
 from steadytune.storage.patient import Patient
-from steadytune.storage.run import LOCK, PICKLES, RUNS, Run
+from steadytune.storage.run import LOCK, PICKLES, RUNS, Run, folder_stem
 from steadytune.storage.store import Disk, Store
 from steadytune.storage.tensorboard import EVENTS
 
-_DEFAULT_FOLDER = re.compile(r"\w+_(?P<run_id>[0-9a-f]{5})_\d{5,}", re.ASCII)
+_DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
 _EXPORTS = {PARAMS, RESULTS, PROGRESS, ERROR, EVENTS}
 
 _In = TypeVar("_In")
@@ -51,21 +51,32 @@ class Leftovers:
     def _find_unknown_trials(self) -> None:
         known = {trial.created.folder for trial in self._state.trials.values()}
         names = [name for name in self._store.children("") if name not in known]
-        for name, is_ours in zip(names, self._map(self._is_ours, names), strict=True):
-            if is_ours:
+        for name, is_lost in zip(names, self._map(self._is_lost_trial, names), strict=True):
+            if is_lost:
                 self.unowned.append(name)
                 self.signs[name] = "the journal lacks this trial"
 
-    def _is_ours(self, folder: str) -> bool:
-        """Whether a folder is that of a trial of this run."""
-        run_id = self._state.opened.run_id
-        if default := _DEFAULT_FOLDER.fullmatch(folder):
-            return default["run_id"] == run_id
-        if folder in (RUNS, LOCK):
+    def _is_lost_trial(self, folder: str) -> bool:
+        """Whether a folder is that of a trial of this run which the journal lacks."""
+        opened = self._state.opened
+        named = _DEFAULT_FOLDER.fullmatch(folder)
+        if folder in (RUNS, LOCK) or (named and named["run_id"] != opened.run_id):
             return False
-        # `trial_dirname_creator` may have named it. Then its results hold the trial's id.
-        mark = f'"trial_id": "{run_id}_'.encode()
-        return self._read(f"{folder}/{RESULTS}", lambda chunks: mark in next(chunks, b"")) or False
+        if named and named["stem"] == folder_stem(opened.trainable):
+            trial_id = named["trial_id"]
+        else:
+            # `trial_dirname_creator` may have named it, or it may be somebody's copy of a trial.
+            trial_id = str(self._last_result(folder).get("trial_id"))
+        return trial_id.startswith(f"{opened.run_id}_") and trial_id not in self._state.trials
+
+    def _last_result(self, folder: str) -> dict[str, Any]:
+        """The last line of a trial's `result.json`. Trials and people can do anything to it."""
+        key = f"{folder}/{RESULTS}"
+        with contextlib.suppress(FileNotFoundError, PermissionError, ValueError):
+            line = patiently(self._store, lambda: _last_line(self._store.chunks(key)))
+            result = json.loads(line)
+            return result if isinstance(result, dict) else {}
+        return {}
 
     def _look_into_trials(self, every_trial: bool) -> None:
         trials = list(self._state.trials.values())
@@ -129,7 +140,8 @@ class Leftovers:
         """Find the trials that have exported a later iteration than the journal ever held."""
 
         def exported_iteration(trial: TrialState) -> int:
-            return self._read(f"{trial.created.folder}/{RESULTS}", _last_iteration) or 0
+            iteration = self._last_result(trial.created.folder).get("training_iteration")
+            return iteration if isinstance(iteration, int) else 0
 
         ahead = {
             trial.id: iteration
@@ -161,12 +173,6 @@ class Leftovers:
             return map(function, items)
         return ordered_map(function, items)
 
-    def _read(self, key: str, consume: Callable[[Iterator[bytes]], _Out]) -> _Out | None:
-        """What `consume` makes of a file, or None if there is none that can be read."""
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            return patiently(self._store, lambda: consume(self._store.chunks(key)))
-        return None
-
 
 class _HighestIterations:
     """Notes the highest iteration that each trial has ever reported."""
@@ -179,17 +185,14 @@ class _HighestIterations:
             self.by_trial[record.trial] = max(record.iteration, self.by_trial.get(record.trial, 0))
 
 
-def _last_iteration(chunks: Iterator[bytes]) -> int:
-    """The iteration in the last whole line of a `result.json`, or 0 if it has none."""
+def _last_line(chunks: Iterator[bytes]) -> bytes:
+    """The last line that is whole."""
     line = b""
     rest = b""
     for chunk in chunks:
         *whole, rest = (rest + chunk).rsplit(b"\n", 2)
         line = whole[-1] if whole else line
-    try:
-        return int(json.loads(line)["training_iteration"])
-    except (ValueError, LookupError, TypeError):
-        return 0  # trials and people can do anything to this file
+    return line
 
 
 def _numbers(checkpoint: str) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Finding a run in an experiment's folder, and reading it."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -83,3 +84,8 @@ def find_run(store: Store, number: int | None = None) -> Run:
             return run
     known = ", ".join(str(run.number) for run in runs)
     raise ValueError(f"{store.locate()} has no run {number!r}. Its runs are: {known}.")
+
+
+def folder_stem(trainable: str) -> str:
+    """What the folders of this trainable's trials are named after."""
+    return re.sub(r"\W", "", trainable, flags=re.ASCII)[:32] or "trial"

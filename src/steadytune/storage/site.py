@@ -1,7 +1,6 @@
 """A run that is open for writing: its journal, and where its checkpoints are."""
 
 import contextlib
-import re
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -143,8 +142,3 @@ def started_together(store: Store) -> StorageError:
         f"Another driver started {store.locate()} at the same moment, and both have stopped. "
         "Start one of them again, with RunConfig(resume=True)."
     )
-
-
-def folder_stem(trainable: str) -> str:
-    """What the folders of this trainable's trials are named after."""
-    return re.sub(r"\W", "", trainable, flags=re.ASCII)[:32] or "trial"
