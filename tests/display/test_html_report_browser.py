@@ -110,7 +110,8 @@ def test_users_markup_stays_text_in_every_plot(browser, show, tmp_path):
     assert query(browser, "h1") == ["<i>exp"]
     assert MARKUP in query(browser, "#rows td")
     assert f"ValueError: {MARKUP}" in query(browser, "#rows td")
-    for labels in ("#config dd", "#curves .ytitle", "#parallel .xtick", "#importance .ytick"):
+    assert repr(TAG) in query(browser, "#config dd")
+    for labels in ("#curves .ytitle", "#parallel .xtick", "#importance .ytick"):
         assert TAG in query(browser, labels)
     assert TAG in query(browser, "#parallel .annotation-text")
     for plot in ("progress", "curves", "parallel", "timeline", "lineage"):
