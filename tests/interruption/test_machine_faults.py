@@ -173,3 +173,18 @@ def test_errors_that_only_resemble_the_machines_fail_their_trial(fit):
     errors = [would_block, write_to_a_device, map_too_much, lambda: int("API quota exceeded")]
     results = fit(lambda config: errors[config["x"]](), {"x": tune.grid_search(range(4))})
     assert [result.status for result in results] == ["ERROR"] * 4
+
+
+@pytest.mark.parametrize(
+    "details",
+    [
+        ["Unable to open file (unable to lock file, errno = 11)"],
+        [os.strerror(errno.EAGAIN), "cache.db"],
+    ],
+    ids=["as HDF5 says it", "as dbm says it"],
+)
+def test_a_file_that_is_held_elsewhere_is_no_shortage(fit, details):
+    def train(config):
+        raise OSError(errno.EAGAIN, *details)
+
+    assert fit(train)[0].status == "ERROR"

@@ -6,6 +6,7 @@ has no way to observe a signal beside its handler, since asyncio claims the wake
 """
 
 import _signal  # type: ignore[import-not-found]
+import _thread
 import contextlib
 import functools
 import os
@@ -136,7 +137,7 @@ class Watch:
         def noting(send: Any, is_to_self: Callable[..., bool]) -> Any:
             @functools.wraps(send)
             def send_and_note(*arguments: int) -> None:
-                number = arguments[-1]
+                number = arguments[-1] if arguments else signal.SIGINT  # as in `interrupt_main()`
                 is_watched = number in STOP_SIGNALS and _get_handler(number) == self._receive
                 if is_watched and is_to_self(*arguments):
                     self._sent_to_self.add(number)
@@ -147,6 +148,8 @@ class Watch:
         os.kill = noting(os.kill, lambda pid, _: pid in (0, os.getpid(), -os.getpgrp()))
         os.killpg = noting(os.killpg, lambda group, _: group in (0, os.getpgrp()))
         signal.raise_signal = noting(signal.raise_signal, lambda _: True)
+        signal.pthread_kill = noting(signal.pthread_kill, lambda *_: True)
+        _thread.interrupt_main = noting(_thread.interrupt_main, lambda *_: True)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         handler = self._handlers[number]

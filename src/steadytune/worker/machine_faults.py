@@ -55,6 +55,7 @@ _STARTS_PROCESS = re.compile(r"fork|spawn|Popen|_execute_child")
 _MAY_BLOCK = re.compile(
     r"\b(recv\w*|read\w*|send\w*|write\w*|flush|accept|connect|flock|lockf|fcntl|ioctl|acquire)\("
 )
+_LOCK = re.compile(r"(?<!b)lock", re.IGNORECASE)
 _PATH_ARGUMENTS = "f", "file", "fname", "filename", "path"  # as libraries name what they save to
 
 
@@ -131,6 +132,9 @@ def _is_exhaustion(symptom: _Symptom) -> bool:
         call = f"{frame.f_code.co_name} {source}"
     if _STARTS_PROCESS.search(call):
         return True
+    # HDF5 and dbm give EAGAIN for a file that another trial has locked.
+    if symptom.filename or _LOCK.search(f"{symptom.text} {call}"):
+        return False
     return symptom.code == errno.EAGAIN and not _MAY_BLOCK.search(call)
 
 
