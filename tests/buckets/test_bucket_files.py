@@ -11,6 +11,10 @@ from buckets.inspection import read, workspaces
 from support import history, report_with, state_of, wait_for
 
 import steadytune as tune
+from steadytune.storage.folder import Folder
+from steadytune.storage.locations import open_store
+from steadytune.storage.patient import Patient
+from steadytune.storage.trial_files import TrialFiles
 
 SYNCED = tune.SyncConfig(sync_artifacts=True)
 
@@ -202,3 +206,17 @@ def test_a_program_survives_an_experiments_copy_into_a_bucket_and_out(fit, bucke
     check_bits(tune.load(last / "exp")[0].checkpoint, tmp_path / "copy")
     result = until(3, storage_path=last, storage_options=None)
     assert history(result, "said") == ["", "hello\n", "hello\n"]
+
+
+def test_a_result_that_arrives_after_the_journals_flush_waits_for_the_next(bucket, tmp_path):
+    store = open_store(f"{bucket.uri}/exp")
+    local = Folder(tmp_path / "workspace")
+    files = TrialFiles(Patient(store, timeout_s=60), local.locate, log_files=[])
+    local.put("trial/result.json", b"1\n")
+    files.send(
+        ["trial"], with_artifacts=False, confirm=lambda: local.put("trial/result.json", b"1\n2\n")
+    )
+    assert store.get("trial/result.json") == b"1\n"
+    files.send(["trial"], with_artifacts=False, confirm=lambda: None)
+    assert store.get("trial/result.json") == b"1\n2\n"
+    assert local.children("trial") == store.children("trial") == ["result.json"]

@@ -8,11 +8,14 @@ import uuid
 from pathlib import Path
 
 import pytest
+from journals import RunWriter
 from support import history, report_with, state_of
 
 import steadytune as tune
+from steadytune.storage import bucket_journal
 from steadytune.storage.folder import Folder
 from steadytune.storage.leftovers import Leftovers
+from steadytune.storage.locations import open_store
 from steadytune.storage.run import Run
 
 SERIAL = {"num_samples": 3, "max_concurrent_trials": 1}
@@ -143,3 +146,50 @@ def test_a_users_copy_of_a_finished_trial_is_no_sign_of_lost_entries(fit, tmp_pa
     assert not signs(tmp_path / "exp")
     fit(train, stop={"step": 2}, resume=True)
     assert (copy / "files/model.txt").exists() and caplog.messages == []
+
+
+class CountsInTens(tune.Callback):
+    def on_trial_result(self, iteration, trials, trial, result, **info):
+        result["training_iteration"] *= 10
+
+
+@pytest.mark.parametrize("callbacks", [[], [CountsInTens()]], ids=["the trial", "a callback"])
+def test_iterations_that_the_user_counts_show_only_real_losses(fit, tmp_path, segment, callbacks):
+    def count_batches(config):
+        for batches in (100, 200, 300):
+            tune.report({"training_iteration": batches})
+
+    fit(count_batches, callbacks=callbacks)
+    assert not signs(tmp_path / "exp")
+    cut_before(segment, "reported", -1)
+    assert signs(tmp_path / "exp")
+
+
+def test_a_file_browsers_traces_are_no_sign_that_a_trial_has_started(tmp_path):
+    writer = RunWriter(tmp_path)
+    folder = tmp_path / f"train_{writer.create()}"
+    (folder / ".ipynb_checkpoints").mkdir(parents=True)
+    assert not signs(tmp_path)
+    (folder / "files").mkdir()
+    assert signs(tmp_path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_uploads_ahead_of_the_journal_are_ordinary_only_in_format_1(
+    tmp_path, bucket, monkeypatch, version
+):
+    writer = RunWriter(tmp_path)
+    trial = writer.start(writer.create())
+    run = Run(open_store(f"{bucket.uri}/exp"), 1)
+    monkeypatch.setattr(bucket_journal, "FORMAT", version)
+    journal = bucket_journal.BucketJournal(run.store, run.reader(), lambda: None)
+    for entry in writer.run.reader().entries():
+        journal.append(entry)
+    journal.sync()
+    newer = [f"train_{trial}/checkpoint_00000{number}" for number in (0, 1)]
+    for key in newer:
+        run.store.put(f"{key}/weights", b"1")
+    run.store.put(f"train_{trial}/result.json", b'{"training_iteration": 2, "done": false}\n')
+    found = Leftovers(run, run.read())
+    assert newer == found.unowned and not found.garbage
+    assert len(found.signs) == {1: 0, 2: 3}[version]

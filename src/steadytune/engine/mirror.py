@@ -80,6 +80,7 @@ class Mirror(Listener):
         if not folders:
             return
         self._exports.write_sealed()
-        self._site.journal.confirm()  # a driver that was taken over must overwrite nothing
-        self._site.files.send(folders, with_artifacts=self._config.sync_artifacts)
+        self._site.files.send(
+            folders, with_artifacts=self._config.sync_artifacts, confirm=self._site.journal.confirm
+        )
         self._site.files.forget(finished)

@@ -94,6 +94,7 @@ class Reader:
         self.length = 0  # and how many of its bytes are whole lines
         self.token = ""  # from that segment's header
         self.checksum = 0  # of the last entry read
+        self.format = FORMAT  # of that entry
         self._end = "", 0  # the file and the line where that is
         self._may_grow = False  # whether that segment is a folder's, which a driver appends to
 
@@ -214,6 +215,7 @@ class Reader:
                 if entry.after != self.checksum and is_chained and follows:
                     raise self._damage(piece.key, line, "does not follow from the entry before it")
                 self.checksum = checksum
+                self.format = header.format
                 yield entry
                 length += len(text) + 1
                 line += 1

@@ -6,6 +6,7 @@ after the journal's last could have recorded is no garbage.
 """
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.transitions import FINISHED
+from steadytune.experiment.values import decode
 from steadytune.storage.exports import ERROR, PARAMS, PROGRESS, RESULTS
 from steadytune.storage.folder import PARTIAL
 from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA
@@ -26,6 +28,7 @@ from steadytune.storage.tensorboard import EVENTS
 
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
 _EXPORTS = {PARAMS, RESULTS, PROGRESS, ERROR, EVENTS}
+_ITERATION = "training_iteration"
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -112,7 +115,8 @@ class Leftovers:
     def _sort(self, trial: TrialState, names: list[str]) -> None:
         """Sort the checkpoints in a trial's folder that the journal does not hold."""
         folder = trial.created.folder
-        if not trial.attempts and not _EXPORTS.issuperset(names):
+        visible = (name for name in names if not name.startswith("."))  # file browsers add others
+        if not trial.attempts and not _EXPORTS.issuperset(visible):
             self.signs[folder] = "the journal says that this trial never started"
         for name in filter(CHECKPOINT_NAME.fullmatch, names):
             key = f"{folder}/{name}"
@@ -124,8 +128,22 @@ class Leftovers:
             self.unowned.append(key)
             # A driver can die just as a worker has finished the next checkpoint.
             is_next = _numbers(name) == (trial.checkpoints_made, trial.attempts)
-            if not (is_next and isinstance(self._store, Disk)):
+            if is_next and isinstance(self._store, Disk):
+                continue
+            if _numbers(name)[1] > trial.attempts or not self._may_be_uploaded_early(trial):
                 self.signs[key] = "the journal lacks this checkpoint"
+
+    def _may_be_uploaded_early(self, trial: TrialState) -> bool:
+        """A driver of format 1 uploaded a running trial's files before it flushed their entries."""
+        is_running = trial.attempt is not None
+        return is_running and not isinstance(self._store, Disk) and self._last_format == 1
+
+    @functools.cached_property
+    def _last_format(self) -> int:
+        reader = self._run.reader()
+        for _ in itertools.islice(reader.entries(), self._state.entries):
+            pass
+        return reader.format
 
     @staticmethod
     def _may_be_newer(trial: TrialState, name: str) -> bool:
@@ -140,8 +158,14 @@ class Leftovers:
         """Find the trials that have exported a later iteration than the journal ever held."""
 
         def exported_iteration(trial: TrialState) -> int:
-            iteration = self._last_result(trial.created.folder).get("training_iteration")
-            return iteration if isinstance(iteration, int) else 0
+            result = self._last_result(trial.created.folder)
+            iteration = _whole(result.get(_ITERATION))
+            is_latest = trial.last is not None and iteration == _whole(trial.last.get(_ITERATION))
+            if not iteration or is_latest:
+                return 0
+            if not result.get("done") and self._may_be_uploaded_early(trial):
+                return 0
+            return iteration
 
         ahead = {
             trial.id: iteration
@@ -175,14 +199,23 @@ class Leftovers:
 
 
 class _HighestIterations:
-    """Notes the highest iteration that each trial has ever reported."""
+    """Notes the highest iteration that each trial has ever exported.
+
+    A trial or a callback may give a result a `training_iteration` of its own.
+    """
 
     def __init__(self) -> None:
         self.by_trial: dict[str, int] = {}
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if type(record) is r.Reported:
-            self.by_trial[record.trial] = max(record.iteration, self.by_trial.get(record.trial, 0))
+        if isinstance(record, r.Reported | r.Amended):
+            counted = record.iteration if isinstance(record, r.Reported) else 0
+            own = _whole(decode(record.metrics.get(_ITERATION)))
+            self.by_trial[record.trial] = max(counted, own, self.by_trial.get(record.trial, 0))
+
+
+def _whole(iteration: object) -> int:
+    return iteration if isinstance(iteration, int) else 0
 
 
 def _last_line(chunks: Iterator[bytes]) -> bytes:

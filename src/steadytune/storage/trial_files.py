@@ -8,6 +8,7 @@ import contextlib
 import functools
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -140,8 +141,13 @@ class TrialFiles:
         finally:
             scratch.unlink(missing_ok=True)
 
-    def send(self, folders: Collection[str], with_artifacts: bool) -> None:
-        """Upload what has changed. Without artifacts, that is only the top of each folder."""
+    def send(
+        self, folders: Collection[str], with_artifacts: bool, confirm: Callable[[], None]
+    ) -> None:
+        """Upload what has changed. Without artifacts, that is only the top of each folder.
+
+        `confirm` flushes the journal, and raises if another driver has taken the run over.
+        """
         changed = []
         reports = []
         for folder in sorted(folders):
@@ -155,8 +161,29 @@ class TrialFiles:
             gone -= found.versions.keys() | EXPORTS
             if gone or found.folders or self._without_logs(found.versions.keys() - EXPORTS):
                 reports.append(functools.partial(self._note, folder, found, gone))
-        for_each(lambda change: self._upload(*change), changed)
+        with contextlib.ExitStack() as copies:
+            uploads = [
+                (folder, name, self._source(folder, name, copies), version)
+                for folder, name, version in changed
+            ]
+            confirm()
+            for_each(lambda upload: self._upload(*upload), uploads)
         for_each(lambda report: report(), reports)
+
+    def _source(self, folder: str, name: str, copies: contextlib.ExitStack) -> str:
+        """The path to upload a file from.
+
+        Results go on arriving meanwhile, and one in the bucket that its journal lacks would look
+        like damage. So they are sent from a copy that is older than the journal's flush.
+        """
+        path = self._locate(f"{folder}/{name}")
+        if name != RESULTS:
+            return path
+        copy = Path(self._locate(f"{folder}/{FETCHED}{RESULTS}"))
+        copies.callback(copy.unlink, missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copyfile(path, copy)
+        return str(copy)
 
     def _look(self, folder: str, below: str, is_deep: bool, found: _Found) -> None:
         try:
@@ -178,9 +205,9 @@ class TrialFiles:
             elif is_deep and entry.is_dir(follow_symlinks=False):
                 self._look(folder, f"{name}/", is_deep, found)
 
-    def _upload(self, folder: str, name: str, version: tuple[int, int]) -> None:
+    def _upload(self, folder: str, name: str, path: str, version: tuple[int, int]) -> None:
         with contextlib.suppress(FileNotFoundError):  # the trial has removed it since
-            self._store.upload(f"{folder}/{name}", self._locate(f"{folder}/{name}"))
+            self._store.upload(f"{folder}/{name}", path)
             self._sent[folder][name] = version
 
     def _note(self, folder: str, found: _Found, gone: set[str]) -> None:
