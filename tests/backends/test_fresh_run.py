@@ -684,3 +684,134 @@ def test_rays_own_calls_report_save_and_describe_the_trial(run):
         show([search(train), tune.load("results/run")[0].metrics["training_iteration"]])
     """
     assert run(source) == [[[["state"], True] * 2], 2]
+
+
+def test_an_earlier_search_with_sample_from_does_not_make_later_trials_alike(run):
+    source = """
+        import shutil
+        import numpy as np
+
+        SPLIT_SEED = 3
+        def train(config):
+            return {"got": np.random.rand()}
+
+        search(train, {"x": tune.sample_from(lambda _: np.random.rand())}, seed=SPLIT_SEED)
+        shutil.rmtree("results")
+        show(search(train, trials=2))
+    """
+    first, second = run(source)
+    assert first != second
+
+
+@pytest.mark.parametrize("given", ["arguments.seed", ""])
+def test_an_optional_seed_that_is_none_does_not_make_trials_alike(run, given):
+    source = f"""
+        import argparse
+        import numpy as np
+
+        arguments = argparse.Namespace(seed=None, split_seed=3)
+        np.random.seed({given})
+        show(search(lambda config: {{"got": np.random.rand()}}, trials=2))
+    """
+    first, second = run(source)
+    assert first != second
+
+
+def test_a_seeded_generator_goes_on_after_it_has_drawn_a_data_set(run):
+    source = """
+        import random
+
+        generator = random.Random(0)
+        rows = [generator.random() for _ in range(100_000)]
+        got = search(lambda config: {"got": generator.random()})
+        show([*got, generator.random()])
+    """
+    in_trial, in_script = run(source)
+    assert in_trial == in_script
+
+
+@pytest.mark.parametrize("check", ["not self.is_open", "self.connection is None"])
+def test_a_modules_object_that_connects_on_demand_connects_anew_in_a_trial(run, check):
+    store = f"""
+        import sqlite3
+
+        class Database:
+            def __init__(self):
+                self.connection = None
+                self.is_open = False
+                self.factor = 1
+
+            def ask(self, number):
+                if {check}:
+                    self.connection = sqlite3.connect(":memory:")
+                    self.is_open = True
+                return self.connection.execute("select ?", [number * self.factor]).fetchone()[0]
+
+        database = Database()
+    """
+    source = """
+        import store
+
+        store.database.factor = 3
+        store.database.ask(1)
+        show(search(lambda config: {"got": store.database.ask(2)}))
+    """
+    assert run(source, {"store.py": store}) == [6]
+
+
+def test_a_modules_note_of_what_it_has_loaded_does_not_come_without_the_data(run):
+    tables = """
+        _tables = {}
+        _loaded_from = None
+
+        def load(name):
+            global _loaded_from
+            if _loaded_from != name:
+                _tables["rows"] = list(name)
+                _loaded_from = name
+            return _tables["rows"]
+    """
+    source = """
+        import tables
+
+        tables.load("ab")
+        show(search(lambda config: {"got": tables.load("ab")}))
+    """
+    assert run(source, {"tables.py": tables}) == [["a", "b"]]
+
+
+def test_a_modules_object_is_not_finalized_when_a_trial_begins(run):
+    pools = """
+        class Pool:
+            def __init__(self):
+                self.items = [1, 2]
+
+            def __del__(self):
+                self.items.clear()
+
+        POOL = Pool()
+    """
+    source = """
+        import gc
+        from pools import POOL
+
+        def train(config):
+            gc.collect()
+            return {"got": POOL.items}
+
+        show(search(train, trials=2, reuse_actors=True))
+    """
+    assert run(source, {"pools.py": pools}) == [[1, 2], [1, 2]]
+
+
+def test_a_modules_open_file_serves_each_trial_of_a_reused_process(run, tmp_path):
+    source = """
+        from notes import NOTES
+
+        def train(config):
+            return {"got": NOTES.write("x")}
+
+        show(search(train, trials=2, reuse_actors=True))
+    """
+    assert run(source, {"notes.py": "NOTES = open('notes.txt', 'a')"}) == [1, 1]
+    assert (tmp_path / "notes.txt").read_text() == "xx"

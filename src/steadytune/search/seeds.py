@@ -1,5 +1,6 @@
 """Randomness that depends on a key alone, and not on what was drawn before."""
 
+import functools
 import numbers
 import random
 import sys
@@ -60,20 +61,29 @@ def seed_from(random_state: Any) -> int:
     )
 
 
+@functools.cache
+def _spare_bits(kind: Any) -> Any:
+    return kind()
+
+
 def call_seeded(func: Callable[[], Any], seed: int) -> Any:
     """Call `func` with the global generators of `random` and NumPy seeded, then restore them."""
     numpy = sys.modules.get("numpy")
     state = random.getstate()
     numpy_state = numpy and numpy.random.get_state(legacy=False)
+    bits = numpy and numpy.random.get_bit_generator()
     try:
         random.seed(seed)
         if numpy:
+            # Seeding would leave a mark on the script's own, and later trials would take its state.
+            numpy.random.set_bit_generator(_spare_bits(type(bits)))
             # Without the last word, NumPy would repeat the very numbers that `random` gives.
             numpy.random.seed([seed % 2**32, (seed >> 32) % 2**32, 1])
         value = func()
     finally:
         random.setstate(state)
         if numpy:
+            numpy.random.set_bit_generator(bits)
             numpy.random.set_state(numpy_state)
     if not numpy and "numpy.random" in sys.modules:
         return call_seeded(func, seed)  # it imported NumPy itself, and so drew unseeded

@@ -15,7 +15,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Collection
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from steadytune.worker import notices
@@ -169,14 +169,28 @@ def close_log_files(folder: str) -> None:
                     handler.close()
 
 
-def close_files(objects: list[Any]) -> None:
-    """Close those of `objects` that are files open for writing, or their buffers would be lost."""
+def close_files(objects: list[Any], is_last: bool = True) -> None:
+    """Close those of `objects` that are files open for writing, or their buffers would be lost.
+
+    Until the process's last trial, one that a module holds is only flushed.
+    """
     kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _ANY_FILE)}
     files = [each for each in objects if type(each) in kinds] if kinds else []
     for file in sorted(files, key=_nearness_to_disk):
         with contextlib.suppress(Exception):
             if file.writable() and os.path.isfile(file.fileno()) and file.fileno() > 2:
-                file.close()
+                if is_last or not _belongs_to_a_module(file):
+                    file.close()
+                else:
+                    file.flush()
+
+
+def _belongs_to_a_module(file: object) -> bool:
+    for name, module in list(sys.modules.items()):
+        is_imported = name != "__main__" and type(module) is ModuleType
+        if is_imported and id(file) in map(id, list(vars(module).values())):
+            return True
+    return False
 
 
 def _nearness_to_disk(file: object) -> int:

@@ -70,7 +70,7 @@ class Stage:
                 is_reusable = False
             if not is_reusable:
                 leftovers.run_exit_handlers(is_last=True)
-            leftovers.close_files(list(script.namespace().values()))
+            leftovers.close_files(list(script.namespace().values()), is_last=not is_reusable)
         if is_reusable:
             leftovers.close_log_files(self._folder)
         notices.deliver(self._link.send)

@@ -148,7 +148,7 @@ class LinkingPickler(ValuePickler):
             _check_size(value, self._limit)
         kind = type(value)
         if issubclass(kind, self._generator_kinds):
-            if not generators.is_seeded(value, self._packer.survey.spells_out):
+            if not generators.is_seeded(value, self._packer.survey.spells_out, generators.FAR):
                 self._unseeded.append(value)
         elif issubclass(kind, type | FunctionType) and script.is_named(value):
             self.definitions[value.__qualname__] = value

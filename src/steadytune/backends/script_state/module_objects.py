@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from steadytune.backends.script_state import generators
+from steadytune.backends.script_state import generators, on_demand
 from steadytune.backends.script_state.survey import Scope, Survey, attributes_of, is_module
 from steadytune.errors import TuneError
 from steadytune.worker import notices
@@ -33,6 +33,9 @@ _NEVER_LINKED = (
 )  # fmt: skip
 _MANY_ITEMS = 10_000
 _MANY_BYTES = 2**20
+
+# Copies whose `__del__` would close or delete what the module's object now shares with them.
+_kept_alive: list[Any] = []
 
 
 class Home(NamedTuple):
@@ -174,11 +177,21 @@ def _set_by(function: FunctionType) -> dict[str, Any]:
     values = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
     if not function.__code__.co_argcount or not all(map(_is_plain, values.values())):
         return {}
-    return {
-        name: value
-        for name, value in values.items()
-        if not (name.startswith("_") and isinstance(value, bool))  # such as `_is_initialised`
-    }
+    flags = {name for name in values if name.startswith("_") and isinstance(values[name], bool)}
+    if _may_fill_a_cache(function):
+        flags |= on_demand.guards_of(function)
+    return {name: value for name, value in values.items() if name not in flags}
+
+
+def _may_fill_a_cache(function: FunctionType) -> bool:
+    """Whether it names an object that is not sent for its sake, or a function that may do so."""
+    sent = _settings_in(function)
+    named = map(function.__globals__.get, function.__code__.co_names)
+    return any(
+        type(value) is FunctionType or (_can_link(value) and id(value) not in sent)
+        for value in named
+        if value is not None
+    )
 
 
 def _assigned_in(scope: Scope, survey: Survey) -> Iterator[tuple[Any, str]]:
@@ -229,6 +242,8 @@ def restore(own: Any, copy: Any) -> None:
     kind = type(own)
     if own is copy:
         return
+    if hasattr(kind, "__del__"):
+        _kept_alive.append(copy)
     if _is_array(own):
         own[...] = copy
     elif issubclass(kind, generators.kinds()):
@@ -288,7 +303,12 @@ def in_parts(value: Any, can_pickle: Callable[[Any], bool]) -> Parts:
     parts = _parts_of(value)
     sent = {key: part for key, part in parts.items() if can_pickle(part)}
     left_out = [key for key in parts if key not in sent and isinstance(key, str)]
-    return Parts(type(value).__name__, sent, left_out)
+    remade = on_demand.made_again(value, left_out)
+    return Parts(
+        kind=type(value).__name__,
+        sent={key: part for key, part in sent.items() if key not in remade},
+        left_out=[key for key in left_out if key not in remade],
+    )
 
 
 def object_for_parts(parts: Parts, home: Home) -> Any:

@@ -109,12 +109,12 @@ class Survey:
 
     @functools.cached_property
     def names_a_seed(self) -> bool:
-        """Whether the code calls a `seed` with a number, or keeps a number under such a name."""
-        for scope in self.scopes:
-            for step, following in itertools.pairwise(dis.get_instructions(scope.code)):
-                if _is_seed(step.argval, following.argval) and following.arg is not None:
-                    return True
-        return any(_is_seed(name, value) for name, value in self._settings())
+        """Whether the code has a number for a `seed`, and uses no seed that is None."""
+        used = [seed for scope in self.scopes for seed in _seeds_used_in(scope)]
+        if any(seed is None for seed in used):
+            return False
+        kept = (value for name, value in self._settings() if _is_seeds_name(name))
+        return any(type(seed) is int for seed in itertools.chain(used, kept))
 
     def spells_out(self, number: int) -> bool:
         """Whether this very number is in the user's code, variables or command line."""
@@ -139,5 +139,23 @@ class Survey:
                     yield from list(attributes_of(value).items())
 
 
-def _is_seed(name: object, value: object) -> bool:
-    return isinstance(name, str) and name.lower().endswith("seed") and type(value) is int
+def _is_seeds_name(name: object) -> bool:
+    return isinstance(name, str) and name.lower().endswith("seed")
+
+
+def _seeds_used_in(scope: Scope) -> Iterator[Any]:
+    """What the code reads under a seed's name, and the constants that it passes to a `seed`."""
+    steps = (step for step in dis.get_instructions(scope.code) if step.opname != "PUSH_NULL")
+    for step, following in itertools.pairwise(steps):
+        if not step.opname.startswith("LOAD_") or not _is_seeds_name(step.argval):
+            continue
+        if step.opname.startswith(_VARIABLE_LOADS) and step.argval in scope.variables:
+            yield scope.variables[step.argval]
+        if following.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            yield following.argval
+        elif following.opname in ("PRECALL", "CALL") and following.arg == 0:
+            yield None
+    for owner, step in scope.expressions():
+        parts = owner if type(owner) is dict else attributes_of(owner)
+        if _is_seeds_name(step.argval) and step.argval in parts:
+            yield parts[step.argval]
