@@ -30,7 +30,7 @@ class Deciders:
             is_unbounded=plan.tune.num_samples == -1 and not plan.rules.max_concurrent,
         )
         self.policy = plan.scheduler._make_policy(self.setting)
-        self.warnings = []
+        self.warnings = list(self.policy.warnings)
         limit, samples = plan.rules.max_concurrent, plan.tune.num_samples
         self.is_group_capped = bool(limit and self.policy.compares_groups and limit < samples)
         if self.is_group_capped:

@@ -815,3 +815,26 @@ def test_a_modules_open_file_serves_each_trial_of_a_reused_process(run, tmp_path
     """
     assert run(source, {"notes.py": "NOTES = open('notes.txt', 'a')"}) == [1, 1]
     assert (tmp_path / "notes.txt").read_text() == "xx"
+
+
+def test_libraries_objects_in_a_module_keep_working_in_a_trial(run):
+    tools = """
+        import concurrent.futures, functools, os
+        import numpy as np
+
+        SCORES = np.memmap("scores", mode="r+" if os.path.exists("scores") else "w+", shape=1)
+        POOL = concurrent.futures.ProcessPoolExecutor(1)
+        rounded = functools.partial(round, ndigits=1)
+        rounded.__name__ = "rounded"
+    """
+    source = """
+        import tools
+
+        def train(config):
+            tools.SCORES[0] = 7
+            return {"got": tools.rounded(1.26)}
+
+        tools.POOL.submit(abs, tools.rounded(1)).result()
+        show([*search(train), int(tools.SCORES[0])])
+    """
+    assert run(source, {"tools.py": tools}) == [1.3, 7]

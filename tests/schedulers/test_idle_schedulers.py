@@ -62,3 +62,10 @@ def test_a_change_to_a_trials_config_is_warned_about_once(fit, caplog, change, w
 
     fit(level, {"list": [], "budget": Budget()}, scheduler=Meddling(), num_samples=2)
     assert ["Meddling changed trial.config" in m for m in caplog.messages] == [True] * warnings
+
+
+@pytest.mark.parametrize(("brackets", "warnings"), [(2, 0), (3, 1)])
+def test_brackets_that_have_no_rung_are_warned_about(fit, caplog, brackets, warnings):
+    scheduler = ASHAScheduler(max_t=3, reduction_factor=2, brackets=brackets)
+    fit(level, scheduler=scheduler, **GOAL)
+    assert ["at most 2" in message for message in caplog.messages] == [True] * warnings

@@ -107,6 +107,12 @@ class _Halving(Policy):
             self._rungs.append(rung)
         # Bracket b skips the first b rungs, and gets e times fewer trials than the one before.
         self._weights = [math.exp(-bracket) for bracket in range(scheduler._brackets)]
+        if scheduler._brackets > len(self._rungs):
+            self.warnings = (
+                f"ASHA has more brackets ({scheduler._brackets}) than rungs ({len(self._rungs)}), "
+                "so the trials of the last brackets are never stopped early. Set brackets to at "
+                f"most {len(self._rungs)}, or lower grace_period.",
+            )
         self._scores: defaultdict[tuple[int, int], _Rung] = defaultdict(_Rung)
         self._bracket: dict[str, int] = {}
         self._marks: dict[str, dict[int, tuple[int, _Arrival]]] = {}  # rung: history length

@@ -97,6 +97,7 @@ class Policy:
     lookahead: float = 0  # how many trials it wants made before there is room for them
     holds_trials = False  # if not, a resume frees the trials that another policy held
     compares_groups = False  # whether it works worse when few trials may be unfinished
+    warnings: tuple[str, ...] = ()  # about its settings, shown as a run begins
     owns_pauses = False  # whether it takes every PAUSED trial for one that it paused itself
 
     @property

@@ -24,6 +24,7 @@ from steadytune.backends.script_state.survey import Scope, Survey, attributes_of
 from steadytune.errors import TuneError
 from steadytune.worker import notices
 from steadytune.worker.imports import when_imported
+from steadytune.worker.leftovers import is_library_file
 
 _CONTAINERS = (dict, list, set, bytearray, collections.deque)
 # These never change, or are pickled by their names.
@@ -60,6 +61,8 @@ def _is_array(value: object) -> bool:
 def _can_link(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, _NEVER_LINKED) or kind.__module__.startswith(("steadytune.", "typing")):
+        return False
+    if kind.__name__ == "memmap":  # whose state is in its file, which a copy would not write to
         return False
     if issubclass(kind, _CONTAINERS) or kind is object or _is_array(value):
         return True
@@ -251,8 +254,10 @@ def restore(own: Any, copy: Any) -> None:
     elif hasattr(kind, "bit_generator"):
         restore(own.bit_generator, copy.bit_generator)
     elif hasattr(kind, "__setstate__") and not issubclass(kind, _CONTAINERS):
-        if state := copy.__getstate__():
-            own.__setstate__(state)
+        # Not `__getstate__`: a class with a `__reduce__` of its own may expect another state.
+        recipe = copy.__reduce_ex__(4)
+        if len(recipe) > 2 and recipe[2] is not None:
+            own.__setstate__(recipe[2])
     else:
         _restore_items(own, copy)
         _restore_attributes(own, copy)
@@ -299,8 +304,16 @@ def _parts_of(value: Any) -> dict[Any, Any]:
     return value if type(value) is dict else attributes_of(value)
 
 
+def _is_from_a_library(kind: type) -> bool:
+    file = attributes_of(sys.modules.get(kind.__module__)).get("__file__")
+    return isinstance(file, str) and is_library_file(file)
+
+
 def in_parts(value: Any, can_pickle: Callable[[Any], bool]) -> Parts:
     parts = _parts_of(value)
+    if type(value) is not dict and _is_from_a_library(type(value)):
+        # The private parts of a pool or a client describe its own process's threads and sockets.
+        parts = {key: part for key, part in parts.items() if not str(key).startswith("_")}
     sent = {key: part for key, part in parts.items() if can_pickle(part)}
     left_out = [key for key in parts if key not in sent and isinstance(key, str)]
     remade = on_demand.made_again(value, left_out)
