@@ -838,3 +838,33 @@ def test_libraries_objects_in_a_module_keep_working_in_a_trial(run):
         show([*search(train), int(tools.SCORES[0])])
     """
     assert run(source, {"tools.py": tools}) == [1.3, 7]
+
+
+def test_a_stopped_trial_waits_for_a_working_thread_but_not_for_one_it_would_have_ended(
+    run, tmp_path
+):
+    source = """
+        import threading, time
+        from steadytune.schedulers import ASHAScheduler
+        from steadytune.worker import leftovers
+
+        def save():
+            time.sleep(0.5)
+            print("saved")
+
+        def train(config):
+            leftovers.GRACE_S = 0.1
+            leftovers.PATIENCE_S = 3600
+            is_done = threading.Event()
+            threading.Thread(target=is_done.wait).start()
+            threading.Thread(target=save).start()
+            tune.report({"got": 1})
+            tune.report({"got": 2})
+            tune.report({"got": 3})
+            is_done.set()
+
+        show(search(train, scheduler=ASHAScheduler(max_t=2), metric="got", mode="max"))
+    """
+    assert run(source, warnings=1) == [2]
+    assert "only waiting" in run.said
+    assert output_of(tmp_path) == ["saved\n"]

@@ -22,6 +22,7 @@ from steadytune.worker import notices
 
 # Less than the driver gives a trial to end in, so that the user hears which thread was cut off.
 PATIENCE_S = 50.0
+GRACE_S = 3.0  # how long all of a stopped trial's threads may do nothing but wait
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -124,11 +125,14 @@ def could_disturb(threads: Collection[threading.Thread]) -> bool:
     return bool(processes and processes.active_children())
 
 
-def join_threads(before: Collection[threading.Thread], progress: Callable[[], int]) -> None:
+def join_threads(
+    before: Collection[threading.Thread], progress: Callable[[], int], was_stopped: bool
+) -> None:
     """End the pools of workers, and wait for the threads that are not daemons.
 
     A script would wait for ever. One such thread must not hang a search, so the wait ends once
-    `progress` has not changed for a long while.
+    `progress` has not changed for a long while. A trainable that `was_stopped` has skipped its last
+    lines, so a thread may be waiting for a word from them that never comes.
     """
     if all(thread.daemon for thread in started_since(before)):
         return
@@ -142,6 +146,12 @@ def join_threads(before: Collection[threading.Thread], progress: Callable[[], in
     seen = progress()
     while waited_for := [thread for thread in started_since(before) if not thread.daemon]:
         deadline = time.monotonic() + PATIENCE_S
+        if was_stopped and _come_to_rest(waited_for, deadline):
+            notices.tell(
+                "was stopped, and left a thread that was only waiting, which ends with the trial's "
+                "process. End it in a `finally`, or make it a daemon."
+            )
+            return
         for thread in waited_for:
             thread.join(max(0, deadline - time.monotonic()))
         if any(thread.is_alive() for thread in waited_for) and progress() == seen:
@@ -151,6 +161,27 @@ def join_threads(before: Collection[threading.Thread], progress: Callable[[], in
             )
             return
         seen = progress()
+
+
+def _come_to_rest(threads: list[threading.Thread], deadline: float) -> bool:
+    """Watch threads until they end, or until the deadline. True if they only wait instead."""
+    busy_at = time.monotonic()
+    while time.monotonic() < deadline:
+        alive = [thread for thread in threads if thread.is_alive()]
+        if not alive:
+            break
+        if not all(map(_is_waiting, alive)):
+            busy_at = time.monotonic()
+        elif time.monotonic() - busy_at > GRACE_S:
+            return True
+        alive[0].join(0.05)
+    return False
+
+
+def _is_waiting(thread: threading.Thread) -> bool:
+    """Whether it is blocked on an event, a condition or a queue."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_code is threading.Condition.wait.__code__
 
 
 def _end_pools() -> None:

@@ -182,6 +182,7 @@ def _run_function(session: Session, config: dict[Any, Any]) -> None:
                         session.report(_as_metrics(yielded))
             except StopIteration as end:
                 output = end.value
+    session.has_returned = True
     if watch.is_heeded:
         output = None  # it may have been cut short, so this is not its final result
     if output is None and session.unreported and not session.is_over:

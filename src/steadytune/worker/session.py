@@ -54,6 +54,7 @@ class Session:
         self.checkpoint = Checkpoint(start.checkpoint) if start.checkpoint else None
         self.is_class = isinstance(job.trainable, type)
         self.is_over = False
+        self.has_returned = False  # whether a function came to its own end
         self.has_unread_checkpoint = self.checkpoint is not None
         self._link = link
         self._pid, self._thread = os.getpid(), threading.current_thread()

@@ -57,7 +57,9 @@ class Stage:
     def wait_for_threads(self, session: Session) -> None:
         """Let the threads of a function that has returned go on, since they may still report."""
         if not session.is_class:
-            self._join_threads(progress=lambda: session.progress.iteration)
+            self._join_threads(
+                progress=lambda: session.progress.iteration, was_stopped=not session.has_returned
+            )
 
     def clear(self, has_failed: bool = False) -> bool:
         """End an attempt as a script ends. Returns whether this process may take another."""
@@ -76,11 +78,11 @@ class Stage:
         notices.deliver(self._link.send)
         return is_reusable
 
-    def _join_threads(self, progress: Callable[[], int]) -> None:
+    def _join_threads(self, progress: Callable[[], int], was_stopped: bool = False) -> None:
         threads = leftovers.started_since(self._threads)
         if not self._is_spent and not all(thread.daemon for thread in threads):
             self._is_spent = True
-            leftovers.join_threads(self._threads, progress)
+            leftovers.join_threads(self._threads, progress, was_stopped)
 
 
 def _config_of(start: Start) -> dict[Any, Any]:
