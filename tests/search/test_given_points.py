@@ -62,3 +62,11 @@ def test_points_that_leave_no_sample_for_the_grid_say_so(fit, caplog, values, is
     fit(square, {"x": tune.grid_search([1, 2])}, search_alg=search)
     advice = f"set num_samples={len(values) + 1}"
     assert [advice in message for message in caplog.messages] == [True] * (not is_whole)
+
+
+@pytest.mark.parametrize(("second", "is_whole"), [({"x": 9}, False), ({"x": 2, "y": 7}, True)])
+def test_a_point_beside_the_grid_covers_none_of_it(fit, caplog, second, is_whole):
+    space = {"net": {"x": tune.grid_search([1, 2]), "y": tune.uniform(0, 1)}}
+    search = BasicVariantGenerator([{"net": {"x": 1}}, {"net": second}])
+    fit(lambda config: {"loss": 1}, space, search_alg=search)
+    assert ("never tried" not in caplog.text) is is_whole

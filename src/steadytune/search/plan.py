@@ -7,7 +7,7 @@ options repeat or overlap. In a changed one, the free slots are the points still
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -64,7 +64,10 @@ class GridPlan:
                 for key, value in flatten(point).items()
                 if any(f"{key}/".startswith(f"{n}/") or n.startswith(f"{key}/") for n in names)
             }
-            covered[value_key(pinned if any(names) else point)] = stretch.space.size
+            outside: list[str] = []
+            space.fixing(_only(point, pinned), "", outside)
+            if not outside:  # a value that the grid lacks stands in for none of its own
+                covered[value_key(pinned if any(names) else point)] = stretch.space.size
         if sum(covered.values()) < space.size:
             self.warnings.append(
                 f"points_to_evaluate use up num_samples={num_samples}, so some values of the "
@@ -108,3 +111,14 @@ class GridPlan:
                 for point in range(stretch.space.size):
                     if stretch.claims.get(point, 0) <= sample:
                         yield Slot(stretch.space, point, stretch.first_sample + sample)
+
+
+def _only(point: Mapping[Any, Any], names: Collection[str], prefix: str = "") -> dict[Any, Any]:
+    """The part of a nested point that has these flat names."""
+    part = {}
+    for key, value in point.items():
+        if f"{prefix}{key}" in names:
+            part[key] = value
+        elif isinstance(value, dict) and (inner := _only(value, names, f"{prefix}{key}/")):
+            part[key] = inner
+    return part
