@@ -1,13 +1,15 @@
 from collections import Counter
 
 import pytest
-from simulator.scenario import AmendingCallback, CountingSearcher
-from simulator.world import simulate
+from simulator.scenario import AmendingCallback, Scenario
+from simulator.world import World, simulate
 
+from steadytune.assembly import Assembly
 from steadytune.engine.driver import Driver
 from steadytune.engine.events import Append
 from steadytune.engine.flights import Flights
 from steadytune.engine.ledger import Ledger
+from steadytune.plugin_state import PluginState
 from steadytune.storage.disk_journal import DiskJournal
 from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.site import DiskSite
@@ -28,9 +30,27 @@ def test_the_promises_hold_under_every_fault(first):
     assert [fault for fault in FAULTS if not tally[fault]] == []
 
 
-@pytest.mark.parametrize("seed", [3632, 7868, 10414])
-def test_a_rival_may_write_between_two_passes_over_the_journal(seed):
-    assert simulate(seed)["rival drivers"]
+def test_a_rival_may_write_between_two_passes_over_the_journal(monkeypatch):
+    drive = World.drive
+    replay = Assembly._replay
+    worlds = []
+
+    def drive_and_note(world):
+        worlds.append(world)
+        drive(world)
+
+    def replay_after_a_rival(assembly, observers):
+        world = worlds[-1]
+        if not world.is_rival and world.fault("rivals between two passes", 1):
+            world.tally["rival drivers"] += 1
+            world._let_a_rival_in()
+        replay(assembly, observers)
+
+    monkeypatch.setattr(World, "drive", drive_and_note)
+    monkeypatch.setattr(Assembly, "_replay", replay_after_a_rival)
+    # A user's stopper is what takes a second pass.
+    seeds = [seed for seed in range(150) if Scenario(seed).stop == "own"]
+    assert sum(map(simulate, seeds), Counter())["rivals between two passes"]
 
 
 def delete_without_waiting_for_the_record(monkeypatch):
@@ -60,9 +80,8 @@ def delete_what_the_journal_does_not_know(monkeypatch):
     monkeypatch.setattr(Leftovers, "_may_be_newer", lambda *arguments: False)
 
 
-def resume_a_searcher_from_nothing(monkeypatch):
-    monkeypatch.setattr(CountingSearcher, "get_state", lambda self: None, raising=False)
-    monkeypatch.setattr(CountingSearcher, "set_state", lambda self, state: None, raising=False)
+def resume_a_plug_in_from_nothing(monkeypatch):
+    monkeypatch.setattr(PluginState, "load", lambda self, data: None)
 
 
 def resume_a_callback_from_nothing(monkeypatch):
@@ -78,7 +97,7 @@ def resume_a_callback_from_nothing(monkeypatch):
         (reply_before_recording, "before (its )?record"),
         (look_for_no_fence, "before (its )?record"),
         (delete_what_the_journal_does_not_know, "though a newer journal owned it"),
-        (resume_a_searcher_from_nothing, "lost count|forgotten its suggestions"),
+        (resume_a_plug_in_from_nothing, "lost count|forgotten"),
         (resume_a_callback_from_nothing, "a callback lost its state"),
     ],
 )

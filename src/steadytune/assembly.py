@@ -40,6 +40,7 @@ from steadytune.search.searcher_source import SearcherSource
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.exports import Exports
 from steadytune.storage.journal import Reader
+from steadytune.storage.leftovers import unused_pickles
 from steadytune.storage.site import Site, started_together
 
 
@@ -213,8 +214,7 @@ class Assembly:
         plan, parts, site, state = self._plan, self.parts, self._site, self.state
         run = site.run
         restarts = self._proposer.restarts(state, recovery.to_restart(state, self._resume))
-        key = run.pickle_key(f"definition-{secrets.token_hex(4)}.pkl")
-        old_key = state.opened.definition
+        key = run.new_pickle_key("definition")
         opened = r.Opened(
             run_id=self._run_id,
             driver=r.Process(clean(socket.gethostname()), os.getpid()),
@@ -234,6 +234,11 @@ class Assembly:
         )
         begin = Begin(opened, self._resume, self._request, restarts, self._reopen)
         site.take_over(self._reader, state, key)
+        # These go only once this driver is recorded. Until then, entries that an earlier one kept
+        # on its machine may yet reach the journal, and name them.
+        old_pickles = unused_pickles(run, state)
+        if state.opened.definition:
+            old_pickles.append(state.opened.definition)
         is_at_limit = driver.controller.is_at_limit
         self._exports.rebuild(
             state, self._replay, lambda t: recovery.reopens(t, begin, is_at_limit)
@@ -242,7 +247,7 @@ class Assembly:
         for warning in parts.warnings:
             log.warning("%s", warning)
         driver.handle(begin)
-        driver.delete([old_key] if old_key else [])
+        driver.delete(old_pickles)
 
     def _request(self, trial: TrialState) -> r.Resources | None:
         plan, parts = self._plan, self.parts

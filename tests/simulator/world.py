@@ -199,6 +199,7 @@ class World:
         def checked_handle(event, *now):
             self.tally["events"] += 1
             if type(event) is Begin:
+                self._look_for_successor()  # which may have come while the journal was opened
                 self.checks.inherited(state)
             self.checks.after_step(state)
             is_stale = type(event) is Mail and event.attempt < state.trials[event.trial].attempts

@@ -61,7 +61,7 @@ class Snapshots(Listener):
     def __init__(self, savers: Mapping[str, Callable[[], bytes | None]], guard: Guard) -> None:
         self._savers, self._guard = savers, guard
         self._saved: dict[str, bytes] = {}
-        self._ticks = self._count = 0
+        self._ticks = 0
 
     def tick(self, driver: Driver) -> None:
         self._ticks += 1
@@ -74,8 +74,7 @@ class Snapshots(Listener):
             data = self._guard.call(save)
             if data is not None and data != self._saved.get(plugin):
                 self._saved[plugin] = data
-                self._count += 1
-                key = driver.site.run.pickle_key(f"state-{state.drivers}-{self._count}.pkl")
+                key = driver.site.run.new_pickle_key("state")
                 snapshot = r.Snapshot(plugin, key, state.entries)
                 driver.lanes.submit(Lane.SNAPSHOT, functools.partial(_put, driver, snapshot, data))
 

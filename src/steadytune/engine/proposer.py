@@ -1,7 +1,6 @@
 """Turns a search's suggestion into a trial: an id, a name, a folder and resources."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -63,7 +62,6 @@ class Proposer:
         self.observe = source.observe
         self._taken: set[str] | None = None
         self._searcher = source if isinstance(source, SearcherSource) else None
-        self._snapshots = itertools.count(1)
         self._is_broken = False  # the searcher is no longer in step with the journal
         self.is_closed = False  # the driver has left, so nothing more may be stored
 
@@ -91,8 +89,8 @@ class Proposer:
             return None
         if data is None or self.is_closed:
             return None
-        run, drivers = self._site.run, self._views.state.drivers
-        key = run.pickle_key(f"searcher-{drivers}-{next(self._snapshots)}.pkl")
+        run = self._site.run
+        key = run.new_pickle_key("searcher")
         run.store.put(key, data)
         return r.Snapshot(self._searcher.name, key, entries)
 

@@ -49,7 +49,8 @@ class Leftovers:
         if state.drivers:
             self._find_unknown_trials()
             self._look_into_trials(every_trial)
-        self._find_old_pickles()
+        if self.signs:
+            self.unowned += unused_pickles(run, state)
 
     def _find_unknown_trials(self) -> None:
         known = {trial.created.folder for trial in self._state.trials.values()}
@@ -182,20 +183,17 @@ class Leftovers:
                 key = f"{self._state.trials[trial_id].created.folder}/{RESULTS}"
                 self.signs[key] = f"the journal lacks its iteration {iteration}"
 
-    def _find_old_pickles(self) -> None:
-        state = self._state
-        current = {state.opened.definition, *(each.key for each in state.snapshots.values())}
-        keys = map(self._run.pickle_key, self._store.children(self._run.key(PICKLES)))
-        old = [key for key in keys if key not in current]
-        if self.signs:
-            self.unowned += old
-        else:
-            self.garbage += old
-
     def _map(self, function: Callable[[_In], _Out], items: list[_In]) -> Iterator[_Out]:
         if isinstance(self._store, Disk):
             return map(function, items)
         return ordered_map(function, items)
+
+
+def unused_pickles(run: Run, state: RunState) -> list[str]:
+    """The definitions and snapshots that the state does not name."""
+    current = {state.opened.definition, *(each.key for each in state.snapshots.values())}
+    keys = map(run.pickle_key, run.store.children(run.key(PICKLES)))
+    return [key for key in keys if key not in current]
 
 
 class _HighestIterations:

@@ -1,6 +1,7 @@
 """Finding a run in an experiment's folder, and reading it."""
 
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -48,6 +49,10 @@ class Run:
     def pickle_key(self, name: str) -> str:
         """Where a definition or a plug-in's snapshot goes. Only the latest of each is kept."""
         return self.key(f"{PICKLES}/{name}")
+
+    def new_pickle_key(self, kind: str) -> str:
+        """A key that no other driver uses, so that a late sweep of theirs cannot delete it."""
+        return self.pickle_key(f"{kind}-{os.urandom(6).hex()}.pkl")
 
     def read_object(self, key: str) -> bytes:
         try:
