@@ -2,14 +2,16 @@
 
 import abc
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
 from steadytune.experiment.state import RunState
-from steadytune.storage.site import Site
 from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Mail, Start
+
+if TYPE_CHECKING:  # a template imports this module, and would wait for the whole writer
+    from steadytune.storage.site import Site
 
 CLEANUP_S = 60.0  # how long a worker that is told to leave has for its `cleanup`
 
@@ -49,7 +51,7 @@ class Workers(Protocol):
     @property
     def pool(self) -> Pool: ...
 
-    def attach(self, site: Site, state: RunState) -> None:
+    def attach(self, site: "Site", state: RunState) -> None:
         """Learn where the run is, before any attempt starts."""
 
     def start(self, start: Start, grant: Any) -> None:

@@ -89,7 +89,8 @@ class Folder:
             draft.unlink(missing_ok=True)
 
     def exists(self, key: str) -> bool:
-        return os.access(self.locate(key), os.F_OK)
+        # A journal asks this after each entry, so it does without `locate`, which is slower.
+        return os.access(f"{self._root}/{key}", os.F_OK)
 
     def children(self, key: str, after: str = "") -> list[str]:
         try:
