@@ -324,6 +324,8 @@ def _write_csv(
 
 
 def _text(value: Any) -> str:
+    if type(value) is str and value[:1].isalnum():  # as nearly all text is, which is quick to see
+        return value
     # NumPy's own text rounds an array's numbers, and leaves out the middle of a long one.
     if type(value) is tuple:
         value = tuple(plain(value))
