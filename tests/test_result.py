@@ -180,3 +180,11 @@ def test_repr_is_one_short_line(tmp_path):
     text = repr(load(tmp_path)[0])
     assert text.startswith("Result(train_r1_00000, TERMINATED, metrics={'loss': 0.333333, ")
     assert len(text) < 300 + len(str(tmp_path)) and "\n" not in text
+
+
+def test_an_error_has_every_imported_base_of_a_class_that_is_not(fit):
+    def train(config):
+        raise type("Both", (KeyError, ValueError), {})("made on the spot")
+
+    (result,) = fit(train)
+    assert isinstance(result.error, KeyError) and isinstance(result.error, ValueError)

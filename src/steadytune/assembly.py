@@ -1,7 +1,6 @@
 """Puts a run's parts together, and brings them up to date with its journal."""
 
 import dataclasses
-import functools
 import os
 import secrets
 import shutil
@@ -66,6 +65,7 @@ class Assembly:
         self.state, self._is_new = RunState(), stored is None
         self._name = clean(plan.trainable.__name__)
         self._views = Views(self.state, self._name, parts.objects, site, exports)
+        self._snapshots: dict[str, r.Snapshot] | None = None  # once a plug-in has asked for its own
         self._savers: dict[str, Callable[[], bytes | None]] = {}
         adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
         observers: list[Observer] = [parts.policy, parts.stops, parts.watch]
@@ -73,6 +73,9 @@ class Assembly:
             self._start_searcher(parts.searcher)
             observers.append(parts.searcher)
         self._reader = self._read(self.state, observers)
+        if self._snapshots not in (None, self.state.snapshots):
+            # A rival has written between the two passes, so the plug-ins began from old states.
+            raise started_together(run.store)
         if adapter:
             adapter.end_replay()
         parts.stops.end_replay(self.state, resume, self._replay)
@@ -103,14 +106,12 @@ class Assembly:
         """Only the entries that were read: in a bucket, a rival may have added more since."""
         self._site.run.read(observers, self.state.entries)
 
-    @functools.cached_property
-    def _snapshots(self) -> dict[str, r.Snapshot]:
-        # A plug-in's replay starts from its last snapshot, which takes a pass of its own to find.
-        self._read(final := RunState(), [])
-        return final.snapshots
-
     def _saved_state(self, plugin: str) -> tuple[int, bytes] | None:
         """How many entries the plug-in had been told of when it was last saved, and its state."""
+        if self._snapshots is None:
+            # A plug-in's replay starts from its last snapshot, which takes a pass to find.
+            self._read(final := RunState(), [])
+            self._snapshots = final.snapshots
         snapshot = self._snapshots.get(plugin)
         if snapshot is None:
             return None

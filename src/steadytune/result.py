@@ -316,18 +316,21 @@ def metric_advice(metric: str, steps: Sequence[Step]) -> str:
 
 
 def trial_error(failure: Failure) -> TrialError:
-    """The failure as an exception, of the nearest original class that is already imported."""
-    for name in failure.classes:
-        original = _imported(name)
-        # Not SystemExit and its kin: `raise result.error` must never end a script quietly.
-        if isinstance(original, type) and issubclass(original, Exception):
-            # A class may refuse subclasses, or insist on its own arguments, in any way it likes.
-            with contextlib.suppress(Exception):
-                error = _blend(original)(failure.summary, failure.traceback)  # type: ignore[arg-type]
-                vars(error)["_failure"] = failure
-                if isinstance(error, SyntaxError):
-                    error.msg = str(error)  # which a traceback prints in place of str()
-                return error
+    """The failure as an exception, of those of its original classes that are already imported."""
+    # Not SystemExit and its kin: `raise result.error` must never end a script quietly.
+    originals = [
+        original
+        for original in map(_imported, failure.classes)
+        if isinstance(original, type) and issubclass(original, Exception)
+    ]
+    # A class may refuse subclasses, or insist on its own arguments, in any way it likes.
+    for nearest in range(len(originals)):
+        with contextlib.suppress(Exception):
+            error = _blend(*originals[nearest:])(failure.summary, failure.traceback)
+            vars(error)["_failure"] = failure
+            if isinstance(error, SyntaxError):
+                error.msg = str(error)  # which a traceback prints in place of str()
+            return error
     return TrialError(failure.summary, failure.traceback)
 
 
@@ -341,9 +344,9 @@ def _imported(name: str) -> object:
 
 
 @functools.cache
-def _blend(original: type[Exception]) -> type[TrialError]:
+def _blend(*originals: type[Exception]) -> type[TrialError]:
     def reduce(error: Any) -> tuple[Any, ...]:
         return trial_error, (error._failure,)
 
     namespace = {"__module__": TrialError.__module__, "__reduce__": reduce}
-    return type("TrialError", (TrialError, original), namespace)
+    return type("TrialError", (TrialError, *originals), namespace)

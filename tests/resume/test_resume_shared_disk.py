@@ -9,6 +9,8 @@ import pytest
 from support import checkpoint_folders, history, report_with, start_script, wait_for
 
 import steadytune as tune
+from steadytune.assembly import Assembly
+from steadytune.search import Searcher
 from steadytune.storage.folder import Folder
 from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.run import Run
@@ -102,3 +104,37 @@ def test_a_checkpoint_that_somebody_has_open_is_deleted_once_it_is_closed(fit, m
     (result,) = fit(train, num_to_keep=1)
     assert refused == ["state.json", ".nfs0001"]
     assert (result.error, checkpoint_folders(result)) == (None, ["checkpoint_000004"])
+
+
+class Counting(Searcher):
+    def __init__(self):
+        super().__init__("x", "max")
+        self.count = 0
+
+    def suggest(self, trial_id):
+        self.count += 1
+        return {"x": self.count}
+
+    def on_trial_complete(self, trial_id, result=None, error=False):
+        pass
+
+
+def test_a_searcher_never_goes_on_from_a_snapshot_that_a_rival_has_outdated(
+    fit, bucket, monkeypatch
+):
+    def search(trials):
+        settings = {"storage_path": bucket.uri, "resume": True, "num_samples": trials}
+        return fit(lambda config: config, search_alg=Counting(), **settings)
+
+    def read_after_a_rival(assembly, state, observers):
+        if observers:  # the pass that replays, after the one that found the snapshots
+            monkeypatch.setattr(Assembly, "_read", read)
+            search(2)
+        return read(assembly, state, observers)
+
+    search(1)
+    read = Assembly._read
+    monkeypatch.setattr(Assembly, "_read", read_after_a_rival)
+    with pytest.raises(tune.StorageError, match="Another driver"):
+        search(3)
+    assert [result.config["x"] for result in search(3)] == [1, 2, 3]

@@ -190,6 +190,9 @@ class Checks:
             journal.append = tapped_append
             self.start_over(written)
         assert state == self._written.state(), "opening lost something that was written"
+        if world.scenario.has_searcher:
+            made = [trial.id for trial in state.trials.values() if not trial.created.replaces]
+            assert plan.search.suggested == made, "the searcher lost count"
         for callback in plan.callbacks:
             snapshot = state.snapshots.get("callback.AmendingCallback.0")
             saved = pickle.loads(world.store.files[snapshot.key])["results"] if snapshot else 0

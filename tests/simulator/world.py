@@ -19,7 +19,7 @@ from steadytune.config import ResumeConfig
 from steadytune.engine import search_news
 from steadytune.engine.events import Begin, Interrupt
 from steadytune.errors import StorageError
-from steadytune.storage import bucket_journal, journal, parallel
+from steadytune.storage import bucket_journal, journal, parallel, sweep
 from steadytune.storage.bucket_site import BucketSite
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import Run
@@ -28,6 +28,8 @@ from steadytune.worker.messages import Mail
 
 MAX_TURNS = 20_000
 SYNC_TIMEOUT_S = 100
+
+real_move = sweep._move
 
 
 class Crash(BaseException):
@@ -57,6 +59,7 @@ class World:
         self.local = Workspace(self) if scenario.is_remote else self.store
         self.site = self.driver = self.lanes = self.workers = None
         self.is_overtaken = self.is_rival = False
+        self.is_moving = False  # between the last look for a rival and a move to set-aside/
         self.deleted_pickles = {}
         self.checks = Checks(self)
 
@@ -88,7 +91,7 @@ class World:
         # On a disk, a power cut would end the driver that is frozen too.
         if (self.scenario.is_remote or not self.is_rival) and self.fault("power cuts", 0.003):
             raise PowerCut
-        if not self.is_rival and self.fault("rival drivers", 0.004):
+        if not (self.is_rival or self.is_moving) and self.fault("rival drivers", 0.004):
             self.tally["locks that kept nobody out"] += not self.scenario.is_remote
             self._let_a_rival_in()
         if between_commands:
@@ -163,11 +166,24 @@ class World:
             self.checks.opened(assembly.state, plan)
         self.driver = assembly.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
-        assembly.begin(self.driver)
+        with mock.patch.object(sweep, "_move", self._move_without_a_rival):
+            assembly.begin(self.driver)
         with mock.patch.object(
             search_news, "threading", SimpleNamespace(Event=lambda: FakeEvent(self))
         ):
             self.driver.run()
+
+    def _move_without_a_rival(self, store, key, target, confirm):
+        """No store can look for a rival and move in one step: see docs/format.md."""
+
+        def confirm_for_good():
+            confirm()
+            self.is_moving = True
+
+        try:
+            real_move(store, key, target, confirm_for_good)
+        finally:
+            self.is_moving = False
 
     def _let_a_rival_in(self):
         """The driver freezes, another runs on another machine, and the first one wakes."""

@@ -8,7 +8,7 @@ from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.disk_journal import DiskJournal
-from steadytune.storage.journal import Journal, Reader, overtaken
+from steadytune.storage.journal import Journal, Reader
 from steadytune.storage.manifest import restore_executables, restore_folders, verify
 from steadytune.storage.run import Run
 from steadytune.storage.store import Disk, Store
@@ -68,7 +68,6 @@ class DiskSite:
         self.run = run
         self._disk = run.store
         self._journal: DiskJournal | None = None
-        self._entries_claimed: int | None = None
         self._still_open: list[str] = []  # deleted, but for files that somebody had open
 
     @property
@@ -77,13 +76,9 @@ class DiskSite:
         return self._journal
 
     def claim(self, read: Reader, state: RunState, read_on: Callable[[], object]) -> None:
-        if self._entries_claimed is None:
-            # A closed run has no writer to stop, so a resume that is refused leaves it untouched.
-            if state.drivers and not state.closed:
-                self._journal = DiskJournal(self._disk, read, read_on)
-            self._entries_claimed = state.entries
-        elif state.entries != self._entries_claimed:
-            raise overtaken(self._disk)
+        # A closed run has no writer to stop, so a resume that is refused leaves it untouched.
+        if self._journal is None and state.drivers and not state.closed:
+            self._journal = DiskJournal(self._disk, read, read_on)
 
     def take_over(self, read: Reader, state: RunState, definition: str) -> None:
         def expect_no_more() -> None:

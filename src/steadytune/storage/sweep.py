@@ -5,6 +5,7 @@ Garbage is deleted. What a newer journal may have owned goes to the run's `set-a
 
 import contextlib
 import os
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable
 from typing import cast
@@ -23,9 +24,9 @@ def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:
     found = Leftovers(run, state)
     if not (found.garbage or found.unowned or found.overwritable):
         return
-    taken = store.children(run.key(SET_ASIDE))
-    number = max((int(name) for name in taken if name.isdecimal()), default=0) + 1
-    aside = run.key(f"{SET_ASIDE}/{number}")
+    # The token keeps a driver that is overtaken from writing over what its successor set aside.
+    number = len(store.children(run.key(SET_ASIDE))) + 1
+    aside = run.key(f"{SET_ASIDE}/{number}-{secrets.token_hex(3)}")
     # Each step is confirmed, or what was listed could by now be a later driver's.
     for key in found.overwritable:
         confirm()
