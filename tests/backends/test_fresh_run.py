@@ -868,3 +868,19 @@ def test_a_stopped_trial_waits_for_a_working_thread_but_not_for_one_it_would_hav
     assert run(source, warnings=1) == [2]
     assert "only waiting" in run.said
     assert output_of(tmp_path) == ["saved\n"]
+
+
+@pytest.mark.parametrize("place", ["", "site-packages/"], ids=["own module", "library"])
+def test_a_trial_keeps_its_own_environment_though_modules_import_it(run, place):
+    script = """
+        import tools
+        from os import environ
+        environ["FROM_THE_SCRIPT"] = "yes"
+
+        def train(config):
+            names = "OMP_NUM_THREADS", "FROM_THE_SCRIPT"
+            return {"got": [[each.get(name) for name in names] for each in (os.environ, environ)]}
+
+        show(search(train))
+    """
+    assert run(script, {f"{place}tools.py": "from os import environ"}) == [[["1", "yes"]] * 2]

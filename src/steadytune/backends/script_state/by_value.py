@@ -28,6 +28,7 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file, protocol=protocol, buffer_callback=buffer_callback)
         # `from random import shuffle` gives a method of the global generator.
         self._singles = {id(each): place for place, each in generators.global_generators().items()}
+        self._singles[id(os.environ)] = "os", "environ"
         self._knows_sentinels = False
 
     def reducer_override(self, value: Any) -> Any:

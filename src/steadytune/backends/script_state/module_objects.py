@@ -122,6 +122,11 @@ class ModuleObjects:
                     _can_link(value) if is_own else id(value) in held
                 ):
                     places[id(value)].append((module, name))
+        # Another module may import such things as `os.environ`, but each process has its own.
+        for module, attributes in survey.modules.items():
+            if _is_standard(module) and module != "builtins":
+                for key in places.keys() & map(id, list(attributes.values())):
+                    del places[key]
         self.places = dict(places)  # by the object's id
         self._has_bulk = functools.cache(self._look_for_bulk)
 
