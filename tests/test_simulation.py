@@ -21,6 +21,7 @@ FAULTS = [
     *("records: Cloned", "records: Noted", "records: Snapshot"),
     *("failed requests", "lost replies", "conflicts", "outages past the timeout", "rival drivers"),
     *("locks that kept nobody out", "dropped lines", "shortened journals", "records: Amended"),
+    *("signalled trials", "shortages of processes"),
 ]
 
 

@@ -18,6 +18,7 @@ from steadytune.worker.messages import (
     Reserve,
     Returned,
     Saved,
+    Signalled,
 )
 
 WAIT = object()  # what a worker yields while it waits for its answer
@@ -62,6 +63,13 @@ class Worker:
             weights = weights_after(weights, step, x)
             if world.fault("exceptions", 0.01):
                 yield Raised(Failure(Fault.EXCEPTION, "ValueError"))
+                return
+            if world.fault("signalled trials", 0.005):
+                yield Signalled()
+                yield Raised(Failure(Fault.SIGNALLED, "The trial ended after SIGTERM."))
+                return
+            if world.fault("shortages of processes", 0.003):
+                yield Raised(Failure(Fault.EXHAUSTED, "BlockingIOError"))
                 return
             is_last = step == last and scenario.says_done
             is_due = scenario.every and step % scenario.every == 0

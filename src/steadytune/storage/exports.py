@@ -31,6 +31,7 @@ from steadytune.storage.folder import NO_SPACE
 from steadytune.storage.tensorboard import EVENTS
 
 PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
+EXPORTS = frozenset({PARAMS, RESULTS, PROGRESS, ERROR, EVENTS})  # a resume makes them anew
 
 _MAX_BUFFERED_ROWS = 5_000
 _NOT_TEXT = frozenset({int, float, bool, type(None)})

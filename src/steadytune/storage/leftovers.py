@@ -17,17 +17,15 @@ from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import decode
-from steadytune.storage.exports import ERROR, PARAMS, PROGRESS, RESULTS
+from steadytune.storage.exports import EXPORTS, RESULTS
 from steadytune.storage.folder import PARTIAL
 from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA
 from steadytune.storage.parallel import ordered_map
 from steadytune.storage.patient import Patient
 from steadytune.storage.run import LOCK, PICKLES, RUNS, Run, folder_stem
 from steadytune.storage.store import Disk, Store
-from steadytune.storage.tensorboard import EVENTS
 
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
-_EXPORTS = {PARAMS, RESULTS, PROGRESS, ERROR, EVENTS}
 _ITERATION = "training_iteration"
 
 _In = TypeVar("_In")
@@ -117,7 +115,7 @@ class Leftovers:
         """Sort the checkpoints in a trial's folder that the journal does not hold."""
         folder = trial.created.folder
         visible = (name for name in names if not name.startswith("."))  # file browsers add others
-        if not trial.attempts and not _EXPORTS.issuperset(visible):
+        if not trial.attempts and not EXPORTS.issuperset(visible):
             self.signs[folder] = "the journal says that this trial never started"
         for name in filter(CHECKPOINT_NAME.fullmatch, names):
             key = f"{folder}/{name}"

@@ -16,16 +16,14 @@ from pathlib import Path
 
 import msgspec
 
-from steadytune.storage.exports import ERROR, PARAMS, PROGRESS, RESULTS
+from steadytune.storage.exports import EXPORTS, RESULTS
 from steadytune.storage.manifest import CHECKPOINT_NAME, is_inside, is_portable, make_executable
 from steadytune.storage.parallel import for_each
 from steadytune.storage.patient import Patient
 from steadytune.storage.site import FETCHED
-from steadytune.storage.tensorboard import EVENTS
 
 WORKING = "files"  # in a trial's folder: its working directory
 NOTES = ".files.json"
-EXPORTS = frozenset({PARAMS, RESULTS, PROGRESS, ERROR, EVENTS})  # a resume makes them anew
 
 
 def is_copy(name: str) -> bool:
