@@ -884,3 +884,108 @@ def test_a_trial_keeps_its_own_environment_though_modules_import_it(run, place):
         show(search(train))
     """
     assert run(script, {f"{place}tools.py": "from os import environ"}) == [[["1", "yes"]] * 2]
+
+
+@pytest.mark.parametrize("model", ["model.MODEL", "MODEL"])
+def test_a_modules_optimizer_still_acts_on_the_model_that_the_script_names(run, model):
+    module = """
+        import types
+        import numpy as np
+        MODEL = types.SimpleNamespace(layers={"weights": np.zeros(2)})
+        OPTIMIZER = types.SimpleNamespace(groups=[(MODEL.layers["weights"],)])
+
+        def step():
+            OPTIMIZER.groups[0][0][:] += 1
+    """
+    source = f"""
+        import model
+        from model import MODEL
+        MODEL.layers["weights"][0] = 5
+
+        def train(config):
+            model.step()
+            return {{"got": {model}.layers["weights"].tolist()}}
+
+        show(search(train, trials=2, reuse_actors=True))
+    """
+    assert run(source, {"model.py": module}) == [[6, 1]] * 2
+
+
+def test_a_lambda_in_a_modules_table_reads_the_modules_own_globals(run):
+    module = """
+        SCALE = 1
+        OFFSET = None
+        LOSSES = {"scaled": lambda error: error * SCALE + OFFSET}
+
+        def prepare():
+            global OFFSET
+            OFFSET = 1
+    """
+    source = """
+        import losses
+        assert "scaled" in losses.LOSSES
+        losses.prepare()
+
+        def train(config):
+            losses.SCALE = 5
+            return {"got": losses.LOSSES["scaled"](2)}
+
+        show(search(train))
+    """
+    assert run(source, {"losses.py": module}) == [11]
+
+
+def test_what_a_trials_import_registers_is_there_for_later_trials_too(run):
+    modules = {
+        "registry.py": "MODELS = {'small': 1}",
+        "plugin.py": "import registry; registry.MODELS['large'] = 2",
+    }
+    source = """
+        from registry import MODELS
+        assert "small" in MODELS
+
+        def train(config):
+            import plugin
+            return {"got": list(MODELS)}
+
+        show(search(train, trials=2, reuse_actors=True))
+    """
+    assert run(source, modules) == [["small", "large"]] * 2
+
+
+@pytest.mark.heavy
+def test_a_trainable_may_read_the_flags_of_pytorchs_backends(run):
+    source = """
+        import torch
+        torch.backends.cudnn.enabled = False
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.mkldnn.enabled = False
+
+        def train(config):
+            cudnn = torch.backends.cudnn
+            return {"got": [cudnn.enabled, cudnn.allow_tf32, torch.backends.mkldnn.enabled]}
+
+        show(search(train))
+    """
+    assert run(source) == [[False, False, False]]
+
+
+def test_absls_logging_reaches_the_trials_output_without_a_warning(run, tmp_path):
+    pytest.importorskip("absl")
+    source = """
+        from absl import app, logging
+        app.run(lambda _: show(search(lambda config: logging.info("begun") or {"got": 1})))
+    """
+    assert run(source) == [1]
+    assert "begun" in output_of(tmp_path)[0]
+
+
+def test_a_modules_parser_still_leaves_out_suppressed_defaults(run):
+    source = """
+        import argparse, options
+        options.parser.add_argument("--rate", default=argparse.SUPPRESS)
+        options.parser.add_argument("--depth", default=2)
+        show(search(lambda config: {"got": list(vars(options.parser.parse_args([])))}))
+    """
+    module = "import argparse; parser = argparse.ArgumentParser()"
+    assert run(source, {"options.py": module}) == [["depth"]]

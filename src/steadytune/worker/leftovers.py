@@ -125,6 +125,50 @@ def could_disturb(threads: Collection[threading.Thread]) -> bool:
     return bool(processes and processes.active_children())
 
 
+class _Watched(NamedTuple):
+    value: Any
+    package: str  # of the module that holds it
+    entries: int
+    modules: int  # how many had been imported
+
+
+_watched: list[_Watched] = []
+
+
+def watch_for_registrations(value: Any, module: str) -> None:
+    """Note a module's object that each trial of this process resets to the script's state."""
+    package = module.partition(".")[0]
+    _watched.append(_Watched(value, package, _entries_in(value), len(sys.modules)))
+
+
+def forget_watched() -> None:
+    _watched.clear()
+
+
+def may_have_registered() -> bool:
+    """Whether a module that the trial imported may have added to such an object.
+
+    Another trial in this process would lose those entries, as the module does not run again.
+    """
+    for watched in _watched:
+        if _entries_in(watched.value) <= watched.entries:
+            continue
+        for name, module in list(sys.modules.items())[watched.modules :]:
+            file = vars(module).get("__file__") if type(module) is ModuleType else None
+            is_own = isinstance(file, str) and not is_library_file(file)
+            if is_own or name.partition(".")[0] == watched.package:
+                return True
+    return False
+
+
+def _entries_in(value: Any) -> int:
+    """Of a container, or of those that are an object's attributes."""
+    holders = [value]
+    with contextlib.suppress(AttributeError):
+        holders += object.__getattribute__(value, "__dict__").values()
+    return sum(len(each) for each in holders if issubclass(type(each), dict | list | set))
+
+
 def join_threads(
     before: Collection[threading.Thread], progress: Callable[[], int], was_stopped: bool
 ) -> None:

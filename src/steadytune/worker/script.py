@@ -5,6 +5,7 @@ and functions arrive by value, and cloudpickle would give those of each pickle g
 in no module. Here they all get one module's, so they share them, and `pickle` finds them by name.
 """
 
+import contextlib
 import functools
 import importlib
 import io
@@ -17,6 +18,8 @@ from typing import Any
 
 # A key in the pickled globals of a function, which says that they are the script's.
 MARK = "__steadytune_script__"
+# One which says that they are those of a module that the trial imports.
+MODULE_MARK = "__steadytune_module__"
 
 # Makers of the script's names that the job itself does not hold. Each runs when it is needed.
 spare: dict[str, Callable[[], Any]] = {}
@@ -86,6 +89,10 @@ class ScriptUnpickler(pickle.Unpickler):
 def _make_function(
     make: Any, names: Collection[str], code: CodeType, scope: dict[str, Any], *rest: Any
 ) -> Any:
+    if MODULE_MARK in scope:
+        with contextlib.suppress(Exception):  # a node of a cluster may lack the module
+            scope = vars(importlib.import_module(scope["__name__"]))
+        return make(code, scope, *rest)
     script = namespace()
     is_from_main = scope.get("__name__") == "__main__"
     if MARK not in scope and not (is_from_main and scope.get("__file__") == script.get("__file__")):

@@ -66,7 +66,7 @@ class Stage:
         is_reusable = bool(self._job and self._job.reuse and not has_failed)
         if not (is_reusable and self.keeps_instance):
             self._join_threads(progress=lambda: 0)
-            is_reusable = is_reusable and not self._is_spent
+            is_reusable = is_reusable and not self._is_spent and not leftovers.may_have_registered()
             leftovers.run_exit_handlers(is_last=False)
             if is_reusable and leftovers.could_disturb(leftovers.started_since(self._threads)):
                 is_reusable = False

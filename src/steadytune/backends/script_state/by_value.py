@@ -1,5 +1,6 @@
 """`ValuePickler`: pickling for another process of this Python version, with the script's code."""
 
+import importlib
 import linecache
 import marshal
 import os
@@ -42,12 +43,22 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._knows_sentinels = True
         if place := self._singles.get(id(value)):
             return script.attribute_of, place
+        if _is_disguised_module(value):
+            return importlib.import_module, (value.__name__,)
         if not isinstance(value, types.CodeType):
             return super().reducer_override(value)
         # A notebook's cells are in no file, so their text goes along.
         name = value.co_filename
         lines = [] if os.path.exists(name) else linecache.getlines(name)
         return _load_code, (marshal.dumps(value), lines)
+
+
+def _is_disguised_module(value: Any) -> bool:
+    """Such as `torch.backends.cudnn`, whose class of its own keeps cloudpickle from knowing it."""
+    kind = type(value)
+    if kind is types.ModuleType or not issubclass(kind, types.ModuleType):
+        return False
+    return sys.modules.get(attributes_of(value).get("__name__", "")) is value
 
 
 def _library_sentinels() -> dict[int, tuple[str, str]]:

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import FunctionType
 from typing import Any
+
+import cloudpickle
 
 from steadytune.backends.script_state import generators, module_objects
 from steadytune.backends.script_state.by_value import ValuePickler, reference
@@ -13,7 +15,7 @@ from steadytune.backends.script_state.log_setup import LogSetup
 from steadytune.backends.script_state.module_objects import Home, ModuleObjects
 from steadytune.backends.script_state.settings import Settings, tell_not_carried
 from steadytune.backends.script_state.survey import Survey
-from steadytune.worker import script
+from steadytune.worker import leftovers, script
 from steadytune.worker.imports import when_imported
 
 # The largest pickles of what a trial may well not need.
@@ -86,6 +88,16 @@ class Packer:
             self._whole[id(value)] = self.can_pickle(value)
         return self._whole[id(value)]
 
+    def companions(self, ids: Collection[int]) -> list[Any]:
+        """What must be in one pickle with the modules' objects of these ids, and can be."""
+        found = []
+        for value, shared_bytes in self.objects.companions(ids):
+            with contextlib.suppress(Exception):
+                # An optimizer keeps a few numbers for each of a model's.
+                _limited(value, _LARGE + 4 * shared_bytes)
+                found.append(value)
+        return found
+
 
 def _check_size(value: Any, limit: int) -> None:
     """A tensor would be copied whole, perhaps from a GPU, before any of it is written."""
@@ -94,14 +106,18 @@ def _check_size(value: Any, limit: int) -> None:
 
 
 class _LimitedPickler(ValuePickler):
+    limit = _SMALL
+
     def reducer_override(self, value: Any) -> Any:
-        _check_size(value, _SMALL)
+        _check_size(value, self.limit)
         return super().reducer_override(value)
 
 
-def _limited(value: Any) -> bytes:
-    file = _LimitedFile(_SMALL)
-    _LimitedPickler(file, protocol=5).dump(value)
+def _limited(value: Any, limit: int = _SMALL) -> bytes:
+    file = _LimitedFile(limit)
+    pickler = _LimitedPickler(file, protocol=5)
+    pickler.limit = limit
+    pickler.dump(value)
     return file.getvalue()
 
 
@@ -126,7 +142,9 @@ class LinkingPickler(ValuePickler):
         self.globals_ref[id(packer.survey.script)] = {script.MARK: True}
 
     def dump_whole(self, value: Any) -> None:
-        self.dump((value, _Later(lambda: (self._unseeded[:], dict(self.definitions)))))
+        companions = _Later(lambda: self._packer.companions(self.linked))
+        notes = _Later(lambda: (self._unseeded[:], dict(self.definitions)))
+        self.dump((value, companions, notes))
 
     def _link(self, value: Any) -> Any:
         if id(value) not in self._places:
@@ -136,12 +154,24 @@ class LinkingPickler(ValuePickler):
             return None
         self.linked.add(id(value))
         home = self._packer.objects.home_of(value)
+        if home.is_worth_importing:
+            self._keep_functions_in(home.places[0][0])
         if self._packer.is_whole(value):
             self._is_inside_link = True
             return value, home, True
         if id(value) not in self._parts:
             self._parts[id(value)] = module_objects.in_parts(value, self._packer.can_pickle)
         return self._parts[id(value)], home, False
+
+    def _keep_functions_in(self, module: str) -> None:
+        """Have its lambdas and closures, which go by value, use the trial's module's globals."""
+        by_value = cloudpickle.list_registry_pickle_by_value()
+        attributes = self._packer.survey.own_modules.get(module)
+        if not attributes or any(f"{module}.".startswith(f"{name}.") for name in by_value):
+            return
+        names = attributes.keys() & {"__name__", "__package__", "__path__", "__file__"}
+        scope = {name: attributes[name] for name in names}
+        self.globals_ref.setdefault(id(attributes), scope | {script.MODULE_MARK: True})
 
     def reducer_override(self, value: Any) -> Any:
         if self._limit:
@@ -162,7 +192,7 @@ class LinkingUnpickler(script.ScriptUnpickler):
 
     def load_whole(self) -> Any:
         self._links: dict[int, tuple[Any, Any, Home, bool]] = {}
-        value, (unseeded, definitions) = self.load()
+        value, _, (unseeded, definitions) = self.load()
         shared = list(generators.global_generators().values())
         for generator in unseeded:
             if not any(generator is each for each in shared):
@@ -179,6 +209,7 @@ class LinkingUnpickler(script.ScriptUnpickler):
                 module_objects.restore(own, copy)
             else:
                 module_objects.restore_parts(own, copy, home)
+            leftovers.watch_for_registrations(own, home.places[0][0])
         return value
 
     def persistent_load(self, link: tuple[Any, Home, bool]) -> Any:
@@ -206,6 +237,7 @@ def begin() -> None:
     """Prepare a worker for a job's pickle."""
     script.begin()
     _restored.clear()
+    leftovers.forget_watched()
 
 
 class ScriptState:

@@ -150,13 +150,20 @@ def _described(handler: logging.Handler, pack: Pack) -> _Handler:
             attributes["encoding"] = getattr(stream, "encoding", None)
     elif (stream is not None and not console) or kind in ("QueueHandler", "MemoryHandler"):
         cls = None  # a copy would take records in, and nobody would ever read them
-    elif kind == "RichHandler":
+    elif kind == "RichHandler" or _is_absls_console(handler):
         cls = logging.StreamHandler
         console = "stderr"
         attributes = {name: attributes[name] for name in ("level", "formatter", "filters")}
     pickled = pack((cls, attributes)) if cls else None
     formatter = None if pickled else pack(handler.formatter)
     return _Handler(kind, file, handler.level, console, pickled, formatter)
+
+
+def _is_absls_console(handler: Any) -> bool:
+    """`absl.app.run` installs a handler that only passes records on to another."""
+    if type(handler).__name__ != "ABSLHandler":
+        return False
+    return _console_name(handler.python_handler.stream) is not None
 
 
 def _console_name(stream: Any) -> str | None:

@@ -15,11 +15,12 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from steadytune.backends.script_state import generators, on_demand
+from steadytune.backends.script_state.sharing import Sharing
 from steadytune.backends.script_state.survey import Scope, Survey, attributes_of, is_module
 from steadytune.errors import TuneError
 from steadytune.worker import notices
@@ -73,12 +74,18 @@ def _can_link(value: Any) -> bool:
     return has_state and not is_routine
 
 
+def _bytes_in(array: Any) -> int:
+    """Roughly, or 0 if its shape does not tell."""
+    with contextlib.suppress(Exception):
+        return int(functools.reduce(int.__mul__, array.shape, 8))
+    return 0
+
+
 def _is_bulky(value: Any, depth: int = 2) -> bool:
     if issubclass(type(value), _NEVER_LINKED[:-2]):
         return False
-    if _is_array(value):
-        with contextlib.suppress(Exception):
-            return bool(functools.reduce(int.__mul__, value.shape, 8) > _MANY_BYTES)
+    if _is_array(value) and (size := _bytes_in(value)):
+        return size > _MANY_BYTES
     if issubclass(type(value), (*_CONTAINERS, tuple)):
         if len(value) > _MANY_ITEMS:
             return True
@@ -127,12 +134,37 @@ class ModuleObjects:
             if _is_standard(module) and module != "builtins":
                 for key in places.keys() & map(id, list(attributes.values())):
                     del places[key]
+        if places and "argparse" in survey.modules:
+            # A module's parser knows this text by its identity, which a copy would not have.
+            places[id(survey.modules["argparse"]["SUPPRESS"])] = [("argparse", "SUPPRESS")]
         self.places = dict(places)  # by the object's id
         self._has_bulk = functools.cache(self._look_for_bulk)
 
     def home_of(self, value: Any) -> Home:
         places = self.places[id(value)]
         return Home(places, is_worth_importing=not self._has_bulk(places[0][0]))
+
+    def companions(self, ids: Collection[int]) -> list[tuple[Any, int]]:
+        """The objects that share parts with these, each with the bytes in the shared arrays."""
+        return [
+            (value, sum(_bytes_in(part) for part in parts if _is_array(part)))
+            for value, parts in (self._sharing.companions(ids) if ids else ())
+            if not _is_bulky(value)
+        ]
+
+    @functools.cached_property
+    def _sharing(self) -> Sharing:
+        objects = {
+            id(value): value
+            for attributes in self._survey.own_modules.values()
+            for value in list(attributes.values())
+            if id(value) in self.places
+        }
+        return Sharing(objects.values(), self._is_replaced)
+
+    def _is_replaced(self, part: Any) -> bool:
+        """Whether a trial gets a copy of it, and not its module's own with the copy's state."""
+        return _can_link(part) and (id(part) not in self.places or _is_array(part))
 
     def _look_for_bulk(self, module: str) -> bool:
         attributes = list(self._survey.modules[module].items())

@@ -124,6 +124,9 @@ _SETTINGS = {
     "torch.set_float32_matmul_precision": _pair(
         "torch", "get_float32_matmul_precision", "set_float32_matmul_precision"
     ),
+    "cudnn.enabled": _flag("torch.backends.cudnn", "enabled"),
+    "cudnn.allow_tf32": _flag("torch.backends.cudnn", "allow_tf32"),
+    "mkldnn.enabled": _flag("torch.backends.mkldnn", "enabled"),
     "cudnn.benchmark": _flag("torch.backends.cudnn", "benchmark"),
     "cudnn.deterministic": _flag("torch.backends.cudnn", "deterministic"),
     "keras.config.set_floatx": _pair("keras.src.backend.config", "floatx", "set_floatx"),
