@@ -318,7 +318,7 @@ def metric_advice(metric: str, steps: Sequence[Step]) -> str:
 def trial_error(failure: Failure) -> TrialError:
     """The failure as an exception, of those of its original classes that are already imported."""
     # Not SystemExit and its kin: `raise result.error` must never end a script quietly.
-    originals = [
+    originals: list[type] = [
         original
         for original in map(_imported, failure.classes)
         if isinstance(original, type) and issubclass(original, Exception)

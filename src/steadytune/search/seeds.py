@@ -76,7 +76,8 @@ def call_seeded(func: Callable[[], Any], seed: int) -> Any:
         random.seed(seed)
         if numpy:
             # Seeding would leave a mark on the script's own, and later trials would take its state.
-            numpy.random.set_bit_generator(_spare_bits(type(bits)))
+            kind: type = type(bits)
+            numpy.random.set_bit_generator(_spare_bits(kind))
             # Without the last word, NumPy would repeat the very numbers that `random` gives.
             numpy.random.seed([seed % 2**32, (seed >> 32) % 2**32, 1])
         value = func()
