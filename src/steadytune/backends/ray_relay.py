@@ -8,6 +8,7 @@ from pathlib import Path
 
 from steadytune.backends.ray_courier import Version, versions_below, write_at
 from steadytune.backends.ray_nodes import Node
+from steadytune.storage.exports import EXPORTS
 from steadytune.storage.folder import Folder
 from steadytune.storage.manifest import make_executable, restore_folders, verify, walk
 from steadytune.storage.site import FETCHED
