@@ -12,7 +12,6 @@ from steadytune.storage.exports import EXPORTS
 from steadytune.storage.folder import Folder
 from steadytune.storage.manifest import make_executable, restore_folders, verify, walk
 from steadytune.storage.site import FETCHED
-from steadytune.storage.trial_files import EXPORTS
 from steadytune.worker.messages import Saved
 
 CHUNK_BYTES = 8 * 2**20
