@@ -34,6 +34,7 @@ class TrialActor:
     def __init__(self, job: list[Any], log_files: tuple[str, str]) -> None:
         """`job` holds a reference to the pickled job: in a list, Ray does not fetch it yet."""
         self._job, self._home = job[0], os.getcwd()
+        self._fetched: tuple[Any, ...] | None = None  # the job's parts, from which each trial loads
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._runner = Runner(self._load_job, self, log_files, ray.util.get_node_ip_address())
@@ -49,7 +50,10 @@ class TrialActor:
         self._thread.start()
 
     def _load_job(self) -> Job:
-        job = unpickle_job(*ray.get(self._job))
+        if self._fetched is None:
+            pickled, buffers, references = ray.get(self._job)
+            self._fetched = pickled, buffers, references, pickle.loads(buffers[-1])
+        job = unpickle_job(*self._fetched)
         is_here = os.path.isdir(job.launch_dir)
         return job if is_here else dataclasses.replace(job, launch_dir=self._home)
 
