@@ -108,7 +108,7 @@ class BucketJournal:
             while taken < len(lines) and size < journal.SEGMENT_BYTES:
                 size, taken = size + len(lines[taken]), taken + 1
             if not self._write(b"".join(lines[:taken])):
-                raise self._overtaken()
+                raise overtaken(self._store)
             del lines[:taken]
             for _ in range(taken):
                 self._lines.popleft()
@@ -124,11 +124,8 @@ class BucketJournal:
                     self._store.get(segment_key(self._prefix, self._segment + 1))
                 except FileNotFoundError:
                     return
-                self._failure = self._overtaken()
+                self._failure = overtaken(self._store)
         self.sync()
-
-    def _overtaken(self) -> StorageError:
-        return overtaken(self._store)
 
     @property
     def has_copies(self) -> bool:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from steadytune.experiment import records as r
+from steadytune.experiment.keys import TRAINING_ITERATION
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import decode
@@ -26,7 +27,6 @@ from steadytune.storage.run import LOCK, PICKLES, RUNS, Run, folder_stem
 from steadytune.storage.store import Disk, Store
 
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
-_ITERATION = "training_iteration"
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -158,8 +158,10 @@ class Leftovers:
 
         def exported_iteration(trial: TrialState) -> int:
             result = self._last_result(trial.created.folder)
-            iteration = _whole(result.get(_ITERATION))
-            is_latest = trial.last is not None and iteration == _whole(trial.last.get(_ITERATION))
+            iteration = _whole(result.get(TRAINING_ITERATION))
+            is_latest = trial.last is not None and iteration == _whole(
+                trial.last.get(TRAINING_ITERATION)
+            )
             if not iteration or is_latest:
                 return 0
             if not result.get("done") and self._may_be_uploaded_early(trial):
@@ -206,7 +208,7 @@ class _HighestIterations:
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, r.Reported | r.Amended):
             counted = record.iteration if isinstance(record, r.Reported) else 0
-            own = _whole(decode(record.metrics.get(_ITERATION)))
+            own = _whole(decode(record.metrics.get(TRAINING_ITERATION)))
             self.by_trial[record.trial] = max(counted, own, self.by_trial.get(record.trial, 0))
 
 
