@@ -14,11 +14,11 @@ PYTEST := $(BIN)/python -m pytest -n auto
 
 # What the tests on the oldest versions need beside the extras, and those that use these libraries.
 OLDEST_TOOLS := flask flask-cors fsspec hypothesis "moto[s3]" omegaconf psutil pytest pytest-timeout scipy selenium
-OLDEST_TESTS ?= tests/search tests/cli tests/experiment/test_values.py tests/test_result.py \
-	tests/test_result_grid.py tests/test_stored_formats.py tests/test_remote_checkpoint.py \
+OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.py tests/results \
+	tests/releases/test_stored_formats.py tests/storage/test_remote_checkpoint.py \
 	tests/display/test_display_board.py tests/display/test_display_terminal.py \
 	tests/display/test_html_report.py tests/display/test_html_report_browser.py \
-	tests/storage/test_store_contract.py tests/buckets/test_bucket_access.py tests/cluster
+	tests/storage/test_store_contract.py tests/storage/buckets/test_bucket_access.py tests/backends/ray
 
 .PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
 .PHONY: bench bench-scale bench-methods bench-storage bench-cluster

@@ -17,7 +17,7 @@ import psutil
 
 import steadytune as tune
 from steadytune.backends.base import Backend
-from steadytune.backends.machine import LocalPool
+from steadytune.backends.local.machine import LocalPool
 from steadytune.experiment.records import Process
 from steadytune.worker import messages as m
 

@@ -6,7 +6,7 @@ import servers
 from faulty_proxy import FaultyProxy
 
 import steadytune as tune
-from steadytune.backends import parcel
+from steadytune.worker import setup_file
 
 
 def pytest_configure():
@@ -63,11 +63,11 @@ def two_cpus(monkeypatch):
 def light_template(request, monkeypatch):
     """Spare each search the import of every library that earlier tests have used.
 
-    Scripts, and the tests of the backend itself, preload as they really would.
+    Scripts, and tests with the mark `real_preload`, preload as they really would.
     """
-    if request.path.parent.name != "backends":
+    if not request.node.get_closest_marker("real_preload"):
         preload = ["pytest", "numpy.random", "steadytune.tuner", "support"]
-        monkeypatch.setattr(parcel, "imported_libraries", lambda own: preload)
+        monkeypatch.setattr(setup_file, "imported_libraries", lambda own: preload)
 
 
 @pytest.fixture

@@ -4,15 +4,16 @@ import weakref
 from pathlib import Path
 
 from steadytune.experiment import records as r
+from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.retention import unneeded
 from steadytune.experiment.state import fold
 from steadytune.experiment.values import encode_metrics, flatten
-from steadytune.storage.disk_journal import DiskJournal
-from steadytune.storage.folder import Folder
-from steadytune.storage.manifest import checkpoint_name, survey
+from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.manifest import survey
 from steadytune.storage.run import Run
+from steadytune.storage.stores.folder import Folder
 
 
 def failure_of(error):

@@ -7,10 +7,10 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from steadytune import not_offered
+from steadytune import _imports
 from steadytune._version import __version__ as __version__
 
-sys.meta_path.append(not_offered.MissingModules)
+sys.meta_path.append(_imports.ModuleFinder)
 
 _HOMES = {
     "backends": "LocalBackend RayBackend",
@@ -18,13 +18,13 @@ _HOMES = {
     "checkpoint": "Checkpoint",
     "compat.analysis": "ExperimentAnalysis",
     "compat.run": "run",
-    "config": "CheckpointConfig FailureConfig ResumeConfig RunConfig SyncConfig TuneConfig",
+    "config": "CheckpointConfig CLIReporter FailureConfig JupyterNotebookReporter ResumeConfig "
+    "RunConfig SyncConfig TuneConfig",
     "debugging": "rerun",
     "errors": "StorageError TrialError TuneError",
-    "reporter": "CLIReporter JupyterNotebookReporter",
     "resources": "PlacementGroupFactory",
-    "result": "Result",
-    "result_grid": "ResultGrid load",
+    "results.result": "Result",
+    "results.grid": "ResultGrid load",
     "search": "create_searcher",
     "search.sample": "choice grid_search lograndint loguniform qlograndint qloguniform qrandint "
     "qrandn quniform randint randn sample_from uniform",
@@ -33,10 +33,12 @@ _HOMES = {
     "tuner": "Tuner",
     "worker.session": "TuneContext checkpoint_dir get_checkpoint get_context report",
     "worker.trainable": "Trainable",
-    "wrappers": "register_trainable with_parameters with_resources",
+    "worker.wrappers": "register_trainable with_parameters with_resources",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 _SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper", "utils")
+# Ray Tune's users also reach these as attributes, as in `tune.result.TRAINING_ITERATION`.
+_RAY_TUNES_SUBMODULES = ("callback", "resources", "result", "result_grid", "tuner")
 
 if TYPE_CHECKING:
     from steadytune import backends as backends
@@ -53,7 +55,9 @@ if TYPE_CHECKING:
     from steadytune.compat.analysis import ExperimentAnalysis as ExperimentAnalysis
     from steadytune.compat.run import run as run
     from steadytune.config import CheckpointConfig as CheckpointConfig
+    from steadytune.config import CLIReporter as CLIReporter
     from steadytune.config import FailureConfig as FailureConfig
+    from steadytune.config import JupyterNotebookReporter as JupyterNotebookReporter
     from steadytune.config import ResumeConfig as ResumeConfig
     from steadytune.config import RunConfig as RunConfig
     from steadytune.config import SyncConfig as SyncConfig
@@ -62,12 +66,10 @@ if TYPE_CHECKING:
     from steadytune.errors import StorageError as StorageError
     from steadytune.errors import TrialError as TrialError
     from steadytune.errors import TuneError as TuneError
-    from steadytune.reporter import CLIReporter as CLIReporter
-    from steadytune.reporter import JupyterNotebookReporter as JupyterNotebookReporter
     from steadytune.resources import PlacementGroupFactory as PlacementGroupFactory
-    from steadytune.result import Result as Result
-    from steadytune.result_grid import ResultGrid as ResultGrid
-    from steadytune.result_grid import load as load
+    from steadytune.results.grid import ResultGrid as ResultGrid
+    from steadytune.results.grid import load as load
+    from steadytune.results.result import Result as Result
     from steadytune.schedulers import create_scheduler as create_scheduler
     from steadytune.search import create_searcher as create_searcher
     from steadytune.search.sample import choice as choice
@@ -91,17 +93,17 @@ if TYPE_CHECKING:
     from steadytune.worker.session import get_context as get_context
     from steadytune.worker.session import report as report
     from steadytune.worker.trainable import Trainable as Trainable
-    from steadytune.wrappers import register_trainable as register_trainable
-    from steadytune.wrappers import with_parameters as with_parameters
-    from steadytune.wrappers import with_resources as with_resources
+    from steadytune.worker.wrappers import register_trainable as register_trainable
+    from steadytune.worker.wrappers import with_parameters as with_parameters
+    from steadytune.worker.wrappers import with_resources as with_resources
 else:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> Any:
-        if name in _SUBMODULES:
+        if name in _SUBMODULES or name in _RAY_TUNES_SUBMODULES:
             return importlib.import_module(f"{__name__}.{name}")
         if name not in _MODULES:
-            not_offered.refuser(__name__, _MODULES)(name)
+            _imports.refuser(__name__, _MODULES)(name)
         module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
         globals()[name] = getattr(module, name)
         return globals()[name]

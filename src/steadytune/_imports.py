@@ -1,7 +1,12 @@
-"""Ray Tune's names that steadytune lacks, each with what to use instead."""
+"""Imports of what is not there: modules that have moved, and Ray Tune's names that we lack."""
 
+import importlib
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn, cast
+
+_PREFIX = "steadytune."
 
 _OPTUNA = "OptunaSearch from steadytune.search.optuna, which takes any Optuna sampler"
 _CALLBACK = "a LoggerCallback of your own, from steadytune.logger"
@@ -66,11 +71,45 @@ def refuser(module: str, known: Iterable[str] = ()) -> Callable[[str], NoReturn]
     return refuse
 
 
-class MissingModules:
-    """Last on `sys.meta_path`, so it is asked only about modules that do not exist."""
+class ModuleFinder:
+    """Answers for a module that has moved, and explains one that only Ray Tune has.
 
-    @staticmethod
-    def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:
-        if fullname.startswith("steadytune."):
-            module, _, name = fullname.rpartition(".")
-            _refuse(module, name)
+    It is last on `sys.meta_path`, so it is asked only about modules that do not exist. Being part
+    of `import`, it also serves users' own calls of `pickle.load`, and pickles inside pickles.
+    """
+
+    @classmethod
+    def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not fullname.startswith(_PREFIX):
+            return None
+        from steadytune._moved import MOVED
+
+        old = fullname.removeprefix(_PREFIX)
+        if old in MOVED:
+            # As a package, so that the old paths below it are asked for too.
+            return ModuleSpec(fullname, cast(Any, _Alias(_PREFIX + MOVED[old])), is_package=True)
+        module, _, name = fullname.rpartition(".")
+        _refuse(module, name)
+        return None
+
+
+class _Alias:
+    """Loads an empty module that looks each name up in another, which it imports only then."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = self._look_up
+
+    def _look_up(self, name: str) -> Any:
+        # Tools that walk `sys.modules` ask each module for `__file__`, and must import nothing.
+        if name.startswith("__") and name != "__all__":
+            raise AttributeError(name)
+        home = importlib.import_module(self._home)
+        if name == "__all__" and not hasattr(home, name):
+            return [each for each in vars(home) if not each.startswith("_")]
+        return getattr(home, name)

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from steadytune.errors import DamagedError, missing_extra
+from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Manifest
 from steadytune.storage.download import download as download
 from steadytune.storage.download import fetch
-from steadytune.storage.filesystem_store import FilesystemStore, is_arrow
-from steadytune.storage.folder import PARTIAL, Folder
-from steadytune.storage.locations import open_store
 from steadytune.storage.manifest import METADATA, check_names, has_layout, verify
-from steadytune.storage.object_store import ObjectStore
-from steadytune.storage.store import Disk, Store
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.locations import open_store
+from steadytune.storage.stores.object_store import ObjectStore
 
 
 class Checkpoint:
@@ -209,7 +210,7 @@ def filesystem_of(store: Store) -> Any:
     except ImportError:
         raise missing_extra("pyarrow", "The `filesystem` attribute", "arrow") from None
     if isinstance(store, ObjectStore):
-        from steadytune.storage.arrow_view import BucketHandler
+        from steadytune.storage.stores.arrow_filesystem import BucketHandler
 
         return fs.PyFileSystem(BucketHandler(store))
     if isinstance(store, FilesystemStore):

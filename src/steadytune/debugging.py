@@ -11,12 +11,12 @@ from steadytune.errors import check_number
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Point
 from steadytune.experiment.steps import Attempt, Step
-from steadytune.result import Result
+from steadytune.results.result import Result
 from steadytune.worker import session as sessions
-from steadytune.worker.job import Job
 from steadytune.worker.messages import Answer, Report, Reserve, Start
 from steadytune.worker.runner import Runner
-from steadytune.wrappers import wrap
+from steadytune.worker.setup import Job
+from steadytune.worker.wrappers import wrap
 
 
 class _StandIn:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from steadytune._imports import refuser
 from steadytune.callback import Callback
 from steadytune.experiment.trial import Trial
-from steadytune.not_offered import refuser
 
 __all__ = ["CSVLoggerCallback", "JsonLoggerCallback", "LoggerCallback", "TBXLoggerCallback"]
 __getattr__ = refuser(__name__, __all__)

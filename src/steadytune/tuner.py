@@ -12,11 +12,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from steadytune import definition
 from steadytune.backends import LocalBackend
 from steadytune.backends.base import Backend
-from steadytune.backends.ray_backend import RayBackend, is_ray_in_use
-from steadytune.backends.streams import fill_standard_descriptors
+from steadytune.backends.ray import RayBackend, is_ray_in_use
 from steadytune.config import (
     DEFAULT_STORAGE_PATH,
     ResumeConfig,
@@ -24,16 +22,18 @@ from steadytune.config import (
     RunConfig,
     TuneConfig,
 )
-from steadytune.deciders import Deciders
+from steadytune.driver import definition
+from steadytune.driver.fit import Fitting
+from steadytune.driver.methods import Deciders
+from steadytune.driver.settings import Plan
+from steadytune.driver.streams import fill_standard_descriptors
 from steadytune.errors import TuneError, refuses_unknown_arguments
 from steadytune.experiment.objects import Objects
-from steadytune.fitting import Fitting
-from steadytune.plan import Plan
-from steadytune.result_grid import ResultGrid
-from steadytune.storage.locations import open_store
+from steadytune.results.grid import ResultGrid
 from steadytune.storage.run import Run, find_run, runs_in
-from steadytune.storage.store import Disk, Store
-from steadytune.wrappers import wrap
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.stores.locations import open_store
+from steadytune.worker.wrappers import wrap
 
 
 @refuses_unknown_arguments

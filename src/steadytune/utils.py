@@ -4,14 +4,14 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from steadytune import not_offered
+from steadytune import _imports
 from steadytune.errors import TuneError
 from steadytune.experiment.values import flatten
-from steadytune.wrappers import wrap
+from steadytune.worker.wrappers import wrap
 
 __all__ = ["flatten_dict", "validate_save_restore"]
 
-__getattr__ = not_offered.refuser(__name__)
+__getattr__ = _imports.refuser(__name__)
 
 
 def flatten_dict(dt: Mapping[Any, Any], delimiter: str = "/") -> dict[str, Any]:

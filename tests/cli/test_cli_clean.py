@@ -6,8 +6,8 @@ from cli_support import train, tuner
 from support import state_of
 
 import steadytune as tune
-from steadytune.storage.folder import Folder
 from steadytune.storage.run import LOCK
+from steadytune.storage.stores.folder import Folder
 
 KEEP_ONE = "--num-to-keep", 1
 

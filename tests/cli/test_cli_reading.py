@@ -16,11 +16,11 @@ from cli_support import ENV, NASTY, live_driver, start_command, strict_json
 from support import report_with, state_of
 
 import steadytune as tune
-from steadytune.cli.liveness import Phase, phase_of, process_lives
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
-from steadytune.storage.folder import Folder
-from steadytune.storage.journal import FORMAT, Header, seal
+from steadytune.results.liveness import Phase, phase_of, process_lives
+from steadytune.storage.journal.reader import FORMAT, Header, seal
+from steadytune.storage.stores.folder import Folder
 
 
 def test_ls_lists_an_experiment_or_those_below_a_path(cli, place):
@@ -87,7 +87,7 @@ def test_show_tells_of_a_clone_on_both_sides(cli, fit):
 
 
 def test_status_lists_some_trials_unless_asked_for_all(cli, finished, monkeypatch):
-    monkeypatch.setattr("steadytune.cli.overview._MAX_ROWS", 2)
+    monkeypatch.setattr("steadytune.cli.status._MAX_ROWS", 2)
     assert cli("status", finished).endswith("and 1 more, which --all lists\n")
     assert cli("status", finished, "--all").count("TERMINATED") == 3
 

@@ -6,7 +6,7 @@ import pytest
 from support import history, report_with
 
 import steadytune as tune
-from steadytune.engine import review
+from steadytune.controller import review
 from steadytune.stopper import (
     ExperimentPlateauStopper,
     MaximumIterationStopper,

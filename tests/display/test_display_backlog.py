@@ -7,8 +7,8 @@ from steadytune.display.log import LogDisplay
 from steadytune.display.notebook import NotebookDisplay
 from steadytune.display.terminal import TerminalDisplay
 from steadytune.experiment import records as r
-from steadytune.storage.locations import open_store
 from steadytune.storage.run import Run
+from steadytune.storage.stores.locations import open_store
 
 
 @pytest.mark.parametrize("form", [LogDisplay, TerminalDisplay, NotebookDisplay])

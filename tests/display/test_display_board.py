@@ -8,7 +8,7 @@ from steadytune.display.board import Board
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.trial import searched
-from steadytune.result_grid import ResultGrid
+from steadytune.results.grid import ResultGrid
 
 
 class Follower:

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from steadytune.engine.custody import Custody
-from steadytune.engine.events import StoreCheckpoint
-from steadytune.engine.ledger import Ledger
+from steadytune.controller.checkpoints import Custody
+from steadytune.controller.events import StoreCheckpoint
+from steadytune.controller.recorder import Ledger
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Step

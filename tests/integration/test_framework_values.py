@@ -5,7 +5,7 @@ import os
 import pytest
 from killing import run
 
-from steadytune.backends.threads import limit_joblib
+from steadytune.worker.thread_limits import limit_joblib
 
 FOLDS = """
 import lightgbm as lgb

@@ -15,9 +15,8 @@ from killing import QUIET
 from support import history, report_with, wait_for
 
 import steadytune as tune
-from steadytune.integration import _mlflow_backlog, _mlflow_sender
 from steadytune.integration import mlflow as integration
-from steadytune.integration.mlflow import MLflowLoggerCallback
+from steadytune.integration.mlflow import MLflowLoggerCallback, _backlog, _sender
 
 pytestmark = pytest.mark.heavy
 
@@ -126,7 +125,7 @@ def test_trials_finish_during_an_outage_and_the_server_then_gets_everything(
         tracking.set_fault("")
 
     if fault == "hangs":
-        monkeypatch.setattr(_mlflow_sender, "_REQUEST_S", 2)
+        monkeypatch.setattr(_sender, "_REQUEST_S", 2)
     faults = [At(moment, lambda: tracking.set_fault(fault)), At("end", recover)]
     fit(train, {"x": 7}, num_samples=2, callbacks=[*faults, tracking.logger()])
     assert tracking.logged() == [WHOLE, WHOLE]
@@ -140,7 +139,7 @@ def test_trials_finish_during_an_outage_and_the_server_then_gets_everything(
 def test_a_server_that_answers_gets_one_run_for_a_trial_and_no_warning(
     fit, tracking, caplog, monkeypatch, fault
 ):
-    monkeypatch.setattr(_mlflow_sender, "_BLIP_S", 30)
+    monkeypatch.setattr(_sender, "_BLIP_S", 30)
     tracking.set_fault(fault)
     fit(train, callbacks=[tracking.logger(save_artifact=True)])
     assert tracking.logged() == [WHOLE]
@@ -183,7 +182,7 @@ def test_results_beyond_the_limit_on_memory_are_sent_from_the_files(fit, trackin
         assert 0 < logger._sender.backlog._held_values <= 30
         tracking.set_fault("")
 
-    monkeypatch.setattr(_mlflow_backlog, "MAX_HELD_VALUES", 30)
+    monkeypatch.setattr(_backlog, "MAX_HELD_VALUES", 30)
     logger = tracking.logger()
     faults = [At("start", lambda: tracking.set_fault("down")), At("end", recover)]
     fit(train, num_samples=3, callbacks=[*faults, logger])
@@ -205,7 +204,7 @@ def test_a_run_that_is_deleted_meanwhile_holds_up_no_other(fit, tracking, caplog
 def test_artifacts_that_are_refused_leave_the_run_whole_otherwise(
     fit, tracking, caplog, monkeypatch
 ):
-    monkeypatch.setattr(_mlflow_sender, "_BLIP_S", 30)
+    monkeypatch.setattr(_sender, "_BLIP_S", 30)
     tracking.set_fault("no artifacts")
     fit(train, callbacks=[tracking.logger(save_artifact=True)])
     assert tracking.logged() == [WHOLE]
@@ -235,7 +234,7 @@ def test_a_closed_port_is_named_without_the_password(fit, tracking, caplog):
 
 
 def test_a_wrong_setting_is_refused_before_any_trial(fit, tracking, monkeypatch):
-    monkeypatch.setattr(_mlflow_sender, "START_S", 60)
+    monkeypatch.setattr(_sender, "START_S", 60)
     with pytest.raises(tune.TuneError, match=r"cannot use htp://127\.0\.0\.1.*tracking_uri"):
         fit(train, callbacks=[MLflowLoggerCallback("htp://127.0.0.1")])
     tracking.client.delete_experiment(tracking.id)

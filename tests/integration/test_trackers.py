@@ -11,7 +11,7 @@ from support import history, report_with
 import steadytune as tune
 from steadytune.integration.mlflow import MLflowLoggerCallback
 from steadytune.logger import TBXLoggerCallback
-from steadytune.storage import tensorboard
+from steadytune.storage.exports import tensorboard
 
 # Saves at even steps, and is killed after the third. Redone steps report another loss.
 TRAIN = """

@@ -4,7 +4,7 @@ import pytest
 from support import history
 
 import steadytune as tune
-from steadytune.engine import loggers
+from steadytune.driver.hooks import loggers
 from steadytune.logger import LoggerCallback
 
 

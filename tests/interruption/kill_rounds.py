@@ -20,9 +20,9 @@ from interruption.jobs import Job, check_history
 from support import wait_for
 
 import steadytune as tune
-from steadytune.storage.locations import open_store
 from steadytune.storage.manifest import verify
 from steadytune.storage.run import find_run
+from steadytune.storage.stores.locations import open_store
 
 TRIALS, STEPS = 4, 5
 BUCKET_STEPS = 50  # so that a trial outlasts the lag

@@ -9,8 +9,8 @@ from interruption.kill_rounds import kill_rounds
 from support import checkpoint_folders, expected_digest, state_of, wait_for
 
 import steadytune as tune
-from steadytune.storage.locations import open_store
 from steadytune.storage.run import find_run
+from steadytune.storage.stores.locations import open_store
 
 
 @pytest.mark.timeout(500)  # about 65 drivers start, which is slow on a busy machine

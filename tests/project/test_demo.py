@@ -8,7 +8,7 @@ from support import history, wait_for
 
 import steadytune as tune
 
-DEMO = [sys.executable, str(Path(__file__).parent.parent / "examples/digits.py")]
+DEMO = [sys.executable, str(Path(__file__).parents[2] / "examples/digits.py")]
 
 
 def finished_trials(path):

@@ -14,9 +14,9 @@ from support import run_script
 
 import steadytune as tune
 from steadytune.experiment import records
-from steadytune.storage.journal import Header
+from steadytune.storage.journal.reader import Header
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

@@ -9,7 +9,7 @@ from support import checkpoint_folders, history, wait_for
 
 import steadytune as tune
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PBT = [sys.executable, str(ROOT / "examples/pbt_digits.py"), "--population=4", "--epochs=18"]
 BENCHMARK = [sys.executable, str(ROOT / "benchmarks/methods.py")]
 

@@ -11,7 +11,7 @@ import pytest
 
 import steadytune as tune
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 PICKLES = FIXTURES / "pickles"
 
 

@@ -12,10 +12,10 @@ from support import history
 import steadytune as tune
 from steadytune.errors import DamagedError
 from steadytune.experiment.records import AnyRecord
-from steadytune.storage.journal import FORMAT
-from steadytune.storage.locations import open_store
+from steadytune.storage.journal.reader import FORMAT
+from steadytune.storage.stores.locations import open_store
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 every_format = pytest.mark.parametrize("version", range(1, FORMAT + 1))
 
 

@@ -11,7 +11,8 @@ import pytest
 from journals import RunWriter
 
 import steadytune as tune
-from steadytune.cli import overview, ranking, story
+from steadytune.cli import best as ranking
+from steadytune.cli import show, status
 from steadytune.display import summary
 from steadytune.display.report.content import content_of
 from steadytune.display.text import brief
@@ -29,7 +30,7 @@ def told(capsys):
         texts = {}
         ranking.best(writer.run, None, None, as_json=False)
         texts["best"] = capsys.readouterr().out
-        overview.status(writer.run, None, every=False, as_json=False)
+        status.status(writer.run, None, every=False, as_json=False)
         texts["status"] = capsys.readouterr().out
         lines = summary.closing(writer.run, writer.state, 0)
         texts["summary"] = "\n".join(line.text for line in lines)
@@ -163,7 +164,7 @@ def test_a_config_can_be_copied_from_best_show_the_summary_and_the_report(tmp_pa
     clashing = {"a/b": 1, "a": {"b": 2}, "array": np.arange(2000) / 3}
     writer.trial([0.123456789012], AWKWARD | clashing)
     texts = told(writer)
-    story.show(writer.run, "0", as_json=False)
+    show.show(writer.run, "0", as_json=False)
     shown = capsys.readouterr().out
     for text in (texts["best"], shown):
         lines = [line.removeprefix("config/") for line in text.splitlines() if "config/" in line]

@@ -12,7 +12,7 @@ from journals import RunWriter
 from steadytune.errors import DamagedError, StorageError, TrialError
 from steadytune.experiment import records as r
 from steadytune.result import Result
-from steadytune.result_grid import load
+from steadytune.results.grid import load
 
 
 class Diverged(ValueError):

@@ -12,7 +12,7 @@ from journals import RunWriter
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Cause, Retention, Status
 from steadytune.experiment.values import Opaque
-from steadytune.result_grid import ResultGrid, load
+from steadytune.results.grid import ResultGrid, load
 from steadytune.storage.run import Run
 
 
@@ -211,7 +211,7 @@ def test_drivers_grid_keeps_real_objects_through_a_pickle(tmp_path, dumps):
 def test_reading_results_imports_nothing_heavy(tmp_path):
     grid_of(tmp_path, [1, 2], [3, 4], save=True)
     script = (
-        "import sys; from steadytune.result_grid import load; grid = load(sys.argv[1]);"
+        "import sys; from steadytune.results.grid import load; grid = load(sys.argv[1]);"
         "repr(grid.get_best_result(scope='avg')); grid.get_best_checkpoint();"
         "assert not {'pandas', 'numpy', 'rich', 'cloudpickle'} & set(sys.modules)"
     )

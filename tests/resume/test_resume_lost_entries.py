@@ -12,11 +12,11 @@ from journals import RunWriter
 from support import history, report_with, state_of
 
 import steadytune as tune
-from steadytune.storage import bucket_journal
-from steadytune.storage.folder import Folder
-from steadytune.storage.leftovers import Leftovers
-from steadytune.storage.locations import open_store
+from steadytune.storage.journal import bucket as bucket_journal
 from steadytune.storage.run import Run
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.locations import open_store
+from steadytune.storage.writer.leftovers import Leftovers
 
 SERIAL = {"num_samples": 3, "max_concurrent_trials": 1}
 

@@ -9,11 +9,11 @@ import pytest
 from support import checkpoint_folders, history, report_with, start_script, wait_for
 
 import steadytune as tune
-from steadytune.assembly import Assembly
+from steadytune.driver.setup import Assembly
 from steadytune.search import Searcher
-from steadytune.storage.folder import Folder
-from steadytune.storage.leftovers import Leftovers
 from steadytune.storage.run import Run
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.writer.leftovers import Leftovers
 
 SCRIPT = """
     import fcntl, sys

@@ -92,7 +92,7 @@ def test_the_worst_takes_the_bests_weights_and_its_lineage_says_so(fit, tmp_path
 KILLED_AFTER_EXPLOIT = """
     import os, sys
     import steadytune as tune
-    from steadytune.storage.disk_journal import DiskJournal
+    from steadytune.storage.journal.folder import DiskJournal
     sys.path.insert(0, {tests!r})
     from test_pbt import GOAL, climb, pbt
 

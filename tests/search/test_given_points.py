@@ -1,5 +1,5 @@
 import pytest
-from searchers import square, xs
+from search.searchers import square, xs
 
 import steadytune as tune
 from steadytune.search import BasicVariantGenerator, Repeater

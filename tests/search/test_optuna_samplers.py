@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 from optuna import samplers
-from searchers import square, xs
+from search.searchers import square, xs
 
 import steadytune as tune
 from steadytune.search.optuna import OptunaSearch
-from steadytune.search.seeds import RunSeed
+from steadytune.space.seeds import RunSeed
 
 GOAL = {"metric": "loss", "mode": "min"}
 pytestmark = pytest.mark.filterwarnings("ignore:.*experimental")

@@ -5,7 +5,7 @@ import statistics
 from collections import Counter
 
 import pytest
-from searchers import square, states, xs
+from search.searchers import square, states, xs
 from support import report_with, run_script
 
 import steadytune as tune

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from searchers import Counting, square, xs
+from search.searchers import Counting, square, xs
 
 import steadytune as tune
 from steadytune.search import BasicVariantGenerator, Repeater

@@ -14,7 +14,7 @@ from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Created
 from steadytune.experiment.state import RunState
 from steadytune.search import BasicVariantGenerator, grid_search
-from steadytune.search.assemble import make_source
+from steadytune.search.factory import make_source
 from steadytune.search.sample import choice, quniform, randint, sample_from, uniform
 from steadytune.search.source import NoSuggestion
 

@@ -2,7 +2,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from searchers import Counting, square, states, xs
+from search.searchers import Counting, square, states, xs
 from support import history, report_with, state_of, wait_for
 
 import steadytune as tune

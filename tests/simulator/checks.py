@@ -9,13 +9,14 @@ import msgspec
 
 from simulator.fake_disk import Files
 from simulator.fake_workers import weights_after
-from steadytune.engine.lanes import Lane
+from steadytune.driver.lanes import Lane
 from steadytune.experiment import records as r
+from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.history import Histories
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, fold
-from steadytune.storage.journal import seal, segment_key
-from steadytune.storage.manifest import checkpoint_name, digest
+from steadytune.storage.journal.reader import seal, segment_key
+from steadytune.storage.manifest import digest
 
 JOURNAL = "runs/0001/journal"
 SET_ASIDE = "runs/0001/set-aside/"

@@ -6,7 +6,7 @@ from pathlib import Path
 from simulator.fake_disk import FakeAppender, Files
 from steadytune.errors import UnavailableError
 from steadytune.storage.manifest import verify
-from steadytune.storage.staging_place import StagingPlace
+from steadytune.storage.writer.staging import StagingPlace
 
 
 class FakeBucket(Files):

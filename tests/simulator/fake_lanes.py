@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 
-from steadytune.engine.lanes import WIDTHS
+from steadytune.driver.lanes import WIDTHS
 
 
 class FakeLanes:

@@ -3,10 +3,11 @@
 import json
 import zlib
 
-from steadytune.backends.machine import LocalPool
+from steadytune.backends.local.machine import LocalPool
+from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.records import Failure, Fault, Manifest, Process
 from steadytune.experiment.values import encode_metrics
-from steadytune.storage.manifest import checkpoint_name, digest
+from steadytune.storage.manifest import digest
 from steadytune.worker.messages import (
     Answer,
     Began,

@@ -4,8 +4,8 @@ import random
 import zlib
 
 import steadytune as tune
-from steadytune.engine.lanes import Lane
-from steadytune.plan import Plan
+from steadytune.driver.lanes import Lane
+from steadytune.driver.settings import Plan
 from steadytune.schedulers import (
     ASHAScheduler,
     HyperBandScheduler,
@@ -15,7 +15,7 @@ from steadytune.schedulers import (
 )
 from steadytune.search import Searcher
 from steadytune.stopper import MaximumIterationStopper, TrialPlateauStopper
-from steadytune.wrappers import wrap
+from steadytune.worker.wrappers import wrap
 
 
 def function(config):

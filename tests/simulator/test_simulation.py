@@ -1,18 +1,18 @@
 from collections import Counter
 
 import pytest
+
 from simulator.scenario import AmendingCallback, Scenario
 from simulator.world import World, simulate
-
-from steadytune.assembly import Assembly
-from steadytune.engine.driver import Driver
-from steadytune.engine.events import Append
-from steadytune.engine.flights import Flights
-from steadytune.engine.ledger import Ledger
-from steadytune.plugin_state import PluginState
-from steadytune.storage.disk_journal import DiskJournal
-from steadytune.storage.leftovers import Leftovers
-from steadytune.storage.site import DiskSite
+from steadytune.controller.events import Append
+from steadytune.controller.live_attempts import Flights
+from steadytune.controller.recorder import Ledger
+from steadytune.driver.loop import Driver
+from steadytune.driver.setup import Assembly
+from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.plugin_state import PluginState
+from steadytune.storage.writer.base import DiskSite
+from steadytune.storage.writer.leftovers import Leftovers
 
 FAULTS = [
     *("driver crashes", "power cuts", "signals", "failed writes", "torn writes"),

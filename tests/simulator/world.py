@@ -14,16 +14,18 @@ from simulator.fake_disk import FakeDisk
 from simulator.fake_lanes import FakeEvent, FakeLanes
 from simulator.fake_workers import FakeWorkers
 from simulator.scenario import Scenario
-from steadytune.assembly import Assembly
 from steadytune.config import ResumeConfig
-from steadytune.engine import search_news
-from steadytune.engine.events import Begin, Interrupt
+from steadytune.controller.events import Begin, Interrupt
+from steadytune.driver.hooks import searcher
+from steadytune.driver.setup import Assembly
 from steadytune.errors import StorageError
-from steadytune.storage import bucket_journal, journal, parallel, sweep
-from steadytune.storage.bucket_site import BucketSite
-from steadytune.storage.patient import Patient
+from steadytune.storage.journal import bucket, reader
 from steadytune.storage.run import Run
-from steadytune.storage.site import DiskSite
+from steadytune.storage.stores import parallel
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer import sweep
+from steadytune.storage.writer.base import DiskSite
+from steadytune.storage.writer.bucket import BucketSite
 from steadytune.worker.messages import Mail
 
 MAX_TURNS = 20_000
@@ -169,7 +171,7 @@ class World:
         with mock.patch.object(sweep, "_move", self._move_without_a_rival):
             assembly.begin(self.driver)
         with mock.patch.object(
-            search_news, "threading", SimpleNamespace(Event=lambda: FakeEvent(self))
+            searcher, "threading", SimpleNamespace(Event=lambda: FakeEvent(self))
         ):
             self.driver.run()
 
@@ -247,8 +249,8 @@ def simulate(seed):
     logging.disable(logging.WARNING)
     try:
         with (
-            mock.patch.object(journal, "SEGMENT_BYTES", 4_000),
-            mock.patch.object(bucket_journal, "MERGE_COUNTS", (3, 7)),
+            mock.patch.object(reader, "SEGMENT_BYTES", 4_000),
+            mock.patch.object(bucket, "MERGE_COUNTS", (3, 7)),
             mock.patch.object(parallel, "WIDTH", 1),
         ):
             world = World(scenario, scenario.faults)

@@ -2,15 +2,15 @@ import random
 
 import numpy as np
 import pytest
-from searchers import Counting
+from search.searchers import Counting
 from support import run_script
 
 import steadytune as tune
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Created
 from steadytune.experiment.state import RunState
-from steadytune.search.constants import Constants
 from steadytune.search.optuna import OptunaSearch
+from steadytune.space.constants import Constants
 
 GOAL = {"metric": "loss", "mode": "min"}
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from steadytune.search import sample as s
-from steadytune.search.assemble import make_source
-from steadytune.search.seeds import KeyedRandom
+from steadytune.search.factory import make_source
+from steadytune.space.seeds import KeyedRandom
 
 NUMERIC = [
     s.uniform(-1, 1),

@@ -6,13 +6,13 @@ import types
 
 import numpy as np
 import pytest
-from searchers import Counting
+from search.searchers import Counting
 
 import steadytune as tune
 from steadytune.schedulers import PopulationBasedTraining
-from steadytune.search.foreign import as_ours
 from steadytune.search.optuna import OptunaSearch
-from steadytune.search.strays import stray_warnings
+from steadytune.space.foreign_ranges import as_ours
+from steadytune.space.unreached_ranges import stray_warnings
 
 GOAL = {"metric": "loss", "mode": "min"}
 

@@ -10,10 +10,10 @@ import pytest
 
 from steadytune.experiment.state import RunState
 from steadytune.search import BasicVariantGenerator, grid_search
-from steadytune.search.assemble import make_source
+from steadytune.search.factory import make_source
 from steadytune.search.sample import Categorical, choice, randint, sample_from, uniform
 from steadytune.search.source import NoSuggestion
-from steadytune.search.space import Space
+from steadytune.space.compiled import Space
 
 Pair = namedtuple("Pair", "left right")
 

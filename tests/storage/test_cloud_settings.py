@@ -16,8 +16,8 @@ import servers
 from storage.fake_clouds import DataLake, Google, Recorder, serving
 
 from steadytune.errors import UnavailableError
-from steadytune.storage import connection
-from steadytune.storage.locations import check_writable, open_store
+from steadytune.storage.stores import connection
+from steadytune.storage.stores.locations import check_writable, open_store
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 

@@ -6,10 +6,10 @@ import pytest
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage import journal
-from steadytune.storage.disk_journal import DiskJournal
-from steadytune.storage.folder import Folder
-from steadytune.storage.journal import Header, Reader, seal
+from steadytune.storage.journal import reader as journal
+from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.reader import Header, Reader, seal
+from steadytune.storage.stores.folder import Folder
 
 
 def write(folder, times, sync=False):

@@ -13,9 +13,9 @@ import servers
 from servers import KEY, SECRET
 
 from steadytune.errors import StorageError, UnavailableError
-from steadytune.storage import object_store
-from steadytune.storage.folder import Folder
-from steadytune.storage.locations import check_writable, open_store
+from steadytune.storage.stores import object_store
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.locations import check_writable, open_store
 
 
 @pytest.fixture
@@ -179,7 +179,7 @@ def test_wrong_keys_are_named_and_not_shown(option, minio, bucket):
     ],
 )
 def test_the_write_check_names_the_fault(fault, value, message, store, bucket, proxy, monkeypatch):
-    monkeypatch.setattr("steadytune.storage.locations._TRIES", 2)
+    monkeypatch.setattr("steadytune.storage.stores.locations._TRIES", 2)
     setattr(proxy, fault, value)
     with pytest.raises(StorageError, match=message):
         check_writable(store)

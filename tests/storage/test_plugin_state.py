@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from steadytune.plugin_state import PluginState
 from steadytune.search import Searcher
+from steadytune.storage.plugin_state import PluginState
 
 
 class Tally:

@@ -12,8 +12,8 @@ import steadytune as tune
 from steadytune.checkpoint import stored_checkpoint
 from steadytune.errors import DamagedError, UnavailableError
 from steadytune.experiment.records import Manifest
-from steadytune.storage.locations import open_store
 from steadytune.storage.manifest import survey, walk
+from steadytune.storage.stores.locations import open_store
 
 KEY = "trial/checkpoint_000000"
 EXPERIMENT = Path(__file__).parent / "fixtures/format-1"

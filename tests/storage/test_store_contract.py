@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import servers
 
-from steadytune.storage.locations import check_writable, open_store
-from steadytune.storage.store import CHUNK_BYTES
+from steadytune.storage.stores.base import CHUNK_BYTES
+from steadytune.storage.stores.locations import check_writable, open_store
 
 PREFIX = "my runs/é #1 100%20?"
 OBJECT_STORES = ["s3", "azure"]

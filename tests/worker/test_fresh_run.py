@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from support import run_script
 
-from steadytune.backends.script_state import twister
+from steadytune.worker.script.state import twister
+
+pytestmark = pytest.mark.real_preload
 
 # `search` returns what each trial returned, and `show` hands a value to the test.
 PRELUDE = """

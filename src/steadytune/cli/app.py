@@ -80,7 +80,7 @@ def _explained() -> Iterator[None]:
 @contextlib.contextmanager
 def _opened(path: str, number: int | None, options: list[str] | None) -> Iterator["Run"]:
     with _explained():
-        from steadytune.cli.finding import store_at
+        from steadytune.cli.lookup import store_at
         from steadytune.storage.run import find_run
 
         yield find_run(store_at(path, options), number)
@@ -111,9 +111,10 @@ def ls(
 ) -> None:
     """List experiments and their runs."""
     with _explained():
-        from steadytune.cli import finding, overview
+        from steadytune.cli import lookup
+        from steadytune.cli import status as overview
 
-        overview.ls(finding.store_at(path, options), as_json)
+        overview.ls(lookup.store_at(path, options), as_json)
 
 
 @app.command()
@@ -128,7 +129,7 @@ def status(
 ) -> None:
     """Say what a run and its trials are doing."""
     with _opened(path, run, options) as found:
-        from steadytune.cli import overview
+        from steadytune.cli import status as overview
 
         overview.status(found, interval if watch else None, every, as_json)
 
@@ -144,7 +145,7 @@ def best(
 ) -> None:
     """Show the best trial, its config and its checkpoint."""
     with _opened(path, run, options) as found:
-        from steadytune.cli import ranking
+        from steadytune.cli import best as ranking
 
         ranking.best(found, metric, mode and mode.value, as_json)
 
@@ -176,7 +177,7 @@ def show(
 ) -> None:
     """Tell a trial's story, and why it stopped."""
     with _opened(path, run, options) as found:
-        from steadytune.cli import story
+        from steadytune.cli import show as story
 
         story.show(found, trial, as_json)
 
@@ -197,7 +198,7 @@ def export(
 ) -> None:
     """Write results as CSV, JSON Lines or Parquet."""
     with _opened(path, run, options) as found:
-        from steadytune.cli import tables
+        from steadytune.cli import export as tables
 
         if as_json and kind not in (None, Format.JSONL):
             raise ValueError(f"--json and --format {kind} disagree. Leave one out.")
@@ -211,9 +212,10 @@ def verify(path: Where, run: Number = None, options: Options = None, as_json: Js
     The exit status is 0 if all is whole, 1 for damage, and 2 if it could not check.
     """
     with _explained():
-        from steadytune.cli import checking, finding
+        from steadytune.cli import lookup
+        from steadytune.cli import verify as checking
 
-        is_whole = checking.verify(finding.store_at(path, options), run, as_json)
+        is_whole = checking.verify(lookup.store_at(path, options), run, as_json)
     raise typer.Exit(0 if is_whole else 1)
 
 
@@ -240,7 +242,7 @@ def clean(
 ) -> None:
     """Delete the checkpoints that a tighter retention would not keep."""
     with _opened(path, run, options) as found:
-        from steadytune.cli import cleaning
+        from steadytune.cli import clean as cleaning
 
         limits = cleaning.Limits(num_to_keep, keep_best_trials)
         is_declined = not cleaning.clean(found, limits, yes=yes, dry_run=dry_run, force=force)

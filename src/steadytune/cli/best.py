@@ -4,12 +4,12 @@ import contextlib
 from typing import Any
 
 from steadytune.cli.output import say, say_json, table
-from steadytune.cli.sight import Sight
 from steadytune.display.spelling import config_rows, whole
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import Winner, caveats
-from steadytune.result import RunView, metric_advice
-from steadytune.result_grid import best_trial, last_value
+from steadytune.results.grid import best_trial, last_value
+from steadytune.results.live import Sight
+from steadytune.results.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
 

@@ -16,23 +16,23 @@ from typing import NoReturn
 
 from msgspec import structs
 
-from steadytune.cli.checking import damage_in
-from steadytune.cli.liveness import Phase
-from steadytune.cli.output import say, table, write
-from steadytune.cli.sight import Sight
+from steadytune.cli.output import explain_phase, say, table, write
+from steadytune.cli.verify import damage_in
 from steadytune.display.text import clip, counted, size
 from steadytune.errors import DamagedError, StorageError, check_number
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
+from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.experiment.state import CheckpointState, RunState, fold
-from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.disk_journal import DiskJournal
-from steadytune.storage.journal import Journal
-from steadytune.storage.leftovers import Leftovers
-from steadytune.storage.manifest import CHECKPOINT_NAME
-from steadytune.storage.patient import Patient
+from steadytune.results.live import Sight
+from steadytune.results.liveness import Phase
+from steadytune.storage.journal.bucket import BucketJournal
+from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.reader import Journal
 from steadytune.storage.run import LOCK, Run
-from steadytune.storage.store import Disk
+from steadytune.storage.stores.base import Disk
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer.leftovers import Leftovers
 
 _PATIENCE_S = 30.0
 
@@ -140,7 +140,9 @@ def _refuse_if_live(run: Run) -> None:
         sight = Sight(run)
         # A driver on another host may hold a lock that this one cannot see.
         if sight.phase in (Phase.RUNNING, Phase.MAY_BE_RUNNING):
-            raise StorageError(f"Run {run.number} is {sight.explain()}. Wait for it, or end it.")
+            raise StorageError(
+                f"Run {run.number} is {explain_phase(sight)}. Wait for it, or end it."
+            )
         return
     # Not the state: a driver's first segment has no entry, and comes before its `Opened`.
     if not run.reader().ends_closed():

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from steadytune.cli.output import say, to_json
-from steadytune.cli.sight import Sight
 from steadytune.display.text import counted
 from steadytune.errors import missing_extra
 from steadytune.experiment import values
 from steadytune.experiment.trial import last_result
-from steadytune.result import RunView
-from steadytune.storage.cells import inert
+from steadytune.results.live import Sight
+from steadytune.results.result import RunView
+from steadytune.storage.exports.cells import inert
 from steadytune.storage.run import Run
 
 _Row = dict[str, Any]

@@ -6,13 +6,13 @@ import sys
 import time
 from collections.abc import Iterator
 
-from steadytune.cli.finding import find_trial
+from steadytune.cli.lookup import find_trial
 from steadytune.cli.output import say_json, write
-from steadytune.cli.sight import Sight
 from steadytune.display.text import safe
 from steadytune.experiment.transitions import FINISHED
+from steadytune.results.live import Sight
 from steadytune.storage.run import Run
-from steadytune.storage.store import CHUNK_BYTES, Disk, Store
+from steadytune.storage.stores.base import CHUNK_BYTES, Disk, Store
 
 _USUAL = ("output.log", "stdout", "stderr")
 

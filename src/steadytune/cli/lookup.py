@@ -4,8 +4,8 @@ import os
 
 from steadytune.errors import did_you_mean
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.storage.locations import open_store
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.locations import open_store
 
 
 def store_at(path: str, options: list[str] | None) -> Store:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from steadytune.cli.finding import find_trial
+from steadytune.cli.lookup import find_trial
 from steadytune.cli.output import date, say, say_json, table
-from steadytune.cli.sight import Sight
 from steadytune.display.board import scalars
 from steadytune.display.spelling import config_rows, whole
 from steadytune.display.text import counted, pairs, size
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.values import decode
+from steadytune.results.live import Sight
 from steadytune.storage.run import Run
 
 

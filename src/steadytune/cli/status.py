@@ -6,9 +6,8 @@ import time
 from collections import Counter
 from typing import Any
 
-from steadytune.cli.liveness import Phase
-from steadytune.cli.output import date, say, say_json, table, write
-from steadytune.cli.sight import Sight
+from steadytune.cli.output import date, explain_phase, say, say_json, table, write
+from steadytune.config import CLIReporter
 from steadytune.display.board import Board
 from steadytune.display.table import Kind, Table
 from steadytune.display.text import brief, clip, duration, shorten
@@ -17,14 +16,15 @@ from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import caveats
-from steadytune.reporter import CLIReporter
-from steadytune.result import RunView
-from steadytune.result_grid import best_trial
-from steadytune.storage.folder import Folder
-from steadytune.storage.locations import split_store
-from steadytune.storage.object_store import ObjectStore
+from steadytune.results.grid import best_trial
+from steadytune.results.live import Sight
+from steadytune.results.liveness import Phase
+from steadytune.results.result import RunView
 from steadytune.storage.run import Run, run_numbers
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.locations import split_store
+from steadytune.storage.stores.object_store import ObjectStore
 
 _MAX_ROWS = 20
 _CLEAR = "\x1b[H\x1b[2J"
@@ -89,7 +89,7 @@ def _summary(sight: Sight) -> dict[str, Any]:
     leaders = {name: _leader(view, name, mode) for name, mode in view.goals.items()}
     return _place(sight.run) | {
         "state": sight.phase.value,
-        "detail": sight.explain(),
+        "detail": explain_phase(sight),
         "driver": {"host": opened.driver.host, "pid": opened.driver.pid},
         "started": sight.started_at,
         "updated": state.time,

@@ -9,10 +9,10 @@ from steadytune.display.text import counted, size
 from steadytune.errors import DamagedError
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage import manifest
-from steadytune.storage.leftovers import Leftovers
-from steadytune.storage.parallel import ordered_map
 from steadytune.storage.run import Run, find_run, run_numbers
-from steadytune.storage.store import Disk, Store
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.stores.parallel import ordered_map
+from steadytune.storage.writer.leftovers import Leftovers
 
 
 def verify(store: Store, number: int | None, as_json: bool) -> bool:

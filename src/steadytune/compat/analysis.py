@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import check_mode, log, refuses_unknown_arguments
-from steadytune.experiment.analysis import Analysis
+from steadytune.experiment.metric_stats import Analysis
 from steadytune.experiment.state import CheckpointState, TrialState
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
 from steadytune.resources import PlacementGroupFactory, as_factory
-from steadytune.result import Result, RunView
-from steadytune.result_grid import ResultGrid, load
+from steadytune.results.grid import ResultGrid, load
+from steadytune.results.result import Result, RunView
 
 if TYPE_CHECKING:
     import pandas

@@ -18,10 +18,10 @@ from steadytune.config import (
 )
 from steadytune.errors import TuneError, did_you_mean, old_spelling
 from steadytune.experiment.trial import Trial
-from steadytune.storage.locations import open_store
 from steadytune.storage.run import find_run
+from steadytune.storage.stores.locations import open_store
 from steadytune.tuner import Tuner
-from steadytune.wrappers import with_resources
+from steadytune.worker.wrappers import with_resources
 
 _OLD_CHECKPOINTING = {
     "keep_checkpoints_num": "num_to_keep",

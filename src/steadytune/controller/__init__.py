@@ -1,1 +1,1 @@
-"""The controller, which decides; the driver, which carries that out; and adapters for plug-ins."""
+"""The controller decides what happens next in a run: events go in, and commands come out."""

@@ -5,10 +5,10 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
-from steadytune.backends.base import Pool
-from steadytune.engine.events import Suggest, Suggested
-from steadytune.engine.ledger import Ledger
-from steadytune.engine.rules import Rules
+from steadytune.controller.events import Suggest, Suggested
+from steadytune.controller.pool import Pool
+from steadytune.controller.recorder import Ledger
+from steadytune.controller.settings import Rules
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Fault, Status
 from steadytune.experiment.state import RunState, TrialState

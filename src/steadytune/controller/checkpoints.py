@@ -2,8 +2,8 @@
 
 from itertools import islice
 
-from steadytune.engine.events import Delete, StoreCheckpoint
-from steadytune.engine.ledger import Ledger
+from steadytune.controller.events import Delete, StoreCheckpoint
+from steadytune.controller.recorder import Ledger
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.records import Cause, Status

@@ -11,20 +11,20 @@ deals with their ends, `Custody` and `Staging` with checkpoints, `Admission` wit
 
 from collections.abc import Iterable
 
-from steadytune.backends.base import Pool
-from steadytune.engine import events as e
-from steadytune.engine import recovery
-from steadytune.engine.admission import Admission
-from steadytune.engine.attempts import Attempts
-from steadytune.engine.custody import Custody
-from steadytune.engine.endings import Endings
-from steadytune.engine.flights import Flight, Flights
-from steadytune.engine.ledger import Ledger
-from steadytune.engine.metric_watch import MetricWatch, lack
-from steadytune.engine.review import ENOUGH_TRIALS, Finding, review_run
-from steadytune.engine.rules import Rules
-from steadytune.engine.staging import Staging
-from steadytune.engine.stopping import StopRules
+from steadytune.controller import events as e
+from steadytune.controller import recovery
+from steadytune.controller.admission import Admission
+from steadytune.controller.checkpoints import Custody
+from steadytune.controller.endings import Endings
+from steadytune.controller.live_attempts import Flight, Flights
+from steadytune.controller.message_handler import Attempts
+from steadytune.controller.metric_watch import MetricWatch, lack
+from steadytune.controller.pool import Pool
+from steadytune.controller.recorder import Ledger
+from steadytune.controller.review import ENOUGH_TRIALS, Finding, review_run
+from steadytune.controller.settings import Rules
+from steadytune.controller.staging_quota import Staging
+from steadytune.controller.stop_rules import StopRules
 from steadytune.errors import TuneError
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status

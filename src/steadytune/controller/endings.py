@@ -4,19 +4,19 @@ import functools
 
 from msgspec import structs
 
-from steadytune.backends.base import Pool
-from steadytune.engine.events import Delete, Interrupt
-from steadytune.engine.flights import Flight, Flights
-from steadytune.engine.ledger import Ledger
-from steadytune.engine.rules import Rules
-from steadytune.engine.setbacks import Setbacks
-from steadytune.engine.staging import Staging
+from steadytune.controller.events import Delete, Interrupt
+from steadytune.controller.live_attempts import Flight, Flights
+from steadytune.controller.pool import Pool
+from steadytune.controller.recorder import Ledger
+from steadytune.controller.setbacks import Setbacks
+from steadytune.controller.settings import Rules
+from steadytune.controller.staging_quota import Staging
 from steadytune.errors import StorageError, TuneError
 from steadytune.experiment import records as r
+from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Cause, Failure, Fault, Status
 from steadytune.experiment.state import TrialState
 from steadytune.schedulers.policy import Clone, Continue, Decision, Pause, Stop
-from steadytune.storage.folder import PARTIAL
 from steadytune.worker.messages import Report
 
 _MAX_SIGNALS = 3  # in a row, after which they are taken for the trial's own doing

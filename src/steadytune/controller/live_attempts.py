@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from steadytune.engine.events import Interrupt, Kill, Reply
-from steadytune.engine.ledger import Ledger
-from steadytune.engine.rules import Rules
+from steadytune.controller.events import Interrupt, Kill, Reply
+from steadytune.controller.recorder import Ledger
+from steadytune.controller.settings import Rules
 from steadytune.experiment import records as r
+from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import TrialState
 from steadytune.schedulers.policy import Clone, Decision, Pause
-from steadytune.storage.manifest import checkpoint_name
 from steadytune.worker.messages import Answer, Mail, Report
 
 MIN_GRACE_S = 3.0  # for a step to end when the run stops, on top of twice the last step's time

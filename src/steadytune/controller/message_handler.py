@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from steadytune.engine.endings import Endings, result_record
-from steadytune.engine.events import Delete, Reply
-from steadytune.engine.flights import MIN_GRACE_S, SAVE_GRACE_S, Flight, Flights
-from steadytune.engine.ledger import Ledger
-from steadytune.engine.rules import Rules
-from steadytune.engine.staging import Staging
+from steadytune.controller.endings import Endings, result_record
+from steadytune.controller.events import Delete, Reply
+from steadytune.controller.live_attempts import MIN_GRACE_S, SAVE_GRACE_S, Flight, Flights
+from steadytune.controller.recorder import Ledger
+from steadytune.controller.settings import Rules
+from steadytune.controller.staging_quota import Staging
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import TrialState

@@ -1,6 +1,6 @@
 """What the controller's parts write to while they handle one event."""
 
-from steadytune.engine.events import Append, Command, Warn
+from steadytune.controller.events import Append, Command, Warn
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.records import Cause, Status

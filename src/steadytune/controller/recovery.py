@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from steadytune.config import ResumeConfig, ResumeType
-from steadytune.engine.events import Begin
-from steadytune.engine.ledger import Ledger
+from steadytune.controller.events import Begin
+from steadytune.controller.recorder import Ledger
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from steadytune.engine.metric_watch import lack
+from steadytune.controller.metric_watch import lack
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState

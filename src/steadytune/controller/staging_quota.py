@@ -7,9 +7,9 @@ local copy is gone, whether it was uploaded or superseded.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from steadytune.engine.flights import SAVE_GRACE_S, Flight, Flights
-from steadytune.engine.ledger import Ledger
-from steadytune.engine.rules import Rules
+from steadytune.controller.live_attempts import SAVE_GRACE_S, Flight, Flights
+from steadytune.controller.recorder import Ledger
+from steadytune.controller.settings import Rules
 from steadytune.experiment.records import Process
 from steadytune.worker.messages import Answer, Reserve
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig
-from steadytune.engine.guard import Guard
-from steadytune.engine.metric_watch import lack
-from steadytune.engine.review import Finding, Need, StopReview
-from steadytune.engine.stopper_memory import REWINDABLE, BuiltIn, Users
+from steadytune.controller.guard import Guard
+from steadytune.controller.metric_watch import lack
+from steadytune.controller.review import Finding, Need, StopReview
+from steadytune.controller.stopper_memory import REWINDABLE, BuiltIn, Users
 from steadytune.errors import check_number
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects

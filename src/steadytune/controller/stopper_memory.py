@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig, ResumeType
-from steadytune.engine.recovery import wish
+from steadytune.controller.recovery import wish
 from steadytune.experiment import records as r
 from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step

@@ -6,9 +6,9 @@ Each form is imported only when it is chosen, so a silent or logged run never pa
 import os
 import sys
 
+from steadytune.config import CLIReporter
 from steadytune.display.base import Display
 from steadytune.experiment.state import RunState
-from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 __all__ = ["Display", "make_display"]

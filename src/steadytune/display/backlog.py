@@ -4,7 +4,7 @@ from steadytune.display.text import counted, size
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.storage.run import Run
-from steadytune.storage.store import Disk
+from steadytune.storage.stores.base import Disk
 
 
 class Backlog:

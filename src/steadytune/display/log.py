@@ -1,11 +1,11 @@
 """The display for a file or a pipe: few lines, and no escape codes."""
 
+from steadytune.config import CLIReporter
 from steadytune.display.board import tally
 from steadytune.display.narrator import Narrator
 from steadytune.display.summary import Line
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Rank, rank
-from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _FIRST_INTERVAL_S = 5.0

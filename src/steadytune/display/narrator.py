@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Self
 
+from steadytune.config import CLIReporter
 from steadytune.display import summary
 from steadytune.display.backlog import Backlog
 from steadytune.display.base import Display
@@ -16,7 +17,6 @@ from steadytune.display.text import clip, counted, pairs
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.trial import searched
-from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _MAX_CAUSES = 10

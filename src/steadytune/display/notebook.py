@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import IPython.display
 
+from steadytune.config import CLIReporter
 from steadytune.display import summary
 from steadytune.display.board import tally
 from steadytune.display.narrator import Narrator
@@ -14,7 +15,6 @@ from steadytune.display.table import Column, Kind
 from steadytune.display.text import counted
 from steadytune.experiment.records import Failure, Status
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _INTERVAL_S = 1.0

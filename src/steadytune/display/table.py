@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+from steadytune.config import CLIReporter, titles
 from steadytune.display.board import Board, name_of, scalars
 from steadytune.display.text import brief, clip, duration, shorten
 from steadytune.experiment.records import Mode, Status
@@ -13,7 +14,6 @@ from steadytune.experiment.state import TrialState
 from steadytune.experiment.steps import rank
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode, flatten
-from steadytune.reporter import CLIReporter, titles
 
 _MAX_PARAMS = 12
 

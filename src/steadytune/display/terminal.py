@@ -13,6 +13,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from steadytune.config import CLIReporter
 from steadytune.display.board import tally
 from steadytune.display.narrator import Narrator
 from steadytune.display.screen import Screen
@@ -21,7 +22,6 @@ from steadytune.display.table import Column, Kind
 from steadytune.display.text import counted
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.reporter import CLIReporter
 from steadytune.storage.run import Run
 
 _INTERVAL_S = 0.25

@@ -3,14 +3,14 @@
 import functools
 
 from steadytune.config import SyncConfig
-from steadytune.engine.driver import Driver, Listener
-from steadytune.engine.lanes import Lane
+from steadytune.driver.lanes import Lane
+from steadytune.driver.loop import Driver, Listener
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.experiment.transitions import FINISHED
-from steadytune.storage.bucket_site import BucketSite
-from steadytune.storage.exports import Exports
-from steadytune.storage.parallel import for_each
+from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.stores.parallel import for_each
+from steadytune.storage.writer.bucket import BucketSite
 
 
 class Mirror(Listener):

@@ -6,25 +6,25 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from steadytune.assembly import Assembly
 from steadytune.backends.base import Workers
 from steadytune.config import ResumeConfig, log_files
+from steadytune.controller.events import Abort, Interrupt
 from steadytune.display import Display, make_display
-from steadytune.engine.driver import Driver, Listener
-from steadytune.engine.events import Abort, Interrupt
-from steadytune.engine.lanes import ThreadLanes
-from steadytune.engine.signals import Signals
+from steadytune.driver.lanes import ThreadLanes
+from steadytune.driver.loop import Driver, Listener
+from steadytune.driver.settings import Plan
+from steadytune.driver.setup import Assembly
+from steadytune.driver.signals import Signals
 from steadytune.errors import DamagedError, StorageError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.logger import _wants_events
-from steadytune.plan import Plan
-from steadytune.result_grid import ResultGrid
-from steadytune.storage.exports import Exports
-from steadytune.storage.opening import fence_other_runs, open_site
-from steadytune.storage.patient import AbandonedError, Patient
+from steadytune.results.grid import ResultGrid
+from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.run import Run, find_run, run_numbers, runs_in
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.retrying import AbandonedError, Patient
+from steadytune.storage.writer.opening import fence_other_runs, open_site
 
 
 class _Showing(Listener):

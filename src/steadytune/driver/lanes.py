@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeAlias
 
-from steadytune.engine.custody import MAX_STORING
+from steadytune.controller.checkpoints import MAX_STORING
 
 # What the driver's loop should do once the job has run, if anything.
 Then: TypeAlias = Callable[[], None] | None

@@ -9,16 +9,16 @@ from typing import Protocol
 from msgspec import structs
 
 from steadytune.backends.base import Workers
-from steadytune.engine import events as e
-from steadytune.engine.controller import Controller
-from steadytune.engine.guard import Guard
-from steadytune.engine.lanes import Lane, Lanes, Then
-from steadytune.engine.proposer import Proposer
+from steadytune.controller import events as e
+from steadytune.controller.controller import Controller
+from steadytune.controller.guard import Guard
+from steadytune.driver.lanes import Lane, Lanes, Then
+from steadytune.driver.trial_factory import Proposer
 from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.site import FETCHED, Site
+from steadytune.storage.writer.base import FETCHED, Site
 from steadytune.worker.messages import Answer, Delayed, Gone, Mail, Start
 
 TICK_S = 0.1

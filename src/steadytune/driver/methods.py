@@ -1,17 +1,17 @@
 """A run's scheduler, search and stop rules, as the controller uses them."""
 
-from steadytune.engine.guard import Guard
-from steadytune.engine.metric_watch import MetricWatch
-from steadytune.engine.stopping import StopRules
+from steadytune.controller.guard import Guard
+from steadytune.controller.metric_watch import MetricWatch
+from steadytune.controller.stop_rules import StopRules
+from steadytune.driver.settings import Plan
 from steadytune.experiment.objects import Objects
-from steadytune.plan import Plan
 from steadytune.schedulers.policy import Setting
-from steadytune.search.assemble import make_source
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.factory import make_source
 from steadytune.search.limiters import core_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.strays import parameter_warnings, stray_warnings
+from steadytune.space.unreached_ranges import parameter_warnings, stray_warnings
 
 
 class Deciders:

@@ -15,9 +15,9 @@ from steadytune.config import (
     log_files,
     seconds,
 )
-from steadytune.engine.callbacks import check_callbacks
-from steadytune.engine.rules import Rules
-from steadytune.engine.user_scheduler import has_hooks
+from steadytune.controller.settings import Rules
+from steadytune.driver.hooks.callbacks import check_callbacks
+from steadytune.driver.hooks.scheduler import has_hooks
 from steadytune.errors import log, old_spelling
 from steadytune.experiment.records import Mode, Resources, Retention
 from steadytune.experiment.steps import DEFAULT_METRIC
@@ -25,17 +25,17 @@ from steadytune.resources import as_resources
 from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, create_scheduler
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
-from steadytune.search.assemble import as_search
+from steadytune.search.factory import as_search
 from steadytune.search.limiters import core_of, repeats_of
-from steadytune.search.merging import merged, nested
 from steadytune.search.optuna import OptunaSearch
-from steadytune.search.plain_space import plain_space
 from steadytune.search.searcher import as_list
 from steadytune.search.warm_start import locations
-from steadytune.storage.store import Bucket, Disk, Store
-from steadytune.worker.job import Job
+from steadytune.space.mappings import plain_space
+from steadytune.space.merging import merged, nested
+from steadytune.storage.stores.base import Bucket, Disk, Store
+from steadytune.worker.setup import Job
 from steadytune.worker.trainable import Trainable, overrides
-from steadytune.wrappers import Wrapped
+from steadytune.worker.wrappers import Wrapped
 
 
 class Plan:

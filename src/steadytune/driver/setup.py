@@ -8,39 +8,45 @@ import socket
 import time
 from collections.abc import Callable
 
-from steadytune import definition
 from steadytune._version import __version__
 from steadytune.backends.base import Workers
 from steadytune.config import ResumeConfig
-from steadytune.deciders import Deciders
-from steadytune.engine import recovery
-from steadytune.engine.callbacks import Callbacks, states_of
-from steadytune.engine.controller import Controller
-from steadytune.engine.driver import Clock, Driver, Listener
-from steadytune.engine.events import Begin
-from steadytune.engine.lanes import Lanes
-from steadytune.engine.listeners import Exporting, IdleScheduler, Snapshots, load_snapshot, pickled
-from steadytune.engine.metric_watch import MetricWatch
-from steadytune.engine.mirror import Mirror
-from steadytune.engine.proposer import Naming, Proposer
-from steadytune.engine.rules import Rules
-from steadytune.engine.search_news import SearchNews
-from steadytune.engine.user_scheduler import UserPolicy, has_hooks
-from steadytune.engine.views import Views
+from steadytune.controller import recovery
+from steadytune.controller.controller import Controller
+from steadytune.controller.events import Begin
+from steadytune.controller.metric_watch import MetricWatch
+from steadytune.controller.settings import Rules
+from steadytune.driver import definition
+from steadytune.driver.exporting import Mirror
+from steadytune.driver.hooks.callbacks import Callbacks, states_of
+from steadytune.driver.hooks.scheduler import UserPolicy, has_hooks
+from steadytune.driver.hooks.searcher import SearchNews
+from steadytune.driver.hooks.snapshots import (
+    Exporting,
+    IdleScheduler,
+    Snapshots,
+    load_snapshot,
+    pickled,
+)
+from steadytune.driver.hooks.trials import Views
+from steadytune.driver.lanes import Lanes
+from steadytune.driver.loop import Clock, Driver, Listener
+from steadytune.driver.methods import Deciders
+from steadytune.driver.settings import Plan, fresh_seed
+from steadytune.driver.trial_factory import Naming, Proposer
 from steadytune.errors import TuneError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Observer, RunState, TrialState, fold
 from steadytune.experiment.values import clean
-from steadytune.plan import Plan, fresh_seed
 from steadytune.schedulers.trial_scheduler import Ranking
-from steadytune.search.constants import Constants
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.storage.bucket_site import BucketSite
-from steadytune.storage.exports import Exports
-from steadytune.storage.journal import Reader
-from steadytune.storage.leftovers import unused_pickles
-from steadytune.storage.site import Site, started_together
+from steadytune.space.constants import Constants
+from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.journal.reader import Reader
+from steadytune.storage.writer.base import Site, started_together
+from steadytune.storage.writer.bucket import BucketSite
+from steadytune.storage.writer.leftovers import unused_pickles
 
 
 class Assembly:

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from steadytune.engine.events import Interrupt
-from steadytune.worker.interruptions import STOP_SIGNALS
+from steadytune.controller.events import Interrupt
+from steadytune.worker.faults.interruptions import STOP_SIGNALS
 
 _ECHO_S = 0.1  # a launcher such as `uv run` passes on the Ctrl-C that we got as well
 

@@ -8,20 +8,20 @@ from typing import Any
 from msgspec import structs
 
 from steadytune.config import check_file_name
-from steadytune.engine.events import Suggested
-from steadytune.engine.guard import Guard
-from steadytune.engine.views import Views
+from steadytune.controller.events import Suggested
+from steadytune.controller.guard import Guard
+from steadytune.driver.hooks.trials import Views
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
-from steadytune.search.constants import Constants
 from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import NoSuggestion, Source
+from steadytune.space.constants import Constants
 from steadytune.storage.run import LOCK, RUNS, folder_stem
-from steadytune.storage.site import Site
+from steadytune.storage.writer.base import Site
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """Callbacks for training frameworks and trackers. Each module needs its own library."""
 
-from steadytune.not_offered import refuser
+from steadytune._imports import refuser
 
 __getattr__ = refuser(__name__)

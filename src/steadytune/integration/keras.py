@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from steadytune._imports import refuser
 from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import (
     Hooks,
@@ -12,7 +13,6 @@ from steadytune.integration._reporting import (
     metric_names,
     report_saving,
 )
-from steadytune.not_offered import refuser
 
 try:
     from keras.callbacks import Callback

@@ -1,9 +1,9 @@
 """Reports LightGBM's evaluations, and saves its booster."""
 
+from steadytune._imports import refuser
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import Boosting, Metrics, Postprocessing, file_in
-from steadytune.not_offered import refuser
 
 try:
     from lightgbm import Booster

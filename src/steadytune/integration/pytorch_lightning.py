@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from steadytune._imports import refuser
 from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import (
     Hooks,
@@ -16,7 +17,6 @@ from steadytune.integration._reporting import (
     not_logged,
     report_saving,
 )
-from steadytune.not_offered import refuser
 
 __all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from steadytune._imports import refuser
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import Boosting, Metrics, Postprocessing, file_in
-from steadytune.not_offered import refuser
 
 try:
     from xgboost import Booster

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, overload
 from steadytune.checkpoint import Checkpoint, filesystem_of
 from steadytune.errors import TrialError, check_mode, log
 from steadytune.experiment import values
-from steadytune.experiment.analysis import mean
+from steadytune.experiment.metric_stats import mean
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, is_finite, is_nan, rank
 from steadytune.experiment.winner import Winner, caveats, choose
-from steadytune.result import Result, RunView, metric_advice, no_checkpoint
-from steadytune.storage.locations import open_store
+from steadytune.results.result import Result, RunView, metric_advice, no_checkpoint
 from steadytune.storage.run import Run, find_run
+from steadytune.storage.stores.locations import open_store
 
 if TYPE_CHECKING:
     import optuna
@@ -194,7 +194,7 @@ class ResultGrid(Sequence[Result]):
         from steadytune.search.searcher import Searcher, as_list
 
         require_optuna("ResultGrid.to_optuna")
-        from steadytune.search.optuna_export import study_of
+        from steadytune.search.optuna.export import study_of
 
         view = self._view
         if metric is None and view.state.opened.metric is None and view.goals:
@@ -268,7 +268,7 @@ class ResultGrid(Sequence[Result]):
         return f"ResultGrid({', '.join(parts)}, path={self.experiment_path!r})"
 
     def _repr_html_(self) -> str:
-        from steadytune.result_table import as_html
+        from steadytune.results.notebook import as_html
 
         return as_html(self._view.state, self.experiment_path)
 

@@ -1,16 +1,14 @@
 """A run as a reader sees it now: its records, and what its driver's fate makes of them."""
 
 import os
-import time
 from typing import Any
 
-from steadytune.cli.liveness import Phase, phase_of
-from steadytune.display.text import duration
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState, fold
+from steadytune.results.liveness import Phase, phase_of
 from steadytune.storage.run import Run
-from steadytune.storage.store import Disk
+from steadytune.storage.stores.base import Disk
 
 INTERRUPTED = "INTERRUPTED"
 
@@ -54,16 +52,6 @@ class Sight:
             is_sure = self.phase is Phase.DEAD
             return INTERRUPTED, "its driver died" if is_sure else "its driver may be dead"
         return trial.status.value, trial.decision.reason if trial.decision else trial.reason
-
-    def explain(self) -> str:
-        """The phase, with its evidence."""
-        state, driver = self.state, self.state.opened.driver
-        if state.closed:
-            return "finished" if state.closed.complete else f"stopped: {state.closed.reason}"
-        age = duration(max(time.time() - state.time, 0))
-        who = f"its driver (host {driver.host}, pid {driver.pid})"
-        ended = " ended without closing the run, and" if self.phase is Phase.DEAD else ""
-        return f"{self.phase}: {who}{ended} last wrote {age} ago"
 
     def identity(self, trial: TrialState) -> dict[str, Any]:
         """What JSON says of a trial wherever it names one."""

@@ -13,20 +13,17 @@ from typing import TYPE_CHECKING, Any, Self
 from steadytune.checkpoint import Checkpoint, filesystem_of, stored_checkpoint
 from steadytune.errors import StorageError, TrialError, check_mode, did_you_mean
 from steadytune.experiment import retention, values
-from steadytune.experiment.keys import *  # noqa: F403
 from steadytune.experiment.lineage import Ancestor, lineage
 from steadytune.experiment.records import Failure, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.steps import AUTO_KEYS, Rank, Step, rank
 from steadytune.experiment.trial import last_result
-from steadytune.storage.locations import open_store, split_store
 from steadytune.storage.run import Run, runs_in
-from steadytune.storage.store import Disk
+from steadytune.storage.stores.base import Disk
+from steadytune.storage.stores.locations import open_store, split_store
 
 if TYPE_CHECKING:
     import pandas
-
-__all__ = ["Result"]
 
 _MAX_NAMES = 8  # of metrics, in a repr or an error
 

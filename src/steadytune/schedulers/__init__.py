@@ -1,6 +1,6 @@
 """Schedulers decide which trials continue, pause, stop or are cloned."""
 
-from steadytune import not_offered
+from steadytune import _imports
 from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
@@ -19,4 +19,4 @@ __all__ = [
     "create_scheduler",
 ]
 
-__getattr__ = not_offered.refuser(__name__, __all__)
+__getattr__ = _imports.refuser(__name__, __all__)

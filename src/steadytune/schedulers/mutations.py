@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steadytune.experiment.values import describe
-from steadytune.search.domains import Categorical, Domain, Float, Function, Integer
-from steadytune.search.foreign import as_ours
-from steadytune.search.matching import is_same
-from steadytune.search.plain_space import plain_space
-from steadytune.search.seeds import call_seeded
-from steadytune.search.strays import range_within
+from steadytune.space.domains import Categorical, Domain, Float, Function, Integer
+from steadytune.space.foreign_ranges import as_ours
+from steadytune.space.mappings import plain_space
+from steadytune.space.matching import is_same
+from steadytune.space.seeds import call_seeded
+from steadytune.space.unreached_ranges import range_within
 
 
 class _Places(dict[int, Any]):

@@ -27,7 +27,7 @@ from steadytune.schedulers.policy import (
     out_of_reach,
 )
 from steadytune.schedulers.trial_scheduler import Ranking
-from steadytune.search.seeds import call_seeded
+from steadytune.space.seeds import call_seeded
 
 
 @refuses_unknown_arguments

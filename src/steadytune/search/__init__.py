@@ -1,6 +1,6 @@
 """Search spaces, and what to try next."""
 
-from steadytune import not_offered
+from steadytune import _imports
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.limiters import ConcurrencyLimiter, Repeater
 from steadytune.search.names import create_searcher
@@ -16,4 +16,4 @@ __all__ = [
     "grid_search",
 ]
 
-__getattr__ = not_offered.refuser(__name__, __all__)
+__getattr__ = _imports.refuser(__name__, __all__)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from steadytune.errors import check_number, refuses_unknown_arguments
-from steadytune.search.plain_space import plain_space
-from steadytune.search.seeds import seed_from
+from steadytune.space.mappings import plain_space
+from steadytune.space.seeds import seed_from
 
 
 @refuses_unknown_arguments

@@ -7,14 +7,14 @@ from steadytune.errors import check_number
 from steadytune.experiment.values import describe
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.names import create_searcher
-from steadytune.search.plan import GridPlan
 from steadytune.search.random_source import RandomSource
 from steadytune.search.searcher import Searcher
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.seeds import RunSeed
 from steadytune.search.source import Source
-from steadytune.search.space import Space
 from steadytune.search.warm_start import Location
+from steadytune.space.compiled import Space
+from steadytune.space.grid_order import GridPlan
+from steadytune.space.seeds import RunSeed
 
 
 def make_source(

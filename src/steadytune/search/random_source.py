@@ -8,12 +8,12 @@ from steadytune.errors import log
 from steadytune.experiment.records import Record
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
-from steadytune.search.domains import Categorical, Domain
-from steadytune.search.matching import as_matchable
-from steadytune.search.plan import GridPlan, Slot
-from steadytune.search.seeds import KeyedRandom
 from steadytune.search.source import NoSuggestion, Suggestion
-from steadytune.search.space import Chooser, Space, Variant
+from steadytune.space.compiled import Chooser, Space, Variant
+from steadytune.space.domains import Categorical, Domain
+from steadytune.space.grid_order import GridPlan, Slot
+from steadytune.space.matching import as_matchable
+from steadytune.space.seeds import KeyedRandom
 
 
 def random_chooser(key: str, rng: KeyedRandom | None = None) -> Chooser:

@@ -9,7 +9,7 @@ from steadytune.errors import StorageError
 from steadytune.experiment import keys
 from steadytune.experiment.records import Status
 from steadytune.experiment.values import flatten
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
 
 _STATE = "experiment_state-"
 

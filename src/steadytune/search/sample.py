@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from steadytune.search.domains import (
+from steadytune.space.domains import (
     Categorical,
     Domain,
     Float,

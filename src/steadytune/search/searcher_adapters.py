@@ -6,20 +6,20 @@ from typing import Any
 
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
-from steadytune.plugin_state import PluginState, is_users
 from steadytune.search.basic_variant import BasicVariantGenerator
-from steadytune.search.constants import changes_warning
-from steadytune.search.dimensions import dimensions, has_grid, place
-from steadytune.search.merging import merged
 from steadytune.search.optuna import OptunaSearch
-from steadytune.search.plan import GridPlan
 from steadytune.search.random_source import RandomSource, random_chooser
 from steadytune.search.searcher import Searcher
-from steadytune.search.seeds import RunSeed
 from steadytune.search.source import Suggestion
-from steadytune.search.space import Space
-from steadytune.search.strays import stray_warnings
 from steadytune.search.warm_start import Past
+from steadytune.space.compiled import Space
+from steadytune.space.constants import changes_warning
+from steadytune.space.dimensions import dimensions, has_grid, place
+from steadytune.space.grid_order import GridPlan
+from steadytune.space.merging import merged
+from steadytune.space.seeds import RunSeed
+from steadytune.space.unreached_ranges import stray_warnings
+from steadytune.storage.plugin_state import PluginState, is_users
 
 
 class Learner(Searcher):

@@ -17,13 +17,6 @@ from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 from steadytune.search import warm_start
-from steadytune.search.learners import (
-    Learner,
-    OptunaLearner,
-    RandomLearner,
-    UserLearner,
-    is_plain_optuna,
-)
 from steadytune.search.limiters import (
     ConcurrencyLimiter,
     Repeater,
@@ -34,8 +27,15 @@ from steadytune.search.limiters import (
 )
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher, as_list
-from steadytune.search.seeds import RunSeed
+from steadytune.search.searcher_adapters import (
+    Learner,
+    OptunaLearner,
+    RandomLearner,
+    UserLearner,
+    is_plain_optuna,
+)
 from steadytune.search.source import NoSuggestion, Suggestion
+from steadytune.space.seeds import RunSeed
 from steadytune.storage.run import Run
 
 

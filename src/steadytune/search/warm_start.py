@@ -11,9 +11,9 @@ from steadytune.experiment import records as r
 from steadytune.experiment.history import LastValues
 from steadytune.experiment.values import decode, describe, flatten
 from steadytune.search import ray_folder
-from steadytune.storage.locations import open_store
 from steadytune.storage.run import Run, find_run, runs_in
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.locations import open_store
 
 MISFIT = "outside the search space"
 

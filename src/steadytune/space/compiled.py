@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from steadytune.experiment.values import describe, flatten
-from steadytune.search.compiler import compile_value, fix_point, join
-from steadytune.search.domains import Domain
-from steadytune.search.matching import value_key
-from steadytune.search.nodes import Computed, Container, Grid, Node
-from steadytune.search.seeds import KeyedRandom
-from steadytune.search.view import ConfigView, Hole, OldSpelling, peeked, settled
+from steadytune.space.compiler import compile_value, fix_point, join
+from steadytune.space.config_view import ConfigView, Hole, OldSpelling, peeked, settled
+from steadytune.space.domains import Domain
+from steadytune.space.matching import value_key
+from steadytune.space.nodes import Computed, Container, Grid, Node
+from steadytune.space.seeds import KeyedRandom
 
 Chooser: TypeAlias = Callable[[str, Domain], Any]
 """Gives a domain its value; for a `Categorical`, the index of an option.

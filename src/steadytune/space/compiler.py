@@ -5,11 +5,11 @@ from typing import Any
 
 from steadytune.errors import did_you_mean
 from steadytune.experiment.values import MAX_DEPTH, describe
-from steadytune.search.domains import Categorical, Domain, Function, as_options
-from steadytune.search.foreign import as_ours
-from steadytune.search.matching import value_key, value_keys
-from steadytune.search.nodes import Chosen, Computed, Container, Drawn, Grid, Node
-from steadytune.search.view import DictView, SequenceView
+from steadytune.space.config_view import DictView, SequenceView
+from steadytune.space.domains import Categorical, Domain, Function, as_options
+from steadytune.space.foreign_ranges import as_ours
+from steadytune.space.matching import value_key, value_keys
+from steadytune.space.nodes import Chosen, Computed, Container, Drawn, Grid, Node
 
 _SCALARS = frozenset({int, float, str, bool, type(None)})
 

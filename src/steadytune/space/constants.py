@@ -10,10 +10,10 @@ from typing import Any
 from steadytune.experiment.records import Created
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded, clean, describe
-from steadytune.search.compiler import join
-from steadytune.search.matching import Marks, as_matchable, is_same, value_key, value_keys
-from steadytune.search.nodes import Container, Node
-from steadytune.search.space import Space
+from steadytune.space.compiled import Space
+from steadytune.space.compiler import join
+from steadytune.space.matching import Marks, as_matchable, is_same, value_key, value_keys
+from steadytune.space.nodes import Container, Node
 
 _NOTE = "constants"
 _SEARCHED = object()

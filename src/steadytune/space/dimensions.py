@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from steadytune.search.domains import Categorical, Domain
-from steadytune.search.nodes import Chosen, Container, Drawn, Grid, Node, Options
-from steadytune.search.space import Space
+from steadytune.space.compiled import Space
+from steadytune.space.domains import Categorical, Domain
+from steadytune.space.nodes import Chosen, Container, Drawn, Grid, Node, Options
 
 
 def _options(node: Chosen | Grid) -> Options:

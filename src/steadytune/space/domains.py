@@ -10,9 +10,9 @@ from typing import Any
 
 from steadytune.errors import check_number
 from steadytune.experiment.values import describe, fingerprint
-from steadytune.search.matching import stable_order
-from steadytune.search.seeds import call_seeded, seed_from
-from steadytune.search.view import ConfigView, OldSpelling
+from steadytune.space.config_view import ConfigView, OldSpelling
+from steadytune.space.matching import stable_order
+from steadytune.space.seeds import call_seeded, seed_from
 
 _LONGEST_LISTED_RANGE = 2**16
 

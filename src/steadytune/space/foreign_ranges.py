@@ -5,7 +5,7 @@ import random
 from decimal import Decimal
 from typing import Any
 
-from steadytune.search.domains import Categorical, Domain, Float, Function, Gaussian, Integer
+from steadytune.space.domains import Categorical, Domain, Float, Function, Gaussian, Integer
 
 _RAY = "Ray Tune"
 _OPTUNA = "Optuna"

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from steadytune.experiment.values import flatten
-from steadytune.search.dimensions import grid_names
-from steadytune.search.matching import value_key
-from steadytune.search.space import Space
+from steadytune.space.compiled import Space
+from steadytune.space.dimensions import grid_names
+from steadytune.space.matching import value_key
 
 
 class Slot(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from steadytune.experiment.values import MAX_DEPTH
-from steadytune.search.compiler import join
-from steadytune.search.foreign import library_of
-from steadytune.search.strays import is_grid, is_omegaconf, range_within
+from steadytune.space.compiler import join
+from steadytune.space.foreign_ranges import library_of
+from steadytune.space.unreached_ranges import is_grid, is_omegaconf, range_within
 
 
 def plain_space(space: Any) -> Any:

@@ -16,9 +16,9 @@ from typing import Any, Protocol
 
 from steadytune.errors import log
 from steadytune.experiment.values import describe
-from steadytune.search.domains import Categorical, Domain, Function, count_options
-from steadytune.search.matching import Marks, is_same, value_key, value_keys
-from steadytune.search.view import Hole, Unfinished
+from steadytune.space.config_view import Hole, Unfinished
+from steadytune.space.domains import Categorical, Domain, Function, count_options
+from steadytune.space.matching import Marks, is_same, value_key, value_keys
 
 
 class Filler(Protocol):

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from steadytune.search.compiler import join
-from steadytune.search.domains import Categorical, Domain
-from steadytune.search.foreign import as_ours, library_of
+from steadytune.space.compiler import join
+from steadytune.space.domains import Categorical, Domain
+from steadytune.space.foreign_ranges import as_ours, library_of
 
 _SCALARS = frozenset({int, float, str, bool, bytes, type(None)})
 # From these, the whole program could be reached.

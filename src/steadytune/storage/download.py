@@ -16,8 +16,8 @@ from steadytune.storage.manifest import (
     restore_executables,
     restore_folders,
 )
-from steadytune.storage.parallel import for_each
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.parallel import for_each
 
 
 def download(store: Store, key: str, manifest: Manifest, folder: str | os.PathLike[str]) -> None:

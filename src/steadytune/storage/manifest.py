@@ -13,16 +13,10 @@ import xxhash
 from steadytune.errors import DamagedError
 from steadytune.experiment.records import Manifest
 from steadytune.experiment.values import clean
-from steadytune.storage.folder import PARTIAL, Folder
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.folder import Folder
 
 METADATA = ".metadata.json"  # may change, so it is in no manifest
-CHECKPOINT_NAME = re.compile(rf"checkpoint_\d{{6,}}(_\d+)?({re.escape(PARTIAL)})?")
-
-
-def checkpoint_name(number: int, attempt: int) -> str:
-    """Each attempt has names of its own, so a stale worker can overwrite nothing."""
-    return f"checkpoint_{number:06d}" + (f"_{attempt}" if attempt > 1 else "")
 
 
 def is_portable(name: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 
 from steadytune.errors import log
-from steadytune.plugin_handles import Handle, handles_in, is_plumbing
+from steadytune.storage.plugin_handles import Handle, handles_in, is_plumbing
 
 # No trial's id, attribute or saved file has such a name.
 _HANDLE = "handle "

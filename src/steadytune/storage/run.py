@@ -10,8 +10,8 @@ from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.history import Histories
 from steadytune.experiment.state import Observer, RunState, fold
 from steadytune.experiment.steps import Step
-from steadytune.storage.journal import Reader
-from steadytune.storage.store import Store
+from steadytune.storage.journal.reader import Reader
+from steadytune.storage.stores.base import Store
 
 RUNS = "runs"
 LOCK = "driver.lock"

@@ -12,11 +12,12 @@ from typing import Any
 
 import cloudpickle
 
-from steadytune.backends.script_state import carrying, generators
-from steadytune.backends.script_state.by_value import ValuePickler
 from steadytune.errors import TuneError
-from steadytune.worker import imports, ray_calls
-from steadytune.worker.job import Job
+from steadytune.worker import ray_calls
+from steadytune.worker.script import imports
+from steadytune.worker.script.state import carrying, generators
+from steadytune.worker.script.state.by_value import ValuePickler
+from steadytune.worker.setup import Job
 
 _MAX_DEPTH = 20
 

@@ -14,16 +14,16 @@ from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NoReturn
 
-from steadytune.backends.channel import Channel
-from steadytune.backends.parcel import Parcel
-from steadytune.backends.pickling import dumps
-from steadytune.backends.script_state import generators
-from steadytune.backends.threads import limit_joblib
-from steadytune.worker import leftovers, script
-from steadytune.worker.interruptions import watch
+from steadytune.worker.channel import Channel
+from steadytune.worker.faults.interruptions import watch
 from steadytune.worker.messages import Gone
+from steadytune.worker.pickling import dumps
 from steadytune.worker.runner import Runner
+from steadytune.worker.script import ending, main_module
+from steadytune.worker.script.state import generators
 from steadytune.worker.session import flush_output
+from steadytune.worker.setup_file import Parcel
+from steadytune.worker.thread_limits import limit_joblib
 
 
 @functools.cache
@@ -39,13 +39,13 @@ def _by_value(pickler: object, value: Any) -> Any:
     """Lets a script's own classes and functions reach the processes that a trial spawns."""
     if not isinstance(value, type | types.FunctionType) or value.__module__ != "__main__":
         return NotImplemented
-    if not script.is_named(value):
+    if not main_module.is_named(value):
         return pickle.loads, (dumps(value),)
     try:
         pickled = dumps(value)
     except Exception:  # by name it still reaches a process that was forked
         return NotImplemented
-    return _find_or_load, (value.__qualname__, pickled, script.namespace().get("__file__"))
+    return _find_or_load, (value.__qualname__, pickled, main_module.namespace().get("__file__"))
 
 
 def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:
@@ -53,9 +53,9 @@ def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:
     with contextlib.suppress(AttributeError):
         return functools.reduce(getattr, name.split("."), sys.modules["__main__"])
     if file:
-        script.namespace().setdefault("__file__", file)
+        main_module.namespace().setdefault("__file__", file)
     ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
-    return script.loads(pickled, names=[name])
+    return main_module.loads(pickled, names=[name])
 
 
 def main(
@@ -86,9 +86,9 @@ def main(
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
-        leftovers.run_exit_handlers(is_last=True)
+        ending.run_exit_handlers(is_last=True)
         atexit._run_exitfuncs()
         logging.shutdown()
-        leftovers.close_files(gc.get_objects())  # which leaves out the template's, being frozen
+        ending.close_files(gc.get_objects())  # which leaves out the template's, being frozen
         flush_output()
         os._exit(0)

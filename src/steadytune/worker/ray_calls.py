@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steadytune.worker import session
-from steadytune.worker.imports import when_imported
+from steadytune.worker.script.imports import when_imported
 
 # Where Ray defines the calls, and then the packages that pass them on.
 _V1_SESSION = "ray.train._internal.session"

@@ -15,18 +15,18 @@ from typing import Any
 
 from msgspec import structs
 
+from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Failure, Fault, Manifest, Process
 from steadytune.experiment.steps import DEFAULT_METRIC, Attempt, Step
-from steadytune.storage.folder import PARTIAL
 from steadytune.storage.manifest import copy_in, has_links
 from steadytune.worker import session as sessions
-from steadytune.worker.failures import failure_of, tells_of_a_signalled_child
-from steadytune.worker.interruptions import SIGNAL_LAG_S, watch
-from steadytune.worker.job import Job
+from steadytune.worker.faults.failures import failure_of, tells_of_a_signalled_child
+from steadytune.worker.faults.interruptions import SIGNAL_LAG_S, watch
+from steadytune.worker.faults.output import LAST_OUTPUT, Output
 from steadytune.worker.messages import Began, Raised, Returned, Start
-from steadytune.worker.output import LAST_OUTPUT, Output
+from steadytune.worker.script.fresh_run import Stage
 from steadytune.worker.session import Link, Session, Stopped, flush_output
-from steadytune.worker.stage import Stage
+from steadytune.worker.setup import Job
 from steadytune.worker.trainable import Trainable, overrides
 
 

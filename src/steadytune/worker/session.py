@@ -14,16 +14,17 @@ from typing import Any, NoReturn, Protocol
 
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import TuneError, old_spelling
+from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.records import Manifest
 from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import Encoded, decode, encode_metrics
 from steadytune.resources import PlacementGroupFactory, as_factory
-from steadytune.storage.manifest import checkpoint_name, copy_in, size_of
-from steadytune.worker.interruptions import watch
-from steadytune.worker.job import Job
+from steadytune.storage.manifest import copy_in, size_of
+from steadytune.worker.faults.interruptions import watch
 from steadytune.worker.messages import Answer, Notice, Report, Reserve, Saved, Start
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
+from steadytune.worker.setup import Job
 
 _MAX_IGNORED_STOPS = 3  # a `finally` block or two may still report
 _IGNORED_CHECKPOINT = (

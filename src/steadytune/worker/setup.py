@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
 
 
 @dataclass(frozen=True)

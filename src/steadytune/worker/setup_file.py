@@ -16,9 +16,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from steadytune.backends.pickling import pickle_job, unpickle_job
-from steadytune.backends.script_state.survey import attributes_of
-from steadytune.worker.job import Job
+from steadytune.worker.pickling import pickle_job, unpickle_job
+from steadytune.worker.script.state.survey import attributes_of
+from steadytune.worker.setup import Job
 
 _LENGTH = struct.Struct("!Q")
 _ALIGNMENT = 64

@@ -5,7 +5,9 @@ import pytest
 from support import run_script, wait_for
 
 import steadytune as tune
-from steadytune.backends import machine
+from steadytune.backends.local import machine
+
+pytestmark = pytest.mark.real_preload
 
 
 class Peak(tune.Callback):

@@ -7,7 +7,9 @@ import sys
 import pytest
 
 import steadytune as tune
-from steadytune.backends import gpus, machine
+from steadytune.backends.local import gpus, machine
+
+pytestmark = pytest.mark.real_preload
 
 CUDA, HIP, ROCR = (f"{runtime}_VISIBLE_DEVICES" for runtime in ("CUDA", "HIP", "ROCR"))
 

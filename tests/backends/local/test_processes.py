@@ -12,9 +12,12 @@ import pytest
 from support import history, report_with, run_script, start_script, state_of, wait_for
 
 import steadytune as tune
-from steadytune.backends.parcel import GPU_DEVICES
+from steadytune.worker.setup_file import GPU_DEVICES
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+pytestmark = [
+    pytest.mark.real_preload,
+    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
+]
 
 
 @pytest.fixture(params=["fork", "spawn"])

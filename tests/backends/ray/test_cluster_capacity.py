@@ -2,7 +2,7 @@
 
 import pytest
 
-from steadytune.backends.ray_capacity import Capacity
+from steadytune.backends.ray.capacity import Capacity
 from steadytune.experiment.records import Resources
 
 ONE, THREE, GPU = {"CPU": 1}, {"CPU": 3}, {"GPU": 1}

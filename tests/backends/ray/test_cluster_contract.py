@@ -100,13 +100,13 @@ def test_a_trainable_has_an_event_loop(search):
 
 
 def test_a_scheduler_that_starts_nothing_is_called_stuck(search):
-    changes = {"steadytune.engine.controller.IDLE_LIMIT_S": 3}  # longer than an actor lingers
+    changes = {"steadytune.controller.controller.IDLE_LIMIT_S": 3}  # longer than an actor lingers
     with pytest.raises(tune.TuneError, match="The run is stuck"):
         search(odd.quick, {}, changes, scheduler=odd.NeverChooses())
 
 
 def test_a_process_waits_for_a_slow_searchers_next_trial(search):
-    changes = {"steadytune.backends.ray_pool._LINGER_S": 0.2} if search.is_ray else {}
+    changes = {"steadytune.backends.ray.pool._LINGER_S": 0.2} if search.is_ray else {}
     settings = {"metric": "loss", "mode": "min", "num_samples": 3, "reuse_actors": True}
     settings |= {"search_alg": odd.SlowSearcher(), "resources": {"CPU": 4}}
     results = search(odd.quick, {}, changes, **settings)

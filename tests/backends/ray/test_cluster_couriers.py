@@ -17,7 +17,7 @@ pytestmark = pytest.mark.heavy
 
 
 def test_a_driver_clears_its_own_files_and_earlier_ones_but_not_a_later_drivers(tmp_path):
-    from steadytune.backends.ray_courier import Courier
+    from steadytune.backends.ray.file_actor import Courier
 
     for name in ("00000000-ff", "00000001-aa", "00000002-00"):
         (tmp_path / "run" / name).mkdir(parents=True)
@@ -28,14 +28,14 @@ def test_a_driver_clears_its_own_files_and_earlier_ones_but_not_a_later_drivers(
 
 
 def test_a_courier_is_not_idle_during_a_long_call(monkeypatch):
-    from steadytune.backends import ray_nodes
+    from steadytune.backends.ray import nodes
 
     calls, killed, done = [], [], threading.Event()
-    node = ray_nodes.Node("node", False, "root", ())
+    node = nodes.Node("node", False, "root", ())
     node.courier = "courier"
     monkeypatch.setattr(node, "send", lambda *call: calls.append(call))
-    monkeypatch.setattr(ray_nodes.ray, "get", lambda _: done.wait(60))
-    monkeypatch.setattr(ray_nodes.ray, "kill", killed.append)
+    monkeypatch.setattr(nodes.ray, "get", lambda _: done.wait(60))
+    monkeypatch.setattr(nodes.ray, "kill", killed.append)
     caller = threading.Thread(target=node.call, args=["download"])
     caller.start()
     wait_for(lambda: calls, "the call")
@@ -48,7 +48,7 @@ def test_a_courier_is_not_idle_during_a_long_call(monkeypatch):
 
 
 def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice():
-    from steadytune.backends.ray_actors import TrialActor
+    from steadytune.backends.ray.trial_actor import TrialActor
 
     actor = TrialActor.__new__(TrialActor)
     actor._inbox, actor._outbox, actor._last = queue.SimpleQueue(), queue.SimpleQueue(), (0, b"")
@@ -65,24 +65,24 @@ def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice(
 def test_only_a_dead_courier_means_a_lost_node_and_a_closed_node_starts_none(monkeypatch):
     from ray.exceptions import ActorDiedError, ObjectStoreFullError
 
-    from steadytune.backends import ray_nodes
+    from steadytune.backends.ray import nodes
 
-    node = ray_nodes.Node("node", False, "root", ())
+    node = nodes.Node("node", False, "root", ())
     node.courier = mock.Mock()
     outcomes = [ObjectStoreFullError("full"), "read", ActorDiedError()]
-    monkeypatch.setattr(ray_nodes, "ray", mock.Mock(get=mock.Mock(side_effect=outcomes)))
+    monkeypatch.setattr(nodes, "ray", mock.Mock(get=mock.Mock(side_effect=outcomes)))
     assert (node.call("read"), node.is_lost) == ("read", False)
-    with pytest.raises(ray_nodes.NodeLostError):
+    with pytest.raises(nodes.NodeLostError):
         node.call("read")
     assert node.is_lost
     node.close()
-    with pytest.raises(ray_nodes.NodeLostError):
+    with pytest.raises(nodes.NodeLostError):
         node.send("read")
 
 
 def test_a_checkpoint_that_arrives_changed_is_refused(tmp_path):
-    from steadytune.backends.ray_courier import Courier
-    from steadytune.backends.ray_relay import Relay
+    from steadytune.backends.ray.file_actor import Courier
+    from steadytune.backends.ray.relay import Relay
 
     weights = tmp_path / "node/trial/checkpoint_000000/weights"
     weights.parent.mkdir(parents=True)

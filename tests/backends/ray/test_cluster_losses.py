@@ -13,8 +13,8 @@ from cluster_jobs import assert_whole, by_name, load, search
 from support import expected_digest, history, state_of, wait_for
 
 import steadytune as tune
-from steadytune.storage.locations import open_store
 from steadytune.storage.run import find_run
+from steadytune.storage.stores.locations import open_store
 
 pytestmark = pytest.mark.heavy
 only = lambda *kinds: pytest.mark.parametrize("storage", kinds, indirect=True)  # noqa: E731

@@ -94,7 +94,7 @@ def test_trials_pass_one_that_no_node_can_hold_which_runs_when_one_joins(
 
 
 def test_a_cleanup_that_hangs_gives_up_its_resources(node, driver, tmp_path):
-    changes = {"steadytune.backends.ray_pool.CLEANUP_S": 1}
+    changes = {"steadytune.backends.ray.pool.CLEANUP_S": 1}
     space = {"hangs": tune.grid_search([True, False])}
     driver.call(jobs.search_with, changes, odd.NeverCleansUp, space, tmp_path, resources={"CPU": 4})
     assert [result.status for result in load(tmp_path)] == ["ERROR", "TERMINATED"]

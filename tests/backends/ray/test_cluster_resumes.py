@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import cluster_jobs as jobs
 import odd_jobs as odd
 import pytest
-from buckets.inspection import read
 from cluster_jobs import load, search
+from storage.buckets.inspection import read
 from support import history, wait_for
 
 import steadytune as tune
@@ -52,8 +52,8 @@ def test_a_trial_on_a_node_gets_its_artifacts_back_from_the_bucket(node, driver,
 @pytest.fixture
 def relay(tmp_path):
     """A relay between `run/trial` and `node/trial`, with its courier in this process."""
-    from steadytune.backends.ray_courier import Courier
-    from steadytune.backends.ray_relay import Relay
+    from steadytune.backends.ray.file_actor import Courier
+    from steadytune.backends.ray.relay import Relay
 
     courier = Courier(str(tmp_path / "node"), None, 1)
     node = SimpleNamespace(root="", call=lambda name, *given: getattr(courier, name)(*given))
@@ -72,8 +72,8 @@ def test_all_of_a_trials_own_files_follow_it_to_a_node(relay, tmp_path):
 
 
 def test_a_node_lost_in_mid_file_leaves_the_last_whole_copy(relay, tmp_path, monkeypatch):
-    from steadytune.backends import ray_relay
-    from steadytune.backends.ray_nodes import NodeLostError
+    from steadytune.backends.ray import relay as ray_relay
+    from steadytune.backends.ray.nodes import NodeLostError
 
     def lose_node_after_a_chunk(name, *given):
         if name == "read" and given[0][0][1]:

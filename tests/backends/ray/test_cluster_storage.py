@@ -13,8 +13,8 @@ from support import checkpoint_folders, expected_digest, history, state_of, wait
 import steadytune as tune
 from steadytune.experiment.records import Cause
 from steadytune.schedulers import ASHAScheduler
-from steadytune.storage.locations import open_store
 from steadytune.storage.run import find_run
+from steadytune.storage.stores.locations import open_store
 
 pytestmark = pytest.mark.heavy
 
@@ -142,7 +142,7 @@ def test_a_retry_goes_on_with_the_working_files_of_the_attempt_before(
 def test_synced_artifacts_leave_the_node_with_each_checkpoint(
     request, node, driver, storage, signals, tmp_path
 ):
-    changes = {"steadytune.backends.ray_workers._LOGS_S": 600}
+    changes = {"steadytune.backends.ray.workers._LOGS_S": 600}
     settings = {"max_failures": 1, "sync_config": tune.SyncConfig(sync_artifacts=True)}
     job = changes, odd.append_and_fail_once, {"signals": signals}, storage.path
     driver.start(jobs.search_with, *job, **settings)

@@ -11,7 +11,7 @@ from support import history, report_with, state_of
 
 import steadytune as tune
 from steadytune.schedulers import FIFOScheduler
-from steadytune.storage.exports import Exports
+from steadytune.storage.exports.trial_files import Exports
 
 
 def three_steps(config):

@@ -6,7 +6,7 @@ import pytest
 from support import history, report_with, run_script, state_of
 
 import steadytune as tune
-from steadytune.engine import controller
+from steadytune.controller import controller
 from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 
 GOAL = {"metric": "score", "mode": "max"}

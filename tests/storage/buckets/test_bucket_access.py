@@ -5,16 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from buckets.inspection import ONE_KEPT, check_finished, check_tidy, read, workspaces
 from interruption.jobs import check_history
 from interruption.workloads import train
 from servers import KEY, SECRET
+from storage.buckets.inspection import ONE_KEPT, check_finished, check_tidy, read, workspaces
 from support import history, report_with, state_of, wait_for
 
 import steadytune as tune
 from steadytune.errors import DamagedError, StorageError
-from steadytune.storage.journal import Header, Reader, seal
-from steadytune.storage.locations import open_store
+from steadytune.storage.journal.reader import Header, Reader, seal
+from steadytune.storage.stores.locations import open_store
 
 
 def count(config):

@@ -7,14 +7,14 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from buckets.inspection import read, workspaces
+from storage.buckets.inspection import read, workspaces
 from support import history, report_with, state_of, wait_for
 
 import steadytune as tune
-from steadytune.storage.folder import Folder
-from steadytune.storage.locations import open_store
-from steadytune.storage.patient import Patient
-from steadytune.storage.trial_files import TrialFiles
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.locations import open_store
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer.file_sync import TrialFiles
 
 SYNCED = tune.SyncConfig(sync_artifacts=True)
 

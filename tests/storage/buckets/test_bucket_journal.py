@@ -5,8 +5,8 @@ import pytest
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.journal import Reader
+from steadytune.storage.journal.bucket import BucketJournal
+from steadytune.storage.journal.reader import Reader
 
 
 class Memory:

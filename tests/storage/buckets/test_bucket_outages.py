@@ -9,7 +9,11 @@ from urllib.parse import urlsplit
 
 import pytest
 import servers
-from buckets.inspection import (
+from faulty_proxy import FaultyProxy
+from interruption.jobs import Job, check_history
+from interruption.kill_rounds import kill_rounds
+from interruption.workloads import train
+from storage.buckets.inspection import (
     ONE_KEPT,
     check_finished,
     is_checkpoint_upload,
@@ -18,15 +22,11 @@ from buckets.inspection import (
     read,
     workspaces,
 )
-from faulty_proxy import FaultyProxy
-from interruption.jobs import Job, check_history
-from interruption.kill_rounds import kill_rounds
-from interruption.workloads import train
 from support import wait_for
 
 import steadytune as tune
 from steadytune.errors import StorageError
-from steadytune.storage import object_store, patient
+from steadytune.storage.stores import object_store, retrying
 
 OUTAGE_S = float(os.environ.get("STEADYTUNE_TEST_OUTAGE_S", 0))
 
@@ -54,7 +54,7 @@ def test_o1_an_outage_costs_two_lines_and_no_trial(
     fit, bucket, proxy, side, caplog, monkeypatch, fault
 ):
     if not OUTAGE_S:
-        monkeypatch.setattr(patient, "_OUTAGE_S", 1.0)
+        monkeypatch.setattr(retrying, "_OUTAGE_S", 1.0)
         monkeypatch.setattr(object_store, "PATIENCE_S", 2)
 
     def outage():

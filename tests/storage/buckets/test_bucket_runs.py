@@ -7,7 +7,10 @@ import time
 from pathlib import Path
 
 import pytest
-from buckets.inspection import (
+from interruption.jobs import Job, check_history
+from interruption.workloads import Stepper, train
+from schedulers.test_pbt import GOAL, check_ancestry, climb, pbt
+from storage.buckets.inspection import (
     check_finished,
     check_tidy,
     is_checkpoint_upload,
@@ -15,9 +18,6 @@ from buckets.inspection import (
     read,
     workspaces,
 )
-from interruption.jobs import Job, check_history
-from interruption.workloads import Stepper, train
-from schedulers.test_pbt import GOAL, check_ancestry, climb, pbt
 from support import report_with, run_script, state_of, wait_for
 
 import steadytune as tune

@@ -3,8 +3,8 @@
 import signal
 
 import pytest
-from buckets.inspection import ONE_KEPT, is_checkpoint_upload, is_flush, workspaces
 from interruption.jobs import check_history
+from storage.buckets.inspection import ONE_KEPT, is_checkpoint_upload, is_flush, workspaces
 from support import wait_for
 
 # Were any request waited for, the driver would outlast the test.

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from steadytune.backends import machine
 from steadytune.backends.base import Backend, Workers
-from steadytune.backends.gpus import find_gpus
+from steadytune.backends.local import machine
+from steadytune.backends.local.gpus import find_gpus
 from steadytune.errors import TuneError, check_number, refuses_unknown_arguments
 from steadytune.experiment.records import Resources
-from steadytune.worker.job import Job
+from steadytune.worker.setup import Job
 
 
 @refuses_unknown_arguments
@@ -57,7 +57,7 @@ class LocalBackend(Backend):
     def _open(self, job: Job, request: Resources | None) -> Workers:
         if os.name != "posix":
             raise TuneError("Local trials need Linux or macOS. On Windows, run under WSL.")
-        from steadytune.backends.local_workers import LocalWorkers
+        from steadytune.backends.local.workers import LocalWorkers
 
         pool = self._pool()
         if request and (problem := pool.problem(request)):

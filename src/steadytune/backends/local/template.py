@@ -19,12 +19,12 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from steadytune.backends import worker_process
-from steadytune.backends.parcel import GPU_DEVICES, Parcel
-from steadytune.backends.script_state import generators
-from steadytune.worker import leftovers
-from steadytune.worker.interruptions import STOP_SIGNALS, handle_stop_signals
+from steadytune.worker import process
+from steadytune.worker.faults.interruptions import STOP_SIGNALS, handle_stop_signals
+from steadytune.worker.script import ending
+from steadytune.worker.script.state import generators
 from steadytune.worker.session import flush_output
+from steadytune.worker.setup_file import GPU_DEVICES, Parcel
 
 # Each way, a message is a worker's number and an order, or the worker's exit code.
 MESSAGE = struct.Struct("!qq")
@@ -40,7 +40,7 @@ def command(entry: str, *arguments: int) -> list[str]:
     """The command line for a fresh interpreter that calls `entry` of this module."""
     program = (
         "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-        f"from steadytune.backends.template import {entry}; {entry}(*map(int, sys.argv[2:]))"
+        f"from steadytune.backends.local.template import {entry}; {entry}(*map(int, sys.argv[2:]))"
     )
     path = json.dumps([os.path.abspath(place) for place in sys.path])
     options = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
@@ -66,7 +66,7 @@ def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None
 
 def work(channel: int, parcel: int, alarm: int) -> None:
     """The entry point of a worker that is a fresh interpreter."""
-    worker_process.main(channel, Parcel(parcel), alarm)
+    process.main(channel, Parcel(parcel), alarm)
 
 
 def _linux_prctl() -> Callable[[int, int], object]:
@@ -148,8 +148,8 @@ class _Template:
                 if name not in sys.modules:
                     with contextlib.suppress(BaseException):  # a trial that needs it will say so
                         importlib.import_module(name)
-        leftovers.forget_inherited_exit_handlers()
-        worker_process.prepare()
+        ending.forget_inherited_exit_handlers()
+        process.prepare()
         gc.freeze()  # or each worker's collector would touch, and so copy, every page
         gc.enable()
 
@@ -212,7 +212,7 @@ class _Template:
             for sock in (self._control, self._woken, self._waker):
                 sock.close()
             if self._fork:
-                worker_process.main(channel, self._parcel, self._alarm, self._unseeded)
+                process.main(channel, self._parcel, self._alarm, self._unseeded)
             os.set_inheritable(channel, True)
             signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             os.execv(sys.executable, command("work", channel, self._parcel_descriptor, self._alarm))

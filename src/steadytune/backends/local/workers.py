@@ -14,17 +14,19 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from steadytune.backends import gpus, parcel, strays, template
+from steadytune.backends import orphans
 from steadytune.backends.base import CLEANUP_S
-from steadytune.backends.channel import Channel
-from steadytune.backends.machine import Grant, LocalPool, threads_for
+from steadytune.backends.local import gpus, template
+from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Failure, Fault, Resources
-from steadytune.worker.failures import explain_crash
-from steadytune.worker.interruptions import NOTE, STOP_SIGNALS
-from steadytune.worker.job import Job
+from steadytune.worker import setup_file as parcel
+from steadytune.worker.channel import Channel
+from steadytune.worker.faults.failures import explain_crash
+from steadytune.worker.faults.interruptions import NOTE, STOP_SIGNALS
+from steadytune.worker.faults.output import Output
 from steadytune.worker.messages import Answer, Began, Gone, Mail, Raised, Returned, Signalled, Start
-from steadytune.worker.output import Output
+from steadytune.worker.setup import Job
 
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
@@ -83,7 +85,7 @@ class _Template:
         self.process.wait()
         self.output.close()
         if self.is_ready and self.process.returncode:  # it was killed, so it could not end them
-            strays.end_marked(_MARK, self._mark)
+            orphans.end_marked(_MARK, self._mark)
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from steadytune.backends.base import Backend, Workers
 from steadytune.errors import TuneError, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.records import Resources
-from steadytune.worker.job import Job
+from steadytune.worker.setup import Job
 
 _CONNECT_S = 5.0
 
@@ -42,8 +42,8 @@ class RayBackend(Backend):
         except ImportError:
             feature = "Running on a cluster (RayBackend, or RAY_ADDRESS being set)"
             raise missing_extra("ray", feature, "ray") from None
-        from steadytune.backends.pickling import pickle_job
-        from steadytune.backends.ray_workers import RayWorkers
+        from steadytune.backends.ray.workers import RayWorkers
+        from steadytune.worker.pickling import pickle_job
 
         references: list[object] = []
         parts = *pickle_job(job, references), references

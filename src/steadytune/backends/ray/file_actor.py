@@ -12,14 +12,15 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.experiment.records import Manifest
 from steadytune.storage.download import download
-from steadytune.storage.folder import Folder
-from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA, is_portable, make_executable
-from steadytune.storage.parallel import for_each
-from steadytune.storage.patient import Patient
-from steadytune.storage.store import Bucket
-from steadytune.storage.trial_files import is_copy
+from steadytune.storage.manifest import METADATA, is_portable, make_executable
+from steadytune.storage.stores.base import Bucket
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.parallel import for_each
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer.file_sync import is_copy
 
 
 class Version(NamedTuple):

@@ -14,8 +14,8 @@ from ray.exceptions import (
 )
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from steadytune.backends.ray_courier import Courier
-from steadytune.backends.ray_failures import cannot_start, is_about_the_node, never_starts
+from steadytune.backends.ray.failures import cannot_start, is_about_the_node, never_starts
+from steadytune.backends.ray.file_actor import Courier
 from steadytune.errors import TuneError
 
 _COURIER_THREADS = 16

@@ -17,10 +17,10 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from steadytune.backends.base import CLEANUP_S
-from steadytune.backends.ray_actors import TrialActor
-from steadytune.backends.ray_capacity import Capacity
-from steadytune.backends.ray_failures import cannot_start, is_about_the_node, never_starts
-from steadytune.backends.ray_nodes import Node
+from steadytune.backends.ray.capacity import Capacity
+from steadytune.backends.ray.failures import cannot_start, is_about_the_node, never_starts
+from steadytune.backends.ray.nodes import Node
+from steadytune.backends.ray.trial_actor import TrialActor
 from steadytune.errors import TuneError, log
 from steadytune.experiment.records import Resources
 

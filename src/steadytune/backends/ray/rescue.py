@@ -11,14 +11,14 @@ import xxhash
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from steadytune.backends.ray_courier import upload_checkpoint
+from steadytune.backends.ray.file_actor import upload_checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Manifest
 from steadytune.experiment.state import CheckpointState
-from steadytune.storage.folder import Folder
 from steadytune.storage.manifest import verify
-from steadytune.storage.patient import Patient
-from steadytune.storage.store import Bucket
+from steadytune.storage.stores.base import Bucket
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.retrying import Patient
 
 
 def folder_stem(location: str) -> str:

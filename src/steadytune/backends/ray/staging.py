@@ -5,14 +5,14 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from steadytune.backends.ray_nodes import Node, NodeLostError
-from steadytune.backends.ray_rescue import rescue
+from steadytune.backends.ray.nodes import Node, NodeLostError
+from steadytune.backends.ray.rescue import rescue
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import DamagedError, StorageError, UnavailableError, log
+from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.state import CheckpointState
-from steadytune.storage.folder import PARTIAL
-from steadytune.storage.refusals import RefusedError
-from steadytune.storage.staging_place import StagingPlace
+from steadytune.storage.stores.client_errors import RefusedError
+from steadytune.storage.writer.staging import StagingPlace
 
 _MAX_DENIALS = 3
 

@@ -15,14 +15,14 @@ from typing import Any
 
 import ray
 
-from steadytune.backends.pickling import unpickle_job
-from steadytune.backends.strays import start_guard
-from steadytune.backends.worker_process import prepare
-from steadytune.worker import leftovers
-from steadytune.worker.interruptions import handle_stop_signals
-from steadytune.worker.job import Job
+from steadytune.backends.orphans import start_guard
+from steadytune.worker.faults.interruptions import handle_stop_signals
 from steadytune.worker.messages import Gone, Report, Reserve, Saved
+from steadytune.worker.pickling import unpickle_job
+from steadytune.worker.process import prepare
 from steadytune.worker.runner import Runner
+from steadytune.worker.script import ending
+from steadytune.worker.setup import Job
 
 _POLL_S = 10.0
 _BATCH_S = 0.1  # how long a message that needs no answer waits for one that does
@@ -70,7 +70,7 @@ class TrialActor:
             self._runner.close()
         except Exception:
             sys.excepthook(*sys.exc_info())
-        leftovers.run_exit_handlers(is_last=True)
+        ending.run_exit_handlers(is_last=True)
 
     def send(self, message: object) -> None:
         self._outbox.put(message)

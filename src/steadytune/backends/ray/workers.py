@@ -21,22 +21,22 @@ from msgspec import structs
 from ray.exceptions import ActorUnavailableError, RayError
 
 from steadytune.backends.base import CLEANUP_S
-from steadytune.backends.ray_capacity import Capacity
-from steadytune.backends.ray_failures import failure_from
-from steadytune.backends.ray_nodes import Node, NodeLostError
-from steadytune.backends.ray_pool import RayPool, Slot
-from steadytune.backends.ray_relay import Relay
-from steadytune.backends.ray_rescue import folder_stem
-from steadytune.backends.ray_site import NodeStaging
+from steadytune.backends.ray.capacity import Capacity
+from steadytune.backends.ray.failures import failure_from
+from steadytune.backends.ray.nodes import Node, NodeLostError
+from steadytune.backends.ray.pool import RayPool, Slot
+from steadytune.backends.ray.relay import Relay
+from steadytune.backends.ray.rescue import folder_stem
+from steadytune.backends.ray.staging import NodeStaging
 from steadytune.errors import DamagedError, TuneError, log
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.state import RunState
-from steadytune.storage.bucket_site import BucketSite
-from steadytune.storage.site import Site
+from steadytune.storage.writer.base import Site
+from steadytune.storage.writer.bucket import BucketSite
 from steadytune.worker import messages as m
-from steadytune.worker.failures import explain_crash, failure_of
-from steadytune.worker.job import Job
-from steadytune.worker.output import Output
+from steadytune.worker.faults.failures import explain_crash, failure_of
+from steadytune.worker.faults.output import Output
+from steadytune.worker.setup import Job
 
 _SURVEY_S = 1.0
 _LOGS_S = 3.0

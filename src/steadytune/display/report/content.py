@@ -27,7 +27,7 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import is_finite, rank
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import Winner, caveats, choose
-from steadytune.result import RunView, metric_advice
+from steadytune.results.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
 Section: TypeAlias = dict[str, Any]

@@ -102,7 +102,7 @@ def importance(
     try:
         from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-        from steadytune.search.optuna_export import study_of
+        from steadytune.search.optuna.export import study_of
     except ImportError:
         return {"empty": "It needs Optuna. Run `pip install optuna`, and write the report again."}
     try:

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from steadytune.callback import Callback
-from steadytune.engine.driver import Driver, Listener
-from steadytune.engine.events import Amend
-from steadytune.engine.guard import Guard
-from steadytune.engine.loggers import Hooks
-from steadytune.engine.views import Views, is_changed
+from steadytune.controller.events import Amend
+from steadytune.controller.guard import Guard
+from steadytune.driver.hooks.loggers import Hooks
+from steadytune.driver.hooks.trials import Views, is_changed
+from steadytune.driver.loop import Driver, Listener
 from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import copied, encode_metrics
-from steadytune.storage.exports import Exports
+from steadytune.storage.exports.trial_files import Exports
 
 _ENDINGS = {Status.TERMINATED: "on_trial_complete", Status.ERROR: "on_trial_error"}
 _FIXED_KEYS = RESERVED_KEYS | {"done"}  # of a result, which the journal derives

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Collection
 from typing import Any
 
-from steadytune.engine.guard import Guard
-from steadytune.engine.views import Views, is_changed
+from steadytune.controller.guard import Guard
+from steadytune.driver.hooks.trials import Views, is_changed
 from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import pickled_nodes
@@ -20,7 +20,6 @@ from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
-from steadytune.plugin_state import PluginState, is_users
 from steadytune.schedulers import TrialScheduler
 from steadytune.schedulers.policy import (
     CONTINUE,
@@ -33,6 +32,7 @@ from steadytune.schedulers.policy import (
     Setting,
     Stop,
 )
+from steadytune.storage.plugin_state import PluginState, is_users
 
 _HOOKS = [name for name in vars(TrialScheduler) if name.startswith(("on_", "choose_"))]
 _PENDING_AHEAD = 200  # as in Ray, whose schedulers expect to be told of trials before they run

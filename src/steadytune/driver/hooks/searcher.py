@@ -3,10 +3,10 @@
 import functools
 import threading
 
-from steadytune.engine.driver import Driver, Listener
-from steadytune.engine.events import Snapshotted
-from steadytune.engine.lanes import Lane
-from steadytune.engine.proposer import Proposer
+from steadytune.controller.events import Snapshotted
+from steadytune.driver.lanes import Lane
+from steadytune.driver.loop import Driver, Listener
+from steadytune.driver.trial_factory import Proposer
 from steadytune.experiment.records import Snapshot
 
 _PATIENCE_S = 5.0  # for a busy searcher when the run is cut short; a resume tells it the rest

@@ -5,15 +5,15 @@ import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from steadytune.engine.driver import Driver, Listener
-from steadytune.engine.events import Snapshotted
-from steadytune.engine.guard import Guard
-from steadytune.engine.lanes import Lane, Then
+from steadytune.controller.events import Snapshotted
+from steadytune.controller.guard import Guard
+from steadytune.driver.lanes import Lane, Then
+from steadytune.driver.loop import Driver, Listener
 from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.schedulers.policy import Policy
-from steadytune.storage.exports import Exports
+from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.run import Run
 
 _SNAPSHOT_TICKS = 10

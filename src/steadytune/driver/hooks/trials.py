@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from steadytune.checkpoint import Checkpoint
-from steadytune.experiment.analysis import Analysis
+from steadytune.experiment.metric_stats import Analysis
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.trial import Trial, relinking
 from steadytune.experiment.trial_copy import Detached
 from steadytune.experiment.values import copied
 from steadytune.resources import PlacementGroupFactory, as_factory
-from steadytune.storage.exports import Exports
-from steadytune.storage.site import Site
+from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.writer.base import Site
 
 
 class Views:

@@ -13,16 +13,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from steadytune._imports import refuser
 from steadytune.errors import TuneError, check_number, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
-from steadytune.integration._mlflow_backlog import Ending, News, Subject
-from steadytune.integration._mlflow_runs import Point, Runs
-from steadytune.integration._mlflow_sender import FLUSH_S, SILENCE_S, Sender
+from steadytune.integration.mlflow._backlog import Ending, News, Subject
+from steadytune.integration.mlflow._runs import Point, Runs
+from steadytune.integration.mlflow._sender import FLUSH_S, SILENCE_S, Sender
 from steadytune.logger import LoggerCallback
-from steadytune.not_offered import refuser
-from steadytune.storage.exports import RESULTS
-from steadytune.storage.store import Store
+from steadytune.storage.exports.trial_files import RESULTS
+from steadytune.storage.stores.base import Store
 
 __all__ = ["MLflowLoggerCallback"]
 

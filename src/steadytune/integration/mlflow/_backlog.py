@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from steadytune.checkpoint import Checkpoint
-from steadytune.integration._mlflow_runs import Point
+from steadytune.integration.mlflow._runs import Point
 
 MAX_HELD_VALUES = 200_000
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import TuneError
-from steadytune.storage.manifest import CHECKPOINT_NAME
-from steadytune.storage.site import FETCHED
-from steadytune.storage.tensorboard import numbers, step_of
+from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
+from steadytune.storage.exports.tensorboard import numbers, step_of
+from steadytune.storage.writer.base import FETCHED
 
 _TAG = "steadytune.trial"
 _MARK = "training_iteration"  # is in every result, so its history tells which steps are logged

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from steadytune.errors import DamagedError, TuneError, log
-from steadytune.integration._mlflow_backlog import Backlog, Ending, News
-from steadytune.integration._mlflow_runs import Run, Runs, batches
-from steadytune.integration._mlflow_settings import settings
+from steadytune.integration.mlflow._backlog import Backlog, Ending, News
+from steadytune.integration.mlflow._runs import Run, Runs, batches
+from steadytune.integration.mlflow._settings import settings
 
 START_S = 3.0  # how long the first trial waits to hear of a wrong setting
 SILENCE_S = 10.0  # how long the end of a run waits for a store that does not answer

@@ -8,14 +8,14 @@ from steadytune.errors import check_number, log, missing_extra, refuses_unknown_
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.experiment.values import describe
 from steadytune.search.basic_variant import as_points
-from steadytune.search.plain_space import plain_space
 from steadytune.search.searcher import Searcher, as_list
-from steadytune.search.seeds import RunSeed
-from steadytune.search.strays import stray_warnings
 from steadytune.search.warm_start import Past
+from steadytune.space.mappings import plain_space
+from steadytune.space.seeds import RunSeed
+from steadytune.space.unreached_ranges import stray_warnings
 
 if TYPE_CHECKING:
-    from steadytune.search.optuna_model import Model
+    from steadytune.search.optuna.model import Model
 
 __all__ = ["OptunaSearch"]
 
@@ -64,7 +64,7 @@ class OptunaSearch(Searcher):
         evaluated_rewards: Sequence[Any] | None = None,
     ) -> None:
         require_optuna("OptunaSearch")
-        from steadytune.search.optuna_study import GivenSampler
+        from steadytune.search.optuna.study import GivenSampler
 
         super().__init__(metric, mode)
         if storage is not None:
@@ -99,8 +99,8 @@ class OptunaSearch(Searcher):
     def _new_model(
         self, space: dict[Any, Any], metric: Any, mode: Any, seed: RunSeed, num_samples: int
     ) -> "Model":
-        from steadytune.search.optuna_model import Model
-        from steadytune.search.optuna_seeds import seeded
+        from steadytune.search.optuna.model import Model
+        from steadytune.search.optuna.seeds import seeded
 
         modes = as_list(self._mode or mode)
         if not modes:

@@ -18,7 +18,7 @@ from steadytune.experiment.records import Status
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import describe, plain
-from steadytune.search.optuna_study import frozen, new_study, ranked
+from steadytune.search.optuna.study import frozen, new_study, ranked
 
 
 def study_of(

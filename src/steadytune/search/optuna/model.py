@@ -9,15 +9,10 @@ from optuna.trial import Trial, TrialState
 
 from steadytune.errors import log
 from steadytune.experiment.values import Encoder, decode, flatten
-from steadytune.search import optuna_study
-from steadytune.search.constants import change_in
-from steadytune.search.dimensions import dimensions, has_grid
-from steadytune.search.domains import Domain
 from steadytune.search.limiters import scores_in
-from steadytune.search.matching import is_same, value_key
-from steadytune.search.merging import merged, nested
-from steadytune.search.optuna_points import DefinedPoints, with_point
-from steadytune.search.optuna_space import (
+from steadytune.search.optuna import study
+from steadytune.search.optuna.points import DefinedPoints, with_point
+from steadytune.search.optuna.space import (
     Axes,
     Params,
     rerun,
@@ -25,13 +20,18 @@ from steadytune.search.optuna_space import (
     run_definition,
     with_domains,
 )
-from steadytune.search.optuna_sweep import Sweep, is_exhaustive
-from steadytune.search.plan import GridPlan, Slot
+from steadytune.search.optuna.sweep import Sweep, is_exhaustive
 from steadytune.search.random_source import random_chooser
 from steadytune.search.source import Suggestion
-from steadytune.search.space import Space
-from steadytune.search.strays import range_within
 from steadytune.search.warm_start import Past
+from steadytune.space.compiled import Space
+from steadytune.space.constants import change_in
+from steadytune.space.dimensions import dimensions, has_grid
+from steadytune.space.domains import Domain
+from steadytune.space.grid_order import GridPlan, Slot
+from steadytune.space.matching import is_same, value_key
+from steadytune.space.merging import merged, nested
+from steadytune.space.unreached_ranges import range_within
 
 
 class Model:
@@ -74,11 +74,11 @@ class Model:
         self._plan: GridPlan | None = None
         self.plan()  # for its checks
         is_conditional = any("[" in name for name in self._axes.by_name)
-        sampler = sampler or optuna_study.default_sampler(is_conditional)
+        sampler = sampler or study.default_sampler(is_conditional)
         if is_exhaustive(sampler):
             self._sweep = Sweep(sampler, seed)
             sampler = RandomSampler()  # for what a given point leaves open
-        self.cache = optuna_study.Cache(name, modes, sampler)
+        self.cache = study.Cache(name, modes, sampler)
         self._numbers: dict[str, int] = {}  # of the trials that fit the space
         self._scores: dict[str, dict[str, float]] = {}
         self.finished: dict[str, Past] = {}
@@ -270,7 +270,7 @@ class Model:
         """Add a result from outside the run. Returns whether it fits the space."""
         params, notes = self._fit(nested(past.config, self._raw), past.origin)
         if params is not None:
-            scores = optuna_study.ranked(past.scores, self.modes) if state == "COMPLETE" else None
+            scores = study.ranked(past.scores, self.modes) if state == "COMPLETE" else None
             # The rest of the notes are another sampler's memory.
             system = {k: v for k, v in notes.get("system", {}).items() if "constraint" in k}
             more = {"values": scores, "intermediate_values": dict(enumerate(steps))}

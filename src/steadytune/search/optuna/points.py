@@ -5,8 +5,8 @@ from typing import Any
 
 from steadytune.errors import did_you_mean, log
 from steadytune.experiment.values import describe, flatten
-from steadytune.search.matching import is_same, value_key
-from steadytune.search.merging import merged, nested
+from steadytune.space.matching import is_same, value_key
+from steadytune.space.merging import merged, nested
 
 
 class DefinedPoints:

@@ -4,8 +4,8 @@ import copy
 
 from optuna.samplers import BaseSampler, GridSampler, QMCSampler
 
-from steadytune.search.optuna_study import copy_of, generators, plain_generators, samplers_in
-from steadytune.search.seeds import KeyedRandom, RunSeed
+from steadytune.search.optuna.study import copy_of, generators, plain_generators, samplers_in
+from steadytune.space.seeds import KeyedRandom, RunSeed
 
 # A QMCSampler that is given no seed draws one of 64 bits, and NumPy takes none so large.
 _LARGEST_GIVEN = 2**32

@@ -13,11 +13,11 @@ from optuna.distributions import (
 from optuna.trial import FixedTrial
 
 from steadytune.experiment.values import describe, fingerprint, flatten
-from steadytune.search.dimensions import dimensions, place
-from steadytune.search.domains import Categorical, Domain, Float, Gaussian, Integer
-from steadytune.search.matching import value_key, value_keys
-from steadytune.search.merging import is_branch, nested
-from steadytune.search.space import Space
+from steadytune.space.compiled import Space
+from steadytune.space.dimensions import dimensions, place
+from steadytune.space.domains import Categorical, Domain, Float, Gaussian, Integer
+from steadytune.space.matching import value_key, value_keys
+from steadytune.space.merging import is_branch, nested
 
 Params = dict[str, tuple[Any, BaseDistribution]]
 

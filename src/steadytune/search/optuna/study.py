@@ -19,8 +19,8 @@ from optuna.samplers import BaseSampler
 from optuna.samplers._lazy_random_state import LazyRandomState
 from optuna.trial import FrozenTrial, TrialState
 
-from steadytune.search.optuna_space import Params
-from steadytune.search.seeds import KeyedRandom
+from steadytune.search.optuna.space import Params
+from steadytune.space.seeds import KeyedRandom
 
 # Some of these would otherwise be missed only after the sampler's start-up trials.
 _NEEDS = {"GPSampler": ("torch", "scipy"), "CmaEsSampler": ("cmaes",), "QMCSampler": ("scipy",)}

@@ -11,10 +11,10 @@ from typing import Any
 import optuna
 from optuna.samplers import BaseSampler, BruteForceSampler, GridSampler
 
-from steadytune.search.matching import value_key
-from steadytune.search.optuna_space import Params
-from steadytune.search.optuna_study import Cache, GivenSampler, samplers_in
+from steadytune.search.optuna.space import Params
+from steadytune.search.optuna.study import Cache, GivenSampler, samplers_in
 from steadytune.search.source import Suggestion
+from steadytune.space.matching import value_key
 
 Draw = Callable[[optuna.Trial], tuple[Suggestion, Params]]
 

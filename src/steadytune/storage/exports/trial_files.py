@@ -25,10 +25,10 @@ from steadytune.experiment.records import Status
 from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Json, decode, flatten, plain
-from steadytune.storage import tensorboard
-from steadytune.storage.cells import inert
-from steadytune.storage.folder import NO_SPACE
-from steadytune.storage.tensorboard import EVENTS
+from steadytune.storage.exports import tensorboard
+from steadytune.storage.exports.cells import inert
+from steadytune.storage.exports.tensorboard import EVENTS
+from steadytune.storage.stores.folder import NO_SPACE
 
 PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
 EXPORTS = frozenset({PARAMS, RESULTS, PROGRESS, ERROR, EVENTS})  # a resume makes them anew

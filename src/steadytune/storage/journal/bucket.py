@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage import journal
-from steadytune.storage.journal import (
+from steadytune.storage.journal import reader
+from steadytune.storage.journal.reader import (
     FORMAT,
     Header,
     Reader,
@@ -24,8 +24,8 @@ from steadytune.storage.journal import (
     seal,
     segment_key,
 )
-from steadytune.storage.spool import Spool
-from steadytune.storage.store import Store
+from steadytune.storage.journal.spool import Spool
+from steadytune.storage.stores.base import Store
 
 MERGE_COUNTS = (64, 2048)  # segments per merged copy: a day's journal then takes some 140 reads
 
@@ -62,7 +62,7 @@ class BucketJournal:
         self._segment, self._length = self._segment + 1, len(data)
         for row, count in zip(self._rows, MERGE_COUNTS, strict=True):
             row.append(data)
-            if len(row) >= count or sum(map(len, row)) > journal.SEGMENT_BYTES:
+            if len(row) >= count or sum(map(len, row)) > reader.SEGMENT_BYTES:
                 key = merged_key(self._prefix, self._segment - len(row) + 1, self._segment)
                 if len(row) > 1 and not (self._copies and self._copies[-1][0] == key):
                     self._copies.append((key, b"".join(row)))
@@ -105,7 +105,7 @@ class BucketJournal:
         lines = list(self._lines)[:count]
         while lines:
             size = taken = 0
-            while taken < len(lines) and size < journal.SEGMENT_BYTES:
+            while taken < len(lines) and size < reader.SEGMENT_BYTES:
                 size, taken = size + len(lines[taken]), taken + 1
             if not self._write(b"".join(lines[:taken])):
                 raise overtaken(self._store)

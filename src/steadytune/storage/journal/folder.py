@@ -16,8 +16,8 @@ from collections.abc import Callable
 
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage import journal
-from steadytune.storage.journal import (
+from steadytune.storage.journal import reader
+from steadytune.storage.journal.reader import (
     FORMAT,
     Header,
     Reader,
@@ -26,7 +26,7 @@ from steadytune.storage.journal import (
     seal,
     segment_key,
 )
-from steadytune.storage.store import Disk
+from steadytune.storage.stores.base import Disk
 
 
 def fence_key(prefix: str, segment: int, token: str) -> str:
@@ -94,7 +94,7 @@ class DiskJournal:
 
     def append(self, entry: Entry) -> None:
         with self._failure:
-            if self._length > journal.SEGMENT_BYTES:
+            if self._length > reader.SEGMENT_BYTES:
                 self._roll_over()
             chained = Entry(entry.time, entry.elapsed, entry.records, self._synced, self._checksum)
             line = seal(chained)

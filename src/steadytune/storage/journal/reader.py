@@ -20,8 +20,8 @@ import msgspec
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Closed, Entry
-from steadytune.storage.parallel import ordered_map
-from steadytune.storage.store import Disk, Store
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.stores.parallel import ordered_map
 
 FORMAT = 2
 SEGMENT_BYTES = 8 * 2**20

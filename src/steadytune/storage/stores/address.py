@@ -8,7 +8,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from steadytune.errors import did_you_mean
-from steadytune.storage import azure_settings
+from steadytune.storage.stores import azure_settings
 
 SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "azure": "az"}
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow
 from pyarrow import fs
 
-from steadytune.storage.object_store import ObjectStore
+from steadytune.storage.stores.object_store import ObjectStore
 
 
 class _Upload(io.BufferedRandom):

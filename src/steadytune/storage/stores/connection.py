@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from steadytune.errors import missing_extra
-from steadytune.storage import aws_settings, azure_settings, google_credentials
-from steadytune.storage.address import Address
-from steadytune.storage.refusals import CredentialsError, RefusedError, scrub
+from steadytune.storage.stores import aws_settings, azure_settings, google_credentials
+from steadytune.storage.stores.address import Address
+from steadytune.storage.stores.client_errors import CredentialsError, RefusedError, scrub
 
 EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
 

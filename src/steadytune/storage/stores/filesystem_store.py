@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, Self
 
 from steadytune.errors import StorageError
-from steadytune.storage.refusals import explain, is_missing_key
-from steadytune.storage.store import CHUNK_BYTES
+from steadytune.storage.stores.base import CHUNK_BYTES
+from steadytune.storage.stores.client_errors import explain, is_missing_key
 
 _UNFINISHED = ".steadytune-unfinished"
 _LARGEST_S3_COPY = 5 * 10**9

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from steadytune.errors import StorageError
-from steadytune.storage.growing_file import GrowingFile, flush
+from steadytune.experiment.checkpoint_names import PARTIAL
+from steadytune.storage.stores.growing_file import GrowingFile, flush
 
-PARTIAL = ".part"
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EACCES, errno.EINVAL)
 _GONE_OR_OPEN = (errno.ENOENT, errno.ESTALE, errno.EBUSY, errno.ENOTEMPTY, errno.EEXIST)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from steadytune.errors import missing_extra
-from steadytune.storage.refusals import CredentialsError
+from steadytune.storage.stores.client_errors import CredentialsError
 
 _KINDS = "external_account", "external_account_authorized_user", "impersonated_service_account"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

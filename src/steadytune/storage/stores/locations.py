@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from steadytune.errors import StorageError, UnavailableError
-from steadytune.storage import address
-from steadytune.storage.filesystem_store import FilesystemStore, is_arrow
-from steadytune.storage.folder import Folder
-from steadytune.storage.object_store import ObjectStore
-from steadytune.storage.refusals import RefusedError
-from steadytune.storage.store import Store
+from steadytune.storage.stores import address
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.client_errors import RefusedError
+from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow
+from steadytune.storage.stores.folder import Folder
+from steadytune.storage.stores.object_store import ObjectStore
 
 _T = TypeVar("_T")
 

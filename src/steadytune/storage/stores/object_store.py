@@ -12,10 +12,15 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from steadytune.errors import StorageError, UnavailableError
-from steadytune.storage.address import Address, tidy
-from steadytune.storage.connection import Connection
-from steadytune.storage.refusals import CredentialsError, explain, is_directory, is_missing_key
-from steadytune.storage.store import CHUNK_BYTES
+from steadytune.storage.stores.address import Address, tidy
+from steadytune.storage.stores.base import CHUNK_BYTES
+from steadytune.storage.stores.client_errors import (
+    CredentialsError,
+    explain,
+    is_directory,
+    is_missing_key,
+)
+from steadytune.storage.stores.connection import Connection
 
 _T = TypeVar("_T")
 

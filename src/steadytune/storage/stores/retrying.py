@@ -8,7 +8,7 @@ from concurrent import futures
 from typing import Any, TypeVar
 
 from steadytune.errors import StorageError, UnavailableError, log
-from steadytune.storage.store import Bucket
+from steadytune.storage.stores.base import Bucket
 
 _OUTAGE_S = 5.0  # of failures with no success between, before the user is told
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0

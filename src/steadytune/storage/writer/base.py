@@ -7,12 +7,12 @@ from typing import Any, Protocol
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.disk_journal import DiskJournal
-from steadytune.storage.journal import Journal, Reader
+from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.reader import Journal, Reader
 from steadytune.storage.manifest import restore_executables, restore_folders, verify
 from steadytune.storage.run import Run
-from steadytune.storage.store import Disk, Store
-from steadytune.storage.sweep import sweep
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.writer.sweep import sweep
 
 FETCHED = ".fetched-"  # in a trial's local folder: an attempt's copy of what it started from
 

@@ -9,20 +9,21 @@ from typing import Any
 
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import DamagedError, StorageError, log
+from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage import workspace
-from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.journal import Reader, decode_entry
-from steadytune.storage.manifest import CHECKPOINT_NAME, verify
-from steadytune.storage.patient import Patient
+from steadytune.storage.journal.bucket import BucketJournal
+from steadytune.storage.journal.reader import Reader, decode_entry
+from steadytune.storage.journal.spool import Spool, read_spool
+from steadytune.storage.manifest import verify
 from steadytune.storage.run import Run
-from steadytune.storage.site import FETCHED
-from steadytune.storage.spool import Spool, read_spool
-from steadytune.storage.staging_place import StagingPlace
-from steadytune.storage.store import Disk
-from steadytune.storage.sweep import sweep
-from steadytune.storage.trial_files import WORKING, TrialFiles, is_copy
-from steadytune.storage.workspace import OWNER
+from steadytune.storage.stores.base import Disk
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer import workspace
+from steadytune.storage.writer.base import FETCHED
+from steadytune.storage.writer.file_sync import WORKING, TrialFiles, is_copy
+from steadytune.storage.writer.staging import StagingPlace
+from steadytune.storage.writer.sweep import sweep
+from steadytune.storage.writer.workspace import OWNER
 
 _PARTING_S = 2.0
 

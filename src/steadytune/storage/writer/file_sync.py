@@ -16,11 +16,12 @@ from pathlib import Path
 
 import msgspec
 
-from steadytune.storage.exports import EXPORTS, RESULTS
-from steadytune.storage.manifest import CHECKPOINT_NAME, is_inside, is_portable, make_executable
-from steadytune.storage.parallel import for_each
-from steadytune.storage.patient import Patient
-from steadytune.storage.site import FETCHED
+from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
+from steadytune.storage.exports.trial_files import EXPORTS, RESULTS
+from steadytune.storage.manifest import is_inside, is_portable, make_executable
+from steadytune.storage.stores.parallel import for_each
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer.base import FETCHED
 
 WORKING = "files"  # in a trial's folder: its working directory
 NOTES = ".files.json"

@@ -14,17 +14,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from steadytune.experiment import records as r
+from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME, PARTIAL
 from steadytune.experiment.keys import TRAINING_ITERATION
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import decode
-from steadytune.storage.exports import EXPORTS, RESULTS
-from steadytune.storage.folder import PARTIAL
-from steadytune.storage.manifest import CHECKPOINT_NAME, METADATA
-from steadytune.storage.parallel import ordered_map
-from steadytune.storage.patient import Patient
+from steadytune.storage.exports.trial_files import EXPORTS, RESULTS
+from steadytune.storage.manifest import METADATA
 from steadytune.storage.run import LOCK, PICKLES, RUNS, Run, folder_stem
-from steadytune.storage.store import Disk, Store
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.stores.parallel import ordered_map
+from steadytune.storage.stores.retrying import Patient
 
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
 

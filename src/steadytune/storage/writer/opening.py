@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from steadytune.errors import DamagedError
-from steadytune.storage import workspace
-from steadytune.storage.bucket_journal import BucketJournal
-from steadytune.storage.bucket_site import BucketSite
-from steadytune.storage.disk_journal import put_fence
-from steadytune.storage.locations import check_writable
-from steadytune.storage.patient import Patient
+from steadytune.storage.journal.bucket import BucketJournal
+from steadytune.storage.journal.folder import put_fence
 from steadytune.storage.run import LOCK, Run, run_numbers
-from steadytune.storage.site import DiskSite, Site
-from steadytune.storage.store import Bucket, Disk, Store
+from steadytune.storage.stores.base import Bucket, Disk, Store
+from steadytune.storage.stores.locations import check_writable
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer import workspace
+from steadytune.storage.writer.base import DiskSite, Site
+from steadytune.storage.writer.bucket import BucketSite
 
 
 @contextlib.contextmanager

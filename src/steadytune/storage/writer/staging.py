@@ -8,9 +8,9 @@ from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage.download import download
 from steadytune.storage.manifest import METADATA, verify
-from steadytune.storage.parallel import for_each
-from steadytune.storage.patient import Patient
-from steadytune.storage.store import Store
+from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.parallel import for_each
+from steadytune.storage.stores.retrying import Patient
 
 
 class StagingPlace:

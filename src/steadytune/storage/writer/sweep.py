@@ -12,10 +12,10 @@ from typing import cast
 
 from steadytune.errors import log
 from steadytune.experiment.state import RunState
-from steadytune.storage.leftovers import Leftovers, patiently
-from steadytune.storage.patient import Patient
 from steadytune.storage.run import SET_ASIDE, Run
-from steadytune.storage.store import Disk, Store
+from steadytune.storage.stores.base import Disk, Store
+from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.writer.leftovers import Leftovers, patiently
 
 
 def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:

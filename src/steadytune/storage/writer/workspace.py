@@ -12,7 +12,7 @@ from pathlib import Path
 import xxhash
 
 from steadytune.errors import StorageError, log
-from steadytune.storage.folder import Folder
+from steadytune.storage.stores.folder import Folder
 
 OWNER = ".owner"  # names the definitions of the last drivers that used the workspace
 

@@ -9,9 +9,9 @@ from msgspec import structs
 
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.values import clean
-from steadytune.worker.interruptions import STOP_SIGNALS
-from steadytune.worker.machine_faults import PACKAGE, causes, machine_fault, text_of
-from steadytune.worker.output import COLOUR, Output, with_output
+from steadytune.worker.faults.interruptions import STOP_SIGNALS
+from steadytune.worker.faults.machine_faults import PACKAGE, causes, machine_fault, text_of
+from steadytune.worker.faults.output import COLOUR, Output, with_output
 
 _MAX_SUMMARY = 1_000
 _MAX_TRACEBACK = 50_000

@@ -19,10 +19,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 
+from steadytune import errors
 from steadytune.experiment.records import Fault
-from steadytune.storage.folder import NO_SPACE
+from steadytune.storage.stores.folder import NO_SPACE
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _NO_ROOM = 2**16
 _LITTLE_ROOM = 2**28
 _MAX_CAUSES = 50

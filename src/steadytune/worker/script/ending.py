@@ -19,7 +19,7 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from steadytune.worker import notices
-from steadytune.worker.machine_faults import PACKAGE
+from steadytune.worker.faults.machine_faults import PACKAGE
 
 # Less than the driver gives a trial to end in, so that the user hears which thread was cut off.
 PATIENCE_S = 50.0

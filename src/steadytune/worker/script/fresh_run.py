@@ -8,10 +8,11 @@ from typing import Any
 
 from steadytune.experiment.objects import pickled_nodes
 from steadytune.experiment.values import decode
-from steadytune.worker import leftovers, notices, script
-from steadytune.worker.job import Job
+from steadytune.worker import notices
 from steadytune.worker.messages import Start
+from steadytune.worker.script import ending, main_module
 from steadytune.worker.session import Link, Session
+from steadytune.worker.setup import Job
 from steadytune.worker.trainable import overrides
 
 
@@ -29,7 +30,7 @@ class Stage:
         """An attempt's job and config. A class's instance that lives on keeps the job it has."""
         self._folder = start.folder
         if self._job is None or not has_instance:
-            leftovers.collect_exit_handlers()
+            ending.collect_exit_handlers()
             self._threads = set(threading.enumerate())
             if self._job:
                 os.chdir(self._job.launch_dir)
@@ -66,28 +67,28 @@ class Stage:
         is_reusable = bool(self._job and self._job.reuse and not has_failed)
         if not (is_reusable and self.keeps_instance):
             self._join_threads(progress=lambda: 0)
-            is_reusable = is_reusable and not self._is_spent and not leftovers.may_have_registered()
-            leftovers.run_exit_handlers(is_last=False)
-            if is_reusable and leftovers.could_disturb(leftovers.started_since(self._threads)):
+            is_reusable = is_reusable and not self._is_spent and not ending.may_have_registered()
+            ending.run_exit_handlers(is_last=False)
+            if is_reusable and ending.could_disturb(ending.started_since(self._threads)):
                 is_reusable = False
             if not is_reusable:
-                leftovers.run_exit_handlers(is_last=True)
-            leftovers.close_files(list(script.namespace().values()), is_last=not is_reusable)
+                ending.run_exit_handlers(is_last=True)
+            ending.close_files(list(main_module.namespace().values()), is_last=not is_reusable)
         if is_reusable:
-            leftovers.close_log_files(self._folder)
+            ending.close_log_files(self._folder)
         notices.deliver(self._link.send)
         return is_reusable
 
     def _join_threads(self, progress: Callable[[], int], was_stopped: bool = False) -> None:
-        threads = leftovers.started_since(self._threads)
+        threads = ending.started_since(self._threads)
         if not self._is_spent and not all(thread.daemon for thread in threads):
             self._is_spent = True
-            leftovers.join_threads(self._threads, progress, was_stopped)
+            ending.join_threads(self._threads, progress, was_stopped)
 
 
 def _config_of(start: Start) -> dict[Any, Any]:
     nodes = pickled_nodes(start.config) if start.pickles else ()
     names = {node["key"]: node.get("names", ()) for node in nodes}
-    objects = {key: script.loads(start.pickles[key], names=names[key]) for key in names}
+    objects = {key: main_module.loads(start.pickles[key], names=names[key]) for key in names}
     config: dict[Any, Any] = decode(start.config, objects.__getitem__)
     return config

@@ -11,10 +11,10 @@ from typing import Any
 
 import cloudpickle
 
-from steadytune.backends.script_state import generators
-from steadytune.backends.script_state.survey import attributes_of
 from steadytune.experiment.references import is_reference
-from steadytune.worker import script
+from steadytune.worker.script import main_module
+from steadytune.worker.script.state import generators
+from steadytune.worker.script.state.survey import attributes_of
 
 
 class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -42,7 +42,7 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._singles |= _library_sentinels()
             self._knows_sentinels = True
         if place := self._singles.get(id(value)):
-            return script.attribute_of, place
+            return main_module.attribute_of, place
         if _is_disguised_module(value):
             return importlib.import_module, (value.__name__,)
         if not isinstance(value, types.CodeType):

@@ -9,14 +9,14 @@ from typing import Any
 
 import cloudpickle
 
-from steadytune.backends.script_state import generators, module_objects
-from steadytune.backends.script_state.by_value import ValuePickler, reference
-from steadytune.backends.script_state.log_setup import LogSetup
-from steadytune.backends.script_state.module_objects import Home, ModuleObjects
-from steadytune.backends.script_state.settings import Settings, tell_not_carried
-from steadytune.backends.script_state.survey import Survey
-from steadytune.worker import leftovers, script
-from steadytune.worker.imports import when_imported
+from steadytune.worker.script import ending, main_module
+from steadytune.worker.script.imports import when_imported
+from steadytune.worker.script.state import generators, module_objects
+from steadytune.worker.script.state.by_value import ValuePickler, reference
+from steadytune.worker.script.state.log_setup import LogSetup
+from steadytune.worker.script.state.module_objects import Home, ModuleObjects
+from steadytune.worker.script.state.settings import Settings, tell_not_carried
+from steadytune.worker.script.state.survey import Survey
 
 # The largest pickles of what a trial may well not need.
 _SMALL = 2**17
@@ -139,7 +139,7 @@ class LinkingPickler(ValuePickler):
         if self._places:  # it is called for every number in a list, so only if it is needed
             self.persistent_id = self._link
         super().__init__(file, protocol=5, buffer_callback=buffer_callback)
-        self.globals_ref[id(packer.survey.script)] = {script.MARK: True}
+        self.globals_ref[id(packer.survey.script)] = {main_module.MARK: True}
 
     def dump_whole(self, value: Any) -> None:
         companions = _Later(lambda: self._packer.companions(self.linked))
@@ -171,7 +171,7 @@ class LinkingPickler(ValuePickler):
             return
         names = attributes.keys() & {"__name__", "__package__", "__path__", "__file__"}
         scope = {name: attributes[name] for name in names}
-        self.globals_ref.setdefault(id(attributes), scope | {script.MODULE_MARK: True})
+        self.globals_ref.setdefault(id(attributes), scope | {main_module.MODULE_MARK: True})
 
     def reducer_override(self, value: Any) -> Any:
         if self._limit:
@@ -180,12 +180,12 @@ class LinkingPickler(ValuePickler):
         if issubclass(kind, self._generator_kinds):
             if not generators.is_seeded(value, self._packer.survey.spells_out, generators.FAR):
                 self._unseeded.append(value)
-        elif issubclass(kind, type | FunctionType) and script.is_named(value):
+        elif issubclass(kind, type | FunctionType) and main_module.is_named(value):
             self.definitions[value.__qualname__] = value
         return super().reducer_override(value)
 
 
-class LinkingUnpickler(script.ScriptUnpickler):
+class LinkingUnpickler(main_module.ScriptUnpickler):
     """Reads what a `LinkingPickler` wrote."""
 
     references: Sequence[Any] = ()
@@ -200,7 +200,7 @@ class LinkingUnpickler(script.ScriptUnpickler):
         for name, definition in definitions.items():
             definition.__qualname__ = name  # cloudpickle forgets what a class was nested in
             if name.isidentifier():
-                script.namespace().setdefault(name, definition)
+                main_module.namespace().setdefault(name, definition)
         for own, copy, home, is_whole in self._links.values():
             if home.places[0] in _restored:
                 continue
@@ -209,7 +209,7 @@ class LinkingUnpickler(script.ScriptUnpickler):
                 module_objects.restore(own, copy)
             else:
                 module_objects.restore_parts(own, copy, home)
-            leftovers.watch_for_registrations(own, home.places[0][0])
+            ending.watch_for_registrations(own, home.places[0][0])
         return value
 
     def persistent_load(self, link: tuple[Any, Home, bool]) -> Any:
@@ -220,7 +220,7 @@ class LinkingUnpickler(script.ScriptUnpickler):
             elif home.places[0] not in _restored:
                 own = module_objects.object_for(copy, home)
             else:
-                own = script.attribute_of(*home.places[0])
+                own = main_module.attribute_of(*home.places[0])
             self._links[id(copy)] = own, copy, home, is_whole
         return self._links[id(copy)][0]
 
@@ -235,9 +235,9 @@ def unpack(data: Any) -> Any:
 
 def begin() -> None:
     """Prepare a worker for a job's pickle."""
-    script.begin()
+    main_module.begin()
     _restored.clear()
-    leftovers.forget_watched()
+    ending.forget_watched()
 
 
 class ScriptState:
@@ -276,11 +276,11 @@ class ScriptState:
             self._changes.append((module, path, ".".join(path), packed))
 
     def apply(self) -> None:
-        script.namespace().update(self._facts)
+        main_module.namespace().update(self._facts)
         for name, packed in self._classes.items():
-            script.spare[name] = functools.partial(unpack, packed)
+            main_module.spare[name] = functools.partial(unpack, packed)
         for name, place in self._imported.items():
-            script.spare[name] = functools.partial(script.attribute_of, *place)
+            main_module.spare[name] = functools.partial(main_module.attribute_of, *place)
         for module, path, name, packed in self._changes:
             when_imported(module, functools.partial(_change, path, name, packed))
         try:

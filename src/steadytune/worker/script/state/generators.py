@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from steadytune.backends.script_state import twister
-from steadytune.backends.script_state.survey import attributes_of
-from steadytune.worker.imports import when_imported
+from steadytune.worker.script.imports import when_imported
+from steadytune.worker.script.state import twister
+from steadytune.worker.script.state.survey import attributes_of
 
 # How far back to look for a seed, in blocks of 624 words, of which some 20 take a millisecond.
 NEAR = 64

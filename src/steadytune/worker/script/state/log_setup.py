@@ -13,10 +13,11 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from steadytune.backends.script_state.settings import tell_not_carried
-from steadytune.backends.script_state.survey import Survey
-from steadytune.worker import notices, script
-from steadytune.worker.imports import when_imported
+from steadytune.worker import notices
+from steadytune.worker.script import main_module
+from steadytune.worker.script.imports import when_imported
+from steadytune.worker.script.state.settings import tell_not_carried
+from steadytune.worker.script.state.survey import Survey
 
 Pack = Callable[[Any], bytes | None]  # a pickle, or None if the value has none
 
@@ -81,7 +82,7 @@ class LogSetup:
             logging.addLevelName(level, name)
         logging.captureWarnings(self._captures_warnings)
         if self._record_factory:
-            logging.setLogRecordFactory(script.loads(self._record_factory))
+            logging.setLogRecordFactory(main_module.loads(self._record_factory))
         if logging.root.manager.disable != self._disabled_up_to:
             logging.disable(self._disabled_up_to)
         made: dict[int, logging.Handler] = {}
@@ -97,7 +98,7 @@ class LogSetup:
             logger.disabled = described.disabled
             if described.filters and not (package and logger.filters):
                 try:
-                    logger.filters = script.loads(described.filters)
+                    logger.filters = main_module.loads(described.filters)
                 except Exception as error:
                     tell_not_carried(f"filters on the logger {logger.name!r}", error)
             logger.handlers = [
@@ -186,7 +187,7 @@ def _made(described: _Handler) -> logging.Handler:
     is_out_of_reach = described.file and not os.access(os.path.dirname(described.file), os.W_OK)
     if described.pickled and not is_out_of_reach:
         with contextlib.suppress(Exception):  # the stand-in says so
-            cls, attributes = script.loads(described.pickled)
+            cls, attributes = main_module.loads(described.pickled)
             handler: logging.Handler = object.__new__(cls)
             if described.file:
                 logging.FileHandler.__init__(handler, described.file, delay=True)  # type: ignore[arg-type]
@@ -208,7 +209,7 @@ class _StandIn(logging.StreamHandler):  # type: ignore[type-arg]
         self._what = f"{described.kind} for {described.file}" if described.file else described.kind
         self.setLevel(described.level)
         with contextlib.suppress(Exception):
-            self.setFormatter(script.loads(described.formatter or b""))
+            self.setFormatter(main_module.loads(described.formatter or b""))
 
     def emit(self, record: logging.LogRecord) -> None:
         notices.tell(

@@ -19,13 +19,13 @@ from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from steadytune.backends.script_state import generators, on_demand
-from steadytune.backends.script_state.sharing import Sharing
-from steadytune.backends.script_state.survey import Scope, Survey, attributes_of, is_module
 from steadytune.errors import TuneError
 from steadytune.worker import notices
-from steadytune.worker.imports import when_imported
-from steadytune.worker.leftovers import is_library_file
+from steadytune.worker.script.ending import is_library_file
+from steadytune.worker.script.imports import when_imported
+from steadytune.worker.script.state import generators, on_demand
+from steadytune.worker.script.state.sharing import Sharing
+from steadytune.worker.script.state.survey import Scope, Survey, attributes_of, is_module
 
 _CONTAINERS = (dict, list, set, bytearray, collections.deque)
 # These never change, or are pickled by their names.

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from types import FunctionType
 from typing import Any
 
-from steadytune.backends.script_state.survey import attributes_of
+from steadytune.worker.script.state.survey import attributes_of
 
 _LONGEST_TEST = 4  # in instructions, from a name to the jump that depends on it
 

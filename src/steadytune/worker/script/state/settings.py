@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from steadytune.worker import notices
-from steadytune.worker.imports import when_imported
+from steadytune.worker.script.imports import when_imported
 
 
 class _Setting(NamedTuple):

@@ -8,7 +8,7 @@ import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from steadytune.backends.script_state.survey import attributes_of
+from steadytune.worker.script.state.survey import attributes_of
 
 _MOST_PARTS = 10_000  # that are looked at in one object
 

@@ -6,7 +6,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from steadytune.experiment.analysis import mean
+from steadytune.experiment.metric_stats import mean
 from steadytune.experiment.records import Cause, Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import is_finite, is_nan, rank

@@ -15,7 +15,7 @@ import msgspec
 
 from steadytune.errors import StorageError
 from steadytune.storage.run import PICKLES, Run
-from steadytune.storage.store import Appender, Disk
+from steadytune.storage.stores.base import Appender, Disk
 
 UNSENT = ".unsent"  # the spool's folder in a workspace
 FILE_BYTES = 4 * 2**20  # once a file is this long, the next is begun

@@ -1,0 +1,1 @@
+"""Calls users' callbacks, schedulers and searchers, and saves their state."""

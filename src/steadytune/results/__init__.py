@@ -1,0 +1,1 @@
+"""Reads a run, finished or live, and answers questions about its trials."""

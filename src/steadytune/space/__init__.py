@@ -1,0 +1,1 @@
+"""Search spaces: ranges, grids, and how they become configs."""

@@ -1,0 +1,1 @@
+"""The per-trial files that other programs read, which are derived from the journal."""

@@ -1,0 +1,1 @@
+"""Reads and appends the entries of a run's journal."""

@@ -1,0 +1,1 @@
+"""Stores keep bytes under keys, in a folder or in a bucket."""
