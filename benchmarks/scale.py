@@ -124,7 +124,9 @@ class Crowd(Backend):
     def start(self, start, grant):
         self._steps[start.trial] = 0
         self.most_at_once = max(self.most_at_once, len(self._steps))
-        self._mail.append(m.Mail(start.trial, start.attempt, m.Began(Process("crowd", 1))))
+        self._mail.append(
+            m.AttemptMessage(start.trial, start.attempt, m.Began(Process("crowd", 1)))
+        )
         self.answer(start.trial, start.attempt, m.Answer.CONTINUE)
 
     def answer(self, trial, attempt, answer):
@@ -134,7 +136,7 @@ class Crowd(Backend):
         else:
             messages = [m.Returned(), m.Gone()]
             del self._steps[trial]
-        self._mail += [m.Mail(trial, attempt, message) for message in messages]
+        self._mail += [m.AttemptMessage(trial, attempt, message) for message in messages]
 
     def wait(self, timeout):
         mail, self._mail = self._mail, []

@@ -10,7 +10,7 @@ from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.retention import unneeded
 from steadytune.experiment.state import fold
 from steadytune.experiment.values import encode_metrics, flatten
-from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.manifest import survey
 from steadytune.storage.run import Run
 from steadytune.storage.stores.folder import Folder
@@ -22,7 +22,7 @@ def failure_of(error):
     return r.Failure(r.Fault.EXCEPTION, summary, f"Traceback:\n  in train\n{summary}", classes)
 
 
-class RunWriter:
+class RunBuilder:
     """Plays the driver. `settings` are fields of `Opened`; an existing run is resumed."""
 
     def __init__(self, path, number=1, **settings):
@@ -32,7 +32,7 @@ class RunWriter:
         reader = self.run.reader()
         self.state = fold(reader.entries())
         self.elapsed = self.state.elapsed
-        self._journal = DiskJournal(self.run.store, reader, lambda: list(reader.entries()))
+        self._journal = FolderJournal(self.run.store, reader, lambda: list(reader.entries()))
         weakref.finalize(self, self._journal.close)
         self.write(r.Opened("abc", r.Process("host", 1), "0", "train", 0, **settings))
 

@@ -15,7 +15,7 @@ from steadytune.results.result import Result
 from steadytune.worker import session as sessions
 from steadytune.worker.messages import Answer, Report, Reserve, Start
 from steadytune.worker.runner import Runner
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 from steadytune.worker.wrappers import wrap
 
 
@@ -66,7 +66,7 @@ def rerun(
     stored = view.state.checkpoints.get(point.checkpoint or "")
     base = (stored.step.iteration, stored.step.total) if stored else (0, 0.0)
     objects, launch_dir = Objects(view.run.read_object), os.getcwd()
-    job = Job(
+    job = WorkerSetup(
         wrapped.trainable,
         os.path.basename(view.run.store.locate()),
         launch_dir,

@@ -23,9 +23,9 @@ from steadytune.config import (
     TuneConfig,
 )
 from steadytune.driver import definition
-from steadytune.driver.fit import Fitting
-from steadytune.driver.methods import Deciders
-from steadytune.driver.settings import Plan
+from steadytune.driver.fit import FitCall
+from steadytune.driver.methods import TuningMethods
+from steadytune.driver.settings import RunSettings
 from steadytune.driver.streams import fill_standard_descriptors
 from steadytune.errors import TuneError, refuses_unknown_arguments
 from steadytune.experiment.objects import Objects
@@ -71,10 +71,10 @@ class Tuner:
         self._restored: int | None = None
         self._results: ResultGrid | None = None
         plan = self._plan()
-        Deciders(plan, plan.given_seed() or 0, Objects())  # for its checks
+        TuningMethods(plan, plan.given_seed() or 0, Objects())  # for its checks
 
-    def _plan(self) -> Plan:
-        return Plan(self._trainable, self._space, self._tune_config, self._run_config)
+    def _plan(self) -> RunSettings:
+        return RunSettings(self._trainable, self._space, self._tune_config, self._run_config)
 
     def fit(self) -> ResultGrid:
         """Run the search. Trials that fail do not make it raise: see `ResultGrid.errors`."""
@@ -85,11 +85,11 @@ class Tuner:
         with contextlib.ExitStack() as undo:
             return self._fit(plan, self._store or self._new_store(undo))
 
-    def _fit(self, plan: Plan, store: Store) -> ResultGrid:
+    def _fit(self, plan: RunSettings, store: Store) -> ResultGrid:
         job = plan.job(self._run_config.name or os.path.basename(store.locate()), store)
         backend = self._backend or (RayBackend() if is_ray_in_use() else LocalBackend())
         workers = backend._open(job, plan.rules.request)
-        fitting = Fitting(plan, store, self._restored)
+        fitting = FitCall(plan, store, self._restored)
         try:
             fitting.fit(workers)
         finally:

@@ -1,6 +1,6 @@
 import IPython.display
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 from steadytune.display import board
 from steadytune.display.log import LogDisplay
@@ -16,7 +16,7 @@ from steadytune.storage.stores.locations import open_store
 def test_a_buckets_backlog_is_shown_and_then_its_draining(
     tmp_path, monkeypatch, capsys, form, in_bucket
 ):
-    writer = RunWriter(tmp_path, planned=1)
+    writer = RunBuilder(tmp_path, planned=1)
     monkeypatch.setattr(board, "monotonic", lambda: writer.elapsed)
     monkeypatch.setattr(IPython.display, "display", lambda bundle, **_: print(bundle["text/html"]))
     run = Run(open_store("s3://never-asked/exp"), 1) if in_bucket else writer.run

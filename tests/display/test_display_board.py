@@ -2,7 +2,7 @@ import random
 from math import inf, nan
 
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 from steadytune.display.board import Board
 from steadytune.experiment import records as r
@@ -22,7 +22,7 @@ class Follower:
 
 @pytest.mark.parametrize("mode", ["min", "max"])
 def test_best_so_far_is_always_what_get_best_result_picks(tmp_path, mode):
-    writer = RunWriter(tmp_path, metric="score", mode=mode)
+    writer = RunBuilder(tmp_path, metric="score", mode=mode)
     board, draw = Follower(writer).board, random.Random(0)
     writer.trial([5])
     trials = [writer.create() for _ in range(6)]
@@ -43,7 +43,7 @@ def test_best_so_far_is_always_what_get_best_result_picks(tmp_path, mode):
 
 
 def test_running_trials_come_first_then_the_best_then_the_recent(tmp_path):
-    writer = RunWriter(tmp_path, metric="score", mode="max")
+    writer = RunBuilder(tmp_path, metric="score", mode="max")
     board = Follower(writer).board
     done = [writer.trial([score]) for score in [8, 9, *[0] * 100]]
     running = writer.start(writer.create())
@@ -54,7 +54,7 @@ def test_running_trials_come_first_then_the_best_then_the_recent(tmp_path):
 
 
 def test_searched_values_follow_a_clone(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     donor = writer.trial([1], save=True)
     config = {"opt": {"lr": 1}, "sizes": [8, 16], "fixed": 0}
     writer.write(r.Created("t", "t", "t", config, {"opt/lr": 1, "sizes/1": 16}))
@@ -75,7 +75,7 @@ def test_searched_values_follow_a_clone(tmp_path):
     ],
 )
 def test_progress_is_towards_the_nearer_end(tmp_path, planned, budget, fraction, words):
-    writer = RunWriter(tmp_path, planned=planned, time_budget_s=budget)
+    writer = RunBuilder(tmp_path, planned=planned, time_budget_s=budget)
     writer.trial([1])
     writer.elapsed = 30
     writer.close()
@@ -84,7 +84,7 @@ def test_progress_is_towards_the_nearer_end(tmp_path, planned, budget, fraction,
 
 
 def test_a_new_board_scores_a_trial_whose_last_result_lacks_the_metric(tmp_path):
-    writer = RunWriter(tmp_path, metric="score", mode="max")
+    writer = RunBuilder(tmp_path, metric="score", mode="max")
     writer.trial([1])
     best = writer.trial([2, {"test_score": 0}])
     assert Board(writer.state).best().id == best

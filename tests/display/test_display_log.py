@@ -7,7 +7,7 @@ from pathlib import Path
 
 import journals
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 from steadytune.display import board, make_display
 from steadytune.experiment.records import Cause, Status
@@ -15,7 +15,7 @@ from steadytune.experiment.records import Cause, Status
 
 @pytest.fixture
 def writer(tmp_path, monkeypatch):
-    writer = RunWriter(tmp_path / "digits", metric="score", mode="max", planned=4)
+    writer = RunBuilder(tmp_path / "digits", metric="score", mode="max", planned=4)
     monkeypatch.setattr(board, "monotonic", lambda: writer.elapsed)
     return writer
 
@@ -34,9 +34,9 @@ def summary_of(writer, capsys):
 def script(path, verbose, body):
     lines = (
         "import sys",
-        "from journals import RunWriter",
+        "from journals import RunBuilder",
         "from steadytune.display import make_display",
-        f"writer = RunWriter({str(path)!r}, metric='score', mode='max')",
+        f"writer = RunBuilder({str(path)!r}, metric='score', mode='max')",
         f"display = make_display(writer.run, writer.state, {verbose})",
         "writer.observers.append(display)",
         "with display: writer.trial([1]); display.refresh()",
@@ -127,7 +127,7 @@ def test_verbose_adds_trials_and_then_results(writer, capsys, verbose, shown):
 def test_resume_says_what_is_finished_and_what_goes_on(writer, capsys):
     writer.trial([1])
     writer.start(writer.create()), writer.create()
-    with watch(RunWriter(writer.run.store.locate())):
+    with watch(RunBuilder(writer.run.store.locate())):
         assert "The run continues: 1 trial finished, 2 to go on." in capsys.readouterr().out
 
 
@@ -184,7 +184,7 @@ def test_nan_is_never_the_best(writer, capsys):
 
 
 def test_without_a_metric_nothing_is_best(tmp_path_factory, capsys):
-    writer = RunWriter(tmp_path_factory.mktemp("plain"))
+    writer = RunBuilder(tmp_path_factory.mktemp("plain"))
     with watch(writer, 3) as display:
         writer.trial([1], save=True)
         display.refresh()
@@ -194,7 +194,7 @@ def test_without_a_metric_nothing_is_best(tmp_path_factory, capsys):
 
 def test_control_characters_are_spelt_out(tmp_path, capsys):
     text = "a\x1b[2J\x9b\x07\u202e"
-    writer = RunWriter(tmp_path / text, metric=text, mode="min")
+    writer = RunBuilder(tmp_path / text, metric=text, mode="min")
     with watch(writer, 3) as display:
         writer.trial([{text: 1, "note": text}], {text: text}, True, ValueError(text), name=text)
         display.refresh()
@@ -206,7 +206,7 @@ def test_control_characters_are_spelt_out(tmp_path, capsys):
 
 @pytest.mark.parametrize(("used", "is_spent"), [(12.5, True), (5, False)])
 def test_the_advice_after_a_spent_time_budget_is_to_raise_it(tmp_path, capsys, used, is_spent):
-    writer = RunWriter(tmp_path, time_budget_s=10)
+    writer = RunBuilder(tmp_path, time_budget_s=10)
     writer.elapsed = used
     writer.close("interrupted", complete=False)
     text = summary_of(writer, capsys)

@@ -6,11 +6,11 @@ import pytest
 CELL = """
 import sys
 sys.path.insert(0, {tests!r})
-from journals import RunWriter
+from journals import RunBuilder
 from steadytune.display import make_display
 
 text = "<img src=x>"
-writer = RunWriter({path!r}, metric=text, mode="max", planned=2)
+writer = RunBuilder({path!r}, metric=text, mode="max", planned=2)
 display = make_display(writer.run, writer.state, 1)
 writer.observers.append(display)
 with display:

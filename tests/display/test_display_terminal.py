@@ -9,7 +9,7 @@ from pathlib import Path
 
 import journals
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 from rich.cells import cell_len
 
 from steadytune.display import board, make_display
@@ -48,7 +48,7 @@ def show(monkeypatch):
 
 
 def test_frame_has_progress_counts_the_best_and_the_table(tmp_path, show):
-    writer = RunWriter(tmp_path, metric="score", mode="max", planned=4)
+    writer = RunBuilder(tmp_path, metric="score", mode="max", planned=4)
     writer.trial([{"score": 0.75, "val": {"loss": 2}}], {"lr": 0.01})
     writer.report(writer.start(writer.create({"lr": 0.1})), {"score": 0.5})
     display, terminal = show(writer)
@@ -68,7 +68,7 @@ def test_frame_has_progress_counts_the_best_and_the_table(tmp_path, show):
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
 @pytest.mark.parametrize(("width", "height"), [(140, 40), (80, 24), (40, 10), (10, 4), (1, 1)])
 def test_frame_fits_the_terminal(tmp_path, show, width, height, encoding):
-    writer = RunWriter(tmp_path, metric="score", mode="max", planned=10**9, time_budget_s=7200)
+    writer = RunBuilder(tmp_path, metric="score", mode="max", planned=10**9, time_budget_s=7200)
     for _ in range(30):
         trial = writer.start(writer.create({f"参数{n}": "模型" * 30 for n in range(20)}, "名" * 90))
         writer.report(trial, {"score": 1 / 3} | {"m" * 50 + str(n): n for n in range(20)})
@@ -86,7 +86,7 @@ def test_redrawing_is_throttled_and_never_scans_the_trials(tmp_path, show):
 
         __iter__ = items = values
 
-    writer = RunWriter(tmp_path, metric="score", mode="max")
+    writer = RunBuilder(tmp_path, metric="score", mode="max")
     display, terminal = show(writer)
     writer.state.trials = Unscannable()
     with display:
@@ -101,7 +101,7 @@ def test_redrawing_is_throttled_and_never_scans_the_trials(tmp_path, show):
 
 def test_users_text_stays_text_and_paths_stay_whole(tmp_path, show):
     text = "[/b]:x:\x1b[2J"
-    writer = RunWriter(tmp_path / ("long" * 50), metric=text, mode="max")
+    writer = RunBuilder(tmp_path / ("long" * 50), metric=text, mode="max")
     display, terminal = show(writer)
     with display:
         writer.trial([{text: 1}], {text: text}, True, ValueError(text), name=text)
@@ -115,11 +115,11 @@ def test_users_text_stays_text_and_paths_stay_whole(tmp_path, show):
 PRINTS = """
 import logging, os, sys, time
 sys.path.insert(0, sys.argv[1])
-from journals import RunWriter
+from journals import RunBuilder
 from steadytune.display import make_display
 
 logging.basicConfig(format="%(message)s")
-writer = RunWriter(sys.argv[2], metric="score", mode="max")
+writer = RunBuilder(sys.argv[2], metric="score", mode="max")
 for score in range(30):
     writer.trial([score])
 with make_display(writer.run, writer.state, 1) as display:

@@ -9,7 +9,7 @@ import sys
 from importlib import metadata
 
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 import steadytune as tune
 from steadytune.display.report import write_report
@@ -24,7 +24,7 @@ MARKUP = "</script><b>bold</b>"
 
 @pytest.fixture
 def writer(tmp_path):
-    return RunWriter(tmp_path / "exp", metric="score", mode="max")
+    return RunBuilder(tmp_path / "exp", metric="score", mode="max")
 
 
 def content(writer, metric=None, mode=None):
@@ -82,7 +82,7 @@ def test_timeline_has_failures_and_resumes(writer, tmp_path):
     writer.start(trial)
     writer.elapsed = 5
     writer.end(trial, Status.PAUSED, Cause.INTERRUPTED, "interrupted: SIGTERM")
-    resumed = RunWriter(tmp_path / "exp")
+    resumed = RunBuilder(tmp_path / "exp")
     resumed.start(trial)
     resumed.elapsed = 6
     resumed.report(trial, {"score": 1})
@@ -148,7 +148,7 @@ def test_an_axis_has_a_place_for_every_kind_of_value():
     ],
 )
 def test_a_bad_metric_or_mode_is_refused_in_one_line(tmp_path, arguments, message):
-    writer = RunWriter(tmp_path / "exp")
+    writer = RunBuilder(tmp_path / "exp")
     writer.trial([{"score": 1, "note": "hi"}])
     with pytest.raises(ValueError, match=re.escape(message)) as caught:
         write_report(writer.run, tmp_path / "page.html", **arguments)
@@ -191,7 +191,7 @@ def test_notebook_shows_the_best_few_trials_as_text(writer, tmp_path):
 
 
 def test_notebook_shows_a_run_with_no_metric_or_no_trials(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     assert "no trials" in tune.load(tmp_path)._repr_html_()
     writer.trial([{"loss": 0.25}])
     writer.create({"huge": [10**5000]})

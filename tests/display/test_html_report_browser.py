@@ -7,7 +7,7 @@ import random
 import shutil
 
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 from support import wait_for
 
 from steadytune.display.report import write_report
@@ -92,7 +92,7 @@ def click(browser, selector):
 
 
 def test_users_markup_stays_text_in_every_plot(browser, show, tmp_path):
-    writer = RunWriter(tmp_path / "<i>exp", metric=TAG, mode="min")
+    writer = RunBuilder(tmp_path / "<i>exp", metric=TAG, mode="min")
     for i in range(8):
         writer.elapsed += 1
         config = {TAG: [TAG, MARKUP][i % 2], MARKUP: i, "model": [int, dict][i % 2]}
@@ -105,7 +105,7 @@ def test_users_markup_stays_text_in_every_plot(browser, show, tmp_path):
             key = donor.latest_checkpoint.key
             writer.write(r.Cloned(trial, donor.id, key, donor.config, {TAG: [TAG, MARKUP]}))
         writer.end(trial) if i else writer.fail(trial, ValueError(MARKUP))
-    assert show(RunWriter(tmp_path / "<i>exp", metric=TAG, mode="min")) == PLOTS | {"lineage"}
+    assert show(RunBuilder(tmp_path / "<i>exp", metric=TAG, mode="min")) == PLOTS | {"lineage"}
 
     assert query(browser, "h1") == ["<i>exp"]
     assert MARKUP in query(browser, "#rows td")
@@ -123,7 +123,7 @@ def test_users_markup_stays_text_in_every_plot(browser, show, tmp_path):
 
 
 def test_table_sorts_numbers_as_numbers_with_nan_last(browser, show, tmp_path):
-    writer = RunWriter(tmp_path / "exp", metric="score", mode="max")
+    writer = RunBuilder(tmp_path / "exp", metric="score", mode="max")
     for series in ([9], [math.nan], [10], [], [-math.inf], [math.inf], [0.5]):
         writer.trial(series)
     show(writer)
@@ -144,7 +144,7 @@ def test_table_sorts_numbers_as_numbers_with_nan_last(browser, show, tmp_path):
     ],
 )
 def test_a_run_with_nothing_to_rank_says_why(browser, show, tmp_path, metric, trials, notice):
-    writer = RunWriter(tmp_path / "exp", metric=metric, mode=metric and "max")
+    writer = RunBuilder(tmp_path / "exp", metric=metric, mode=metric and "max")
     for trial in trials:
         writer.trial(**trial)
     assert show(writer) == ({"timeline"} if trials else set())
@@ -153,7 +153,7 @@ def test_a_run_with_nothing_to_rank_says_why(browser, show, tmp_path, metric, tr
 
 
 def test_ten_thousand_trials_load_with_bounded_plots_and_a_paged_table(browser, show, tmp_path):
-    writer, draw = RunWriter(tmp_path / "exp", metric="score", mode="max"), random.Random(0)
+    writer, draw = RunBuilder(tmp_path / "exp", metric="score", mode="max"), random.Random(0)
     for i in range(10_000):
         writer.elapsed += 1
         config = {"x": draw.random(), "lr": 10 ** draw.uniform(-5, 0), "act": draw.choice("abc")}

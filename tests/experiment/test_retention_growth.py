@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from steadytune.controller.checkpoints import Custody
+from steadytune.controller.checkpoints import CheckpointKeeper
 from steadytune.controller.events import StoreCheckpoint
-from steadytune.controller.recorder import Ledger
+from steadytune.controller.recorder import Recorder
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Step
@@ -15,24 +15,24 @@ from steadytune.experiment.values import encode_metrics
 
 
 class OneTrial:
-    """A trial that saves at each result, under the real `Custody`, with a store that lags."""
+    """A trial that saves at each result, under the real `CheckpointKeeper`, whose store lags."""
 
     def __init__(self, num_to_keep):
         self.state = RunState()
-        self.ledger = Ledger(self.state)
-        self.custody = Custody(self.ledger)
-        self.ledger.observers.append(self.custody)
+        self.recorder = Recorder(self.state)
+        self.custody = CheckpointKeeper(self.recorder)
+        self.recorder.observers.append(self.custody)
         self.storing = []
         retention = r.Retention(num_to_keep, "score")
-        self.ledger.record(r.Opened("", r.Process("", 0), "", "", 0, "score", "max", retention))
-        self.ledger.record(r.Created("t", "t", "t", {}))
-        self.ledger.record(r.Started("t", 1))
+        self.recorder.record(r.Opened("", r.Process("", 0), "", "", 0, "score", "max", retention))
+        self.recorder.record(r.Created("t", "t", "t", {}))
+        self.recorder.record(r.Started("t", 1))
 
     def save(self, number, score, amended=None):
-        self.ledger.record(r.Reported("t", encode_metrics({"score": score}), number + 1, 0, 0))
-        self.ledger.record(r.Staged("t", f"t/{number}", r.Manifest({})))
+        self.recorder.record(r.Reported("t", encode_metrics({"score": score}), number + 1, 0, 0))
+        self.recorder.record(r.Staged("t", f"t/{number}", r.Manifest({})))
         if amended is not None:
-            self.ledger.record(r.Amended("t", {"score": amended}))
+            self.recorder.record(r.Amended("t", {"score": amended}))
         self._advance()
 
     def store_one(self):
@@ -42,7 +42,7 @@ class OneTrial:
     def _advance(self):
         self.custody.release()
         self.custody.store_more(machines=1)
-        commands = self.ledger.take()
+        commands = self.recorder.take()
         self.storing += [c.checkpoint.key for c in commands if type(c) is StoreCheckpoint]
 
 

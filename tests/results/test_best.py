@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 import steadytune as tune
 from steadytune.cli import best as ranking
@@ -55,7 +55,7 @@ def repeat(writer, kind, *scores, replaces=None):
 
 
 def test_a_best_trial_that_failed_is_named_as_such_everywhere(tmp_path, told, caplog):
-    writer = RunWriter(tmp_path, **GOAL)
+    writer = RunBuilder(tmp_path, **GOAL)
     writer.trial([1, 2])
     writer.trial([3], error=MemoryError("no \x1b[2Jroom"))
     grid = tune.load(tmp_path)
@@ -68,7 +68,7 @@ def test_a_best_trial_that_failed_is_named_as_such_everywhere(tmp_path, told, ca
 
 
 def test_an_unfinished_best_warns_only_if_others_ran_further(tmp_path, caplog):
-    writer = RunWriter(tmp_path, **GOAL)
+    writer = RunBuilder(tmp_path, **GOAL)
     trial = writer.start(writer.create())
     writer.report(trial, {"score": 5})
     writer.trial([1])
@@ -81,7 +81,7 @@ def test_an_unfinished_best_warns_only_if_others_ran_further(tmp_path, caplog):
 
 
 def test_repeats_rank_by_their_mean_everywhere(tmp_path, told, caplog):
-    writer = RunWriter(tmp_path, repeats=3, **GOAL)
+    writer = RunBuilder(tmp_path, repeats=3, **GOAL)
     repeat(writer, "lucky", 0, 8, 1)
     repeat(writer, "solid", 4, 6, 5)
     repeat(writer, "broken", 1, ValueError(), 1)
@@ -94,7 +94,7 @@ def test_repeats_rank_by_their_mean_everywhere(tmp_path, told, caplog):
 
 
 def test_a_mean_of_too_few_repeats_warns_until_they_are_restarted(tmp_path, caplog):
-    writer = RunWriter(tmp_path, repeats=2, **GOAL)
+    writer = RunBuilder(tmp_path, repeats=2, **GOAL)
     repeat(writer, "lucky", 8, ValueError())
     repeat(writer, "solid", 5, 5)
     assert tune.load(tmp_path).get_best_result().config["kind"] == "lucky"
@@ -106,7 +106,7 @@ def test_a_mean_of_too_few_repeats_warns_until_they_are_restarted(tmp_path, capl
 
 
 def test_several_objectives_are_remembered_with_their_modes(tmp_path, told):
-    writer = RunWriter(tmp_path, objectives={"accuracy": "max", "latency": "min"})
+    writer = RunBuilder(tmp_path, objectives={"accuracy": "max", "latency": "min"})
     for x in (1, 2):
         writer.trial([{"accuracy": x, "latency": 10 * x}], {"x": x})
     texts = told(writer)
@@ -122,7 +122,7 @@ def test_several_objectives_are_remembered_with_their_modes(tmp_path, told):
 
 
 def test_an_objective_keeps_its_mode_beside_the_runs_metric(tmp_path):
-    writer = RunWriter(tmp_path, objectives={"score": "max", "latency": "min"}, **GOAL)
+    writer = RunBuilder(tmp_path, objectives={"score": "max", "latency": "min"}, **GOAL)
     for x in (1, 2):
         writer.trial([{"score": x, "latency": x}], {"x": x})
     assert tune.ExperimentAnalysis(tmp_path).get_best_config("latency") == {"x": 1}
@@ -130,7 +130,7 @@ def test_an_objective_keeps_its_mode_beside_the_runs_metric(tmp_path):
 
 @pytest.mark.parametrize("scope", ["avg", "last-5-avg", "last-10-avg"])
 def test_a_mean_leaves_nan_out_but_a_diverged_trial_cannot_win(tmp_path, caplog, scope):
-    writer = RunWriter(tmp_path, **GOAL)
+    writer = RunBuilder(tmp_path, **GOAL)
     writer.trial([1, 1, 1])
     writer.trial([nan, 5, -inf, 5])
     assert tune.load(tmp_path).get_best_result(scope=scope).trial_id == "r1_00001"
@@ -142,7 +142,7 @@ def test_a_mean_leaves_nan_out_but_a_diverged_trial_cannot_win(tmp_path, caplog,
 
 
 def test_metric_analysis_leaves_nan_out_of_its_means(tmp_path):
-    RunWriter(tmp_path).trial([{"a": a, "b": nan} for a in (nan, 10, 1, 1, nan, 1, 1)])
+    RunBuilder(tmp_path).trial([{"a": a, "b": nan} for a in (nan, 10, 1, 1, nan, 1, 1)])
     analysis = tune.ExperimentAnalysis(tmp_path).trials[0].metric_analysis
     assert [analysis["a"][name] for name in ("avg", "last-5-avg", "min", "max")] == [2.8, 1, 1, 10]
     assert isnan(analysis["b"]["avg"])
@@ -160,7 +160,7 @@ AWKWARD = {
 
 
 def test_a_config_can_be_copied_from_best_show_the_summary_and_the_report(tmp_path, told, capsys):
-    writer = RunWriter(tmp_path, **GOAL)
+    writer = RunBuilder(tmp_path, **GOAL)
     clashing = {"a/b": 1, "a": {"b": 2}, "array": np.arange(2000) / 3}
     writer.trial([0.123456789012], AWKWARD | clashing)
     texts = told(writer)

@@ -7,7 +7,7 @@ from math import nan
 from pathlib import Path
 
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 from steadytune.errors import DamagedError, StorageError, TrialError
 from steadytune.experiment import records as r
@@ -31,13 +31,13 @@ def step_of(checkpoint):
 
 
 def error_after(path, error):
-    RunWriter(path).trial([], error=error)
+    RunBuilder(path).trial([], error=error)
     return load(path)[0].error
 
 
 def test_result_holds_the_last_metrics_and_the_latest_checkpoint(tmp_path):
     results = [{"val": {"loss": 0.1}}, {"val": {"loss": 0.3}}]
-    trial = RunWriter(tmp_path).trial(results, {"shape": (2, 3)}, save=True)
+    trial = RunBuilder(tmp_path).trial(results, {"shape": (2, 3)}, save=True)
     result = load(tmp_path)[0]
     assert result.metrics["val"] == {"loss": 0.3}
     assert (result.metrics["training_iteration"], result.metrics["done"]) == (2, True)
@@ -50,7 +50,7 @@ def test_result_holds_the_last_metrics_and_the_latest_checkpoint(tmp_path):
 
 
 def test_trial_that_never_started_has_its_config_and_nothing_else(tmp_path):
-    RunWriter(tmp_path).create({"lr": 0.1})
+    RunBuilder(tmp_path).create({"lr": 0.1})
     result = load(tmp_path)[0]
     assert (result.config, result.status) == ({"lr": 0.1}, "PENDING")
     assert (result.checkpoint, result.best_checkpoints) == (None, [])
@@ -60,7 +60,7 @@ def test_trial_that_never_started_has_its_config_and_nothing_else(tmp_path):
 
 
 def test_config_is_the_current_one_after_a_clone(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     donor = writer.trial([1.0], {"lr": 1}, save=True)
     trial = writer.start(writer.create({"lr": 2}))
     writer.report(trial, {"score": 0.0})
@@ -69,7 +69,7 @@ def test_config_is_the_current_one_after_a_clone(tmp_path):
 
 
 def test_best_checkpoints_are_worst_first_and_need_not_hold_the_latest(tmp_path):
-    writer = RunWriter(tmp_path, retention=r.Retention(num_to_keep=2, score="score"))
+    writer = RunBuilder(tmp_path, retention=r.Retention(num_to_keep=2, score="score"))
     writer.trial([0.9, nan, 0.5, 0.1], save=True)
     result = load(tmp_path)[0]
     listed = [(step_of(saved), metrics["score"]) for saved, metrics in result.best_checkpoints]
@@ -78,7 +78,7 @@ def test_best_checkpoints_are_worst_first_and_need_not_hold_the_latest(tmp_path)
 
 
 def test_best_checkpoint_of_a_trial_ranks_nan_worst_in_both_modes(tmp_path):
-    RunWriter(tmp_path, metric="score", mode="max").trial([nan, 0.2, 0.8, 0.5], save=True)
+    RunBuilder(tmp_path, metric="score", mode="max").trial([nan, 0.2, 0.8, 0.5], save=True)
     result = load(tmp_path)[0]
     assert step_of(result.get_best_checkpoint()) == 3
     assert step_of(result.get_best_checkpoint("score", "min")) == 2
@@ -89,7 +89,7 @@ def test_best_checkpoint_of_a_trial_ranks_nan_worst_in_both_modes(tmp_path):
 
 
 def test_checkpoint_is_checked_against_its_manifest(tmp_path):
-    RunWriter(tmp_path).trial([1.0], save=True)
+    RunBuilder(tmp_path).trial([1.0], save=True)
     checkpoint = load(tmp_path)[0].checkpoint
     Path(checkpoint.path, "step").write_text("9")
     with pytest.raises(DamagedError):
@@ -97,7 +97,7 @@ def test_checkpoint_is_checked_against_its_manifest(tmp_path):
 
 
 def test_retry_that_worked_leaves_no_error_and_no_repeated_iteration(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     trial = writer.start(writer.create())
     writer.report(trial, {"score": 1}, save=True)
     writer.report(trial, {"score": -1})
@@ -146,15 +146,15 @@ def test_exit_or_crash_is_a_plain_trial_error(tmp_path, error):
 
 
 def test_from_path_finds_the_run_that_owns_the_folder(tmp_path, monkeypatch):
-    old = RunWriter(tmp_path).trial([1, 2], {"lr": 1})
-    new = RunWriter(tmp_path, 2).trial([3], {"lr": 2})
+    old = RunBuilder(tmp_path).trial([1, 2], {"lr": 1})
+    new = RunBuilder(tmp_path, 2).trial([3], {"lr": 2})
     assert list(Result.from_path(tmp_path / f"train_{old}").metrics_dataframe["score"]) == [1, 2]
     monkeypatch.chdir(tmp_path)
     assert Result.from_path(f"train_{new}/").config == {"lr": 2}
 
 
 def test_from_path_refuses_what_is_no_trial_folder(tmp_path):
-    trial = RunWriter(tmp_path / "run").trial([1])
+    trial = RunBuilder(tmp_path / "run").trial([1])
     for path in (tmp_path / "run", tmp_path / "run" / "missing"):
         with pytest.raises(StorageError, match="not a trial's folder"):
             Result.from_path(path)
@@ -163,7 +163,7 @@ def test_from_path_refuses_what_is_no_trial_folder(tmp_path):
 
 
 def test_pickled_result_takes_its_own_history_and_no_other_trial(tmp_path):
-    writer = RunWriter(tmp_path / "run")
+    writer = RunBuilder(tmp_path / "run")
     writer.trial([1, 2], error=KeyError("x"))
     writer.trial([3, 4], {"mark": "another trial"})
     data = pickle.dumps(load(tmp_path / "run")[0])
@@ -176,7 +176,7 @@ def test_pickled_result_takes_its_own_history_and_no_other_trial(tmp_path):
 
 def test_repr_is_one_short_line(tmp_path):
     metrics = {"loss": 1 / 3, "text": "x\n" * 5000} | {f"m{i}": i for i in range(100)}
-    RunWriter(tmp_path).trial([metrics])
+    RunBuilder(tmp_path).trial([metrics])
     text = repr(load(tmp_path)[0])
     assert text.startswith("Result(train_r1_00000, TERMINATED, metrics={'loss': 0.333333, ")
     assert len(text) < 300 + len(str(tmp_path)) and "\n" not in text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cloudpickle
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Cause, Retention, Status
@@ -17,7 +17,7 @@ from steadytune.storage.run import Run
 
 
 def grid_of(path, *curves, save=False, **settings):
-    writer = RunWriter(path, **{"metric": "score", "mode": "max"} | settings)
+    writer = RunBuilder(path, **{"metric": "score", "mode": "max"} | settings)
     for number, curve in enumerate(curves):
         writer.trial(curve, {"n": number}, save)
     return load(path)
@@ -86,7 +86,7 @@ def test_only_nan_is_no_best(tmp_path):
 
 
 def test_errored_trials_compete_and_ties_go_to_the_earlier(tmp_path):
-    writer = RunWriter(tmp_path, metric="a/b", mode="min")
+    writer = RunBuilder(tmp_path, metric="a/b", mode="min")
     writer.trial([{"a": {"b": 2}}])
     writer.trial([{"a": {"b": 1}}], error=ValueError("late"))
     writer.trial([{"a": {"b": 1}}])
@@ -109,7 +109,7 @@ def test_histories_are_read_only_when_needed_and_once(tmp_path, reads):
 
 
 def test_grid_of_a_running_experiment_stays_as_it_was_loaded(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     trial = writer.start(writer.create())
     for score in (1, 2):
         writer.report(trial, {"score": score})
@@ -146,7 +146,7 @@ def test_bad_ranking_arguments_name_the_fix(tmp_path, arguments, kind, message):
 
 
 def test_no_best_points_to_the_errors_when_trials_failed(tmp_path):
-    writer = RunWriter(tmp_path, metric="score", mode="max")
+    writer = RunBuilder(tmp_path, metric="score", mode="max")
     writer.trial([], error=ValueError())
     assert load(tmp_path).get_best_result().status == "ERROR"  # an only trial needs no score
     writer.trial([], error=ValueError())
@@ -171,7 +171,7 @@ def test_dataframe_has_each_reporting_trials_last_or_best_row(tmp_path):
 
 
 def test_grid_is_a_sequence_in_creation_order_without_replaced_trials(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     replaced = writer.trial([], {"n": 0}, error=ValueError())
     first, second, _ = (writer.create({"n": n}) for n in (1, 2, 3))
     writer.end(writer.start(second))
@@ -187,8 +187,8 @@ def test_grid_is_a_sequence_in_creation_order_without_replaced_trials(tmp_path):
 
 
 def test_load_opens_the_newest_run_or_the_one_asked_for(tmp_path):
-    RunWriter(tmp_path).trial([1])
-    RunWriter(tmp_path, 2).trial([2])
+    RunBuilder(tmp_path).trial([1])
+    RunBuilder(tmp_path, 2).trial([2])
     assert [load(tmp_path, run=run)[0].metrics["score"] for run in (None, 1, 2)] == [2, 1, 2]
     with pytest.raises(ValueError, match="Its runs are: 1, 2"):
         load(tmp_path, run=3)
@@ -196,7 +196,7 @@ def test_load_opens_the_newest_run_or_the_one_asked_for(tmp_path):
 
 @pytest.mark.parametrize("dumps", [pickle.dumps, cloudpickle.dumps])
 def test_drivers_grid_keeps_real_objects_through_a_pickle(tmp_path, dumps):
-    writer = RunWriter(tmp_path / "run", metric="score", mode="max")
+    writer = RunBuilder(tmp_path / "run", metric="score", mode="max")
     writer.trial([1, 2], {"act": lambda x: x + 1})
     writer.trial([0, 0])
     assert isinstance(load(tmp_path / "run")[0].config["act"], Opaque)

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 from resumable import assert_whole, contents, cut_short, starts, train
 from support import checkpoint_folders, history, report_with, run_script, wait_for
 
@@ -264,7 +264,7 @@ def test_a_misspelt_checkpoint_score_warns_once_with_the_right_name(fit, caplog)
 
 
 def test_the_sweep_after_a_crash_leaves_a_users_copy_of_a_trial_alone(fit, tmp_path):
-    RunWriter(tmp_path / "exp")  # which never closes
+    RunBuilder(tmp_path / "exp")  # which never closes
     unborn, copy = tmp_path / "exp/train_abc_00007", tmp_path / "exp/best_train_abc_00007"
     unborn.mkdir()
     (unborn / "model").write_text("weights")

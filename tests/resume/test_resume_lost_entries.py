@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from journals import RunWriter
+from journals import RunBuilder
 from support import history, report_with, state_of
 
 import steadytune as tune
@@ -166,7 +166,7 @@ def test_iterations_that_the_user_counts_show_only_real_losses(fit, tmp_path, se
 
 
 def test_a_file_browsers_traces_are_no_sign_that_a_trial_has_started(tmp_path):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     folder = tmp_path / f"train_{writer.create()}"
     (folder / ".ipynb_checkpoints").mkdir(parents=True)
     assert not signs(tmp_path)
@@ -178,7 +178,7 @@ def test_a_file_browsers_traces_are_no_sign_that_a_trial_has_started(tmp_path):
 def test_uploads_ahead_of_the_journal_are_ordinary_only_in_format_1(
     tmp_path, bucket, monkeypatch, version
 ):
-    writer = RunWriter(tmp_path)
+    writer = RunBuilder(tmp_path)
     trial = writer.start(writer.create())
     run = Run(open_store(f"{bucket.uri}/exp"), 1)
     monkeypatch.setattr(bucket_journal, "FORMAT", version)

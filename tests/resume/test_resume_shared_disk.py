@@ -9,7 +9,7 @@ import pytest
 from support import checkpoint_folders, history, report_with, start_script, wait_for
 
 import steadytune as tune
-from steadytune.driver.setup import Assembly
+from steadytune.driver.setup import RunSetup
 from steadytune.search import Searcher
 from steadytune.storage.run import Run
 from steadytune.storage.stores.folder import Folder
@@ -128,13 +128,13 @@ def test_a_searcher_never_goes_on_from_a_snapshot_that_a_rival_has_outdated(
 
     def read_after_a_rival(assembly, state, observers):
         if observers:  # the pass that replays, after the one that found the snapshots
-            monkeypatch.setattr(Assembly, "_read", read)
+            monkeypatch.setattr(RunSetup, "_read", read)
             search(2)
         return read(assembly, state, observers)
 
     search(1)
-    read = Assembly._read
-    monkeypatch.setattr(Assembly, "_read", read_after_a_rival)
+    read = RunSetup._read
+    monkeypatch.setattr(RunSetup, "_read", read_after_a_rival)
     with pytest.raises(tune.StorageError, match="Another driver"):
         search(3)
     assert [result.config["x"] for result in search(3)] == [1, 2, 3]

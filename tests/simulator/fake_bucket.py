@@ -6,7 +6,7 @@ from pathlib import Path
 from simulator.fake_disk import FakeAppender, Files
 from steadytune.errors import UnavailableError
 from steadytune.storage.manifest import verify
-from steadytune.storage.writer.staging import StagingPlace
+from steadytune.storage.writer.staging import LocalStaging
 
 
 class FakeBucket(Files):
@@ -99,7 +99,7 @@ class Workspace(Files):
             del self.files[key]
 
 
-class SimulatedPlace(StagingPlace):
+class SimulatedPlace(LocalStaging):
     """Downloads into the workspace instead of a real folder."""
 
     def fetch(self, checkpoint, copy, grant):

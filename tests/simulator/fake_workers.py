@@ -10,10 +10,10 @@ from steadytune.experiment.values import encode_metrics
 from steadytune.storage.manifest import digest
 from steadytune.worker.messages import (
     Answer,
+    AttemptMessage,
     Began,
     Draining,
     Gone,
-    Mail,
     Raised,
     Report,
     Reserve,
@@ -152,7 +152,7 @@ class FakeWorkers:
         world, mail = self.world, []
         for attempt, worker in list(self.alive.items()):
             if message := self._step(attempt, worker):
-                mail.append(Mail(*attempt, message))
+                mail.append(AttemptMessage(*attempt, message))
                 if type(message) is Gone:
                     del self.alive[attempt]
         if not world.driver.controller.is_done:
@@ -195,5 +195,5 @@ class FakeWorkers:
                     pass
                 if message is not WAIT:
                     self.world.tally["late messages"] += 1
-                    mail.append(Mail(zombie.start.trial, zombie.start.attempt, message))
+                    mail.append(AttemptMessage(zombie.start.trial, zombie.start.attempt, message))
         return mail

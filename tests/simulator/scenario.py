@@ -5,7 +5,7 @@ import zlib
 
 import steadytune as tune
 from steadytune.driver.lanes import Lane
-from steadytune.driver.settings import Plan
+from steadytune.driver.settings import RunSettings
 from steadytune.schedulers import (
     ASHAScheduler,
     HyperBandScheduler,
@@ -156,7 +156,9 @@ class Scenario:
             sync_config=tune.SyncConfig(max_staged_bytes=self.max_staged_bytes),
             failure_config=tune.FailureConfig(self.max_failures, self.fail_fast, stall_timeout_s=2),
         )
-        return Plan(wrap(Class if self.is_class else function), space, tune_config, run_config)
+        return RunSettings(
+            wrap(Class if self.is_class else function), space, tune_config, run_config
+        )
 
 
 def _constant():

@@ -5,13 +5,13 @@ import pytest
 from simulator.scenario import AmendingCallback, Scenario
 from simulator.world import World, simulate
 from steadytune.controller.events import Append
-from steadytune.controller.live_attempts import Flights
-from steadytune.controller.recorder import Ledger
+from steadytune.controller.live_attempts import LiveAttempts
+from steadytune.controller.recorder import Recorder
 from steadytune.driver.loop import Driver
-from steadytune.driver.setup import Assembly
-from steadytune.storage.journal.folder import DiskJournal
+from steadytune.driver.setup import RunSetup
+from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.plugin_state import PluginState
-from steadytune.storage.writer.base import DiskSite
+from steadytune.storage.writer.base import FolderWriter
 from steadytune.storage.writer.leftovers import Leftovers
 
 FAULTS = [
@@ -33,7 +33,7 @@ def test_the_promises_hold_under_every_fault(first):
 
 def test_a_rival_may_write_between_two_passes_over_the_journal(monkeypatch):
     drive = World.drive
-    replay = Assembly._replay
+    replay = RunSetup._replay
     worlds = []
 
     def drive_and_note(world):
@@ -48,7 +48,7 @@ def test_a_rival_may_write_between_two_passes_over_the_journal(monkeypatch):
         replay(assembly, observers)
 
     monkeypatch.setattr(World, "drive", drive_and_note)
-    monkeypatch.setattr(Assembly, "_replay", replay_after_a_rival)
+    monkeypatch.setattr(RunSetup, "_replay", replay_after_a_rival)
     # A user's stopper is what takes a second pass.
     seeds = [seed for seed in range(150) if Scenario(seed).stop == "own"]
     assert sum(map(simulate, seeds), Counter())["rivals between two passes"]
@@ -59,22 +59,22 @@ def delete_without_waiting_for_the_record(monkeypatch):
 
 
 def take_messages_from_any_attempt(monkeypatch):
-    monkeypatch.setattr(Flights, "sender", lambda self, mail: self.by_trial.get(mail.trial))
+    monkeypatch.setattr(LiveAttempts, "sender", lambda self, mail: self.by_trial.get(mail.trial))
 
 
 def call_a_checkpoint_stored_before_its_fsync(monkeypatch):
-    monkeypatch.setattr(DiskSite, "store_checkpoint", lambda *arguments: None)
+    monkeypatch.setattr(FolderWriter, "store_checkpoint", lambda *arguments: None)
 
 
 def reply_before_recording(monkeypatch):
-    take = Ledger.take
+    take = Recorder.take
     monkeypatch.setattr(
-        Ledger, "take", lambda self: sorted(take(self), key=lambda each: type(each) is Append)
+        Recorder, "take", lambda self: sorted(take(self), key=lambda each: type(each) is Append)
     )
 
 
 def look_for_no_fence(monkeypatch):
-    monkeypatch.setattr(DiskJournal, "_look_for_fence", lambda self: None)
+    monkeypatch.setattr(FolderJournal, "_look_for_fence", lambda self: None)
 
 
 def delete_what_the_journal_does_not_know(monkeypatch):

@@ -17,16 +17,16 @@ from simulator.scenario import Scenario
 from steadytune.config import ResumeConfig
 from steadytune.controller.events import Begin, Interrupt
 from steadytune.driver.hooks import searcher
-from steadytune.driver.setup import Assembly
+from steadytune.driver.setup import RunSetup
 from steadytune.errors import StorageError
 from steadytune.storage.journal import bucket, reader
 from steadytune.storage.run import Run
 from steadytune.storage.stores import parallel
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import sweep
-from steadytune.storage.writer.base import DiskSite
-from steadytune.storage.writer.bucket import BucketSite
-from steadytune.worker.messages import Mail
+from steadytune.storage.writer.base import FolderWriter
+from steadytune.storage.writer.bucket import BucketWriter
+from steadytune.worker.messages import AttemptMessage
 
 MAX_TURNS = 20_000
 SYNC_TIMEOUT_S = 100
@@ -154,15 +154,15 @@ class World:
         self.tally["drivers"] += 1
         self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
         if self.scenario.is_remote:
-            store = Patient(self.store, SYNC_TIMEOUT_S, self)
-            self.site = BucketSite(Run(store, 1), self.local, [])
+            store = RetryingBucket(self.store, SYNC_TIMEOUT_S, self)
+            self.site = BucketWriter(Run(store, 1), self.local, [])
             self.site.staging = SimulatedPlace(store, self.local)
         else:
-            self.site = DiskSite(Run(self.store, 1))
+            self.site = FolderWriter(Run(self.store, 1))
         resume = ResumeConfig(errored=self.scenario.errored)
         plan = self.scenario.plan()
         rivals = self.tally["rival drivers"]
-        assembly = Assembly(plan, self.site, NoExports(), resume, True)
+        assembly = RunSetup(plan, self.site, NoExports(), resume, True)
         self._look_for_successor()
         if self.tally["rival drivers"] == rivals or self.scenario.is_remote:
             self.checks.opened(assembly.state, plan)
@@ -212,7 +212,7 @@ class World:
             self.is_overtaken = self.site.journal._fence in self.store.files
 
     def _watch(self, controller):
-        handle, record, state = controller.handle, controller._ledger.record, controller.state
+        handle, record, state = controller.handle, controller._recorder.record, controller.state
 
         def checked_handle(event, *now):
             self.tally["events"] += 1
@@ -220,7 +220,9 @@ class World:
                 self._look_for_successor()  # which may have come while the journal was opened
                 self.checks.inherited(state)
             self.checks.after_step(state)
-            is_stale = type(event) is Mail and event.attempt < state.trials[event.trial].attempts
+            is_stale = (
+                type(event) is AttemptMessage and event.attempt < state.trials[event.trial].attempts
+            )
             entries = state.entries
             commands = handle(event, *now)
             assert not is_stale or state.entries == entries, "a stale attempt was heard"
@@ -231,7 +233,7 @@ class World:
             self.tally[f"records: {type(new).__name__}"] += 1
             record(new)
 
-        controller.handle, controller._ledger.record = checked_handle, checked_record
+        controller.handle, controller._recorder.record = checked_handle, checked_record
 
     def _maybe_damage(self):
         """Spoil a checkpoint while no driver runs."""

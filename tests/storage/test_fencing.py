@@ -13,7 +13,7 @@ import pytest
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
 from steadytune.storage.journal import reader as journal
-from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.folder import Folder
 
@@ -32,7 +32,7 @@ def take_over(tmp_path):
                 meanwhile()
 
             read_on()
-            writer = DiskJournal(reader.store, reader, read_on)
+            writer = FolderJournal(reader.store, reader, read_on)
             writer.seen = seen
             return stack.enter_context(contextlib.closing(writer))
 

@@ -7,7 +7,7 @@ import pytest
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Entry
 from steadytune.storage.journal import reader as journal
-from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.journal.reader import Header, Reader, seal
 from steadytune.storage.stores.folder import Folder
 
@@ -17,7 +17,7 @@ def write(folder, times, sync=False):
     store = Folder(folder)
     reader = Reader(store, "j")
     list(reader.entries())
-    writer = DiskJournal(store, reader, lambda: list(reader.entries()))
+    writer = FolderJournal(store, reader, lambda: list(reader.entries()))
     for time in times:
         writer.append(Entry(time, 0.0, []))
         if sync:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from steadytune.controller.pool import Pool
 from steadytune.experiment.records import Resources
 from steadytune.experiment.state import RunState
-from steadytune.worker.messages import Answer, Mail, Start
-from steadytune.worker.setup import Job
+from steadytune.worker.messages import Answer, AttemptMessage, Start
+from steadytune.worker.setup import WorkerSetup
 
 if TYPE_CHECKING:  # a template imports this module, and would wait for the whole writer
-    from steadytune.storage.writer.base import Site
+    pass
 
 CLEANUP_S = 60.0  # how long a worker that is told to leave has for its `cleanup`
 
@@ -21,7 +21,7 @@ class Workers(Protocol):
     @property
     def pool(self) -> Pool: ...
 
-    def attach(self, site: "Site", state: RunState) -> None:
+    def attach(self, site: "RunWriter", state: RunState) -> None:
         """Learn where the run is, before any attempt starts."""
 
     def start(self, start: Start, grant: Any) -> None:
@@ -32,7 +32,7 @@ class Workers(Protocol):
     def kill(self, trial: str, attempt: int) -> None:
         """End an attempt's process and all that it started."""
 
-    def wait(self, timeout: float) -> list[Mail]:
+    def wait(self, timeout: float) -> list[AttemptMessage]:
         """The messages that have come. Returns early if there are some, or on `wake`."""
 
     def wake(self) -> None:
@@ -49,5 +49,5 @@ class Backend(abc.ABC):
     """Where trials run: `Tuner(backend=...)`."""
 
     @abc.abstractmethod
-    def _open(self, job: Job, request: Resources | None) -> Workers:
+    def _open(self, job: WorkerSetup, request: Resources | None) -> Workers:
         """Get ready to run `job`. `request` is what every trial asks for, if all ask alike."""

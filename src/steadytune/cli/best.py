@@ -8,14 +8,14 @@ from steadytune.display.spelling import config_rows, whole
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import Winner, caveats
 from steadytune.results.grid import best_trial, last_value
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.results.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
 
 def best(run: Run, metric: str | None, mode: str | None, as_json: bool) -> None:
     """With several objectives and no metric, show the best trial for each."""
-    sight = Sight(run)
+    sight = LiveRun(run)
     view = RunView(run, sight.state)
     metric = metric or sight.state.opened.metric
     if metric is None and not view.goals:
@@ -36,7 +36,7 @@ def best(run: Run, metric: str | None, mode: str | None, as_json: bool) -> None:
 class _Answer:
     """The best trial by one metric, with its checkpoint and the run's best."""
 
-    def __init__(self, sight: Sight, view: RunView, metric: str, mode: str | None) -> None:
+    def __init__(self, sight: LiveRun, view: RunView, metric: str, mode: str | None) -> None:
         self._sight = sight
         self._view = view
         self._metric = metric

@@ -24,14 +24,14 @@ from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.experiment.state import CheckpointState, RunState, fold
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.results.liveness import Phase
 from steadytune.storage.journal.bucket import BucketJournal
-from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.journal.reader import Journal
 from steadytune.storage.run import LOCK, Run
 from steadytune.storage.stores.base import Disk
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer.leftovers import Leftovers
 
 _PATIENCE_S = 30.0
@@ -137,7 +137,7 @@ def _without_fallbacks(run: Run, survey: _Survey) -> list[CheckpointState]:
 
 def _refuse_if_live(run: Run) -> None:
     if isinstance(run.store, Disk):
-        sight = Sight(run)
+        sight = LiveRun(run)
         # A driver on another host may hold a lock that this one cannot see.
         if sight.phase in (Phase.RUNNING, Phase.MAY_BE_RUNNING):
             raise StorageError(
@@ -189,10 +189,12 @@ def _delete(run: Run, limits: Limits, agreed: set[str], force: bool) -> list[Che
         if isinstance(store, Disk):
             stack.enter_context(store.lock(LOCK, f"host {socket.gethostname()}, pid {os.getpid()}"))
             survey = _Survey(run, limits)
-            on_disk = DiskJournal(store, survey.reader, functools.partial(_expect_no_more, survey))
+            on_disk = FolderJournal(
+                store, survey.reader, functools.partial(_expect_no_more, survey)
+            )
             journal = stack.enter_context(contextlib.closing(on_disk))
         else:
-            store = Patient(store, _PATIENCE_S)  # type: ignore[arg-type]
+            store = RetryingBucket(store, _PATIENCE_S)  # type: ignore[arg-type]
             survey, journal = _take_over(Run(store, run.number), limits, force)
         releasing = [each for each in survey.unneeded if each.key in agreed]
         again: list[r.AnyRecord] = [survey.closed] if survey.closed else []

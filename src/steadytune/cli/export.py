@@ -12,7 +12,7 @@ from steadytune.display.text import counted
 from steadytune.errors import missing_extra
 from steadytune.experiment import values
 from steadytune.experiment.trial import last_result
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.results.result import RunView
 from steadytune.storage.exports.cells import inert
 from steadytune.storage.run import Run
@@ -28,7 +28,7 @@ def export(run: Run, target: Path | None, kind: str | None, every: bool) -> None
         raise ValueError(f"End {target} with .csv, .jsonl or .parquet, or pass --format.")
     if kind == "parquet" and target is None:
         raise ValueError("Parquet is not text. Name a file with --output.")
-    rows = list(_rows(Sight(run), every))
+    rows = list(_rows(LiveRun(run), every))
     data = _WRITERS[kind](rows)
     if target:
         target.write_bytes(data)
@@ -39,7 +39,7 @@ def export(run: Run, target: Path | None, kind: str | None, every: bool) -> None
         sys.stdout.buffer.writelines(io.BytesIO(data))
 
 
-def _rows(sight: Sight, every: bool) -> Iterator[_Row]:
+def _rows(sight: LiveRun, every: bool) -> Iterator[_Row]:
     view = RunView(sight.run, sight.state)
     for trial in sight.state.listed():
         status, reason = sight.standing(trial)

@@ -10,7 +10,7 @@ from steadytune.cli.lookup import find_trial
 from steadytune.cli.output import say_json, write
 from steadytune.display.text import safe
 from steadytune.experiment.transitions import FINISHED
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import CHUNK_BYTES, Disk, Store
 
@@ -49,7 +49,7 @@ def print_logs(
         raise ValueError("--raw and --json disagree. Leave one out: JSON keeps escape codes.")
     if file is not None and os.path.basename(file) != file:
         raise ValueError(f"--file takes a name in the trial's folder, not the path {file!r}.")
-    sight, store = Sight(run), run.store
+    sight, store = LiveRun(run), run.store
     trial = find_trial(sight.state, word)
     folder, is_local = trial.created.folder, isinstance(store, Disk)
     tails: dict[str, _Tail] = {}

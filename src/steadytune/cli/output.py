@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from steadytune.display.text import duration, safe
 from steadytune.experiment.values import plain
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.results.liveness import Phase
 
 _LONGEST_INT_BITS = 4096  # Python refuses to write the largest in decimal
@@ -66,7 +66,7 @@ def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
-def explain_phase(live_run: Sight) -> str:
+def explain_phase(live_run: LiveRun) -> str:
     """Whether a run goes on, has ended or has lost its driver, with the evidence for that."""
     state, driver = live_run.state, live_run.state.opened.driver
     if state.closed:

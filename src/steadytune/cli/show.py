@@ -10,7 +10,7 @@ from steadytune.display.text import counted, pairs, size
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.values import decode
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.storage.run import Run
 
 
@@ -110,7 +110,7 @@ def _short(key: str) -> str:
 
 
 def show(run: Run, word: str, as_json: bool) -> None:
-    sight = Sight(run)
+    sight = LiveRun(run)
     trial = find_trial(sight.state, word)
     story = _Story(trial.id)
     run.read([story], sight.state.entries)

@@ -17,7 +17,7 @@ from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import caveats
 from steadytune.results.grid import best_trial
-from steadytune.results.live import Sight
+from steadytune.results.live import LiveRun
 from steadytune.results.liveness import Phase
 from steadytune.results.result import RunView
 from steadytune.storage.run import Run, run_numbers
@@ -64,7 +64,7 @@ def _numbers(place: Store) -> list[int]:
 
 def _listing(run: Run) -> dict[str, Any] | None:
     try:
-        sight = Sight(run)
+        sight = LiveRun(run)
     except UnavailableError:
         raise
     except StorageError as error:  # one bad run must not hide the others
@@ -83,7 +83,7 @@ def _place(run: Run) -> dict[str, Any]:
     return {"experiment": split_store(run.store)[1], "path": run.store.locate(), "run": run.number}
 
 
-def _summary(sight: Sight) -> dict[str, Any]:
+def _summary(sight: LiveRun) -> dict[str, Any]:
     state, opened = sight.state, sight.state.opened
     view = RunView(sight.run, state)
     leaders = {name: _leader(view, name, mode) for name, mode in view.goals.items()}
@@ -145,7 +145,7 @@ def _best(run: dict[str, Any]) -> str:
 
 def status(run: Run, interval: float | None, every: bool, as_json: bool) -> None:
     """With an `interval`, show each change until the driver is known to be gone."""
-    sight, shown = Sight(run), None
+    sight, shown = LiveRun(run), None
     is_screen = interval is not None and not as_json and sys.stdout.isatty()
     while True:
         version = sight.state.entries, sight.phase
@@ -165,7 +165,7 @@ def status(run: Run, interval: float | None, every: bool, as_json: bool) -> None
         sight.refresh()
 
 
-def _document(sight: Sight) -> dict[str, Any]:
+def _document(sight: LiveRun) -> dict[str, Any]:
     trials = [
         sight.identity(trial)
         | {"params": searched(trial), "metrics": decode(trial.last.metrics) if trial.last else {}}
@@ -174,7 +174,7 @@ def _document(sight: Sight) -> dict[str, Any]:
     return _summary(sight) | {"trials": trials}
 
 
-def _lines(sight: Sight, every: bool) -> list[str]:
+def _lines(sight: LiveRun, every: bool) -> list[str]:
     run, trials = _summary(sight), sight.state.listed()
     planned = "" if run["planned"] is None else f", of {run['planned']:,} planned"
     lines = [

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _Stored:
-    """Implements `Surroundings`, for a run that no driver holds."""
+    """Implements `TrialSource`, for a run that no driver holds."""
 
     def __init__(self, view: RunView) -> None:
         self._view = view

@@ -7,8 +7,8 @@ from typing import Any
 
 from steadytune.controller.events import Suggest, Suggested
 from steadytune.controller.pool import Pool
-from steadytune.controller.recorder import Ledger
-from steadytune.controller.settings import Rules
+from steadytune.controller.recorder import Recorder
+from steadytune.controller.settings import ControllerSettings
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Fault, Status
 from steadytune.experiment.state import RunState, TrialState
@@ -18,9 +18,11 @@ MAX_ASIDE = 16
 
 
 class Admission:
-    def __init__(self, ledger: Ledger, rules: Rules, policy: Policy, pool: Pool) -> None:
-        self._ledger, self._rules, self._policy, self._pool = ledger, rules, policy, pool
-        self._state = ledger.state
+    def __init__(
+        self, recorder: Recorder, rules: ControllerSettings, policy: Policy, pool: Pool
+    ) -> None:
+        self._recorder, self._rules, self._policy, self._pool = recorder, rules, policy, pool
+        self._state = recorder.state
         self._limit = rules.max_concurrent or math.inf
         # Not a dict, which is slow to find its first item after many were removed.
         self.waiting = OrderedDict((t.id, t) for t in self._state.trials.values() if t.is_runnable)
@@ -55,13 +57,13 @@ class Admission:
         self.is_asking = False
         self.is_exhausted = event.finished
         self.is_put_off = self._had_none = event.created is None and not self._has_news
-        self._ledger.has_news = True
+        self._recorder.has_news = True
         if event.created:
-            self._ledger.record(event.created)
+            self._recorder.record(event.created)
 
     def admit(self) -> Iterator[tuple[TrialState, Any]]:
         """Start trials while there is room. Yields each with its grant."""
-        ledger = self._ledger
+        recorder = self._recorder
         for back in reversed(list(self._aside.values())):
             if not self._pool.is_out_of_reach(back.resources):
                 self.waiting[back.id] = self._aside.pop(back.id)
@@ -77,14 +79,14 @@ class Admission:
             request = trial.resources
             if self._pool.has_room(request):
                 grant = self._pool.take(request)
-                ledger.rewind(trial)
+                recorder.rewind(trial)
                 start = trial.restore_point.checkpoint
-                ledger.record(r.Started(trial.id, trial.attempts + 1, start))
+                recorder.record(r.Started(trial.id, trial.attempts + 1, start))
                 yield trial, grant
             elif problem := self._pool.problem(request):
-                ledger.record(r.Failed(trial.id, r.Failure(Fault.RESOURCES, problem)))
-                ledger.decide(trial, Status.ERROR, Cause.FAILED, problem)
-                ledger.settle(trial)
+                recorder.record(r.Failed(trial.id, r.Failure(Fault.RESOURCES, problem)))
+                recorder.decide(trial, Status.ERROR, Cause.FAILED, problem)
+                recorder.settle(trial)
                 yield trial, None
             elif self._can_step_aside(trial):
                 self.is_waiting_for_room, self._aside[trial.id] = True, self.waiting.pop(trial.id)
@@ -119,7 +121,7 @@ class Admission:
         is_ahead = state.counts[Status.PENDING] >= self._policy.lookahead
         if not is_ahead or (has_room and not self.waiting):
             self.is_asking, self._has_news = True, False
-            self._ledger.command(Suggest(len(state.trials)))
+            self._recorder.command(Suggest(len(state.trials)))
 
     def _check_limit(self, unmade: float) -> None:
         """Say so if the resources, and not the user's limit, decide how many trials run at once."""
@@ -134,7 +136,7 @@ class Admission:
             self._policy.compares_groups and self._state.unfinished + unmade > self._limit
         )
         if 0 < fits < min(self._limit, self._state.unfinished + unmade) and not is_in_effect:
-            self._ledger.warn_once(
+            self._recorder.warn_once(
                 f"Only {fits} {'trial' if fits == 1 else 'trials'} can run at once, not the "
                 f"{self._limit} that max_concurrent_trials or the searcher allows: {reason}"
             )

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from steadytune.controller.events import Delete, StoreCheckpoint
-from steadytune.controller.recorder import Ledger
+from steadytune.controller.recorder import Recorder
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.records import Cause, Status
@@ -14,10 +14,10 @@ STORING_PER_MACHINE = 4
 MAX_STORING = 64
 
 
-class Custody:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._state = state = ledger.state
+class CheckpointKeeper:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._state = state = recorder.state
         self._storing: set[str] = set()
         # Trials take turns, so that one which saves often cannot starve the others.
         self._turns = {trial.id: trial for trial in state.trials.values() if trial.staged}
@@ -35,22 +35,22 @@ class Custody:
         self._storing.remove(key)
         self._inherited.discard(key)
         checkpoint = self._state.checkpoints[key]
-        self._ledger.record(r.Stored(checkpoint.trial, key))
+        self._recorder.record(r.Stored(checkpoint.trial, key))
         self._turns[checkpoint.trial] = self._state.trials[checkpoint.trial]
         for user in (checkpoint.trial, *checkpoint.borrowers):
-            self._ledger.settle(self._state.trials[user])
+            self._recorder.settle(self._state.trials[user])
 
     def lose(self, key: str, problem: str) -> None:
         """Forget a damaged checkpoint. Trials that would have started from it fall back."""
         self._storing.discard(key)
         self._inherited.discard(key)
-        ledger, checkpoint = self._ledger, self._state.checkpoints.get(key)
+        recorder, checkpoint = self._recorder, self._state.checkpoints.get(key)
         if checkpoint is None:
             return  # another trial found it first
         users = [self._state.trials[user] for user in (checkpoint.trial, *checkpoint.borrowers)]
         fallen = [trial for trial in users if trial.restore_point.checkpoint == key]
-        ledger.record(r.Lost(checkpoint.trial, key, problem))
-        ledger.command(Delete([key]))
+        recorder.record(r.Lost(checkpoint.trial, key, problem))
+        recorder.command(Delete([key]))
         self._turns[checkpoint.trial] = users[0]
         outcomes = []
         for trial in fallen:
@@ -61,27 +61,27 @@ class Custody:
             if trial.next_cause not in (Cause.FAILED, Cause.ABANDONED, Cause.REPLACED):
                 outcomes.append(f" Trial {trial.created.name} {outcome}.")
                 if not trial.attempt:
-                    ledger.rewind(trial)
+                    recorder.rewind(trial)
                 reason = f"its checkpoint was lost, so it {outcome}"
                 if trial.decision and trial.decision.cause in (Cause.RETRY, Cause.MOVED):
                     continue  # which does the same, and tells more
-                ledger.decide(trial, Status.PENDING, Cause.REOPENED, reason)
-        ledger.warn_once(f"The checkpoint {key} cannot be used: {problem}.{''.join(outcomes)}")
+                recorder.decide(trial, Status.PENDING, Cause.REOPENED, reason)
+        recorder.warn_once(f"The checkpoint {key} cannot be used: {problem}.{''.join(outcomes)}")
         for trial in users:
-            ledger.settle(trial)
+            recorder.settle(trial)
 
     def release(self) -> None:
         """Let go of whatever the records since the last call made unneeded."""
-        ledger, keys = self._ledger, []
-        while ledger.affected:
-            trial = self._state.trials[ledger.affected.popitem()[0]]
+        recorder, keys = self._recorder, []
+        while recorder.affected:
+            trial = self._state.trials[recorder.affected.popitem()[0]]
             for key in retention.unneeded(self._state, trial, self._storing):
-                ledger.record(r.Released(trial.id, key))
+                recorder.record(r.Released(trial.id, key))
                 self._inherited.discard(key)
                 keys.append(key)
-            ledger.settle(trial)
+            recorder.settle(trial)
         if keys:
-            ledger.command(Delete(keys))
+            recorder.command(Delete(keys))
 
     def store_more(self, machines: int) -> None:
         limit = STORING_PER_MACHINE * max(machines, 1)
@@ -96,6 +96,6 @@ class Custody:
                 key = waiting[0]
                 self._storing.add(key)
                 checkpoint = self._state.checkpoints[key]
-                self._ledger.command(StoreCheckpoint(checkpoint, key in self._inherited))
+                self._recorder.command(StoreCheckpoint(checkpoint, key in self._inherited))
             if len(waiting) > 1:
                 self._turns[trial.id] = trial

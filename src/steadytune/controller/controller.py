@@ -4,9 +4,9 @@ Each event makes at most one journal entry, which is the first command. So whate
 next (reply, launch or delete) follows from something already recorded, and a driver that dies
 between any two commands leaves a journal that the next one can go on from.
 
-The parts share a `Ledger`. `Attempts` answers workers, `Flights` keeps their clocks, `Endings`
-deals with their ends, `Custody` and `Staging` with checkpoints, `Admission` with free slots, and
-`recovery` with what an earlier driver left.
+The parts share a `Recorder`. `MessageHandler` answers workers, `LiveAttempts` keeps their clocks,
+`Endings` deals with their ends, `CheckpointKeeper` and `StagingQuota` with checkpoints, `Admission`
+with free slots, and `recovery` with what an earlier driver left.
 """
 
 from collections.abc import Iterable
@@ -14,16 +14,16 @@ from collections.abc import Iterable
 from steadytune.controller import events as e
 from steadytune.controller import recovery
 from steadytune.controller.admission import Admission
-from steadytune.controller.checkpoints import Custody
+from steadytune.controller.checkpoints import CheckpointKeeper
 from steadytune.controller.endings import Endings
-from steadytune.controller.live_attempts import Flight, Flights
-from steadytune.controller.message_handler import Attempts
+from steadytune.controller.live_attempts import LiveAttempt, LiveAttempts
+from steadytune.controller.message_handler import MessageHandler
 from steadytune.controller.metric_watch import MetricWatch, lack
 from steadytune.controller.pool import Pool
-from steadytune.controller.recorder import Ledger
+from steadytune.controller.recorder import Recorder
 from steadytune.controller.review import ENOUGH_TRIALS, Finding, review_run
-from steadytune.controller.settings import Rules
-from steadytune.controller.staging_quota import Staging
+from steadytune.controller.settings import ControllerSettings
+from steadytune.controller.staging_quota import StagingQuota
 from steadytune.controller.stop_rules import StopRules
 from steadytune.errors import TuneError
 from steadytune.experiment import records as r
@@ -31,7 +31,7 @@ from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import Continue, Decision, Policy, Stop
-from steadytune.worker.messages import Mail, Report
+from steadytune.worker.messages import AttemptMessage, Report
 
 IDLE_LIMIT_S = 30.0  # how long nothing may run before the run is called stuck
 _MAX_TICK_S = 0.25  # a longer gap means that the driver was busy, which is no trial's fault
@@ -39,12 +39,12 @@ _HEARTBEAT_S = 60.0
 
 
 class Controller:
-    """Also the `Scene` that the policy sees."""
+    """Also the `ControllerView` that the policy sees."""
 
     def __init__(
         self,
         state: RunState,
-        rules: Rules,
+        rules: ControllerSettings,
         policy: Policy,
         stops: StopRules,
         watch: MetricWatch,
@@ -53,26 +53,28 @@ class Controller:
         """`policy`, `stops` and `watch` have observed the records that `state` was folded from."""
         self.state = state
         self._rules, self._policy, self._stops, self._watch = rules, policy, stops, watch
-        self._ledger = ledger = Ledger(state)
-        self._custody = Custody(ledger)
-        self._admission = Admission(ledger, rules, policy, pool)
-        self._flights = flights = Flights(ledger, rules)
-        self._staging = staging = Staging(ledger, rules, flights)
-        self._endings = endings = Endings(ledger, rules, pool, flights, staging)
-        self._attempts = Attempts(ledger, rules, flights, staging, endings, self._judge)
-        self._stop = flights.wind_down
-        ledger.observers += [policy, stops, watch, self._custody, self._admission, self]
+        self._recorder = recorder = Recorder(state)
+        self._checkpoints = CheckpointKeeper(recorder)
+        self._admission = Admission(recorder, rules, policy, pool)
+        self._live_attempts = live_attempts = LiveAttempts(recorder, rules)
+        self._staging = staging = StagingQuota(recorder, rules, live_attempts)
+        self._endings = endings = Endings(recorder, rules, pool, live_attempts, staging)
+        self._attempts = MessageHandler(
+            recorder, rules, live_attempts, staging, endings, self._judge
+        )
+        self._stop = live_attempts.wind_down
+        recorder.observers += [policy, stops, watch, self._checkpoints, self._admission, self]
         self._ticked = state.elapsed
         self._idle_s = 0.0
         self._reconfigured: list[TrialState] = []
-        self._ended_blind: Step | None = None
+        self._ended_without_metric: Step | None = None
         self._is_reviewed = False
         self._exits = 0  # of attempts that this driver started
 
     @property
     def stopping(self) -> e.Interrupt | None:
         """Why the run is being cut short, if it is."""
-        return self._flights.stopping
+        return self._live_attempts.stopping
 
     @property
     def first_failed(self) -> TrialState | None:
@@ -82,15 +84,15 @@ class Controller:
     @property
     def is_done(self) -> bool:
         """Whether nothing is left for this driver but to close."""
-        if self.state.running or not self._custody.is_idle:
+        if self.state.running or not self._checkpoints.is_idle:
             return False
         return self.stopping is not None or self._is_complete
 
     @property
     def awaits_only_the_store(self) -> bool:
         """Whether no attempt can get further before the store answers. Any thread may ask."""
-        flights = list(self._flights.by_trial.values())
-        return all(flight.is_kept_waiting or flight.worker is None for flight in flights)
+        live_attempts = list(self._live_attempts.by_trial.values())
+        return all(live.is_kept_waiting or live.worker is None for live in live_attempts)
 
     @property
     def _is_complete(self) -> bool:
@@ -113,10 +115,10 @@ class Controller:
 
     def handle(self, event: e.Event, time: float, elapsed: float) -> list[e.Command]:
         """Decide on an event. `elapsed` counts the seconds of this driver and all before it."""
-        ledger = self._ledger
-        ledger.time, ledger.elapsed = time, elapsed
+        recorder = self._recorder
+        recorder.time, recorder.elapsed = time, elapsed
         match event:
-            case Mail():
+            case AttemptMessage():
                 self._attempts.receive(event)
             case e.Tick():
                 self._tick(elapsed)
@@ -126,43 +128,45 @@ class Controller:
                 self._admission.suggested(event)
             case e.CheckpointStored(key):
                 owner = self.state.checkpoints[key].trial
-                self._custody.stored(key)
+                self._checkpoints.stored(key)
                 self._staging.free([key])
-                self._flights.unblock(owner, key)
+                self._live_attempts.unblock(owner, key)
             case e.Discarded(keys):
                 self._staging.free(keys)
             case e.CheckpointDamaged(key, problem, trial):
                 if trial:
-                    self._endings.call_off(self.state.trials[trial])
+                    self._endings.cancel_launch(self.state.trials[trial])
                 elif checkpoint := self.state.checkpoints.get(key):
-                    self._flights.unblock(checkpoint.trial, key)
-                self._custody.lose(key, problem)
+                    self._live_attempts.unblock(checkpoint.trial, key)
+                self._checkpoints.lose(key, problem)
             case e.Amend(trial, metrics):
-                ledger.record(r.Amended(trial, metrics))
+                recorder.record(r.Amended(trial, metrics))
             case e.Snapshotted(snapshot):
                 self._snapshot(snapshot)
             case e.Interrupt():
                 self._stop(event)
             case e.Begin():
                 self._request = event.request
-                recovery.recover(ledger, event, self.is_at_limit)
+                recovery.recover(recorder, event, self.is_at_limit)
                 self._exits = 0
                 self._tell(self._stops.flaws(event.opened))
                 self._hand_over()
                 self._tick(elapsed)
             case e.Abort(reason):
-                recovery.end_attempts(ledger, reason)
-                return ledger.take()
+                recovery.end_attempts(recorder, reason)
+                return recorder.take()
             case e.Close():
                 stopping = None if self._is_complete else self.stopping
-                ledger.record(r.Closed(stopping.reason if stopping else "completed", not stopping))
+                recorder.record(
+                    r.Closed(stopping.reason if stopping else "completed", not stopping)
+                )
                 if self._exits:
                     self._tell(review_run(self.state, is_over=True))
                     self._tell(self._stops.review.findings(self.state, is_over=True))
-                return ledger.take()
-        if ledger.has_news:
+                return recorder.take()
+        if recorder.has_news:
             self._advance()
-        return ledger.take()
+        return recorder.take()
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if type(record) is r.Started:
@@ -173,11 +177,11 @@ class Controller:
             self._exits += 1
             trial = state.trials[record.trial]
             if self._watch.unseen and trial.next_status is Status.TERMINATED and trial.last:
-                self._ended_blind = trial.last
+                self._ended_without_metric = trial.last
 
     def _tell(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            self._ledger.warn_once(finding.text, finding.topic)
+            self._recorder.warn_once(finding.text, finding.topic)
 
     def _review_early(self) -> None:
         """Say what need not wait for the run's end."""
@@ -190,27 +194,27 @@ class Controller:
 
     def _advance(self) -> None:
         """Do all that has become possible."""
-        ledger = self._ledger
-        while ledger.has_news:
-            ledger.has_news = False
-            if self._ended_blind and self._watch.unseen:
-                error = self._watch.error(self._ended_blind)
+        recorder = self._recorder
+        while recorder.has_news:
+            recorder.has_news = False
+            if self._ended_without_metric and self._watch.unseen:
+                error = self._watch.error(self._ended_without_metric)
                 self._stop(e.Interrupt("interrupted: no trial reports the metric", error))
             if not self.stopping:
                 self._follow_plan()
             while self._reconfigured:
-                recovery.resize(ledger, self._reconfigured.pop(), self._request)
-            self._custody.release()
+                recovery.resize(recorder, self._reconfigured.pop(), self._request)
+            self._checkpoints.release()
             for trial, grant in () if self.stopping else self._admission.admit():
                 if trial.attempt:
-                    self._flights.by_trial[trial.id] = Flight(trial, grant)
-                    ledger.command(e.Launch(trial, grant))
+                    self._live_attempts.by_trial[trial.id] = LiveAttempt(trial, grant)
+                    recorder.command(e.Launch(trial, grant))
                 else:
                     self._endings.note_error(trial)
                 if self.stopping:
                     break
-            ledger.has_news |= self._policy.has_plans and not self.stopping
-        self._custody.store_more(self._staging.machines)
+            recorder.has_news |= self._policy.has_plans and not self.stopping
+        self._checkpoints.store_more(self._staging.machines)
         if self.stopping:
             self._admission.want_nothing()
         else:
@@ -221,18 +225,18 @@ class Controller:
             if isinstance(step, tuple):
                 self._endings.enact(*step)
             else:
-                self._ledger.record(step)
+                self._recorder.record(step)
 
     def _judge(self, trial: TrialState, step: Step, report: Report) -> Decision:
         for metric in self._watch.metrics:
             if step.number(metric) is None:
                 text = f"A result was kept but not judged, for lack of {lack(metric, step)}"
-                self._ledger.warn_once(text, topic=f"metric {metric}")
+                self._recorder.warn_once(text, topic=f"metric {metric}")
         score = self.state.opened.retention.score
         if score and (report.checkpoint or self._rules.can_save) and step.number(score) is None:
             text = f"Checkpoints are ranked last when their result lacks {lack(score, step)}"
-            self._ledger.warn_once(text, topic=f"metric {score}")
-        limit = self._stops.check(trial, step, self._ledger.warn_once, is_last=report.is_last)
+            self._recorder.warn_once(text, topic=f"metric {score}")
+        limit = self._stops.check(trial, step, self._recorder.warn_once, is_last=report.is_last)
         limit = limit or self._policy.limit(step)
         if reason := self._stops.stop_all():
             self._stop(e.Interrupt(reason))
@@ -242,7 +246,7 @@ class Controller:
             return Stop(limit, Cause.LIMIT)
         resumable = self._rules.can_save or report.checkpoint is not None
         decision = self._policy.judge(trial, step, resumable, self)
-        self._ledger.has_news |= self._policy.has_plans
+        self._recorder.has_news |= self._policy.has_plans
         return decision
 
     def _hand_over(self) -> None:
@@ -251,8 +255,8 @@ class Controller:
             if trial.next_cause is Cause.HELD and not self._policy.holds_trials:
                 self._endings.enact(trial, Continue(reason="its scheduler was replaced"))
             elif trial.next_cause is Cause.INTERRUPTED and self._policy.owns_pauses:
-                self._ledger.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to resume")
-                self._ledger.settle(trial)
+                self._recorder.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to resume")
+                self._recorder.settle(trial)
 
     def is_at_limit(self, trial: TrialState) -> bool:
         """Whether the present limits would stop the trial at its last result."""
@@ -261,14 +265,14 @@ class Controller:
 
     def _snapshot(self, snapshot: r.Snapshot) -> None:
         old = self.state.snapshots.get(snapshot.plugin)
-        self._ledger.record(snapshot)
+        self._recorder.record(snapshot)
         if old and old.key != snapshot.key:
-            self._ledger.command(e.Delete([old.key]))
+            self._recorder.command(e.Delete([old.key]))
 
     def _tick(self, elapsed: float) -> None:
-        state, ledger, admission = self.state, self._ledger, self._admission
+        state, recorder, admission = self.state, self._recorder, self._admission
         seconds, self._ticked = min(elapsed - self._ticked, _MAX_TICK_S), elapsed
-        for stalled in self._flights.tick(seconds):
+        for stalled in self._live_attempts.tick(seconds):
             self._endings.stall(stalled)
         budget = state.opened.time_budget_s
         if budget is not None and elapsed >= budget:
@@ -278,8 +282,10 @@ class Controller:
         # The time of the last entry is all that a resume knows of how much budget was spent.
         beat = min(max(budget / 100, 0.5), _HEARTBEAT_S) if budget else _HEARTBEAT_S
         if elapsed - state.elapsed >= beat:
-            ledger.open_entry()
-        is_idle = not state.running and self._custody.is_idle and not admission.is_waiting_for_room
+            recorder.open_entry()
+        is_idle = (
+            not state.running and self._checkpoints.is_idle and not admission.is_waiting_for_room
+        )
         if not is_idle:
             self._idle_s = 0.0
         elif not admission.is_asking:
@@ -290,4 +296,4 @@ class Controller:
             self._stop(e.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}.")))
         self._review_early()
         admission.is_put_off = False
-        ledger.has_news = True
+        recorder.has_news = True

@@ -5,12 +5,12 @@ import functools
 from msgspec import structs
 
 from steadytune.controller.events import Delete, Interrupt
-from steadytune.controller.live_attempts import Flight, Flights
+from steadytune.controller.live_attempts import LiveAttempt, LiveAttempts
 from steadytune.controller.pool import Pool
-from steadytune.controller.recorder import Ledger
+from steadytune.controller.recorder import Recorder
 from steadytune.controller.setbacks import Setbacks
-from steadytune.controller.settings import Rules
-from steadytune.controller.staging_quota import Staging
+from steadytune.controller.settings import ControllerSettings
+from steadytune.controller.staging_quota import StagingQuota
 from steadytune.errors import StorageError, TuneError
 from steadytune.experiment import records as r
 from steadytune.experiment.checkpoint_names import PARTIAL
@@ -26,9 +26,9 @@ _REST_BESIDE_OTHERS_S = 5.0
 _NOT_ITS_OWN = Fault.DISK_FULL, Fault.EXHAUSTED, Fault.SIGNALLED
 
 
-def result_record(flight: Flight, report: Report, done: bool) -> r.Reported:
-    trial = flight.trial
-    worker = None if trial.attempt and trial.attempt.worker else flight.worker
+def result_record(live: LiveAttempt, report: Report, done: bool) -> r.Reported:
+    trial = live.trial
+    worker = None if trial.attempt and trial.attempt.worker else live.worker
     numbers = report.iteration, report.took, report.total
     return r.Reported(trial.id, report.metrics, *numbers, done, worker)
 
@@ -45,80 +45,85 @@ def _as_its_own(failure: Failure) -> Failure:
 
 class Endings:
     def __init__(
-        self, ledger: Ledger, rules: Rules, pool: Pool, flights: Flights, staging: Staging
+        self,
+        recorder: Recorder,
+        rules: ControllerSettings,
+        pool: Pool,
+        live_attempts: LiveAttempts,
+        staging: StagingQuota,
     ) -> None:
-        self._ledger, self._rules, self._pool = ledger, rules, pool
-        self._flights, self._staging = flights, staging
+        self._recorder, self._rules, self._pool = recorder, rules, pool
+        self._live_attempts, self._staging = live_attempts, staging
         self.first_failed: TrialState | None = None  # which made fail_fast stop the run
         self._signals = Setbacks(_MAX_SIGNALS)
         self._shortages = Setbacks(_MAX_SHORTAGES)
 
     def enact(self, trial: TrialState, decision: Decision) -> None:
         """Carry out a decision that was not made on one of the trial's results."""
-        flight = self._flights.by_trial.get(trial.id)
-        if flight and not trial.decision and not isinstance(decision, Stop):
-            flight.wish = None if isinstance(decision, Continue) else decision
+        live = self._live_attempts.by_trial.get(trial.id)
+        if live and not trial.decision and not isinstance(decision, Stop):
+            live.wish = None if isinstance(decision, Continue) else decision
             return
         self.decide(trial, decision)
-        if flight:
-            self._flights.hurry(flight)
-        self._ledger.settle(trial)
+        if live:
+            self._live_attempts.hurry(live)
+        self._recorder.settle(trial)
 
     def decide(self, trial: TrialState, decision: Decision) -> None:
-        ledger = self._ledger
+        recorder = self._recorder
         if isinstance(decision, Stop):
-            ledger.decide(trial, Status.TERMINATED, decision.cause, decision.reason)
+            recorder.decide(trial, Status.TERMINATED, decision.cause, decision.reason)
         elif isinstance(decision, Pause):
-            ledger.decide(trial, Status.PAUSED, decision.cause, decision.reason)
+            recorder.decide(trial, Status.PAUSED, decision.cause, decision.reason)
         else:
             if isinstance(decision, Clone):
                 key, config = decision.checkpoint, decision.config
-                donor = ledger.state.checkpoints[key].trial
-                ledger.record(r.Cloned(trial.id, donor, key, config, decision.changes))
-            ledger.decide(trial, Status.PAUSED, Cause.YIELDED, decision.reason)
+                donor = recorder.state.checkpoints[key].trial
+                recorder.record(r.Cloned(trial.id, donor, key, config, decision.changes))
+            recorder.decide(trial, Status.PAUSED, Cause.YIELDED, decision.reason)
 
-    def fail(self, flight: Flight, failure: Failure) -> None:
-        ledger, trial = self._ledger, flight.trial
-        self._flights.hurry(flight)
-        pending, flight.pending = flight.pending, None
+    def fail(self, live: LiveAttempt, failure: Failure) -> None:
+        recorder, trial = self._recorder, live.trial
+        self._live_attempts.hurry(live)
+        pending, live.pending = live.pending, None
         if trial.decision:
             if failure.fault is Fault.EXCEPTION and failure != trial.failure:
                 text = f"Trial {trial.created.name} raised while it was ending: {failure.summary}"
-                ledger.warn_once(text, topic=failure.summary)
-        elif not self._is_excused(flight, failure):
+                recorder.warn_once(text, topic=failure.summary)
+        elif not self._is_excused(live, failure):
             if failure.fault is Fault.SIGNALLED:
                 failure = _as_its_own(failure)
-            ledger.record(r.Failed(trial.id, failure))
+            recorder.record(r.Failed(trial.id, failure))
             limit = self._rules.max_failures
             if limit < 0 or trial.failures <= limit:
                 reason = f"retry {trial.failures} after {failure.summary}"
-                ledger.decide(trial, Status.PENDING, Cause.RETRY, reason)
+                recorder.decide(trial, Status.PENDING, Cause.RETRY, reason)
             else:
                 if pending:  # the save failed, but the result is real
-                    ledger.record(result_record(flight, pending[0], done=False))
-                ledger.decide(trial, Status.ERROR, Cause.FAILED, failure.summary)
+                    recorder.record(result_record(live, pending[0], done=False))
+                recorder.decide(trial, Status.ERROR, Cause.FAILED, failure.summary)
                 self.note_error(trial)
 
-    def _is_excused(self, flight: Flight, failure: Failure) -> bool:
+    def _is_excused(self, live: LiveAttempt, failure: Failure) -> bool:
         """Deal with a failure that is not the trial's own, and so uses no retry."""
-        trial = flight.trial
+        trial = live.trial
         if failure.fault is Fault.DISK_FULL:
             error = StorageError(
                 f"Trial {trial.created.name} found the disk full ({failure.summary}). Nothing "
                 "stored is lost. Free some space or raise the limit, then resume with "
                 "RunConfig(resume=True)."
             )
-            self._flights.wind_down(Interrupt("interrupted: the disk is full", error))
+            self._live_attempts.wind_down(Interrupt("interrupted: the disk is full", error))
         elif failure.fault is Fault.EXHAUSTED:
-            self._wait_out_shortage(flight, failure)
-        stopping = self._flights.stopping
+            self._wait_out_shortage(live, failure)
+        stopping = self._live_attempts.stopping
         # The signal that stopped the run may well have hit this trial's processes too.
         if stopping and (stopping.by_signal or failure.fault in _NOT_ITS_OWN):
             if not trial.decision:
                 self.decide(trial, Pause(stopping.reason, Cause.INTERRUPTED))
         elif failure.fault is Fault.PREEMPTED:
             reason = f"moves, with no retry used: {failure.summary}"
-            self._ledger.decide(trial, Status.PENDING, Cause.MOVED, reason)
+            self._recorder.decide(trial, Status.PENDING, Cause.MOVED, reason)
         elif failure.fault is Fault.EXHAUSTED:
             self._start_again(trial, failure)
         elif failure.fault is Fault.SIGNALLED:
@@ -129,20 +134,20 @@ class Endings:
 
     def _start_again(self, trial: TrialState, failure: Failure) -> None:
         reason = f"starts again, with no retry used: {failure.summary}"
-        self._ledger.decide(trial, Status.PENDING, Cause.MOVED, reason)
+        self._recorder.decide(trial, Status.PENDING, Cause.MOVED, reason)
 
-    def _wait_out_shortage(self, flight: Flight, failure: Failure) -> None:
+    def _wait_out_shortage(self, live: LiveAttempt, failure: Failure) -> None:
         """Give the machine time to free processes or files. Stop the run if it does not."""
-        trial = flight.trial
+        trial = live.trial
         shortage = (
             f"Trial {trial.created.name} found the machine out of processes, threads or open "
             f"files ({failure.summary.rstrip('.')})."
         )
-        others = self._flights.by_trial.values()
-        if not flight.worker and any(other.worker and not other.end_rest for other in others):
-            flight.rest_s = _REST_BESIDE_OTHERS_S  # they will make room, and to try costs nothing
+        others = self._live_attempts.by_trial.values()
+        if not live.worker and any(other.worker and not other.end_rest for other in others):
+            live.rest_s = _REST_BESIDE_OTHERS_S  # they will make room, and to try costs nothing
         else:
-            flight.rest_s = _FIRST_REST_S * 2 ** (self._shortages.add(trial) - 1)
+            live.rest_s = _FIRST_REST_S * 2 ** (self._shortages.add(trial) - 1)
             if self._shortages.are_too_many(trial):
                 error = TuneError(
                     f"{shortage} Waiting did not help. Nothing stored is lost. Raise the limit "
@@ -150,42 +155,42 @@ class Endings:
                     "open, then resume with RunConfig(resume=True)."
                 )
                 reason = "interrupted: no processes, threads or open files are left"
-                self._flights.wind_down(Interrupt(reason, error))
-        if not self._flights.stopping:
+                self._live_attempts.wind_down(Interrupt(reason, error))
+        if not self._live_attempts.stopping:
             text = f"{shortage} It waits, and starts again with no retry used."
-            self._ledger.warn_once(text, topic="shortage")
+            self._recorder.warn_once(text, topic="shortage")
 
-    def stall(self, flight: Flight) -> None:
+    def stall(self, live: LiveAttempt) -> None:
         timeout = self._rules.stall_timeout_s
         summary = f"The trial was silent for {timeout:g} s, its stall_timeout_s."
-        self.fail(flight, Failure(Fault.STALL, summary))
-        self._flights.kill(flight)
+        self.fail(live, Failure(Fault.STALL, summary))
+        self._live_attempts.kill(live)
 
     def note_error(self, trial: TrialState) -> None:
-        if self._rules.fail_fast and not self._flights.stopping:
+        if self._rules.fail_fast and not self._live_attempts.stopping:
             self.first_failed = trial
             reason = f"interrupted: fail_fast, after {trial.created.name} failed"
-            self._flights.wind_down(Interrupt(reason))
+            self._live_attempts.wind_down(Interrupt(reason))
 
-    def gone(self, flight: Flight, failure: Failure | None) -> None:
-        self.fail(flight, failure or Failure(Fault.CRASH, "The trial's worker went away."))
-        if flight.is_saving:
-            key = flight.next_checkpoint
-            self._staging.end_save(flight)
-            self._ledger.command(Delete([key + PARTIAL, key]))
-        if flight.rest_s and not self._flights.stopping:
-            self._flights.rest(flight, flight.rest_s, then=functools.partial(self._exit, flight))
+    def gone(self, live: LiveAttempt, failure: Failure | None) -> None:
+        self.fail(live, failure or Failure(Fault.CRASH, "The trial's worker went away."))
+        if live.is_saving:
+            key = live.next_checkpoint
+            self._staging.end_save(live)
+            self._recorder.command(Delete([key + PARTIAL, key]))
+        if live.rest_s and not self._live_attempts.stopping:
+            self._live_attempts.rest(live, live.rest_s, then=functools.partial(self._exit, live))
         else:
-            self._exit(flight)
+            self._exit(live)
 
-    def call_off(self, trial: TrialState) -> None:
+    def cancel_launch(self, trial: TrialState) -> None:
         """End an attempt whose worker was never started."""
         if not trial.decision:
-            self._ledger.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to start again")
-        self._exit(self._flights.by_trial[trial.id])
+            self._recorder.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to start again")
+        self._exit(self._live_attempts.by_trial[trial.id])
 
-    def _exit(self, flight: Flight) -> None:
-        del self._flights.by_trial[flight.trial.id]
-        self._pool.give_back(flight.grant)
-        self._ledger.record(r.Exited(flight.trial.id))
-        self._ledger.settle(flight.trial)
+    def _exit(self, live: LiveAttempt) -> None:
+        del self._live_attempts.by_trial[live.trial.id]
+        self._pool.give_back(live.grant)
+        self._recorder.record(r.Exited(live.trial.id))
+        self._recorder.settle(live.trial)

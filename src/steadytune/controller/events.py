@@ -1,4 +1,4 @@
-"""What goes into the controller, besides workers' `Mail`, and what comes out of it."""
+"""What goes into the controller, besides workers' `AttemptMessage`, and what comes out of it."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -9,7 +9,7 @@ from steadytune.config import ResumeConfig
 from steadytune.experiment import records as r
 from steadytune.experiment.state import CheckpointState, TrialState
 from steadytune.experiment.values import Encoded
-from steadytune.worker.messages import Answer, Mail
+from steadytune.worker.messages import Answer, AttemptMessage
 
 
 class Begin(Struct, frozen=True):
@@ -78,7 +78,7 @@ class Close(Struct, frozen=True):
 
 
 Event: TypeAlias = (
-    Mail
+    AttemptMessage
     | Begin
     | Tick
     | Suggested

@@ -6,7 +6,7 @@ from typing import Any
 from steadytune.errors import TuneError
 
 
-class Guard:
+class UserCodeGuard:
     """Keeps the first error. The driver looks for it after each event."""
 
     def __init__(self) -> None:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from steadytune.controller.events import Interrupt, Kill, Reply
-from steadytune.controller.recorder import Ledger
-from steadytune.controller.settings import Rules
+from steadytune.controller.recorder import Recorder
+from steadytune.controller.settings import ControllerSettings
 from steadytune.experiment import records as r
 from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import TrialState
 from steadytune.schedulers.policy import Clone, Decision, Pause
-from steadytune.worker.messages import Answer, Mail, Report
+from steadytune.worker.messages import Answer, AttemptMessage, Report
 
 MIN_GRACE_S = 3.0  # for a step to end when the run stops, on top of twice the last step's time
 MAX_GRACE_S = 60.0  # and for a trainable to unwind once its attempt is over
@@ -21,17 +21,19 @@ SAVE_GRACE_S = 600.0
 
 
 @dataclass
-class Flight:
+class LiveAttempt:
     """What the controller knows of an attempt, and the journal need not."""
 
     trial: TrialState
     grant: Any
     worker: r.Process | None = None
-    heard: float = math.inf  # by `Flights.clock`
+    heard: float = math.inf  # by `LiveAttempts.clock`
     deadline: float = math.inf
     pending: tuple[Report, Decision] | None = None  # while the worker saves
     wish: Pause | Clone | None = None  # to be granted at a result that it can restart from
-    overdue: int = 0  # how many of its results the scheduler wished had a checkpoint
+    results_without_checkpoint: int = (
+        0  # how many of its results the scheduler wished had a checkpoint
+    )
     unstored: str | None = None  # the checkpoint that its answer waits for
     rest_s: float = 0.0  # how long its slot is to stay empty after it
     waits: int = 0  # how often it found staging full
@@ -49,48 +51,48 @@ class Flight:
         return f"{trial.created.folder}/{checkpoint_name(trial.checkpoints_made, trial.attempts)}"
 
 
-class Flights:
-    def __init__(self, ledger: Ledger, rules: Rules) -> None:
-        self._ledger, self._rules = ledger, rules
-        self.by_trial: dict[str, Flight] = {}
+class LiveAttempts:
+    def __init__(self, recorder: Recorder, rules: ControllerSettings) -> None:
+        self._recorder, self._rules = recorder, rules
+        self.by_trial: dict[str, LiveAttempt] = {}
         self.clock = 0.0  # stands still while the driver does
         self.stopping: Interrupt | None = None
 
-    def sender(self, mail: Mail) -> Flight | None:
+    def sender(self, mail: AttemptMessage) -> LiveAttempt | None:
         """None if the message is from an attempt that is over."""
-        flight = self.by_trial.get(mail.trial)
-        is_current = flight and flight.trial.attempts == mail.attempt and not flight.end_rest
-        return flight if is_current else None
+        live = self.by_trial.get(mail.trial)
+        is_current = live and live.trial.attempts == mail.attempt and not live.end_rest
+        return live if is_current else None
 
-    def reply(self, flight: Flight, answer: Answer, once_durable: bool = False) -> None:
-        flight.heard, flight.is_kept_waiting = self.clock, once_durable
-        self._ledger.command(Reply(flight.trial.id, flight.trial.attempts, answer, once_durable))
+    def reply(self, live: LiveAttempt, answer: Answer, once_durable: bool = False) -> None:
+        live.heard, live.is_kept_waiting = self.clock, once_durable
+        self._recorder.command(Reply(live.trial.id, live.trial.attempts, answer, once_durable))
 
-    def answer(self, flight: Flight, once_durable: bool = False) -> None:
+    def answer(self, live: LiveAttempt, once_durable: bool = False) -> None:
         """Let a report return, or end its attempt, unless its checkpoint must be stored first."""
-        if flight.unstored:
-            flight.is_kept_waiting = True
-        elif flight.trial.decision:
-            flight.deadline = self.clock + MAX_GRACE_S
-            self.reply(flight, Answer.STOP, once_durable)
+        if live.unstored:
+            live.is_kept_waiting = True
+        elif live.trial.decision:
+            live.deadline = self.clock + MAX_GRACE_S
+            self.reply(live, Answer.STOP, once_durable)
         else:
-            self.reply(flight, Answer.CONTINUE, once_durable)
+            self.reply(live, Answer.CONTINUE, once_durable)
 
     def unblock(self, trial: str, key: str) -> None:
         """A checkpoint is stored, or lost. Answer the report that has waited for that."""
-        flight = self.by_trial.get(trial)
-        if flight and flight.unstored == key:
-            flight.unstored = None
-            self.answer(flight, once_durable=True)
+        live = self.by_trial.get(trial)
+        if live and live.unstored == key:
+            live.unstored = None
+            self.answer(live, once_durable=True)
 
-    def hurry(self, flight: Flight) -> None:
+    def hurry(self, live: LiveAttempt) -> None:
         """Its attempt is over, so it has only to unwind."""
-        flight.deadline = min(flight.deadline, self.clock + MAX_GRACE_S)
+        live.deadline = min(live.deadline, self.clock + MAX_GRACE_S)
 
-    def rest(self, flight: Flight, seconds: float, then: Callable[[], None]) -> None:
+    def rest(self, live: LiveAttempt, seconds: float, then: Callable[[], None]) -> None:
         """Its worker has gone. Keep its slot empty for a while, or until the run stops."""
-        flight.deadline = self.clock + seconds
-        flight.end_rest = then
+        live.deadline = self.clock + seconds
+        live.end_rest = then
 
     def wind_down(self, interrupt: Interrupt) -> None:
         """Stop the run, and give each attempt the time to end its step."""
@@ -99,39 +101,39 @@ class Flights:
         self.stopping = interrupt
         # Someone at a keyboard can press Ctrl-C again, so a step that can be saved is waited for.
         is_patient = isinstance(interrupt.error, KeyboardInterrupt) and self._rules.can_save
-        for flight in self.by_trial.values():
-            if flight.end_rest:
+        for live in self.by_trial.values():
+            if live.end_rest:
                 continue
-            last = flight.trial.last
+            last = live.trial.last
             grace = min(MIN_GRACE_S + 2 * (last.took if last else 0), MAX_GRACE_S)
-            if flight.worker is None:
-                self.kill(flight)
-            elif flight.pending or flight.is_saving:
-                flight.deadline = self.clock + SAVE_GRACE_S
-            elif not flight.trial.decision and not is_patient:
-                flight.deadline = self.clock + grace
+            if live.worker is None:
+                self.kill(live)
+            elif live.pending or live.is_saving:
+                live.deadline = self.clock + SAVE_GRACE_S
+            elif not live.trial.decision and not is_patient:
+                live.deadline = self.clock + grace
 
-    def tick(self, seconds: float) -> Iterator[Flight]:
+    def tick(self, seconds: float) -> Iterator[LiveAttempt]:
         """Kill the attempts whose time is up, and yield those that have stalled."""
         self.clock += seconds
         timeout = self._rules.stall_timeout_s or math.inf
-        for flight in list(self.by_trial.values()):
-            if flight.end_rest:
-                if self.stopping or self.clock > flight.deadline:
-                    flight.end_rest()
-            elif flight.is_killed:
+        for live in list(self.by_trial.values()):
+            if live.end_rest:
+                if self.stopping or self.clock > live.deadline:
+                    live.end_rest()
+            elif live.is_killed:
                 continue
-            elif flight.is_kept_waiting:
-                flight.deadline += seconds
-            elif self.clock - flight.heard > timeout:
-                yield flight
-            elif self.clock > flight.deadline:
-                self.kill(flight)
+            elif live.is_kept_waiting:
+                live.deadline += seconds
+            elif self.clock - live.heard > timeout:
+                yield live
+            elif self.clock > live.deadline:
+                self.kill(live)
 
-    def kill(self, flight: Flight) -> None:
-        trial = flight.trial
+    def kill(self, live: LiveAttempt) -> None:
+        trial = live.trial
         if self.stopping and not trial.decision:
-            self._ledger.decide(trial, Status.PAUSED, Cause.INTERRUPTED, self.stopping.reason)
-        if not flight.is_killed:
-            flight.is_killed, flight.pending = True, None
-            self._ledger.command(Kill(trial.id, trial.attempts))
+            self._recorder.decide(trial, Status.PAUSED, Cause.INTERRUPTED, self.stopping.reason)
+        if not live.is_killed:
+            live.is_killed, live.pending = True, None
+            self._recorder.command(Kill(trial.id, trial.attempts))

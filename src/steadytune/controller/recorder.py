@@ -8,7 +8,7 @@ from steadytune.experiment.state import Observer, RunState, TrialState
 from steadytune.experiment.values import clean
 
 
-class Ledger:
+class Recorder:
     """Applies each record at once, and hands all of them over as one entry."""
 
     def __init__(self, state: RunState) -> None:

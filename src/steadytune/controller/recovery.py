@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from steadytune.config import ResumeConfig, ResumeType
 from steadytune.controller.events import Begin
-from steadytune.controller.recorder import Ledger
+from steadytune.controller.recorder import Recorder
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
@@ -39,56 +39,56 @@ def _is_unbound(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialSta
 
 
 def resize(
-    ledger: Ledger, trial: TrialState, request: Callable[[TrialState], r.Resources | None]
+    recorder: Recorder, trial: TrialState, request: Callable[[TrialState], r.Resources | None]
 ) -> None:
     """Record what the script asks for the trial's present config, if that is not what it has."""
     resources = request(trial)
     if resources and resources != trial.resources:
-        ledger.record(r.Resized(trial.id, resources))
+        recorder.record(r.Resized(trial.id, resources))
 
 
-def end_attempts(ledger: Ledger, reason: str) -> None:
+def end_attempts(recorder: Recorder, reason: str) -> None:
     """Record that no attempt is running any more."""
-    for trial in list(ledger.state.running.values()):
+    for trial in list(recorder.state.running.values()):
         if not trial.decision:
-            ledger.decide(trial, Status.PAUSED, Cause.INTERRUPTED, reason)
-        ledger.record(r.Exited(trial.id))
-        ledger.settle(trial)
+            recorder.decide(trial, Status.PAUSED, Cause.INTERRUPTED, reason)
+        recorder.record(r.Exited(trial.id))
+        recorder.settle(trial)
 
 
-def recover(ledger: Ledger, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> None:
-    state = ledger.state
-    ledger.record(begin.opened)
-    end_attempts(ledger, "interrupted: the driver died")
+def recover(recorder: Recorder, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> None:
+    state = recorder.state
+    recorder.record(begin.opened)
+    end_attempts(recorder, "interrupted: the driver died")
     stranded = 0
     for trial in list(state.trials.values()):
         if trial.checkpoints:
-            ledger.affected[trial.id] = None  # the retention may be tighter now
+            recorder.affected[trial.id] = None  # the retention may be tighter now
         if trial.next_cause is Cause.REPLACED:
             continue
         asked, status = wish(trial, begin.resume), trial.next_status
         if status not in FINISHED:
             if asked is ResumeType.SKIP:
-                ledger.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")
+                recorder.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")
         elif asked is ResumeType.RESUME:
-            ledger.decide(trial, Status.PENDING, Cause.REOPENED, "resumed, as asked")
+            recorder.decide(trial, Status.PENDING, Cause.REOPENED, "resumed, as asked")
         elif _is_unbound(trial, begin, is_at_limit):
             if trial.is_saved:
-                ledger.decide(trial, Status.PENDING, Cause.REOPENED, "its limit was raised")
+                recorder.decide(trial, Status.PENDING, Cause.REOPENED, "its limit was raised")
             else:
                 stranded += 1
-        ledger.settle(trial)
+        recorder.settle(trial)
     for created in begin.restarts:
         old = state.trials[created.replaces or ""]
         status = Status.ERROR if old.status is Status.ERROR else Status.TERMINATED
-        ledger.decide(old, status, Cause.REPLACED, f"restarted as {created.name}")
-        ledger.settle(old)
-        ledger.record(created)
+        recorder.decide(old, status, Cause.REPLACED, f"restarted as {created.name}")
+        recorder.settle(old)
+        recorder.record(created)
     for trial in state.trials.values():
         if trial.next_status not in FINISHED:
-            resize(ledger, trial, begin.request)
+            resize(recorder, trial, begin.request)
     if stranded:
-        ledger.warn_once(
+        recorder.warn_once(
             f"{stranded} of the trials that reached the old limit stay stopped, because their "
             "last result has no checkpoint to go on from."
         )

@@ -6,7 +6,7 @@ from steadytune.experiment.records import Resources
 
 
 @dataclass(frozen=True)
-class Rules:
+class ControllerSettings:
     request: Resources | None = None  # what every trial asks for, if all ask alike
     max_concurrent: int | None = None
     max_failures: int = 0

@@ -7,9 +7,9 @@ local copy is gone, whether it was uploaded or superseded.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from steadytune.controller.live_attempts import SAVE_GRACE_S, Flight, Flights
-from steadytune.controller.recorder import Ledger
-from steadytune.controller.settings import Rules
+from steadytune.controller.live_attempts import SAVE_GRACE_S, LiveAttempt, LiveAttempts
+from steadytune.controller.recorder import Recorder
+from steadytune.controller.settings import ControllerSettings
 from steadytune.experiment.records import Process
 from steadytune.worker.messages import Answer, Reserve
 
@@ -19,16 +19,20 @@ _WAITS_BEFORE_ADVICE = 3
 @dataclass
 class _Area:
     used: int = 0
-    waiting: dict[str, tuple[Flight, int]] = field(default_factory=dict)  # by checkpoint, in order
+    waiting: dict[str, tuple[LiveAttempt, int]] = field(
+        default_factory=dict
+    )  # by checkpoint, in order
 
 
-class Staging:
-    def __init__(self, ledger: Ledger, rules: Rules, flights: Flights) -> None:
-        self._ledger, self._rules, self._flights = ledger, rules, flights
+class StagingQuota:
+    def __init__(
+        self, recorder: Recorder, rules: ControllerSettings, live_attempts: LiveAttempts
+    ) -> None:
+        self._recorder, self._rules, self._live_attempts = recorder, rules, live_attempts
         self._limit = rules.max_staged_bytes
         self._areas: defaultdict[tuple[str, str], _Area] = defaultdict(_Area)
         self._held: dict[str, tuple[_Area, int]] = {}
-        for key, checkpoint in ledger.state.staged.items() if self._limit else ():
+        for key, checkpoint in recorder.state.staged.items() if self._limit else ():
             self._hold(key, self._area(checkpoint.step.attempt.worker), checkpoint.manifest.size)
 
     def _area(self, worker: Process | None) -> _Area:
@@ -49,19 +53,19 @@ class Staging:
             area.used -= size
         return area
 
-    def reserve(self, flight: Flight, request: Reserve) -> None:
+    def reserve(self, live: LiveAttempt, request: Reserve) -> None:
         """Queue a request, which replaces a smaller one for the same checkpoint."""
-        key, area = flight.next_checkpoint, self._area(flight.worker)
+        key, area = live.next_checkpoint, self._area(live.worker)
         is_covered = key in self._held and self._held[key][1] >= request.size
         if is_covered or key in area.waiting or not key.endswith(f"/{request.name}"):
             return  # a repeat
         self._drop(key)
-        area.waiting[key] = flight, request.size
-        flight.is_kept_waiting = flight.is_saving = True
+        area.waiting[key] = live, request.size
+        live.is_kept_waiting = live.is_saving = True
         self._admit(area)
-        flight.waits += flight.is_kept_waiting
-        if flight.waits == _WAITS_BEFORE_ADVICE:
-            self._ledger.warn_once(
+        live.waits += live.is_kept_waiting
+        if live.waits == _WAITS_BEFORE_ADVICE:
+            self._recorder.warn_once(
                 "Checkpoints are made faster than they are uploaded, so trials wait in report. "
                 "Save less often; or set CheckpointConfig(num_to_keep=...) and let "
                 "SyncConfig(max_staged_bytes=...) hold three checkpoints per running trial, "
@@ -70,20 +74,20 @@ class Staging:
 
     def _admit(self, area: _Area) -> None:
         while area.waiting:
-            key, (flight, size) = next(iter(area.waiting.items()))
+            key, (live, size) = next(iter(area.waiting.items()))
             if self._limit and area.used and area.used + size > self._limit:
                 return  # but empty staging admits any one checkpoint
             del area.waiting[key]
             self._hold(key, area, size)
-            self._flights.reply(flight, Answer.ROOM)
+            self._live_attempts.reply(live, Answer.ROOM)
             if not self._rules.can_save:  # the copying is our work, not the trial's silence
-                flight.heard += SAVE_GRACE_S
-            flight.deadline = max(flight.deadline, self._flights.clock + SAVE_GRACE_S)
+                live.heard += SAVE_GRACE_S
+            live.deadline = max(live.deadline, self._live_attempts.clock + SAVE_GRACE_S)
 
-    def end_save(self, flight: Flight) -> None:
+    def end_save(self, live: LiveAttempt) -> None:
         """Its next checkpoint is whole, or never will be. Call this before recording it."""
-        key, area = flight.next_checkpoint, self._area(flight.worker)
-        flight.is_saving = False
+        key, area = live.next_checkpoint, self._area(live.worker)
+        live.is_saving = False
         if area.waiting.pop(key, None):
             self._admit(area)
         if not self._limit:  # it is in its final place, so no copy will be removed

@@ -9,10 +9,10 @@ from typing import Any
 
 from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig
-from steadytune.controller.guard import Guard
+from steadytune.controller.guard import UserCodeGuard
 from steadytune.controller.metric_watch import lack
 from steadytune.controller.review import Finding, Need, StopReview
-from steadytune.controller.stopper_memory import REWINDABLE, BuiltIn, Users
+from steadytune.controller.stopper_memory import REWINDABLE, BuiltInStoppers, UserStoppers
 from steadytune.errors import check_number
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
@@ -73,7 +73,7 @@ def _flaws(stopper: Stopper, opened: r.Opened) -> Iterator[str]:
 
 
 class StopRules:
-    def __init__(self, stop: Any, objects: Objects, guard: Guard) -> None:
+    def __init__(self, stop: Any, objects: Objects, guard: UserCodeGuard) -> None:
         self._decode, self._guard = objects.decode, guard
         self._thresholds: dict[str, float] = dict(stop) if isinstance(stop, Mapping) else {}
         for key, threshold in self._thresholds.items():
@@ -83,11 +83,11 @@ class StopRules:
         timeouts = [s.timeout for s in given if type(s) is stoppers.TimeoutStopper]
         self.time_budget_s = min(timeouts, default=None)
         idle = (stoppers.TimeoutStopper, stoppers.NoopStopper)
-        self._built_in = BuiltIn(self._fires)
+        self._built_in = BuiltInStoppers(self._fires)
         self._stoppers = [self._built_in.adopt(s) for s in given if type(s) not in idle]
         self._functions = [s for s in self._stoppers if type(s) is FunctionStopper]
         others = (*idle, FunctionStopper, *REWINDABLE)
-        self._users = Users([s for s in given if type(s) not in others], self._fires)
+        self._users = UserStoppers([s for s in given if type(s) not in others], self._fires)
         self._is_replaying = True
         self.review = StopReview(self._thresholds, _needs(given))
 

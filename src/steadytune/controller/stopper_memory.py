@@ -23,7 +23,7 @@ REWINDABLE = (
 _SHOWN = "_steadytune_shown"  # on a user's stopper: the run, the entries seen, the trials stopped
 
 
-class BuiltIn:
+class BuiltInStoppers:
     """Our own stoppers, whose memory of a trial is saved with each checkpoint and put back."""
 
     def __init__(self, fires: Fires) -> None:
@@ -58,7 +58,7 @@ class BuiltIn:
                 stopper._put_back(trial.id, memories[place] if memories else None)
 
 
-class Users:
+class UserStoppers:
     """Users' stoppers cannot take a result back, so a resume shows them only those that stay."""
 
     def __init__(self, given: list[Stopper], fires: Fires) -> None:

@@ -10,14 +10,14 @@ from steadytune.experiment.state import RunState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.stores.parallel import for_each
-from steadytune.storage.writer.bucket import BucketSite
+from steadytune.storage.writer.bucket import BucketWriter
 
 
-class Mirror(Listener):
+class FileUploader(Listener):
     """Uploads a trial's changed files when an attempt ends, and every `sync_period` before."""
 
     def __init__(
-        self, site: BucketSite, exports: Exports, config: SyncConfig, state: RunState
+        self, site: BucketWriter, exports: Exports, config: SyncConfig, state: RunState
     ) -> None:
         self._site, self._exports, self._config = site, exports, config
         # What the last driver may not have uploaded.

@@ -12,8 +12,8 @@ from steadytune.controller.events import Abort, Interrupt
 from steadytune.display import Display, make_display
 from steadytune.driver.lanes import ThreadLanes
 from steadytune.driver.loop import Driver, Listener
-from steadytune.driver.settings import Plan
-from steadytune.driver.setup import Assembly
+from steadytune.driver.settings import RunSettings
+from steadytune.driver.setup import RunSetup
 from steadytune.driver.signals import Signals
 from steadytune.errors import DamagedError, StorageError, log
 from steadytune.experiment import records as r
@@ -23,8 +23,8 @@ from steadytune.results.grid import ResultGrid
 from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.run import Run, find_run, run_numbers, runs_in
 from steadytune.storage.stores.base import Store
-from steadytune.storage.stores.retrying import AbandonedError, Patient
-from steadytune.storage.writer.opening import fence_other_runs, open_site
+from steadytune.storage.stores.retrying import AbandonedError, RetryingBucket
+from steadytune.storage.writer.opening import fence_other_runs, open_writer
 
 
 class _Showing(Listener):
@@ -45,8 +45,8 @@ class _Showing(Listener):
             )
 
 
-class Fitting:
-    def __init__(self, plan: Plan, store: Store, restored: int | None) -> None:
+class FitCall:
+    def __init__(self, plan: RunSettings, store: Store, restored: int | None) -> None:
         """`restored` is the number of the run that `Tuner.restore` found."""
         self._plan, self._store, self._restored = plan, store, restored
         self.run: Run | None = None  # once it has been written to
@@ -58,7 +58,7 @@ class Fitting:
         with _explained(self._store), contextlib.ExitStack() as stack:
             logs, sync = log_files(plan.run.log_to_file), plan.sync
             site = stack.enter_context(
-                open_site(
+                open_writer(
                     self._store, self._choose_run, logs, sync.sync_timeout, sync.sync_artifacts
                 )
             )
@@ -66,7 +66,7 @@ class Fitting:
             resume = self._plan.run.resume
             options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
             exports = Exports(site.local_folder, _wants_events(plan.callbacks))
-            assembly = Assembly(self._plan, site, exports, options, reopen=self._restored is None)
+            assembly = RunSetup(self._plan, site, exports, options, reopen=self._restored is None)
             fence_other_runs(site.run)
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
             workers.attach(site, assembly.state)
@@ -85,12 +85,12 @@ class Fitting:
             return runs[-1]
         return _new_run(store)
 
-    def _drive(self, assembly: Assembly, driver: Driver, workers: Workers) -> None:
+    def _drive(self, assembly: RunSetup, driver: Driver, workers: Workers) -> None:
         def interrupt(event: Interrupt) -> None:
             workers.expect_sigterm()
             driver.inbox.append(event)
             workers.wake()
-            if isinstance(store := driver.site.run.store, Patient):
+            if isinstance(store := driver.site.run.store, RetryingBucket):
                 store.hurry(may_leave=lambda: driver.controller.awaits_only_the_store)
 
         signals, verbose = Signals(interrupt), self._plan.run.verbose

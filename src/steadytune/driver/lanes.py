@@ -10,8 +10,8 @@ from typing import Protocol, TypeAlias
 from steadytune.controller.checkpoints import MAX_STORING
 
 # What the driver's loop should do once the job has run, if anything.
-Then: TypeAlias = Callable[[], None] | None
-Job: TypeAlias = Callable[[], Then]
+FollowUp: TypeAlias = Callable[[], None] | None
+Job: TypeAlias = Callable[[], FollowUp]
 
 
 class Lane(enum.Enum):
@@ -46,7 +46,7 @@ class ThreadLanes:
         self._queues: dict[Lane, queue.SimpleQueue[Job | None]] = {}
         self._threads = dict.fromkeys(Lane, 0)
         self._unfinished = dict.fromkeys(Lane, 0)
-        self._done: deque[tuple[Lane, Then | BaseException]] = deque()
+        self._done: deque[tuple[Lane, FollowUp | BaseException]] = deque()
         self._is_closed = False
 
     def submit(self, lane: Lane, job: Job) -> None:

@@ -11,15 +11,15 @@ from msgspec import structs
 from steadytune.backends.base import Workers
 from steadytune.controller import events as e
 from steadytune.controller.controller import Controller
-from steadytune.controller.guard import Guard
-from steadytune.driver.lanes import Lane, Lanes, Then
-from steadytune.driver.trial_factory import Proposer
+from steadytune.controller.guard import UserCodeGuard
+from steadytune.driver.lanes import FollowUp, Lane, Lanes
+from steadytune.driver.trial_factory import TrialFactory
 from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.writer.base import FETCHED, Site
-from steadytune.worker.messages import Answer, Delayed, Gone, Mail, Start
+from steadytune.storage.writer.base import FETCHED, RunWriter
+from steadytune.worker.messages import Answer, AttemptMessage, Delayed, Gone, Start
 
 TICK_S = 0.1
 SYNC_S = 0.5
@@ -52,12 +52,12 @@ class Driver:
     def __init__(
         self,
         controller: Controller,
-        site: Site,
+        site: RunWriter,
         workers: Workers,
-        proposer: Proposer,
+        trial_factory: TrialFactory,
         objects: Objects,
         lanes: Lanes,
-        guard: Guard,
+        guard: UserCodeGuard,
         clock: Clock = time,
     ) -> None:
         self.controller = controller
@@ -68,12 +68,12 @@ class Driver:
         self.inbox: deque[e.Event] = deque()  # listeners and signal handlers may add to it
         self.to_save: set[str] = set()  # trials that a callback wants a checkpoint of
         self.is_recorded = True  # whether the journal has all that the state has
-        self._workers, self._proposer, self._objects = workers, proposer, objects
+        self._workers, self._trial_factory, self._objects = workers, trial_factory, objects
         self._guard, self._clock = guard, clock
         self._epoch = clock.monotonic() - self.state.elapsed
         self._next_tick = self._next_sync = 0.0
         self._launching: set[tuple[str, int]] = set()
-        self._doomed: list[str] = []
+        self._to_delete: list[str] = []
         self._fetched: dict[str, list[str]] = {}
 
     @property
@@ -89,8 +89,8 @@ class Driver:
             listener.finish(self)
         # A suggestion or a fetch that is still on its way is of no more use.
         lanes = set(Lane) - {Lane.SEARCH, Lane.FETCH}
-        while self._doomed or any(map(self.lanes.is_busy, lanes)):
-            self._delete_doomed()
+        while self._to_delete or any(map(self.lanes.is_busy, lanes)):
+            self._start_deleting()
             self._workers.wait(TICK_S)
             self._collect()
         self.site.journal.sync()  # so that the last entry vouches for all before it
@@ -110,8 +110,8 @@ class Driver:
         if (now := self._clock.monotonic()) >= self._next_tick:
             self._next_tick = now + TICK_S
             self._tick(now)
-        if self._doomed:
-            self._delete_doomed()
+        if self._to_delete:
+            self._start_deleting()
         for listener in self.listeners:
             listener.turn(self, True)
 
@@ -172,10 +172,10 @@ class Driver:
             case e.Launch():
                 self._launch(command)
             case e.Suggest(index):
-                if self._proposer.is_quick:
-                    self.inbox.append(self._proposer.propose(index))
+                if self._trial_factory.is_quick:
+                    self.inbox.append(self._trial_factory.propose(index))
                 else:
-                    ask = self._proposer.prepare(index)
+                    ask = self._trial_factory.prepare(index)
                     self.lanes.submit(Lane.SEARCH, lambda: self.later(ask()))
             case e.StoreCheckpoint(checkpoint, is_inherited):
                 self.lanes.submit(Lane.STORE, lambda: self._store(checkpoint, is_inherited))
@@ -184,22 +184,22 @@ class Driver:
             case e.Kill(trial, attempt):
                 if (trial, attempt) in self._launching:
                     self._launching.remove((trial, attempt))
-                    self.inbox.append(Mail(trial, attempt, Gone()))
+                    self.inbox.append(AttemptMessage(trial, attempt, Gone()))
                 else:
                     self._workers.kill(trial, attempt)
             case e.Warn(text):
                 log.warning("%s", text)
 
-    def _answer_late(self, trial: str, attempt: int, answer: Answer) -> Then:
+    def _answer_late(self, trial: str, attempt: int, answer: Answer) -> FollowUp:
         self.site.journal.sync()
 
         def send() -> None:
             self._workers.answer(trial, attempt, answer)
-            self.handle(Mail(trial, attempt, Delayed(False)))
+            self.handle(AttemptMessage(trial, attempt, Delayed(False)))
 
         return send
 
-    def later(self, event: e.Event) -> Then:
+    def later(self, event: e.Event) -> FollowUp:
         """For a job on a lane to return, so that the loop handles `event`."""
         return functools.partial(self.inbox.append, event)
 
@@ -215,7 +215,7 @@ class Driver:
             elif type(record) is r.Exited:
                 trial = self.state.trials[record.trial]
                 self._discard(self._fetched.pop(trial.id, []))
-            self._proposer.observe(record, self.state)
+            self._trial_factory.observe(record, self.state)
             for listener in self.listeners:
                 listener.observe(record, self.state)
 
@@ -243,7 +243,7 @@ class Driver:
                 return structs.replace(start, checkpoint=folder, metrics=step.metrics, **counters)
             return start
 
-        def prepare_on_lane() -> Then:
+        def prepare_on_lane() -> FollowUp:
             self._objects.pickles(
                 config
             )  # so that no fault of theirs is taken for the checkpoint's
@@ -269,7 +269,7 @@ class Driver:
         else:
             self._workers.start(prepare(), launch.grant)
 
-    def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> Then:
+    def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> FollowUp:
         if self.site.is_remote:
             # Record first. A checkpoint in the bucket that the journal lacks then proves that the
             # journal has lost entries, and is never mere garbage.
@@ -281,22 +281,22 @@ class Driver:
         return self.later(e.CheckpointStored(checkpoint.key))
 
     def delete(self, keys: list[str]) -> None:
-        self._doomed += keys
+        self._to_delete += keys
         self._discard(keys)
 
     def _discard(self, keys: list[str]) -> None:
         """Staging must drain even while the store is down, so this waits for no flush."""
 
-        def discard() -> Then:
+        def discard() -> FollowUp:
             self.site.discard(keys)
             return self.later(e.Discarded(keys))
 
         if keys and self.site.is_remote:
             self.lanes.submit(Lane.DISCARD, discard)
 
-    def _delete_doomed(self) -> None:
-        if self._doomed and not self.lanes.is_busy(Lane.DELETE):
-            keys, self._doomed = self._doomed, []
+    def _start_deleting(self) -> None:
+        if self._to_delete and not self.lanes.is_busy(Lane.DELETE):
+            keys, self._to_delete = self._to_delete, []
             self.lanes.submit(Lane.DELETE, functools.partial(self._delete, keys))
 
     def _delete(self, keys: list[str]) -> None:

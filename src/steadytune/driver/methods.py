@@ -1,11 +1,11 @@
 """A run's scheduler, search and stop rules, as the controller uses them."""
 
-from steadytune.controller.guard import Guard
+from steadytune.controller.guard import UserCodeGuard
 from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.stop_rules import StopRules
-from steadytune.driver.settings import Plan
+from steadytune.driver.settings import RunSettings
 from steadytune.experiment.objects import Objects
-from steadytune.schedulers.policy import Setting
+from steadytune.schedulers.policy import PolicyContext
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.factory import make_source
 from steadytune.search.limiters import core_of
@@ -14,13 +14,13 @@ from steadytune.search.searcher_source import SearcherSource
 from steadytune.space.unreached_ranges import parameter_warnings, stray_warnings
 
 
-class Deciders:
+class TuningMethods:
     """The parts that decide. Making them checks their settings, and touches no store."""
 
-    def __init__(self, plan: Plan, seed: int, objects: Objects) -> None:
-        self.guard = Guard()
+    def __init__(self, plan: RunSettings, seed: int, objects: Objects) -> None:
+        self.guard = UserCodeGuard()
         self.objects = objects
-        self.setting = Setting(
+        self.setting = PolicyContext(
             plan.metric,
             plan.mode,
             seed,

@@ -15,7 +15,7 @@ from steadytune.config import (
     log_files,
     seconds,
 )
-from steadytune.controller.settings import Rules
+from steadytune.controller.settings import ControllerSettings
 from steadytune.driver.hooks.callbacks import check_callbacks
 from steadytune.driver.hooks.scheduler import has_hooks
 from steadytune.errors import log, old_spelling
@@ -33,12 +33,12 @@ from steadytune.search.warm_start import locations
 from steadytune.space.mappings import plain_space
 from steadytune.space.merging import merged, nested
 from steadytune.storage.stores.base import Bucket, Disk, Store
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 from steadytune.worker.trainable import Trainable, overrides
 from steadytune.worker.wrappers import Wrapped
 
 
-class Plan:
+class RunSettings:
     """Raises on whatever can be known to be wrong before a folder or a process is made."""
 
     def __init__(
@@ -126,7 +126,7 @@ class Plan:
         order = order or (self.mode if score and score == self.metric else None) or "max"
         return Retention(config.num_to_keep, score, cast(Mode, order), config.keep_best_trials)
 
-    def _rules(self, failures: FailureConfig) -> Rules:
+    def _rules(self, failures: FailureConfig) -> ControllerSettings:
         trainable, config = self.trainable, self._checkpoints
         can_save = trainable.is_class and overrides(trainable.trainable, "save_checkpoint")
         if trainable.is_class and not overrides(trainable.trainable, "step"):
@@ -148,7 +148,7 @@ class Plan:
             core.max_concurrent if isinstance(core, BasicVariantGenerator) else None,
         ]
         stall = failures.stall_timeout_s
-        return Rules(
+        return ControllerSettings(
             request=self._fixed_request(),
             max_concurrent=min(filter(None, limits), default=None),
             max_failures=failures.max_failures,
@@ -189,12 +189,12 @@ class Plan:
         request = ask(config)  # type: ignore[operator]
         return Resources() if request is None else as_resources(request)
 
-    def job(self, experiment: str, store: Store) -> Job:
+    def job(self, experiment: str, store: Store) -> WorkerSetup:
         for warning in self._warnings:  # here, since a plan is also made only for its checks
             log.warning("%s", warning)
         if self.trainable.takes_checkpoint_dir:
             old_spelling("A checkpoint_dir argument", "get_checkpoint()", stacklevel=5)
-        return Job(
+        return WorkerSetup(
             self.trainable.trainable,
             experiment,
             os.getcwd(),

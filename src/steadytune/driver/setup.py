@@ -15,12 +15,12 @@ from steadytune.controller import recovery
 from steadytune.controller.controller import Controller
 from steadytune.controller.events import Begin
 from steadytune.controller.metric_watch import MetricWatch
-from steadytune.controller.settings import Rules
+from steadytune.controller.settings import ControllerSettings
 from steadytune.driver import definition
-from steadytune.driver.exporting import Mirror
+from steadytune.driver.exporting import FileUploader
 from steadytune.driver.hooks.callbacks import Callbacks, states_of
 from steadytune.driver.hooks.scheduler import UserPolicy, has_hooks
-from steadytune.driver.hooks.searcher import SearchNews
+from steadytune.driver.hooks.searcher import SearcherUpdates
 from steadytune.driver.hooks.snapshots import (
     Exporting,
     IdleScheduler,
@@ -28,12 +28,12 @@ from steadytune.driver.hooks.snapshots import (
     load_snapshot,
     pickled,
 )
-from steadytune.driver.hooks.trials import Views
+from steadytune.driver.hooks.trials import TrialViews
 from steadytune.driver.lanes import Lanes
 from steadytune.driver.loop import Clock, Driver, Listener
-from steadytune.driver.methods import Deciders
-from steadytune.driver.settings import Plan, fresh_seed
-from steadytune.driver.trial_factory import Naming, Proposer
+from steadytune.driver.methods import TuningMethods
+from steadytune.driver.settings import RunSettings, fresh_seed
+from steadytune.driver.trial_factory import Naming, TrialFactory
 from steadytune.errors import TuneError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
@@ -44,16 +44,21 @@ from steadytune.search.searcher_source import SearcherSource
 from steadytune.space.constants import Constants
 from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.journal.reader import Reader
-from steadytune.storage.writer.base import Site, started_together
-from steadytune.storage.writer.bucket import BucketSite
+from steadytune.storage.writer.base import RunWriter, started_together
+from steadytune.storage.writer.bucket import BucketWriter
 from steadytune.storage.writer.leftovers import unused_pickles
 
 
-class Assembly:
+class RunSetup:
     """A run that has been read. Nothing is written to it before `begin`."""
 
     def __init__(
-        self, plan: Plan, site: Site, exports: Exports, resume: ResumeConfig, reopen: bool
+        self,
+        plan: RunSettings,
+        site: RunWriter,
+        exports: Exports,
+        resume: ResumeConfig,
+        reopen: bool,
     ) -> None:
         self._exports = exports
         self._plan, self._site, self._resume, self._reopen = plan, site, resume, reopen
@@ -65,12 +70,12 @@ class Assembly:
             raise _cannot_change("seed", stored.seed, given)
         self._seed = stored.seed if stored else fresh_seed() if given is None else given
         self._run_id = stored.run_id if stored else self._new_run_id()
-        self.parts = parts = Deciders(plan, self._seed, Objects(run.read_object))
+        self.parts = parts = TuningMethods(plan, self._seed, Objects(run.read_object))
         stored_tune = dataclasses.replace(plan.tune, warm_start=plan.warm_start or None)
         self._definition = definition.dump(plan.space, stored_tune, plan.run)
         self.state, self._is_new = RunState(), stored is None
         self._name = clean(plan.trainable.__name__)
-        self._views = Views(self.state, self._name, parts.objects, site, exports)
+        self._views = TrialViews(self.state, self._name, parts.objects, site, exports)
         self._snapshots: dict[str, r.Snapshot] | None = None  # once a plug-in has asked for its own
         self._savers: dict[str, Callable[[], bytes | None]] = {}
         adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
@@ -163,7 +168,7 @@ class Assembly:
             name = "metric" if old.metric != plan.metric else "mode"
             raise _cannot_change(name, getattr(old, name), getattr(plan, name))
 
-    def _rules(self) -> Rules:
+    def _rules(self) -> ControllerSettings:
         rules = self._plan.rules
         if not self._site.is_remote:
             return rules
@@ -177,7 +182,7 @@ class Assembly:
         naming = Naming(
             self._run_id, self._name, plan.tune.trial_name_creator, plan.tune.trial_dirname_creator
         )
-        self._proposer = Proposer(
+        self._trial_factory = TrialFactory(
             parts.source,
             naming,
             plan.request,
@@ -192,9 +197,9 @@ class Assembly:
             state, self._rules(), parts.policy, parts.stops, parts.watch, workers.pool
         )
         driver = Driver(
-            controller, site, workers, self._proposer, parts.objects, lanes, parts.guard, clock
+            controller, site, workers, self._trial_factory, parts.objects, lanes, parts.guard, clock
         )
-        listeners: list[Listener] = [SearchNews(self._proposer)] if parts.searcher else []
+        listeners: list[Listener] = [SearcherUpdates(self._trial_factory)] if parts.searcher else []
         listeners.append(Exporting(exports))
         # One warning that the scheduler can do little is enough.
         if isinstance(plan.scheduler, Ranking) and not parts.is_group_capped:
@@ -211,8 +216,8 @@ class Assembly:
             listeners.append(callbacks)
         if self._savers:
             listeners.append(Snapshots(self._savers, parts.guard))
-        if isinstance(site, BucketSite):
-            listeners.append(Mirror(site, exports, plan.sync, state))
+        if isinstance(site, BucketWriter):
+            listeners.append(FileUploader(site, exports, plan.sync, state))
         driver.listeners = listeners
         return driver
 
@@ -220,7 +225,7 @@ class Assembly:
         """Take the run over, tidy up after the last driver, and record this one."""
         plan, parts, site, state = self._plan, self.parts, self._site, self.state
         run = site.run
-        restarts = self._proposer.restarts(state, recovery.to_restart(state, self._resume))
+        restarts = self._trial_factory.restarts(state, recovery.to_restart(state, self._resume))
         key = run.new_pickle_key("definition")
         opened = r.Opened(
             run_id=self._run_id,

@@ -9,8 +9,8 @@ from msgspec import structs
 
 from steadytune.config import check_file_name
 from steadytune.controller.events import Suggested
-from steadytune.controller.guard import Guard
-from steadytune.driver.hooks.trials import Views
+from steadytune.controller.guard import UserCodeGuard
+from steadytune.driver.hooks.trials import TrialViews
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import RunState, TrialState
@@ -18,10 +18,10 @@ from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.source import NoSuggestion, Source
+from steadytune.search.source import ConfigSource, NoSuggestion
 from steadytune.space.constants import Constants
 from steadytune.storage.run import LOCK, RUNS, folder_stem
-from steadytune.storage.writer.base import Site
+from steadytune.storage.writer.base import RunWriter
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,17 @@ class Naming:
         return f"{self._stem}_{trial_id}"
 
 
-class Proposer:
+class TrialFactory:
     def __init__(
         self,
-        source: Source,
+        source: ConfigSource,
         naming: Naming,
         request: Callable[[dict[Any, Any]], r.Resources],
         policy: Policy,
         objects: Objects,
-        views: Views,
-        site: Site,
-        guard: Guard,
+        views: TrialViews,
+        site: RunWriter,
+        guard: UserCodeGuard,
         constants: Constants,
     ) -> None:
         self._constants = constants
@@ -119,7 +119,7 @@ class Proposer:
             draft = r.Created("", "", "", encode(config), encode(suggestion.varied))
             origin = suggestion.origin | self._constants.note()
             draft = structs.replace(draft, origin=origin, resources=self._request(config))
-            return Suggested(self._christen(draft, index))
+            return Suggested(self._name_trial(draft, index))
         except Exception as error:
             self._fail(f"Making trial {index}", error)
             return Suggested(None)
@@ -127,11 +127,11 @@ class Proposer:
     def restarts(self, state: RunState, trials: list[TrialState]) -> list[r.Created]:
         """New trials with the configs that these began with."""
         return [
-            self._christen(structs.replace(trial.created, replaces=trial.id), index)
+            self._name_trial(structs.replace(trial.created, replaces=trial.id), index)
             for index, trial in enumerate(trials, len(state.trials))
         ]
 
-    def _christen(self, draft: r.Created, index: int) -> r.Created:
+    def _name_trial(self, draft: r.Created, index: int) -> r.Created:
         naming = self._naming
         trial_id = naming.trial_id(index)
         name, folder = f"{naming.trainable}_{trial_id}", naming.folder(trial_id)

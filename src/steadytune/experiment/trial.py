@@ -11,7 +11,7 @@ from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 
 
-class Surroundings(Protocol):
+class TrialSource(Protocol):
     """What a `Trial` shows beyond the state."""
 
     @property
@@ -23,7 +23,7 @@ class Surroundings(Protocol):
     def checkpoint(self, checkpoint: CheckpointState) -> Any: ...
     def resources(self, trial: TrialState) -> Any: ...
     def metric_analysis(self, trial: TrialState) -> dict[str, dict[str, float]]: ...
-    def detached(self, trial: TrialState) -> "Surroundings": ...
+    def detached(self, trial: TrialState) -> "TrialSource": ...
 
 
 class Trial:
@@ -38,7 +38,7 @@ class Trial:
     TERMINATED = "TERMINATED"
     ERROR = "ERROR"
 
-    def __init__(self, state: TrialState, surroundings: Surroundings) -> None:
+    def __init__(self, state: TrialState, surroundings: TrialSource) -> None:
         self._state = state
         self._surroundings = surroundings
 
@@ -150,7 +150,7 @@ def relinking(find: Callable[[str], Trial | None]) -> Iterator[None]:
         _find_live.reset(token)
 
 
-def _unpickle(state: TrialState, surroundings: Surroundings) -> Trial:
+def _unpickle(state: TrialState, surroundings: TrialSource) -> Trial:
     """Users' pickles name this function, so it stays here."""
     find = _find_live.get()
     live = find(state.id) if find else None

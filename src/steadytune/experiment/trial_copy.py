@@ -11,7 +11,7 @@ from steadytune.experiment.values import Json, decode
 
 @dataclass(frozen=True)
 class Detached:
-    """Implements `Surroundings` for one trial, as it was when it was copied."""
+    """Implements `TrialSource` for one trial, as it was when it was copied."""
 
     trainable_name: str
     pickles: dict[str, bytes]  # of the objects in its configs, by key

@@ -13,7 +13,7 @@ from steadytune.storage.stores.base import Disk
 INTERRUPTED = "INTERRUPTED"
 
 
-class Sight:
+class LiveRun:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.state = RunState()

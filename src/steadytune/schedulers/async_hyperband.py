@@ -13,10 +13,10 @@ from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import (
     CONTINUE,
     SAME_TIME,
+    ControllerView,
     Decision,
     Policy,
-    Scene,
-    Setting,
+    PolicyContext,
     Stop,
     out_of_reach,
 )
@@ -51,7 +51,7 @@ class AsyncHyperBandScheduler(Ranking):
         self._max_t, self._grace_period, self._factor = max_t, grace_period, reduction_factor
         self._brackets, self._stop_last_trials = brackets, stop_last_trials
 
-    def _make_policy(self, setting: Setting) -> Policy:
+    def _make_policy(self, setting: PolicyContext) -> Policy:
         return _Halving(self, setting)
 
 
@@ -93,7 +93,7 @@ class _Rung:
 
 
 class _Halving(Policy):
-    def __init__(self, scheduler: AsyncHyperBandScheduler, setting: Setting) -> None:
+    def __init__(self, scheduler: AsyncHyperBandScheduler, setting: PolicyContext) -> None:
         self._metric, mode = scheduler._goal(setting)
         self._sign = 1 if mode == "max" else -1
         self._time_attr, self._seed = scheduler._time_attr, setting.seed
@@ -163,7 +163,9 @@ class _Halving(Policy):
             return f"its grace_period is its max_t, {self._max_t:g}, where trials end. Lower it."
         return out_of_reach(state, self._time_attr, "grace_period", self._rungs[0])
 
-    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+    def judge(
+        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+    ) -> Decision:
         arrival = self._arrival(trial.id, step)
         if arrival is None:
             return CONTINUE

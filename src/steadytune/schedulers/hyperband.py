@@ -14,12 +14,12 @@ from steadytune.schedulers.policy import (
     CONTINUE,
     SAME_TIME,
     Continue,
+    ControllerView,
     Decision,
     Pause,
     Plan,
     Policy,
-    Scene,
-    Setting,
+    PolicyContext,
     Stop,
     out_of_reach,
 )
@@ -71,7 +71,7 @@ class HyperBandScheduler(Ranking):
             shapes.append(Shape(size, tuple(rung for rung in rungs if rung < self._max_t)))
         return shapes
 
-    def _make_policy(self, setting: Setting) -> Policy:
+    def _make_policy(self, setting: PolicyContext) -> Policy:
         return _Brackets(self, setting)
 
 
@@ -99,7 +99,7 @@ class _Bracket:
 class _Brackets(Policy):
     holds_trials = compares_groups = True
 
-    def __init__(self, scheduler: HyperBandScheduler, setting: Setting) -> None:
+    def __init__(self, scheduler: HyperBandScheduler, setting: PolicyContext) -> None:
         self._metric, self._mode = scheduler._goal(setting)
         self._time_attr, self._factor = scheduler._time_attr, scheduler._factor
         self.metrics = (self._metric, self._time_attr)
@@ -158,7 +158,9 @@ class _Brackets(Policy):
             return f"reached HyperBand's max_t of {self._max_t:g}"
         return None
 
-    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+    def judge(
+        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+    ) -> Decision:
         bracket, marked = self._bracket[trial.id], len(self._marks[trial.id])
         if step.number(self._metric) is not None:
             marked = max(marked, self._passed(trial, step))
@@ -180,7 +182,7 @@ class _Brackets(Policy):
             "more. Raise num_samples, or use ASHAScheduler."
         )
 
-    def plan(self, scene: Scene) -> Plan:
+    def plan(self, scene: ControllerView) -> Plan:
         while self._newly_held:
             _, trial = self._newly_held.popitem()
             if len(self._marks[trial.id]) <= self._bracket[trial.id].level:

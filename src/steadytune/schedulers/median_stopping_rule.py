@@ -12,12 +12,12 @@ from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import (
     CONTINUE,
     Continue,
+    ControllerView,
     Decision,
     Pause,
     Plan,
     Policy,
-    Scene,
-    Setting,
+    PolicyContext,
     Stop,
     out_of_reach,
 )
@@ -54,7 +54,7 @@ class MedianStoppingRule(Ranking):
         self._grace_period, self._min_samples = grace_period, min_samples_required
         self._min_time_slice, self._hard_stop = min_time_slice, hard_stop
 
-    def _make_policy(self, setting: Setting) -> Policy:
+    def _make_policy(self, setting: PolicyContext) -> Policy:
         return _Medians(self, setting)
 
 
@@ -96,7 +96,7 @@ class _Curve:
 class _Medians(Policy):
     holds_trials = True
 
-    def __init__(self, scheduler: MedianStoppingRule, setting: Setting) -> None:
+    def __init__(self, scheduler: MedianStoppingRule, setting: PolicyContext) -> None:
         self._rule = scheduler
         self._metric, mode = scheduler._goal(setting)
         self._sign = 1 if mode == "max" else -1
@@ -143,7 +143,9 @@ class _Medians(Policy):
         stride = 1 + (len(self._reach) - first) // max(MAX_PEERS, 4 * self._rule._min_samples)
         return [peer for _, peer in self._reach[first::stride] if peer != trial.id]
 
-    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+    def judge(
+        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+    ) -> Decision:
         rule, curve, point = self._rule, self._curves[trial.id], self._point(step)
         if point is None or curve.aside_from <= trial.length:
             return CONTINUE
@@ -184,7 +186,7 @@ class _Medians(Policy):
             )
         return out_of_reach(state, rule._time_attr, "grace_period", rule._grace_period)
 
-    def plan(self, scene: Scene) -> Plan:
+    def plan(self, scene: ControllerView) -> Plan:
         for trial in list(self._early.values()):
             times = self._curves[trial.id].times
             if not times or len(self._peers(trial, times[-1])) >= self._rule._min_samples:

@@ -18,12 +18,12 @@ from steadytune.schedulers.policy import (
     CONTINUE,
     Clone,
     Continue,
+    ControllerView,
     Decision,
     Pause,
     Plan,
     Policy,
-    Scene,
-    Setting,
+    PolicyContext,
     out_of_reach,
 )
 from steadytune.schedulers.trial_scheduler import Ranking
@@ -80,7 +80,7 @@ class PopulationBasedTraining(Ranking):
         self._fraction, self._explore = quantile_fraction, custom_explore_fn
         self._log_config, self._require_attrs, self._synch = log_config, require_attrs, synch
 
-    def _make_policy(self, setting: Setting) -> Policy:
+    def _make_policy(self, setting: PolicyContext) -> Policy:
         if setting.has_searcher:
             raise ValueError(
                 "PopulationBasedTraining changes configs itself, so a searcher would learn from "
@@ -107,7 +107,7 @@ class _Population(Policy):
     lookahead = math.inf
     compares_groups = True
 
-    def __init__(self, scheduler: PopulationBasedTraining, setting: Setting) -> None:
+    def __init__(self, scheduler: PopulationBasedTraining, setting: PolicyContext) -> None:
         self._pbt, self._setting = scheduler, setting
         self._metric, self._mode = scheduler._goal(setting)
         self.metrics = (self._metric, scheduler._time_attr) if scheduler._require_attrs else ()
@@ -155,7 +155,9 @@ class _Population(Policy):
                 self._living[trial.id] = trial
             (self._held.add if trial.is_held else self._held.discard)(trial.id)
 
-    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+    def judge(
+        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+    ) -> Decision:
         if not self._is_due(trial, step):
             return CONTINUE
         if not resumable:
@@ -170,7 +172,7 @@ class _Population(Policy):
             return Pause("gives its slot to another member of the population")
         return Continue(save=True)
 
-    def plan(self, scene: Scene) -> Plan:
+    def plan(self, scene: ControllerView) -> Plan:
         if not self._held or len(self._held) < len(self._living) or scene.more_may_come:
             return
         scores = self._scores()

@@ -57,7 +57,7 @@ SAME_TIME = 1.1
 
 
 @dataclass(frozen=True)
-class Setting:
+class PolicyContext:
     """What a policy is made for."""
 
     metric: str | None
@@ -69,7 +69,7 @@ class Setting:
     is_unbounded: bool = False  # whether there is no limit to how many trials may be unfinished
 
 
-class Scene(Protocol):
+class ControllerView(Protocol):
     """What a policy may know besides the records."""
 
     state: RunState
@@ -116,14 +116,16 @@ class Policy:
         """Why the trial has trained as long as this policy allows, if it has."""
         return None
 
-    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+    def judge(
+        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+    ) -> Decision:
         """Decide on a result that is not recorded yet.
 
         `resumable` says whether the trial could start again from exactly this result.
         """
         return CONTINUE
 
-    def plan(self, scene: Scene) -> Plan:
+    def plan(self, scene: ControllerView) -> Plan:
         """Decide on other trials, after anything but a mere result has happened."""
         return ()
 

@@ -6,7 +6,7 @@ from steadytune.errors import check_mode, refuses_unknown_arguments
 from steadytune.experiment.records import Mode
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.experiment.trial import Trial
-from steadytune.schedulers.policy import Policy, Setting
+from steadytune.schedulers.policy import Policy, PolicyContext
 
 
 class TuneController(Protocol):
@@ -88,7 +88,7 @@ class TrialScheduler:
         """Override this to read what `save` wrote."""
         raise NotImplementedError("A run keeps its scheduler's state. Resume the run instead.")
 
-    def _make_policy(self, setting: Setting) -> Policy:
+    def _make_policy(self, setting: PolicyContext) -> Policy:
         """What decides for a built-in scheduler in one run. The scheduler holds only settings."""
         return Policy()
 
@@ -111,9 +111,9 @@ class Ranking(TrialScheduler):
         self._time_attr, self._metric, self._mode = time_attr, metric, mode
 
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
-        return True  # they come with each run's `Setting`
+        return True  # they come with each run's `PolicyContext`
 
-    def _goal(self, setting: Setting) -> tuple[str, Mode]:
+    def _goal(self, setting: PolicyContext) -> tuple[str, Mode]:
         """The metric and mode to rank by: this scheduler's, or the run's."""
         metric, mode = self._metric or setting.metric, self._mode or setting.mode
         if mode is None:

@@ -1,4 +1,4 @@
-"""From a user's `search_alg` and `param_space` to the `Source` that the engine asks."""
+"""From a user's `search_alg` and `param_space` to the `ConfigSource` that the engine asks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from steadytune.search.names import create_searcher
 from steadytune.search.random_source import RandomSource
 from steadytune.search.searcher import Searcher
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.source import Source
+from steadytune.search.source import ConfigSource
 from steadytune.search.warm_start import Location
 from steadytune.space.compiled import Space
 from steadytune.space.grid_order import GridPlan
@@ -27,8 +27,8 @@ def make_source(
     mode: str | None,
     warm_start: Sequence[Location] = (),
     is_seed_given: bool = False,
-) -> Source:
-    """Check a search, and make one driver's `Source` for it.
+) -> ConfigSource:
+    """Check a search, and make one driver's `ConfigSource` for it.
 
     The caller applies the search's own `seed` and `max_concurrent`: `seed` here is the one that
     the run stores. `metric` and `mode` are for searches that learn from results.

@@ -28,7 +28,7 @@ def random_chooser(key: str, rng: KeyedRandom | None = None) -> Chooser:
 
 
 class RandomSource:
-    """A `Source` whose draws depend on the seed, the trial's number and the value's name alone.
+    """A source whose draws depend on the seed, the trial's number and the value's name alone.
 
     Restarts are not numbered, so the configs of a run do not depend on which trials failed.
 

@@ -22,7 +22,7 @@ from steadytune.space.unreached_ranges import stray_warnings
 from steadytune.storage.plugin_state import PluginState, is_users
 
 
-class Learner(Searcher):
+class SearcherAdapter(Searcher):
     """Its `suggest` returns a whole config, and leaves the rest of the suggestion in `latest`."""
 
     name = ""  # that its snapshots go under, if it has any
@@ -56,7 +56,7 @@ class Learner(Searcher):
         self.misfits += not fits
 
 
-class RandomLearner(Learner):
+class RandomLearner(SearcherAdapter):
     """Random and grid search inside a wrapper. It learns nothing from results."""
 
     def __init__(
@@ -90,7 +90,7 @@ class RandomLearner(Learner):
         self._made.append((config, origin))
 
 
-class OptunaLearner(Learner):
+class OptunaLearner(SearcherAdapter):
     def __init__(
         self,
         searcher: OptunaSearch,
@@ -143,7 +143,7 @@ class OptunaLearner(Learner):
         self._model.reopen(trial_id)
 
 
-class UserLearner(Learner):
+class UserLearner(SearcherAdapter):
     """A user's `Searcher`. It changes as it is asked, so it is saved, not rebuilt."""
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A `Searcher` as a run's `Source`.
+"""A `Searcher` as a run's `ConfigSource`.
 
 The driver's loop only queues what happened. The search lane tells the searcher of it, a whole
 journal entry at a time, so that a snapshot is always at a known place in the journal.
@@ -28,9 +28,9 @@ from steadytune.search.limiters import (
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher, as_list
 from steadytune.search.searcher_adapters import (
-    Learner,
     OptunaLearner,
     RandomLearner,
+    SearcherAdapter,
     UserLearner,
     is_plain_optuna,
 )
@@ -55,7 +55,7 @@ class SearcherSource:
     ) -> None:
         *wrappers, core = layers(searcher)
         repeat = repeats_of(searcher)
-        self._learner: Learner
+        self._learner: SearcherAdapter
         configs = -1 if num_samples == -1 else -(-num_samples // repeat)
         if isinstance(core, WrappedRandom):
             if places:

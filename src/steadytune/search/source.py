@@ -21,7 +21,7 @@ class NoSuggestion(enum.Enum):
     FINISHED = enum.auto()
 
 
-class Source(Protocol):
+class ConfigSource(Protocol):
     """One driver's search. It knows of earlier drivers only through the records."""
 
     planned: int | None

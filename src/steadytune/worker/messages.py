@@ -118,7 +118,7 @@ Message: TypeAlias = (
 )
 
 
-class Mail(Struct, frozen=True):
+class AttemptMessage(Struct, frozen=True):
     """A message, and the attempt that it came from."""
 
     trial: str

@@ -17,7 +17,7 @@ from steadytune.worker import ray_calls
 from steadytune.worker.script import imports
 from steadytune.worker.script.state import carrying, generators
 from steadytune.worker.script.state.by_value import ValuePickler
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 _MAX_DEPTH = 20
 
@@ -36,7 +36,7 @@ def dumps(
 
 
 def pickle_job(
-    job: Job, references: list[Any] | None = None
+    job: WorkerSetup, references: list[Any] | None = None
 ) -> tuple[bytes, list[pickle.PickleBuffer]]:
     """The pickle, and the buffers of its arrays, which are left out of it so as to be shared.
 
@@ -70,7 +70,7 @@ def unpickle_job(
     buffers: list[Any],
     references: Sequence[Any] = (),
     script_state: carrying.ScriptState | None = None,
-) -> Job:
+) -> WorkerSetup:
     """A new copy of the job, in a process that is set up as the script's was.
 
     A caller that has read the `script_state` from the last buffer already may pass it.
@@ -83,7 +83,7 @@ def unpickle_job(
     unpickler = carrying.LinkingUnpickler(file, buffers=buffers)
     unpickler.references = references
     try:
-        job: Job = unpickler.load_whole()
+        job: WorkerSetup = unpickler.load_whole()
     except ModuleNotFoundError as error:
         raise TuneError(
             f"The trial cannot import {error.name!r}, which the trainable needs. On a cluster, "

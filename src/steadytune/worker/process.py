@@ -22,7 +22,7 @@ from steadytune.worker.runner import Runner
 from steadytune.worker.script import ending, main_module
 from steadytune.worker.script.state import generators
 from steadytune.worker.session import flush_output
-from steadytune.worker.setup_file import Parcel
+from steadytune.worker.setup_file import SetupFile
 from steadytune.worker.thread_limits import limit_joblib
 
 
@@ -59,7 +59,7 @@ def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:
 
 
 def main(
-    channel_descriptor: int, parcel: Parcel, alarm: int, unseeded: Sequence[Any] = ()
+    channel_descriptor: int, parcel: SetupFile, alarm: int, unseeded: Sequence[Any] = ()
 ) -> NoReturn:
     """Run the attempts that come over the channel, then exit.
 

@@ -24,17 +24,17 @@ from steadytune.worker.faults.failures import failure_of, tells_of_a_signalled_c
 from steadytune.worker.faults.interruptions import SIGNAL_LAG_S, watch
 from steadytune.worker.faults.output import LAST_OUTPUT, Output
 from steadytune.worker.messages import Began, Raised, Returned, Start
-from steadytune.worker.script.fresh_run import Stage
+from steadytune.worker.script.fresh_run import FreshRun
 from steadytune.worker.session import Link, Session, Stopped, flush_output
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 from steadytune.worker.trainable import Trainable, overrides
 
 
 class Runner:
     def __init__(
-        self, load_job: Callable[[], Job], link: Link, log_files: tuple[str, str], ip: str
+        self, load_job: Callable[[], WorkerSetup], link: Link, log_files: tuple[str, str], ip: str
     ) -> None:
-        self._stage = Stage(load_job, link)
+        self._stage = FreshRun(load_job, link)
         self._link = link
         self._log_files = log_files
         self.process = Process(socket.gethostname(), os.getpid(), ip)

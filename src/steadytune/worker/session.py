@@ -24,7 +24,7 @@ from steadytune.worker.faults.interruptions import watch
 from steadytune.worker.messages import Answer, Notice, Report, Reserve, Saved, Start
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 _MAX_IGNORED_STOPS = 3  # a `finally` block or two may still report
 _IGNORED_CHECKPOINT = (
@@ -48,7 +48,7 @@ class Stopped(SystemExit):
 
 
 class Session:
-    def __init__(self, job: Job, start: Start, link: Link) -> None:
+    def __init__(self, job: WorkerSetup, start: Start, link: Link) -> None:
         self.job = job
         self.start = start
         self.progress = Progress(start.iteration, start.total, decode(start.metrics))

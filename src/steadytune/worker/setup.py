@@ -1,4 +1,4 @@
-"""`Job`: what all trials of a run have in common."""
+"""`WorkerSetup`: what all trials of a run have in common."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from steadytune.storage.stores.base import Store
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkerSetup:
     trainable: Any  # a function or a Trainable class
     experiment: str
     launch_dir: str

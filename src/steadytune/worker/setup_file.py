@@ -18,7 +18,7 @@ from typing import IO
 
 from steadytune.worker.pickling import pickle_job, unpickle_job
 from steadytune.worker.script.state.survey import attributes_of
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 _LENGTH = struct.Struct("!Q")
 _ALIGNMENT = 64
@@ -38,7 +38,7 @@ GPU_DEVICES = "/dev/nvidia", "/dev/kfd", "/dev/dxg"
 
 
 @dataclass(frozen=True)
-class Label:
+class SetupHeader:
     """What a process can read without importing anything of the user's."""
 
     argv: list[str]
@@ -47,7 +47,7 @@ class Label:
     spans: list[tuple[int, int]]  # of the job's pickle, then of its buffers
 
 
-def pack(job: Job, preload: list[str]) -> IO[bytes]:
+def pack(job: WorkerSetup, preload: list[str]) -> IO[bytes]:
     pickled, buffers = pickle_job(job)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     spans = []
@@ -55,27 +55,27 @@ def pack(job: Job, preload: list[str]) -> IO[bytes]:
         file.write(bytes(-file.tell() % _ALIGNMENT))
         spans.append((file.tell(), file.tell() + part.nbytes))
         file.write(part)
-    label = pickle.dumps(Label(sys.argv, preload, job.log_files, spans))
+    label = pickle.dumps(SetupHeader(sys.argv, preload, job.log_files, spans))
     file.write(label + _LENGTH.pack(len(label)))
     file.flush()
     return file
 
 
-class Parcel:
+class SetupFile:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._mapped = self._map()
         self._has_lent_arrays = False
         whole = memoryview(self._mapped)
         (length,) = _LENGTH.unpack(whole[-_LENGTH.size :])
-        self.label: Label = pickle.loads(whole[-_LENGTH.size - length :])
+        self.label: SetupHeader = pickle.loads(whole[-_LENGTH.size - length :])
         start, end = self.label.spans[-1]
         self._script_state = pickle.loads(whole[start:end])
 
     def _map(self) -> mmap.mmap:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
 
-    def job(self) -> Job:
+    def job(self) -> WorkerSetup:
         """A new copy each time. What one writes to its arrays stays in its own mapping."""
         if self._has_lent_arrays:
             self._mapped = self._map()

@@ -314,7 +314,7 @@ def courier_pids():
     import ray
 
     actors = ray._private.state.actors().values()
-    return [a["Pid"] for a in actors if (a["ActorClassName"], a["State"]) == ("Courier", "ALIVE")]
+    return [a["Pid"] for a in actors if (a["ActorClassName"], a["State"]) == ("FileActor", "ALIVE")]
 
 
 def save_big(config):

@@ -17,13 +17,13 @@ pytestmark = pytest.mark.heavy
 
 
 def test_a_driver_clears_its_own_files_and_earlier_ones_but_not_a_later_drivers(tmp_path):
-    from steadytune.backends.ray.file_actor import Courier
+    from steadytune.backends.ray.file_actor import FileActor
 
     for name in ("00000000-ff", "00000001-aa", "00000002-00"):
         (tmp_path / "run" / name).mkdir(parents=True)
-    Courier(str(tmp_path / "run/00000001-aa"), None, 1).clear()
+    FileActor(str(tmp_path / "run/00000001-aa"), None, 1).clear()
     assert [path.name for path in (tmp_path / "run").iterdir()] == ["00000002-00"]
-    Courier(str(tmp_path / "run/00000002-00"), None, 1).clear()
+    FileActor(str(tmp_path / "run/00000002-00"), None, 1).clear()
     assert not (tmp_path / "run").exists()
 
 
@@ -81,14 +81,14 @@ def test_only_a_dead_courier_means_a_lost_node_and_a_closed_node_starts_none(mon
 
 
 def test_a_checkpoint_that_arrives_changed_is_refused(tmp_path):
-    from steadytune.backends.ray.file_actor import Courier
+    from steadytune.backends.ray.file_actor import FileActor
     from steadytune.backends.ray.relay import Relay
 
     weights = tmp_path / "node/trial/checkpoint_000000/weights"
     weights.parent.mkdir(parents=True)
     weights.write_text("right")
     saved = Saved(weights.parent.name, survey(weights.parent))
-    courier = Courier(str(tmp_path / "node"), None, 1)
+    courier = FileActor(str(tmp_path / "node"), None, 1)
     node = SimpleNamespace(root="", call=lambda name, *given: getattr(courier, name)(*given))
     weights.write_text("wrong")
     with pytest.raises(DamagedError, match="'weights' has changed"):

@@ -13,7 +13,7 @@ from support import history, report_with, state_of, wait_for
 import steadytune as tune
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.locations import open_store
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer.file_sync import TrialFiles
 
 SYNCED = tune.SyncConfig(sync_artifacts=True)
@@ -211,7 +211,7 @@ def test_a_program_survives_an_experiments_copy_into_a_bucket_and_out(fit, bucke
 def test_a_result_that_arrives_after_the_journals_flush_waits_for_the_next(bucket, tmp_path):
     store = open_store(f"{bucket.uri}/exp")
     local = Folder(tmp_path / "workspace")
-    files = TrialFiles(Patient(store, timeout_s=60), local.locate, log_files=[])
+    files = TrialFiles(RetryingBucket(store, timeout_s=60), local.locate, log_files=[])
     local.put("trial/result.json", b"1\n")
     files.send(
         ["trial"], with_artifacts=False, confirm=lambda: local.put("trial/result.json", b"1\n2\n")

@@ -238,7 +238,7 @@ def test_on_checkpoint_reads_and_labels_checkpoints_that_are_only_staged(
 ):
     seen = []
 
-    class Label(tune.Callback):
+    class SetupHeader(tune.Callback):
         def on_checkpoint(self, checkpoint, **info):
             seen.append(state_of(checkpoint)["step"])
             checkpoint.set_metadata({"step": seen[-1]})
@@ -246,7 +246,7 @@ def test_on_checkpoint_reads_and_labels_checkpoints_that_are_only_staged(
                 proxy.heal()
 
     proxy.stalls = lambda request: request.path.endswith("/state.json")
-    fit(train, space(tmp_path, 10), callbacks=[Label()], num_to_keep=1)
+    fit(train, space(tmp_path, 10), callbacks=[SetupHeader()], num_to_keep=1)
     assert seen == list(range(1, 11))
     (result,) = check_finished(bucket, 10)
     assert result.checkpoint.get_metadata() == {"step": 10}

@@ -10,7 +10,7 @@ from steadytune.backends.local import machine
 from steadytune.backends.local.gpus import find_gpus
 from steadytune.errors import TuneError, check_number, refuses_unknown_arguments
 from steadytune.experiment.records import Resources
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 
 @refuses_unknown_arguments
@@ -54,7 +54,7 @@ class LocalBackend(Backend):
         }
         return machine.LocalPool(capacity, lambda: find_gpus(gpus))
 
-    def _open(self, job: Job, request: Resources | None) -> Workers:
+    def _open(self, job: WorkerSetup, request: Resources | None) -> Workers:
         if os.name != "posix":
             raise TuneError("Local trials need Linux or macOS. On Windows, run under WSL.")
         from steadytune.backends.local.workers import LocalWorkers

@@ -24,7 +24,7 @@ from steadytune.worker.faults.interruptions import STOP_SIGNALS, handle_stop_sig
 from steadytune.worker.script import ending
 from steadytune.worker.script.state import generators
 from steadytune.worker.session import flush_output
-from steadytune.worker.setup_file import GPU_DEVICES, Parcel
+from steadytune.worker.setup_file import GPU_DEVICES, SetupFile
 
 # Each way, a message is a worker's number and an order, or the worker's exit code.
 MESSAGE = struct.Struct("!qq")
@@ -66,7 +66,7 @@ def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None
 
 def work(channel: int, parcel: int, alarm: int) -> None:
     """The entry point of a worker that is a fresh interpreter."""
-    process.main(channel, Parcel(parcel), alarm)
+    process.main(channel, SetupFile(parcel), alarm)
 
 
 def _linux_prctl() -> Callable[[int, int], object]:
@@ -108,7 +108,7 @@ def _kill(pid: int) -> None:
 class _Template:
     def __init__(self, control: socket.socket, parcel: int, alarm: int, driver: int) -> None:
         self._control, self._alarm, self._driver = control, alarm, driver
-        self._parcel_descriptor, self._parcel = parcel, Parcel(parcel)
+        self._parcel_descriptor, self._parcel = parcel, SetupFile(parcel)
         self._workers: dict[int, int] = {}  # pid: number
         self._unsent = bytearray(MESSAGE.pack(READY, 0))
         self._prctl = _linux_prctl()

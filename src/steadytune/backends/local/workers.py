@@ -25,8 +25,17 @@ from steadytune.worker.channel import Channel
 from steadytune.worker.faults.failures import explain_crash
 from steadytune.worker.faults.interruptions import NOTE, STOP_SIGNALS
 from steadytune.worker.faults.output import Output
-from steadytune.worker.messages import Answer, Began, Gone, Mail, Raised, Returned, Signalled, Start
-from steadytune.worker.setup import Job
+from steadytune.worker.messages import (
+    Answer,
+    AttemptMessage,
+    Began,
+    Gone,
+    Raised,
+    Returned,
+    Signalled,
+    Start,
+)
+from steadytune.worker.setup import WorkerSetup
 
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
@@ -104,7 +113,9 @@ class _Worker:
 class LocalWorkers:
     """Implements `Workers`."""
 
-    def __init__(self, job: Job, pool: LocalPool, fork: bool, request: Resources | None) -> None:
+    def __init__(
+        self, job: WorkerSetup, pool: LocalPool, fork: bool, request: Resources | None
+    ) -> None:
         self.pool = pool
         self._fork = fork
         self._log_files = job.log_files
@@ -121,7 +132,7 @@ class LocalWorkers:
         self._busy: dict[tuple[str, int], _Worker] = {}
         self._idle: list[_Worker] = []
         self._numbers = itertools.count()
-        self._mail: list[Mail] = []
+        self._mail: list[AttemptMessage] = []
         if request:
             with contextlib.suppress(OSError):  # the first start tries again
                 self._template(threads_for(request))  # it imports while the driver gets ready
@@ -143,7 +154,9 @@ class LocalWorkers:
         except OSError as error:
             if error.errno not in _SHORTAGES:
                 raise
-            self._mail.append(Mail(start.trial, start.attempt, Gone(_unstarted(error.errno))))
+            self._mail.append(
+                AttemptMessage(start.trial, start.attempt, Gone(_unstarted(error.errno)))
+            )
             return
         worker.attempt = start.trial, start.attempt
         worker.output = Output(start.folder, self._log_files, start.attempt)
@@ -182,7 +195,7 @@ class LocalWorkers:
             if not worker.template.is_ready:  # do not wait for the imports
                 self._ended(worker, -signal.SIGKILL)
 
-    def wait(self, timeout: float) -> list[Mail]:
+    def wait(self, timeout: float) -> list[AttemptMessage]:
         for key, _ in self._selector.select(0 if self._mail else timeout):
             key.data()
         mail, self._mail = self._mail, []
@@ -247,7 +260,7 @@ class LocalWorkers:
             self._watch(worker, 0)  # its template will say how it ended
             return False
         while worker.attempt and (message := channel.pop()) is not None:
-            self._mail.append(Mail(*worker.attempt, message))
+            self._mail.append(AttemptMessage(*worker.attempt, message))
             if type(message) is Began:
                 worker.pid = message.worker.pid
             elif type(message) in (Returned, Raised):
@@ -271,7 +284,7 @@ class LocalWorkers:
             if (sender := by_pid.get(pid)) and sender.attempt:
                 sender.signal = number
                 if is_heeded:  # before any report that followed the signal
-                    self._mail.insert(0, Mail(*sender.attempt, Signalled()))
+                    self._mail.insert(0, AttemptMessage(*sender.attempt, Signalled()))
 
     def _hear(self, source: _Template) -> None:
         try:
@@ -318,7 +331,7 @@ class LocalWorkers:
             if worker.output:
                 self._read_notes()
             del self._busy[worker.attempt]
-            self._mail.append(Mail(*worker.attempt, Gone(_failure(worker, code))))
+            self._mail.append(AttemptMessage(*worker.attempt, Gone(_failure(worker, code))))
 
 
 def _failure(worker: _Worker, code: int) -> Failure:

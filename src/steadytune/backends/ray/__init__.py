@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from steadytune.backends.base import Backend, Workers
 from steadytune.errors import TuneError, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.records import Resources
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 _CONNECT_S = 5.0
 
@@ -36,7 +36,7 @@ class RayBackend(Backend):
         if not isinstance(self.address, str | None):
             raise TypeError(f'address must be "auto" or "host:port", not {self.address!r}.')
 
-    def _open(self, job: Job, request: Resources | None) -> Workers:
+    def _open(self, job: WorkerSetup, request: Resources | None) -> Workers:
         try:
             import ray
         except ImportError:

@@ -19,7 +19,7 @@ from steadytune.storage.manifest import METADATA, is_portable, make_executable
 from steadytune.storage.stores.base import Bucket
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.parallel import for_each
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer.file_sync import is_copy
 
 
@@ -34,14 +34,14 @@ class Version(NamedTuple):
         return cls(found.st_size, found.st_mtime_ns, bool(found.st_mode & stat.S_IXUSR))
 
 
-class Courier:
+class FileActor:
     """Moves files between a node's workspace and the driver or the bucket. Any call may repeat."""
 
     def __init__(
         self, root: str, open_store: Callable[[], Bucket] | None, timeout_s: float
     ) -> None:
         self._root, self._folder = Path(root), Folder(root)
-        self._store = open_store and Patient(open_store(), timeout_s)
+        self._store = open_store and RetryingBucket(open_store(), timeout_s)
         # A checkpoint that an earlier driver left staged may still be wanted.
         for other in self._earlier_roots():
             staged = other.glob("*/checkpoint_*") if open_store else ()
@@ -120,7 +120,7 @@ def _empty(root: Path, but_for: set[str]) -> None:
         Folder(root).delete(keys - but_for)
 
 
-def upload_checkpoint(store: Patient, root: Path, key: str, manifest: Manifest) -> None:
+def upload_checkpoint(store: RetryingBucket, root: Path, key: str, manifest: Manifest) -> None:
     def send(name: str) -> None:
         store.upload(f"{key}/{name}", str(root / key / name))
 

@@ -15,7 +15,7 @@ from ray.exceptions import (
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from steadytune.backends.ray.failures import cannot_start, is_about_the_node, never_starts
-from steadytune.backends.ray.file_actor import Courier
+from steadytune.backends.ray.file_actor import FileActor
 from steadytune.errors import TuneError
 
 _COURIER_THREADS = 16
@@ -46,7 +46,7 @@ class Node:
             self._used_at = time.monotonic()
             if self.courier is None:
                 self.courier = (
-                    ray.remote(Courier)
+                    ray.remote(FileActor)
                     .options(
                         num_cpus=0,
                         max_concurrency=_COURIER_THREADS,

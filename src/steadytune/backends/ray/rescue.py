@@ -18,7 +18,7 @@ from steadytune.experiment.state import CheckpointState
 from steadytune.storage.manifest import verify
 from steadytune.storage.stores.base import Bucket
 from steadytune.storage.stores.folder import Folder
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 
 
 def folder_stem(location: str) -> str:
@@ -26,7 +26,7 @@ def folder_stem(location: str) -> str:
     return xxhash.xxh3_64_hexdigest(location.encode(errors="replace"))
 
 
-def rescue(store: Patient, checkpoint: CheckpointState) -> bool:
+def rescue(store: RetryingBucket, checkpoint: CheckpointState) -> bool:
     """Ask the machine that saved a checkpoint to upload it. Returns whether it did."""
     worker = checkpoint.step.attempt.worker
     if worker is None:
@@ -54,7 +54,7 @@ def rescue(store: Patient, checkpoint: CheckpointState) -> bool:
 def _upload_if_here(
     open_store: Callable[[], Bucket], timeout_s: float, key: str, manifest: Manifest
 ) -> bool:
-    store = Patient(open_store(), timeout_s)
+    store = RetryingBucket(open_store(), timeout_s)
     home = Path(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
     for root in home.glob(f"{folder_stem(store.locate())}-*/*"):
         if not (root / key).is_dir():

@@ -12,15 +12,15 @@ from steadytune.errors import DamagedError, StorageError, UnavailableError, log
 from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage.stores.client_errors import RefusedError
-from steadytune.storage.writer.staging import StagingPlace
+from steadytune.storage.writer.staging import LocalStaging
 
 _MAX_DENIALS = 3
 
 
-class NodeStaging(StagingPlace):
+class NodeStaging(LocalStaging):
     """Falls back on the driver's own workspace, for what a local driver left staged there."""
 
-    def __init__(self, fallback: StagingPlace) -> None:
+    def __init__(self, fallback: LocalStaging) -> None:
         super().__init__(fallback.store, fallback.local)
         self.holders: dict[str, Node] = {}  # by checkpoint: where it is staged, or being written
         self._checked: set[Node] = set()

@@ -22,7 +22,7 @@ from steadytune.worker.pickling import unpickle_job
 from steadytune.worker.process import prepare
 from steadytune.worker.runner import Runner
 from steadytune.worker.script import ending
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 _POLL_S = 10.0
 _BATCH_S = 0.1  # how long a message that needs no answer waits for one that does
@@ -49,7 +49,7 @@ class TrialActor:
             handle_stop_signals(on_sigterm)
         self._thread.start()
 
-    def _load_job(self) -> Job:
+    def _load_job(self) -> WorkerSetup:
         if self._fetched is None:
             pickled, buffers, references = ray.get(self._job)
             self._fetched = pickled, buffers, references, pickle.loads(buffers[-1])

@@ -31,12 +31,12 @@ from steadytune.backends.ray.staging import NodeStaging
 from steadytune.errors import DamagedError, TuneError, log
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.state import RunState
-from steadytune.storage.writer.base import Site
-from steadytune.storage.writer.bucket import BucketSite
+from steadytune.storage.writer.base import RunWriter
+from steadytune.storage.writer.bucket import BucketWriter
 from steadytune.worker import messages as m
 from steadytune.worker.faults.failures import explain_crash, failure_of
 from steadytune.worker.faults.output import Output
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 
 _SURVEY_S = 1.0
 _LOGS_S = 3.0
@@ -63,10 +63,10 @@ class _Attempt:
 class RayWorkers:
     """Implements `Workers`."""
 
-    def __init__(self, job: Job, parts: tuple[Any, ...], disconnect: bool) -> None:
+    def __init__(self, job: WorkerSetup, parts: tuple[Any, ...], disconnect: bool) -> None:
         self._job, self._disconnect = job, disconnect
         self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._mail: list[m.Mail] = []
+        self._mail: list[m.AttemptMessage] = []
         self._attempts: dict[tuple[str, int], _Attempt] = {}
         self._nodes: dict[str, Node] = {}
         self._draining: set[str] = set()
@@ -78,10 +78,10 @@ class RayWorkers:
         self.pool = RayPool(arguments, self._describe, self._node_of, self._greet, self._when_done)
         self._surveyed(_look_at_cluster())
 
-    def attach(self, site: Site, state: RunState) -> None:
+    def attach(self, site: RunWriter, state: RunState) -> None:
         self._site, self._state = site, state
         self._token = f"{state.drivers:08d}-{secrets.token_hex(4)}"  # later drivers sort later
-        if isinstance(site, BucketSite):
+        if isinstance(site, BucketWriter):
             self._staging = site.staging = NodeStaging(site.staging)
         elif "/runtime_resources/working_dir_files/" in site.run.store.locate():
             log.warning(
@@ -233,7 +233,7 @@ class RayWorkers:
             self._deliver(attempt, [m.Delayed(False), message])
 
     def _deliver(self, attempt: _Attempt, messages: list[m.Message]) -> None:
-        self._mail += [m.Mail(*attempt.key, message) for message in messages]
+        self._mail += [m.AttemptMessage(*attempt.key, message) for message in messages]
 
     def _relay_failed(self, attempt: _Attempt, error: Exception) -> None:
         if isinstance(error, NodeLostError):
@@ -277,7 +277,7 @@ class RayWorkers:
         else:
             gone()
 
-    def wait(self, timeout: float) -> list[m.Mail]:
+    def wait(self, timeout: float) -> list[m.AttemptMessage]:
         if time.monotonic() >= self._next_survey:
             self._next_survey = float("inf")
             self._off_loop(_look_again, self._surveyed)

@@ -5,9 +5,9 @@ from typing import Any
 
 from steadytune.callback import Callback
 from steadytune.controller.events import Amend
-from steadytune.controller.guard import Guard
+from steadytune.controller.guard import UserCodeGuard
 from steadytune.driver.hooks.loggers import Hooks
-from steadytune.driver.hooks.trials import Views, is_changed
+from steadytune.driver.hooks.trials import TrialViews, is_changed
 from steadytune.driver.loop import Driver, Listener
 from steadytune.errors import log
 from steadytune.experiment import records as r
@@ -45,9 +45,9 @@ class Callbacks(Listener):
         self,
         callbacks: Sequence[Callback],
         driver: Driver,
-        views: Views,
+        views: TrialViews,
         exports: Exports,
-        guard: Guard,
+        guard: UserCodeGuard,
         can_save: bool,
     ) -> None:
         self._driver, self._views, self._exports, self._guard = driver, views, exports, guard

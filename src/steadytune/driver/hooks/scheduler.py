@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Collection
 from typing import Any
 
-from steadytune.controller.guard import Guard
-from steadytune.driver.hooks.trials import Views, is_changed
+from steadytune.controller.guard import UserCodeGuard
+from steadytune.driver.hooks.trials import TrialViews, is_changed
 from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import pickled_nodes
@@ -24,12 +24,12 @@ from steadytune.schedulers import TrialScheduler
 from steadytune.schedulers.policy import (
     CONTINUE,
     Continue,
+    ControllerView,
     Decision,
     Pause,
     Plan,
     Policy,
-    Scene,
-    Setting,
+    PolicyContext,
     Stop,
 )
 from steadytune.storage.plugin_state import PluginState, is_users
@@ -51,10 +51,10 @@ class UserPolicy(Policy):
         self,
         scheduler: TrialScheduler,
         built_in: Policy,
-        setting: Setting,
+        setting: PolicyContext,
         search_alg: Any,
-        views: Views,
-        guard: Guard,
+        views: TrialViews,
+        guard: UserCodeGuard,
     ) -> None:
         self._scheduler, self._built_in, self._views, self._guard = (
             scheduler,
@@ -185,7 +185,9 @@ class UserPolicy(Policy):
     def why_idle(self, state: RunState) -> str | None:
         return self._built_in.why_idle(state)
 
-    def judge(self, trial: TrialState, step: Step, resumable: bool, scene: Scene) -> Decision:
+    def judge(
+        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+    ) -> Decision:
         scheduler, name = self._scheduler, type(self._scheduler).__name__
         self._built_in_says = self._built_in.judge(trial, step, resumable, scene)
         self._unrecorded.add(trial.id)
@@ -210,7 +212,7 @@ class UserPolicy(Policy):
     def has_plans(self) -> bool:
         return bool(self._actions)
 
-    def plan(self, scene: Scene) -> Plan:
+    def plan(self, scene: ControllerView) -> Plan:
         yield from self._built_in.plan(scene)
         while self._actions:
             trial, decision = self._actions.popleft()

@@ -6,30 +6,30 @@ import threading
 from steadytune.controller.events import Snapshotted
 from steadytune.driver.lanes import Lane
 from steadytune.driver.loop import Driver, Listener
-from steadytune.driver.trial_factory import Proposer
+from steadytune.driver.trial_factory import TrialFactory
 from steadytune.experiment.records import Snapshot
 
 _PATIENCE_S = 5.0  # for a busy searcher when the run is cut short; a resume tells it the rest
 
 
-class SearchNews(Listener):
-    def __init__(self, proposer: Proposer) -> None:
-        self._proposer = proposer
+class SearcherUpdates(Listener):
+    def __init__(self, trial_factory: TrialFactory) -> None:
+        self._trial_factory = trial_factory
 
     def tick(self, driver: Driver) -> None:
-        if self._proposer.has_news and not driver.lanes.is_busy(Lane.SEARCH):
-            deliver = functools.partial(self._proposer.deliver, driver.state.entries)
+        if self._trial_factory.has_news and not driver.lanes.is_busy(Lane.SEARCH):
+            deliver = functools.partial(self._trial_factory.deliver, driver.state.entries)
             driver.lanes.submit(Lane.SEARCH, deliver)
 
     def finish(self, driver: Driver) -> None:
-        proposer, entries = self._proposer, driver.state.entries
+        trial_factory, entries = self._trial_factory, driver.state.entries
         is_over = threading.Event()
         saved: list[Snapshot | None] = []
 
         def last_job() -> None:
             try:
-                proposer.deliver(entries)
-                saved.append(proposer.snapshot(entries))
+                trial_factory.deliver(entries)
+                saved.append(trial_factory.snapshot(entries))
             finally:
                 is_over.set()
 
@@ -37,7 +37,7 @@ class SearchNews(Listener):
         while not is_over.wait(_PATIENCE_S):
             if driver.controller.stopping or driver.inbox:  # where a signal would be
                 break
-        proposer.is_closed = True
+        trial_factory.is_closed = True
         snapshot = saved[0] if saved else None
         # The snapshot knows of any suggestion that was on its way, so that is recorded first.
         for then in driver.lanes.finished():

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from steadytune.controller.events import Snapshotted
-from steadytune.controller.guard import Guard
-from steadytune.driver.lanes import Lane, Then
+from steadytune.controller.guard import UserCodeGuard
+from steadytune.driver.lanes import FollowUp, Lane
 from steadytune.driver.loop import Driver, Listener
 from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
@@ -58,7 +58,9 @@ class IdleScheduler(Listener):
 class Snapshots(Listener):
     """Saves each plug-in's state about once a second, if it has changed, and at the end."""
 
-    def __init__(self, savers: Mapping[str, Callable[[], bytes | None]], guard: Guard) -> None:
+    def __init__(
+        self, savers: Mapping[str, Callable[[], bytes | None]], guard: UserCodeGuard
+    ) -> None:
         self._savers, self._guard = savers, guard
         self._saved: dict[str, bytes] = {}
         self._ticks = 0
@@ -79,7 +81,7 @@ class Snapshots(Listener):
                 driver.lanes.submit(Lane.SNAPSHOT, functools.partial(_put, driver, snapshot, data))
 
 
-def _put(driver: Driver, snapshot: r.Snapshot, data: bytes) -> Then:
+def _put(driver: Driver, snapshot: r.Snapshot, data: bytes) -> FollowUp:
     driver.site.run.store.put(snapshot.key, data)
     return driver.later(Snapshotted(snapshot))
 

@@ -14,14 +14,19 @@ from steadytune.experiment.trial_copy import Detached
 from steadytune.experiment.values import copied
 from steadytune.resources import PlacementGroupFactory, as_factory
 from steadytune.storage.exports.trial_files import Exports
-from steadytune.storage.writer.base import Site
+from steadytune.storage.writer.base import RunWriter
 
 
-class Views:
-    """Implements `Surroundings`."""
+class TrialViews:
+    """Implements `TrialSource`."""
 
     def __init__(
-        self, state: RunState, trainable_name: str, objects: Objects, site: Site, exports: Exports
+        self,
+        state: RunState,
+        trainable_name: str,
+        objects: Objects,
+        site: RunWriter,
+        exports: Exports,
     ) -> None:
         self.state = state
         self.trainable_name = trainable_name

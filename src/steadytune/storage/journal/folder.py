@@ -44,7 +44,7 @@ def put_fence(disk: Disk, read: Reader, read_on: Callable[[], object]) -> None:
         read_on()
 
 
-class DiskJournal:
+class FolderJournal:
     """Implements `Journal`. An entry survives the death of any process once it is appended."""
 
     def __init__(self, disk: Disk, read: Reader, read_on: Callable[[], object]) -> None:

@@ -24,7 +24,7 @@ class AbandonedError(StorageError):
     """The driver was told to stop while the store was down, and has not waited for it."""
 
 
-class Patient:
+class RetryingBucket:
     """Implements `Bucket`. Each request is tried again until it has failed for `timeout_s`."""
 
     def __init__(self, bucket: Bucket, timeout_s: float, clock: Any = None) -> None:

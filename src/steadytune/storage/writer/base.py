@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.journal.folder import DiskJournal
+from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.journal.reader import Journal, Reader
 from steadytune.storage.manifest import restore_executables, restore_folders, verify
 from steadytune.storage.run import Run
@@ -17,7 +17,7 @@ from steadytune.storage.writer.sweep import sweep
 FETCHED = ".fetched-"  # in a trial's local folder: an attempt's copy of what it started from
 
 
-class Site(Protocol):
+class RunWriter(Protocol):
     """All but `local_folder` and `checkpoint` may be slow, so the driver calls them on lanes."""
 
     run: Run
@@ -58,7 +58,7 @@ class Site(Protocol):
     def delete(self, keys: list[str]) -> None: ...
 
 
-class DiskSite:
+class FolderWriter:
     """Workers write checkpoints in their final place, so storing one is syncing it."""
 
     is_remote = False
@@ -67,18 +67,18 @@ class DiskSite:
         assert isinstance(run.store, Disk)
         self.run = run
         self._disk = run.store
-        self._journal: DiskJournal | None = None
+        self._journal: FolderJournal | None = None
         self._still_open: list[str] = []  # deleted, but for files that somebody had open
 
     @property
-    def journal(self) -> DiskJournal:
+    def journal(self) -> FolderJournal:
         assert self._journal is not None
         return self._journal
 
     def claim(self, read: Reader, state: RunState, read_on: Callable[[], object]) -> None:
         # A closed run has no writer to stop, so a resume that is refused leaves it untouched.
         if self._journal is None and state.drivers and not state.closed:
-            self._journal = DiskJournal(self._disk, read, read_on)
+            self._journal = FolderJournal(self._disk, read, read_on)
 
     def take_over(self, read: Reader, state: RunState, definition: str) -> None:
         def expect_no_more() -> None:
@@ -86,7 +86,7 @@ class DiskSite:
                 raise started_together(self._disk)
 
         if self._journal is None:
-            self._journal = DiskJournal(self._disk, read, expect_no_more)
+            self._journal = FolderJournal(self._disk, read, expect_no_more)
         sweep(self.run, state, self._journal.confirm)
 
     def local_folder(self, folder: str) -> str:

@@ -17,29 +17,29 @@ from steadytune.storage.journal.spool import Spool, read_spool
 from steadytune.storage.manifest import verify
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Disk
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import workspace
 from steadytune.storage.writer.base import FETCHED
 from steadytune.storage.writer.file_sync import WORKING, TrialFiles, is_copy
-from steadytune.storage.writer.staging import StagingPlace
+from steadytune.storage.writer.staging import LocalStaging
 from steadytune.storage.writer.sweep import sweep
 from steadytune.storage.writer.workspace import OWNER
 
 _PARTING_S = 2.0
 
 
-class BucketSite:
-    """Implements `Site`. `run.store` is `Patient`, and `local` is the workspace."""
+class BucketWriter:
+    """Implements `RunWriter`. `run.store` is `RetryingBucket`, and `local` is the workspace."""
 
     is_remote = True
     journal: BucketJournal
 
     def __init__(self, run: Run, local: Disk, log_files: Sequence[str]) -> None:
-        assert isinstance(run.store, Patient)
+        assert isinstance(run.store, RetryingBucket)
         self.run = run
         self.local = local
         self._store = run.store
-        self.staging = StagingPlace(run.store, local)
+        self.staging = LocalStaging(run.store, local)
         self.files = TrialFiles(run.store, local.locate, log_files)
         self._uploaded: set[str] = set()  # checkpoints that the bucket may hold some of
         self._state: RunState | None = None

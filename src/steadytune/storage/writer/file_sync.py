@@ -20,7 +20,7 @@ from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.storage.exports.trial_files import EXPORTS, RESULTS
 from steadytune.storage.manifest import is_inside, is_portable, make_executable
 from steadytune.storage.stores.parallel import for_each
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer.base import FETCHED
 
 WORKING = "files"  # in a trial's folder: its working directory
@@ -53,7 +53,7 @@ class TrialFiles:
     """All calls block. One thread may `send` while others `restore`."""
 
     def __init__(
-        self, store: Patient, locate: Callable[[str], str], log_files: Iterable[str]
+        self, store: RetryingBucket, locate: Callable[[str], str], log_files: Iterable[str]
     ) -> None:
         """`locate` gives a key's path on this machine."""
         self._store = store

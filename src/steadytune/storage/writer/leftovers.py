@@ -24,7 +24,7 @@ from steadytune.storage.manifest import METADATA
 from steadytune.storage.run import LOCK, PICKLES, RUNS, Run, folder_stem
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.parallel import ordered_map
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
 
@@ -234,4 +234,4 @@ def _numbers(checkpoint: str) -> tuple[int, int]:
 
 def patiently(store: Store, request: Callable[[], _Out]) -> _Out:
     """A bucket tries most requests again by itself, but not one that reads in chunks."""
-    return store.retry(request) if isinstance(store, Patient) else request()
+    return store.retry(request) if isinstance(store, RetryingBucket) else request()

@@ -12,24 +12,24 @@ from steadytune.storage.journal.folder import put_fence
 from steadytune.storage.run import LOCK, Run, run_numbers
 from steadytune.storage.stores.base import Bucket, Disk, Store
 from steadytune.storage.stores.locations import check_writable
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import workspace
-from steadytune.storage.writer.base import DiskSite, Site
-from steadytune.storage.writer.bucket import BucketSite
+from steadytune.storage.writer.base import FolderWriter, RunWriter
+from steadytune.storage.writer.bucket import BucketWriter
 
 
 @contextlib.contextmanager
-def open_site(
+def open_writer(
     store: Store,
     choose_run: Callable[[Store], Run],
     log_files: Sequence[str],
     timeout_s: float,
     uploads_artifacts: bool,
-) -> Iterator[Site]:
+) -> Iterator[RunWriter]:
     """The experiment is made if need be. In a folder, a live driver's lock keeps this one out."""
     if isinstance(store, Disk):
         with store.lock(LOCK, f"host {socket.gethostname()}, pid {os.getpid()}"):
-            on_disk = DiskSite(choose_run(store))
+            on_disk = FolderWriter(choose_run(store))
             try:
                 yield on_disk
             finally:
@@ -37,10 +37,10 @@ def open_site(
         return
     bucket = cast(Bucket, store)
     check_writable(bucket)
-    patient = Patient(bucket, timeout_s)
+    patient = RetryingBucket(bucket, timeout_s)
     run = choose_run(patient)
     with workspace.workspace(bucket.locate(run.key("journal"))) as local:
-        site = BucketSite(run, local, log_files)
+        site = BucketWriter(run, local, log_files)
         try:
             yield site
         finally:

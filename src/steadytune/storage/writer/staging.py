@@ -10,13 +10,13 @@ from steadytune.storage.download import download
 from steadytune.storage.manifest import METADATA, verify
 from steadytune.storage.stores.base import Store
 from steadytune.storage.stores.parallel import for_each
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 
 
-class StagingPlace:
+class LocalStaging:
     """A workspace on this machine. A cluster's backend puts its nodes' in its place."""
 
-    def __init__(self, store: Patient, local: Store) -> None:
+    def __init__(self, store: RetryingBucket, local: Store) -> None:
         self.store = store
         self.local = local
 

@@ -14,7 +14,7 @@ from steadytune.errors import log
 from steadytune.experiment.state import RunState
 from steadytune.storage.run import SET_ASIDE, Run
 from steadytune.storage.stores.base import Disk, Store
-from steadytune.storage.stores.retrying import Patient
+from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer.leftovers import Leftovers, patiently
 
 
@@ -74,7 +74,7 @@ def _copy(store: Store, key: str, target: str) -> None:
     with contextlib.suppress(FileNotFoundError), tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "file")
         patiently(store, lambda: _write(store.chunks(key), path))
-        cast(Patient, store).upload(target, path)
+        cast(RetryingBucket, store).upload(target, path)
 
 
 def _write(chunks: Iterable[bytes], path: str) -> None:

@@ -1,4 +1,4 @@
-"""`Stage`: makes a worker's process like a fresh run of the script, for each of its attempts."""
+"""`FreshRun`: makes a worker's process like a fresh run of the script, for each of its attempts."""
 
 import contextlib
 import os
@@ -12,21 +12,21 @@ from steadytune.worker import notices
 from steadytune.worker.messages import Start
 from steadytune.worker.script import ending, main_module
 from steadytune.worker.session import Link, Session
-from steadytune.worker.setup import Job
+from steadytune.worker.setup import WorkerSetup
 from steadytune.worker.trainable import overrides
 
 
-class Stage:
-    def __init__(self, load_job: Callable[[], Job], link: Link) -> None:
+class FreshRun:
+    def __init__(self, load_job: Callable[[], WorkerSetup], link: Link) -> None:
         """Each call of `load_job` gives new copies of the trainable and its data."""
         self._load_job = load_job
         self._link = link
-        self._job: Job | None = None
+        self._job: WorkerSetup | None = None
         self._folder = ""  # the trial's
         self._threads: set[threading.Thread] = set()  # those that are not the trial's
         self._is_spent = False  # whether the process has ended what another trial would need
 
-    def set(self, start: Start, has_instance: bool = False) -> tuple[Job, dict[Any, Any]]:
+    def set(self, start: Start, has_instance: bool = False) -> tuple[WorkerSetup, dict[Any, Any]]:
         """An attempt's job and config. A class's instance that lives on keeps the job it has."""
         self._folder = start.folder
         if self._job is None or not has_instance:
