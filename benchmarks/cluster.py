@@ -68,7 +68,8 @@ def main():
         for unit, (trials, reports, target) in WORK.items():
             if options.only not in (None, unit):
                 continue
-            trials, reports = max(2, int(trials * options.share)), int(reports * options.share) or 1
+            trials = max(2, int(trials * options.share))
+            reports = int(reports * options.share) or 1
             rates = {"steadytune": [], "ray.tune": []}
             for _ in range(options.repeats):
                 for library, found in rates.items():

@@ -149,7 +149,8 @@ def optuna_search(seeds):
         """TPE whose random numbers depend on the seed and the trial's number, whoever runs it."""
 
         def __init__(self, seed):
-            self.seed, self.by_trial = seed, {}
+            self.seed = seed
+            self.by_trial = {}
 
         def tpe(self, trial):
             if trial.number not in self.by_trial:
@@ -203,7 +204,8 @@ EPOCHS = 36
 
 def perceptron(config, training, validation, held_out):
     """One hidden layer, trained by SGD with momentum. A config always trains alike."""
-    rng, width = np.random.default_rng(0), config["width"]
+    rng = np.random.default_rng(0)
+    width = config["width"]
     weights = [
         rng.normal(0, (2 / 64) ** 0.5, (64, width)),
         np.zeros(width),

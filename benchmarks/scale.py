@@ -21,8 +21,12 @@ from steadytune.backends.local.machine import LocalPool
 from steadytune.experiment.records import Process
 from steadytune.worker import messages as m
 
-MAX_GROWTH, MAX_BYTES_PER_TRIAL, MAX_BYTES_PER_REPORT, MAX_OPENING = 11, 5000, 10, 3
-WORKERS, MIN_REPORTS_PER_S = 2000, 5000
+MAX_GROWTH = 11
+MAX_BYTES_PER_TRIAL = 5000
+MAX_BYTES_PER_REPORT = 10
+MAX_OPENING = 3
+WORKERS = 2000
+MIN_REPORTS_PER_S = 5000
 
 
 def train(config):
@@ -72,9 +76,12 @@ def in_fresh_process(function, *arguments):
     """Its value, and the process's peaks of resident bytes and of open files."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         process = psutil.Process(executor.submit(os.getpid).result())
-        future, memory, files = executor.submit(function, *arguments), 0, 0
+        future = executor.submit(function, *arguments)
+        memory = 0
+        files = 0
         while wait([future], 0.1).not_done:
-            memory, files = max(memory, process.memory_info().rss), max(files, process.num_fds())
+            memory = max(memory, process.memory_info().rss)
+            files = max(files, process.num_fds())
         return future.result(), memory, files
 
 
@@ -117,7 +124,9 @@ class Crowd(Backend):
         self._reports = reports
 
     def _open(self, job, request):
-        self.pool, self._mail, self._steps = LocalPool({"CPU": WORKERS}, list), [], {}
+        self.pool = LocalPool({"CPU": WORKERS}, list)
+        self._mail = []
+        self._steps = {}
         self.most_at_once = 0
         return self
 
@@ -139,7 +148,8 @@ class Crowd(Backend):
         self._mail += [m.AttemptMessage(trial, attempt, message) for message in messages]
 
     def wait(self, timeout):
-        mail, self._mail = self._mail, []
+        mail = self._mail
+        self._mail = []
         time.sleep(0 if mail else min(timeout, 0.001))
         return mail
 

@@ -31,7 +31,8 @@ MAX_RATIO = 1.5
 def train(config):
     """Each step times a `report` and a plain copy of its checkpoint, taking turns to go first."""
     weights = bytearray(os.urandom(CHECKPOINT_BYTES))
-    source, copy = Path(config["scratch"], "source"), Path(config["scratch"], "copy")
+    source = Path(config["scratch"], "source")
+    copy = Path(config["scratch"], "copy")
     source.mkdir()
     seconds = {"report": [], "copy": []}
     for step in range(STEPS):

@@ -53,7 +53,8 @@ def load_state(checkpoint):
 
 def train(config, training, validation):
     torch.manual_seed(0)
-    model, epoch = make_model(), 0
+    model = make_model()
+    epoch = 0
     optimizer = torch.optim.SGD(model.parameters(), **config)
     if checkpoint := tune.get_checkpoint():  # this trial's own, or a better trial's
         state = load_state(checkpoint)

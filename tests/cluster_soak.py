@@ -20,7 +20,9 @@ from support import report_with, state_of
 
 import steadytune as tune
 
-TRIALS, NODES, SLOTS = 16, 2, 2
+TRIALS = 16
+NODES = 2
+SLOTS = 2
 REPLACE_EVERY_S = 15
 
 
@@ -66,7 +68,8 @@ def check(results, steps, keys):
     rows = {each.trial_id: each.metrics_dataframe.to_dict("records") for each in results}
     for result in results:
         clones = {clone.position: clone for clone in result.lineage}
-        step, starts = 0, {0}
+        step = 0
+        starts = {0}
         for position, row in enumerate(rows[result.trial_id]):
             if clone := clones.get(position):
                 step = clone.donor_iteration
@@ -74,7 +77,8 @@ def check(results, steps, keys):
             assert row["step"] == row["training_iteration"] == step + 1, row
             assert row["before"] in starts, row
             assert row["weights"] == weights_after(row["before"], step + 1, row["config/rate"]), row
-            step, starts = step + 1, {row["weights"]}
+            step = step + 1
+            starts = {row["weights"]}
         if len(rows[result.trial_id]) not in clones:  # or it was cloned from a final checkpoint
             assert step == steps, result
         assert {state_of(result.checkpoint)["weights"]} == starts, result
@@ -88,7 +92,8 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=50)
-    steps, rng = parser.parse_args().steps, random.Random(0)
+    steps = parser.parse_args().steps
+    rng = random.Random(0)
     with (
         tempfile.TemporaryDirectory() as folder,
         servers.s3_server(Path(folder)) as server,
@@ -104,11 +109,14 @@ def main():
             return driver
 
         began = replaced_at = time.monotonic()
-        driver, kills_at, replaced = start_driver(), [began + 25, began + 55], 0
+        driver = start_driver()
+        kills_at = [began + 25, began + 55]
+        replaced = 0
         while not driver.has_returned():
             time.sleep(0.1)
             if time.monotonic() - replaced_at >= REPLACE_EVERY_S:
-                replaced_at, replaced = replaced_at + REPLACE_EVERY_S, replaced + 1
+                replaced_at = replaced_at + REPLACE_EVERY_S
+                replaced = replaced + 1
                 cluster.kill(rng.choice(cluster.nodes))
                 cluster.add_node(SLOTS)
             if kills_at and time.monotonic() >= kills_at[0]:

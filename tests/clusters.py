@@ -56,7 +56,8 @@ class Process:
                 stdout=log,
                 stderr=log,
             )
-        self.is_busy, self._output_from = False, 0
+        self.is_busy = False
+        self._output_from = 0
 
     def start(self, function, *args, **keywords):
         self.is_busy, self._output_from = True, os.path.getsize(self._log)
@@ -148,7 +149,8 @@ class Cluster:
 
     def __init__(self, s3_endpoint=None, python_path=(), system_config=None, dashboard=False):
         self.folder = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))  # sockets need short paths
-        self.nodes, self._drivers = [], []
+        self.nodes = []
+        self._drivers = []
         (self.folder / "ray").mkdir()
         endpoint = s3_endpoint or f"http://127.0.0.1:{servers.free_port()}"
         paths = [*python_path, Path(__file__).parent, os.environ.get("PYTHONPATH")]

@@ -159,7 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def _serve(self):
-        proxy, body = self.server.proxy, self._body()
+        proxy = self.server.proxy
+        body = self._body()
         path, _, query = self.path.partition("?")
         key = self.headers.get("Authorization", "").partition("Credential=")[2].partition("/")[0]
         is_conditional = "If-None-Match" in self.headers

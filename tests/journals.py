@@ -47,7 +47,8 @@ class RunBuilder:
     def create(self, config=None, name=None):
         trial = f"r{self.run.number}_{len(self.state.trials):05d}"
         config = config or {}
-        encoded, varied = self.objects.encode(config), self.objects.encode(flatten(config))
+        encoded = self.objects.encode(config)
+        varied = self.objects.encode(flatten(config))
         self.write(r.Created(trial, name or f"train_{trial}", f"train_{trial}", encoded, varied))
         return trial
 

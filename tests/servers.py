@@ -15,8 +15,10 @@ import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-KEY, SECRET = "testing", "testing-secret"
-AZURE_ACCOUNT, AZURE_KEY = "testing", base64.b64encode(SECRET.encode()).decode()
+KEY = "testing"
+SECRET = "testing-secret"
+AZURE_ACCOUNT = "testing"
+AZURE_KEY = base64.b64encode(SECRET.encode()).decode()
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -28,7 +28,8 @@ def failed(fit):
 
 
 def test_a_failed_trial_raises_again_here_and_the_experiment_is_untouched(failed, tmp_path):
-    before, cwd = stored_bytes(tmp_path), os.getcwd()
+    before = stored_bytes(tmp_path)
+    cwd = os.getcwd()
     with pytest.raises(ZeroDivisionError) as raised:
         tune.rerun(train, failed)
     frame = next(entry for entry in raised.traceback[::-1] if entry.name == "train")
@@ -52,7 +53,8 @@ def test_it_starts_from_any_kept_checkpoint_or_none_and_ends_where_asked(failed)
 def test_a_class_goes_one_step_past_its_last(fit):
     class Counter(tune.Trainable):
         def setup(self, config, by):
-            self.total, self.by = 0, by
+            self.total = 0
+            self.by = by
 
         def step(self):
             self.total += self.by

@@ -59,7 +59,8 @@ def test_a_seed_fixes_the_configs_and_numpys_global_seed_stands_in(fit):
 
     assert draws(seed=1) == draws(seed=1, max_concurrent_trials=1) != draws(seed=2)
     np.random.seed(0)
-    first, second = draws(), draws()
+    first = draws()
+    second = draws()
     np.random.seed(0)
     assert first == draws() != second
 

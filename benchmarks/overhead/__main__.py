@@ -66,7 +66,8 @@ def compare(name, repeats, with_rival, root):
         for library in libraries:  # in turns, so that the machine's drift falls on all alike
             runs[library].append(run_once(library, name, root))
     seconds = {key: statistics.median(took for took, _ in runs[key]) for key in libraries}
-    ours, is_met = seconds["steadytune"], True
+    ours = seconds["steadytune"]
+    is_met = True
     print(f"{work.title}")
     for library in libraries:
         times, printed = zip(*runs[library], strict=True)

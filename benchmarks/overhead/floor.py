@@ -59,7 +59,9 @@ def start(worker):
     worker.send(order)
 
 
-waiting, workers, reports = list(range(work.trials)), [], 0
+waiting = list(range(work.trials))
+workers = []
+reports = 0
 journal = os.open(f"{FOLDER}/journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 while waiting and len(workers) < 2:
     start(None)

@@ -29,7 +29,8 @@ def saving(config):
             tune.report(metrics, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
-space, scheduler = {"x": tune.uniform(0, 1)}, None
+space = {"x": tune.uniform(0, 1)}
+scheduler = None
 if work.pbt:
     scheduler = importlib.import_module(f"{LIBRARY}.schedulers").PopulationBasedTraining(
         time_attr="training_iteration",

@@ -198,7 +198,9 @@ def stored_checkpoint(
     if isinstance(store, Disk):
         checkpoint._store = Folder(store.locate(key))
     else:
-        checkpoint._store, checkpoint._key, checkpoint._staged = store, key, staged
+        checkpoint._store = store
+        checkpoint._key = key
+        checkpoint._staged = staged
     checkpoint._manifest = manifest
     return checkpoint
 

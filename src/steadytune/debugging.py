@@ -60,12 +60,15 @@ def rerun(
         raise TypeError("rerun takes a trainable and then a Result, such as load(path)[3].")
     if until is not None:
         check_number("until", until, least=1, whole=True)
-    wrapped, view, trial = wrap(trainable), result._view, result._trial
+    wrapped = wrap(trainable)
+    view = result._view
+    trial = result._trial
     wrapped.check_signature()
     point = _starting_point(result, checkpoint)
     stored = view.state.checkpoints.get(point.checkpoint or "")
     base = (stored.step.iteration, stored.step.total) if stored else (0, 0.0)
-    objects, launch_dir = Objects(view.run.read_object), os.getcwd()
+    objects = Objects(view.run.read_object)
+    launch_dir = os.getcwd()
     job = WorkerSetup(
         wrapped.trainable,
         os.path.basename(view.run.store.locate()),
@@ -81,7 +84,8 @@ def rerun(
         names = trial.id, 1, trial.created.name, folder
         metrics = stored.step.metrics if stored else {}
         start = Start(*names, point.config, {}, trial.resources, 0, copy, *base, metrics)
-        runner, outer = Runner(lambda: job, driver, job.log_files, ""), sessions.current
+        runner = Runner(lambda: job, driver, job.log_files, "")
+        outer = sessions.current
         with contextlib.chdir(files if chdir_to_trial_dir else launch_dir):
             try:
                 runner.train(sessions.Session(job, start, driver), objects.decode(point.config))
@@ -98,7 +102,8 @@ def rerun(
 
 
 def _starting_point(result: Result, checkpoint: object) -> Point:
-    view, trial = result._view, result._trial
+    view = result._view
+    trial = result._trial
     kept = view.readable(view.state.checkpoints[key] for key in trial.points)
     if checkpoint is None or (checkpoint == "latest" and not kept):
         return Point(None, trial.created.config, 0, None)

@@ -142,8 +142,12 @@ class TrialPlateauStopper(_Remembering):
         if metric_threshold is not None and mode is None:
             raise ValueError('metric_threshold needs mode="min" or mode="max".')
         super().__init__()
-        self._metric, self._std, self._threshold, self._mode = metric, std, metric_threshold, mode
-        self._window, self._wait = num_results, max(num_results, grace_period)
+        self._metric = metric
+        self._std = std
+        self._threshold = metric_threshold
+        self._mode = mode
+        self._window = num_results
+        self._wait = max(num_results, grace_period)
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         value = _number(result, self._metric)
@@ -174,7 +178,10 @@ class ExperimentPlateauStopper(_Remembering):
         check_number("patience", patience, least=0, whole=True)
         check_mode("mode", mode or "")
         super().__init__()
-        self._metric, self._std, self._size, self._patience = metric, std, top, patience
+        self._metric = metric
+        self._std = std
+        self._size = top
+        self._patience = patience
         self._sign = 1 if mode == "max" else -1
 
     def _forget(self) -> None:

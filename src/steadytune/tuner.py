@@ -95,7 +95,9 @@ class Tuner:
         finally:
             workers.close(patient=False)
             if fitting.run:
-                self._store, self._run, self._results = store, fitting.run, fitting.results
+                self._store = store
+                self._run = fitting.run
+                self._results = fitting.results
         results = self.get_results()
         failures = self._run_config.failure_config
         if fitting.first_failed and failures and isinstance(failures.fail_fast, str):
@@ -113,7 +115,8 @@ class Tuner:
             return named(name=config.name)
         stem = re.sub(r"\W", "", self._trainable.__name__)[:50]
         stem += time.strftime("_%Y-%m-%d_%H-%M-%S")
-        store, counts = named(name=stem), itertools.count(2)
+        store = named(name=stem)
+        counts = itertools.count(2)
         if not isinstance(store, Disk):  # where no name can be claimed without writing
             return named(name=f"{stem}_{secrets.token_hex(2)}")
         while not _claim(Path(store.locate()), undo):
@@ -151,7 +154,8 @@ class Tuner:
         """
         found = find_run(open_store(path, storage_options, storage_filesystem), run)
         state = found.read()
-        name, stored_name = wrap(trainable).__name__, state.opened.trainable
+        name = wrap(trainable).__name__
+        stored_name = state.opened.trainable
         if name != stored_name:
             raise TuneError(
                 f"{found.store.locate()} ran the trainable {stored_name!r}, not {name!r}. "
@@ -175,7 +179,9 @@ class Tuner:
             ),
             backend=backend,
         )
-        tuner._store, tuner._run, tuner._restored = found.store, found, found.number
+        tuner._store = found.store
+        tuner._run = found
+        tuner._restored = found.number
         tuner._results = ResultGrid(found, state)
         return tuner
 

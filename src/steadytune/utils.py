@@ -27,7 +27,8 @@ def validate_save_restore(trainable_cls: Any, config: dict[Any, Any] | None = No
     wrapped = wrap(trainable_cls)
     if not wrapped.is_class:
         raise TypeError(f"validate_save_restore takes a Trainable class, not {trainable_cls!r}.")
-    first, second = wrapped(config or {}), wrapped(config or {})
+    first = wrapped(config or {})
+    second = wrapped(config or {})
     try:
         for _ in range(3):
             first.train()

@@ -199,7 +199,8 @@ def test_a_driver_on_another_host_is_judged_by_its_silence(age, phase):
 
 
 def test_watch_and_follow_end_with_the_run(tmp_path):
-    path, quick = tmp_path / "exp", ("--interval", 0.05)
+    path = tmp_path / "exp"
+    quick = ("--interval", 0.05)
     with (
         live_driver(tmp_path),
         start_command("status", path, "--watch", "--json", *quick) as watch,

@@ -23,11 +23,13 @@ class Follower:
 @pytest.mark.parametrize("mode", ["min", "max"])
 def test_best_so_far_is_always_what_get_best_result_picks(tmp_path, mode):
     writer = RunBuilder(tmp_path, metric="score", mode=mode)
-    board, draw = Follower(writer).board, random.Random(0)
+    board = Follower(writer).board
+    draw = random.Random(0)
     writer.trial([5])
     trials = [writer.create() for _ in range(6)]
     for _ in range(200):
-        trial, chance = draw.choice(trials), draw.random()
+        trial = draw.choice(trials)
+        chance = draw.random()
         if trial not in writer.state.running:
             writer.start(trial)
         elif chance < 0.15:

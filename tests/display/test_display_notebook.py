@@ -23,7 +23,8 @@ display.summarise()
 
 
 def test_kernel_gets_one_output_that_ends_as_the_summary(tmp_path):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    nbclient = pytest.importorskip("nbclient")
+    nbformat = pytest.importorskip("nbformat")
     source = CELL.format(tests=str(Path(journals.__file__).parent), path=str(tmp_path))
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
     nbclient.execute(notebook, kernel_name="python3")

@@ -26,7 +26,8 @@ FLAGS = (
 
 
 def start_chromium(profile):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    chromium = shutil.which("chromium")
+    driver = shutil.which("chromedriver")
     if not (chromium and driver):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("chromium and chromedriver are not both on PATH")
@@ -153,7 +154,8 @@ def test_a_run_with_nothing_to_rank_says_why(browser, show, tmp_path, metric, tr
 
 
 def test_ten_thousand_trials_load_with_bounded_plots_and_a_paged_table(browser, show, tmp_path):
-    writer, draw = RunBuilder(tmp_path / "exp", metric="score", mode="max"), random.Random(0)
+    writer = RunBuilder(tmp_path / "exp", metric="score", mode="max")
+    draw = random.Random(0)
     for i in range(10_000):
         writer.elapsed += 1
         config = {"x": draw.random(), "lr": 10 ** draw.uniform(-5, 0), "act": draw.choice("abc")}

@@ -58,7 +58,8 @@ class Colour(enum.IntEnum):
 def test_an_object_is_pickled_once_and_is_a_description_without_its_pickle():
     writer = Objects()
     config = {"kind": collections.Counter, "colour": Colour.RED, "big": np.zeros(10_000)}
-    first, second = writer.encode(config), writer.encode(config)
+    first = writer.encode(config)
+    second = writer.encode(config)
     assert first == second
     assert len(writer.unsaved) == 3
     assert decode(first)["kind"] == Opaque("collections.Counter")

@@ -45,6 +45,7 @@ def kill_and_resume(folder, source):
     """Returns the trials' results, and what the script left in `out.json`."""
     run(folder, source, -signal.SIGKILL)
     run(folder, source)
-    results, out = tune.load(folder / "exp"), folder / "out.json"
+    results = tune.load(folder / "exp")
+    out = folder / "out.json"
     assert not results.errors, results.errors[0]
     return results, json.loads(out.read_text()) if out.exists() else None

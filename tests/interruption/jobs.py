@@ -41,7 +41,8 @@ class Job:
     def __init__(self, side, storage=None, name="exp"):
         self.side = Path(side)
         self.side.mkdir(parents=True, exist_ok=True)
-        self.storage, self.name = str(storage or side), name
+        self.storage = str(storage or side)
+        self.name = name
         self.path = f"{self.storage.rstrip('/')}/{name}"
         self.script = self.side / "script.py"
         self.env = {"PYTHONPATH": str(Path(__file__).parents[1]), MARK: secrets.token_hex(8)}
@@ -145,12 +146,14 @@ class Job:
 
     def check_reports(self):
         """No report that returned is lost or redone. Returns how many there are."""
-        returned, count = {}, 0
+        returned = {}
+        count = 0
         for what, x, step in self.events():
             if what == "start":
                 assert step > returned.get(x, 0), f"trial {x} did step {step} again"
             elif what == "returned":
-                returned[x], count = step, count + 1
+                returned[x] = step
+                count = count + 1
         results = self.results() if tune.Tuner.can_restore(self.path) else {}
         lengths = {x: check_history(result) for x, result in results.items()}
         for x, step in returned.items():

@@ -24,7 +24,8 @@ from steadytune.storage.manifest import verify
 from steadytune.storage.run import find_run
 from steadytune.storage.stores.locations import open_store
 
-TRIALS, STEPS = 4, 5
+TRIALS = 4
+STEPS = 5
 BUCKET_STEPS = 50  # so that a trial outlasts the lag
 MAX_LAG_S = 2.0
 
@@ -40,7 +41,8 @@ class Tally:
 
 def kill_rounds(rounds, storage, side, seed=0):
     """Kill `rounds` drivers of experiments in `storage`. `side` is a local folder for logs."""
-    rng, tally = random.Random(seed), Tally()
+    rng = random.Random(seed)
+    tally = Tally()
     for number in itertools.count():
         if tally.kills.total() == rounds:
             return tally
@@ -100,7 +102,8 @@ def _run_in_bucket(job, rng, tally, rounds):
         machine = job.side / rng.choice(["machine-a", "machine-b"])
         machine.mkdir(exist_ok=True)
         job.env["TMPDIR"] = str(machine)
-        seen, phase = len(job.events()), rng.choices(["start-up", "mid-run"], [1, 3])[0]
+        seen = len(job.events())
+        phase = rng.choices(["start-up", "mid-run"], [1, 3])[0]
         delay_s = rng.random() * (0.5 if phase == "start-up" else 4)
         ages = _run_for(job, delay_s if tally.kills.total() < rounds else None)
         is_over = ages is None
@@ -138,7 +141,8 @@ def _stored_steps(path):
 
 def _run_for(job, seconds):
     """Kill a driver this long into `fit`. Returns its events' ages then, or None if it finished."""
-    seen, times = len(job.events()), {}
+    seen = len(job.events())
+    times = {}
     driver = job.start()
 
     def is_due():
@@ -161,7 +165,8 @@ def main():
     parser.add_argument("rounds", type=int)
     parser.add_argument("seed", type=int, nargs="?", default=0)
     parser.add_argument("--storage", help="where experiments go; a temporary folder by default")
-    arguments, began = parser.parse_args(), time.monotonic()
+    arguments = parser.parse_args()
+    began = time.monotonic()
     with tempfile.TemporaryDirectory() as side:
         storage = arguments.storage or f"{side}/storage"
         if "://" not in storage:

@@ -86,7 +86,8 @@ def test_i9_a_limit_on_file_size_stops_the_run_and_a_resume_finishes(job, large)
 def test_i9_a_full_disk_stops_the_run_and_a_resume_finishes(job, large):
     disk = job.side / "disk"
     disk.mkdir()
-    private, mount = ["unshare", "-Urm", "sh", "-c"], "mount -t tmpfs -o size=1m small disk"
+    private = ["unshare", "-Urm", "sh", "-c"]
+    mount = "mount -t tmpfs -o size=1m small disk"
     if not shutil.which("unshare") or subprocess.run([*private, mount], cwd=job.side).returncode:
         pytest.skip("cannot mount a tmpfs in a private namespace")
     job.storage = str(disk)

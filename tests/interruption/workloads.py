@@ -18,7 +18,8 @@ def note(side, *words):
 
 
 def take_step(config, step, digest):
-    side, x = config["side"], config["x"]
+    side = config["side"]
+    x = config["x"]
     note(side, "start", x, step)
     time.sleep(config.get("step_s", 0))
     while Path(side, f"hold-{x}-{step}").exists():

@@ -29,7 +29,8 @@ def best(grid, **arguments):
 
 @pytest.fixture
 def reads(monkeypatch):
-    calls, histories = [], Run.histories
+    calls = []
+    histories = Run.histories
     monkeypatch.setattr(Run, "histories", lambda *a, **k: calls.append(k) or histories(*a, **k))
     return calls
 

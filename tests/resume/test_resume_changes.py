@@ -21,7 +21,8 @@ GOAL = {"metric": "loss", "mode": "min"}
 
 class Counting(NoopStopper):
     def __init__(self, limit):
-        self.limit, self.counts = limit, {}
+        self.limit = limit
+        self.counts = {}
 
     def __call__(self, trial_id, result):
         self.counts[trial_id] = self.counts.get(trial_id, 0) + 1
@@ -125,7 +126,8 @@ def test_a_misspelt_metric_can_be_put_right(fit):
 
 class Scale:
     def __init__(self, by):
-        self.by, self.tags = by, {"a", "b"}
+        self.by = by
+        self.tags = {"a", "b"}
 
     def __call__(self):
         return self.by
@@ -265,7 +267,8 @@ def test_a_misspelt_checkpoint_score_warns_once_with_the_right_name(fit, caplog)
 
 def test_the_sweep_after_a_crash_leaves_a_users_copy_of_a_trial_alone(fit, tmp_path):
     RunBuilder(tmp_path / "exp")  # which never closes
-    unborn, copy = tmp_path / "exp/train_abc_00007", tmp_path / "exp/best_train_abc_00007"
+    unborn = tmp_path / "exp/train_abc_00007"
+    copy = tmp_path / "exp/best_train_abc_00007"
     unborn.mkdir()
     (unborn / "model").write_text("weights")
     shutil.copytree(unborn, copy)

@@ -12,7 +12,8 @@ import steadytune as tune
 
 class Saving(tune.Trainable):
     def setup(self, config):
-        self.digest, self.loaded = "", None
+        self.digest = ""
+        self.loaded = None
 
     def step(self):
         step = self.iteration + 1

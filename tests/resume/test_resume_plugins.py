@@ -21,7 +21,8 @@ class Noting(stoppers.NoopStopper):
 
 class Tally(tune.Callback):
     def __init__(self, key):
-        self.key, self.values = key, []
+        self.key = key
+        self.values = []
 
     def on_trial_result(self, iteration, trials, trial, result, **info):
         self.values.append(result[self.key])
@@ -58,7 +59,8 @@ def test_restore_brings_a_users_stopper_up_to_date(fit, tmp_path):
 
 @pytest.mark.parametrize("make", BUILT_IN.values(), ids=BUILT_IN)
 def test_a_reused_built_in_stopper_forgets_what_retries_and_resumes_roll_back(fit, make):
-    stop, space = make(), {"every": 2, "fail_at": 2}
+    stop = make()
+    space = {"every": 2, "fail_at": 2}
     cut_short(fit, space, at=3, stop=stop, max_failures=1)
     (result,) = fit(train, space, stop=stop, resume=True)
     assert_whole(result, 5)
@@ -74,7 +76,8 @@ def test_a_reused_stopper_of_the_users_sees_each_result_once(fit):
 
 
 def test_a_users_stopper_is_not_shown_what_an_earlier_retry_withdrew(fit):
-    space, stop = {"every": 2, "fail_at": 4, "steps": 4}, Noting()
+    space = {"every": 2, "fail_at": 4, "steps": 4}
+    stop = Noting()
     fit(train, space, max_failures=1)
     fit(train, space, stop=stop, resume=True)
     assert stop.steps == [1, 2, 3, 4]
@@ -92,7 +95,8 @@ def test_a_plateau_of_the_run_counts_results_from_before_the_resume(fit):
 
 def test_each_callback_gets_its_own_state_back_and_no_result_twice(fit, tmp_path):
     cut_short(fit, {"x": 0}, at=3, callbacks=[Tally("step"), Tally("loss")])
-    steps, losses = Tally("step"), Tally("loss")
+    steps = Tally("step")
+    losses = Tally("loss")
     fit(train, {"x": 0}, callbacks=[tune.Callback(), steps, losses], resume=True)
     assert (steps.values, losses.values) == ([1, 2, 3, 4, 5, 6], [0] * 6)
     assert len(list(tmp_path.glob("exp/runs/0001/pickles/*"))) == 3  # with the definition

@@ -17,7 +17,8 @@ FOUR = {"num_cpus": 4}
 
 def one_of_ten_fails(config):
     """Until `fixed` exists, trial 3 raises once the first four have a checkpoint each."""
-    folder, index = Path(config["folder"]), config["index"]
+    folder = Path(config["folder"])
+    index = config["index"]
     if (folder / "fixed").exists():
         return train(config)
     Path(tune.get_context().get_trial_dir(), "starts").write_text("0\n")
@@ -168,7 +169,8 @@ def test_data_of_with_parameters_is_not_stored_and_is_given_again(fit, tmp_path)
 
 def test_unnamed_experiments_of_the_same_second_get_a_folder_each(fit, monkeypatch):
     """The second starts when the first has chosen its folder and has not yet written to it."""
-    strftime, others = time.strftime, []
+    strftime = time.strftime
+    others = []
     monkeypatch.setattr(time, "strftime", lambda form, *_: strftime(form, time.gmtime(0)))
 
     class Overtaken(LocalBackend):

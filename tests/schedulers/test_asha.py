@@ -32,7 +32,8 @@ def stops(fit):
 def test_stops_agree_with_the_percentile_rule(stops, mode):
     rng = random.Random(0)
     curves = [[rng.random() for _ in range(12)] for _ in range(40)]
-    rungs, expected = {1: [], 3: [], 9: []}, []
+    rungs = {1: [], 3: [], 9: []}
+    expected = []
     for curve in curves:
         end = 10
         for rung, earlier in rungs.items():

@@ -41,9 +41,11 @@ def test_the_brackets_for_81_and_3_follow_the_papers_formula(fit):
         reuse_actors=True,
         checkpoint_at_end=False,
     )
-    remaining, sizes = ends(results), []
+    remaining = ends(results)
+    sizes = []
     for s, (n, r) in enumerate(papers):
-        bracket, remaining = remaining[:n], remaining[n:]
+        bracket = remaining[:n]
+        remaining = remaining[n:]
         assert bracket == sorted(bracket)  # the better, the longer
         assert set(bracket) == {r * 3**i for i in range(s + 1)}
         sizes.append([sum(end >= r * 3**i for end in bracket) for i in range(s + 1)])

@@ -50,7 +50,8 @@ def test_trials_without_peers_give_way_until_there_are_enough(fit):
 
 
 def test_without_hard_stop_a_poor_trial_finishes_last(fit):
-    order, rule = Order(), {"min_samples_required": 1, "min_time_slice": 99, "hard_stop": False}
+    order = Order()
+    rule = {"min_samples_required": 1, "min_time_slice": 99, "hard_stop": False}
     backend = tune.LocalBackend(num_cpus=1)
     run(fit, [[1] * 4, [5] * 4, [0] * 4], rule, backend=backend, callbacks=[order])
     assert order.seen[4:] == [(1, 1), (1, 2), (2, 1), (2, 2), (2, 3), (2, 4), (1, 3), (1, 4)]

@@ -167,7 +167,8 @@ def test_s3_without_checkpoints_there_is_one_clear_message(fit, caplog, synch):
 
 
 def walk(spec, config, rounds=200, resample=0.0):
-    mutations, rng = Mutations(spec, resample, (1.2, 0.8)), random.Random(0)
+    mutations = Mutations(spec, resample, (1.2, 0.8))
+    rng = random.Random(0)
     return [config := mutations.explore(config, rng) for _ in range(rounds)]
 
 
@@ -203,7 +204,8 @@ def test_s4_holds_through_200_rounds_of_a_real_run(fit):
     stop = {"training_iteration": 201}
     results = fit(Member, {"n": 1, "p": 0.9}, scheduler=scheduler, stop=stop, **settings)
     assert sum(len(result.lineage) for result in results) == 200
-    counts, shares = history(results[0], "config/n"), history(results[0], "config/p")
+    counts = history(results[0], "config/n")
+    shares = history(results[0], "config/p")
     assert {type(n) for n in counts} == {int} and 1 == min(counts) < max(counts) <= 8
     assert 0 <= min(shares) < max(shares) <= 1
 

@@ -10,7 +10,10 @@ class Counting(Searcher):
     def __init__(self, most=None, **goal):
         super().__init__(**goal)
         self.most = most
-        self.suggested, self.results, self.ends, self.points = [], [], [], []
+        self.suggested = []
+        self.results = []
+        self.ends = []
+        self.points = []
 
     def suggest(self, trial_id):
         if len(self.suggested) == self.most:

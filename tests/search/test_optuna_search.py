@@ -180,7 +180,9 @@ def test_a_subclass_with_hooks_of_its_own_runs_and_resumes(fit):
 
 
 def test_a_saved_searcher_seeds_another(fit, tmp_path):
-    first, second, space = OptunaSearch(), OptunaSearch(), {"x": tune.uniform(0, 1)}
+    first = OptunaSearch()
+    second = OptunaSearch()
+    space = {"x": tune.uniform(0, 1)}
     fit(square, space, search_alg=first, num_samples=2, **GOAL)
     first.save_to_dir(tmp_path)
     second.restore_from_dir(tmp_path)
@@ -189,7 +191,8 @@ def test_a_saved_searcher_seeds_another(fit, tmp_path):
 
 
 def test_later_suggestions_gather_near_the_optimum():
-    searcher, misses = OptunaSearch({"x": tune.uniform(-10, 10)}, seed=0, **GOAL), []
+    searcher = OptunaSearch({"x": tune.uniform(-10, 10)}, seed=0, **GOAL)
+    misses = []
     for number in range(50):
         misses.append(abs(searcher.suggest(str(number))["x"] - 3))
         searcher.on_trial_complete(str(number), {"loss": misses[-1]})
@@ -233,7 +236,8 @@ def test_a_warm_start_learns_no_score_that_a_retry_withdrew(fit):
             raise RuntimeError
         tune.report({"other": 0})
 
-    space, goal = {"x": tune.uniform(0, 1)}, {"metric": "loss", "mode": "min"}
+    space = {"x": tune.uniform(0, 1)}
+    goal = {"metric": "loss", "mode": "min"}
     earlier = fit(train, space, name="earlier", max_failures=1, **goal)
     search = tune.create_searcher("optuna")
     fit(lambda config: {"loss": 3}, space, search_alg=search, warm_start=earlier, **goal)

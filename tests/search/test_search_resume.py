@@ -41,7 +41,8 @@ class Run:
         )
         source.begin(self.state)
         self.planned = source.planned
-        objects, made = Objects({}.__getitem__), []
+        objects = Objects({}.__getitem__)
+        made = []
         while True:
             suggestion = source.suggest("t")
             # At the limit, the driver dies with a suggestion that it never recorded.
@@ -80,7 +81,9 @@ def test_a_resumed_run_makes_the_configs_of_an_uninterrupted_one(space, num_samp
         "points_to_evaluate": data.draw(st.lists(point, max_size=2)),
         "constant_grid_search": data.draw(st.booleans()),
     }
-    whole, run, made = Run(), Run(), []
+    whole = Run()
+    run = Run()
+    made = []
     expected = whole.drive(space, num_samples, 60, **options)
     for stop in stops:
         made += run.drive(space, num_samples, stop, **options)
@@ -95,7 +98,8 @@ axes = st.lists(st.integers(0, 3), min_size=1, max_size=4)
 @quick
 @given(st.lists(st.tuples(axes, axes, st.integers(1, 3), st.integers(0, 20)), max_size=3))
 def test_an_edited_grid_makes_exactly_the_missing_points(edits):
-    run, have = Run(), Counter()
+    run = Run()
+    have = Counter()
     for a, b, num_samples, limit in edits:
         missing = Counter([(x, y) for x in a for y in b] * num_samples) - have
         space = {"a": grid_search(a), "n": [grid_search(b)], "x": uniform(0, 1)}
@@ -107,7 +111,8 @@ def test_an_edited_grid_makes_exactly_the_missing_points(edits):
 
 
 def test_raising_num_samples_makes_only_the_difference():
-    run, space = Run(), {"x": uniform(0, 1)}
+    run = Run()
+    space = {"x": uniform(0, 1)}
     run.drive(space, 10)
     assert run.drive(space, 25) == Run().drive(space, 25)[10:]
     assert run.planned == 25
@@ -158,7 +163,8 @@ def test_reordered_options_with_ranges_are_recognised():
 
 
 def test_a_point_added_on_resume_is_tried_once():
-    run, space = Run(), {"x": uniform(0, 1)}
+    run = Run()
+    space = {"x": uniform(0, 1)}
     run.drive(space, 3, points_to_evaluate=[{"x": 0.5}])
     points = [{"x": 0.25}, {"x": 0.5}]
     assert run.drive(space, 3, points_to_evaluate=points) == [{"x": 0.25}]
@@ -166,7 +172,8 @@ def test_a_point_added_on_resume_is_tried_once():
 
 
 def test_restarts_change_neither_the_configs_nor_the_plan():
-    run, space = Run(), {"g": grid_search([1, 2]), "x": uniform(0, 1)}
+    run = Run()
+    space = {"g": grid_search([1, 2]), "x": uniform(0, 1)}
     made = run.drive(space, 2, limit=1)
     run.record(run.state.trials["0"].created.config, {}, replaces="0")
     assert made + run.drive(space, 2) == Run().drive(space, 2)
@@ -181,7 +188,8 @@ def test_a_half_made_revealed_grid_is_finished_by_value_with_its_draws():
 
 
 def test_a_billion_point_grid_resumes_at_once():
-    run, space = Run(), {"a": grid_search(range(10**9))}
+    run = Run()
+    space = {"a": grid_search(range(10**9))}
     run.drive(space, limit=500)
     assert run.drive(space, limit=1) == [{"a": 500}]
     assert run.planned == 10**9

@@ -64,7 +64,8 @@ def test_a_searcher_hears_neither_a_stopping_result_nor_a_retry(fit, tmp_path):
 
 
 def test_a_slow_suggestion_delays_no_report(fit, tmp_path):
-    asked, reported = tmp_path / "asked", tmp_path / "reported"
+    asked = tmp_path / "asked"
+    reported = tmp_path / "reported"
 
     class Slow(Counting):
         def suggest(self, trial_id):
@@ -109,7 +110,9 @@ def test_f2_fail_fast_loses_nothing_of_a_search(fit, tmp_path, monkeypatch, kind
 
     space = {"x": tune.uniform(0, 1)} if kind == "optuna" else {}
     settings = {"num_samples": 10, "fail_fast": True, "num_to_keep": 1, **GOAL}
-    first, second, third = make(), make(), make()
+    first = make()
+    second = make()
+    third = make()
     before = fit(train, space, search_alg=first, **settings)
     assert [r.status for r in before][:4] == ["PAUSED", "PAUSED", "ERROR", "PAUSED"]
     if kind == "optuna":

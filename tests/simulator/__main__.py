@@ -32,7 +32,8 @@ def main():
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.seeds)
     batches = [seeds[start : start + 100] for start in range(0, len(seeds), 100)]
-    began, tally = time.monotonic(), Counter()
+    began = time.monotonic()
+    tally = Counter()
     with multiprocessing.Pool(options.jobs) as pool:
         for counts in pool.imap(run_seeds, batches):
             tally += counts

@@ -27,8 +27,11 @@ class Follower:
     """Folds the lines of a journal as they are written."""
 
     def __init__(self, files, observers=()):
-        self._files, self._observers = files, observers
-        self._state, self._segment, self._offset = RunState(), 1, 0
+        self._files = files
+        self._observers = observers
+        self._state = RunState()
+        self._segment = 1
+        self._offset = 0
 
     def state(self):
         files = self._files.files
@@ -42,7 +45,8 @@ class Follower:
                 self._offset = end + 1
             if not following:
                 break
-            self._segment, self._offset = self._segment + 1, 0
+            self._segment = self._segment + 1
+            self._offset = 0
         return self._state
 
 
@@ -58,7 +62,8 @@ def reported(step):
 
 def needed(state, scenario):
     """What retention must keep, worked out the slow way."""
-    mode, keep = scenario.mode, set()
+    mode = scenario.mode
+    keep = set()
     ended = [trial for trial in state.listed() if trial.status is Status.TERMINATED]
     ended.sort(key=lambda t: (-worth(t.last, mode) if t.last else math.inf, t.index))
     losers = ended[scenario.keep_best_trials :] if scenario.keep_best_trials is not None else []
@@ -104,7 +109,8 @@ class Checks:
     def start_over(self, written):
         """Read the journal from its beginning, as after a power cut."""
         self._points = {}  # by trial: the checkpoints that it may start from, in order
-        self._ended, self._lost = set(), set()
+        self._ended = set()
+        self._lost = set()
         self._attempts = set()  # all that were ever recorded, as trial and number,
         self._results = set()  # and their results, with the iteration too
         self.unsynced_since = None
@@ -180,9 +186,11 @@ class Checks:
         self.unsynced_since = None
         if world.scenario.is_remote:
             # What is written is what the bucket has, and what this driver has yet to flush.
-            written, journal = Files(), world.site.journal
+            written = Files()
+            journal = world.site.journal
             written.files = dict(world.store.files)
-            key, append = segment_key(JOURNAL, journal._segment), journal.append
+            key = segment_key(JOURNAL, journal._segment)
+            append = journal.append
 
             def tapped_append(entry):
                 append(entry)
@@ -249,7 +257,8 @@ class Checks:
         assert key not in self._written.state().checkpoints, f"{key}: set aside while needed"
 
     def may_delete(self, file):
-        key, durable = file.rpartition("/")[0], self._durable.state()
+        key = file.rpartition("/")[0]
+        durable = self._durable.state()
         assert key not in durable.checkpoints, f"{key}: deleted before its record"
         pickles = [durable.opened.definition, *(each.key for each in durable.snapshots.values())]
         assert file not in pickles, f"{file}: deleted while needed"
@@ -287,7 +296,8 @@ class Checks:
         trial = state.trials.get(start.trial)
         assert trial and trial.attempts == start.attempt, "launched before its record"
         assert start.trial not in self._ended, "a finished trial reruns"
-        kept, key = self._written.state().checkpoints, trial.attempt.checkpoint
+        kept = self._written.state().checkpoints
+        key = trial.attempt.checkpoint
         points = self._points.get(start.trial, [None])
         if points[-1] in self._lost:
             points = [None, *(key for key in points if key in kept)]
@@ -322,7 +332,8 @@ class Checks:
 
     def outcome(self):
         """Check the finished run, and return what a run without faults could be compared with."""
-        scenario, state = self.world.scenario, self._written.state()
+        scenario = self.world.scenario
+        state = self._written.state()
         assert state.closed.complete and state == self._durable.state()
         assert len(state.listed()) == scenario.trials
         assert set(state.checkpoints) == needed(state, scenario), "retention kept too much"

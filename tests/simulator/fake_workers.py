@@ -36,7 +36,8 @@ def score_of(weights):
 
 class Worker:
     def __init__(self, world, start):
-        self.world, self.start = world, start
+        self.world = world
+        self.start = start
         self.answer = None
         self.awaits = None  # the report that it has sent and has no answer to
         self.wants_room = self.is_copying = self.is_hung = self.is_zombie = False
@@ -48,9 +49,12 @@ class Worker:
         return next(self._life, Gone(Failure(Fault.CRASH, "exited with status 0")))
 
     def _live(self):
-        world, start, scenario = self.world, self.start, self.world.scenario
+        world = self.world
+        start = self.start
+        scenario = self.world.scenario
         yield Began(Process("node", 1))
-        step, weights = 0, 0
+        step = 0
+        weights = 0
         if start.checkpoint:
             yield None  # so it reads a while after it was started
             if not self.is_zombie:
@@ -93,7 +97,8 @@ class Worker:
         yield Returned()
 
     def _ask(self, message):
-        self.answer, self.is_copying = None, self.wants_room
+        self.answer = None
+        self.is_copying = self.wants_room
         yield message
         while self.answer is None:
             yield WAIT
@@ -132,7 +137,8 @@ class FakeWorkers:
         self.world.effect(between_commands=True)
         worker = self.alive.get((trial, attempt))
         if worker and worker.wants_room:
-            worker.answer, worker.wants_room = answer, False
+            worker.answer = answer
+            worker.wants_room = False
         elif worker and worker.awaits:
             assert answer != Answer.ROOM
             if answer == Answer.CONTINUE:
@@ -149,7 +155,8 @@ class FakeWorkers:
         self._killed.add((trial, attempt))
 
     def wait(self, timeout):
-        world, mail = self.world, []
+        world = self.world
+        mail = []
         for attempt, worker in list(self.alive.items()):
             if message := self._step(attempt, worker):
                 mail.append(AttemptMessage(*attempt, message))
@@ -183,7 +190,8 @@ class FakeWorkers:
         return None if message is WAIT else message
 
     def _late_mail(self):
-        rng, mail = self.world.rng, []
+        rng = self.world.rng
+        mail = []
         if self._sent and rng.random() < self.world.scenario.echoes:
             self.world.tally["repeated messages"] += 1
             mail.append(rng.choice(self._sent[-20:]))

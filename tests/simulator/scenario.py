@@ -30,7 +30,8 @@ class CountingStopper(tune.Stopper):
     """A user's stopper, whose state only a replay can rebuild."""
 
     def __init__(self, limit):
-        self.limit, self.seen = limit, {}
+        self.limit = limit
+        self.seen = {}
 
     def __call__(self, trial_id, result):
         self.seen[trial_id] = result["training_iteration"]
@@ -169,7 +170,8 @@ class TakingTurns(TrialScheduler):
     """A user's scheduler, which pauses, stops others and keeps trials in its state."""
 
     def __init__(self):
-        self.added, self.results = [], 0
+        self.added = []
+        self.results = 0
 
     def on_trial_add(self, tune_controller, trial):
         self.added.append(trial)

@@ -56,7 +56,8 @@ class World:
         self.faults_left = faults
         place = "in a bucket" if scenario.is_remote else "in a folder"
         self.tally = Counter(["seeds", f"seeds under {scenario.scheduler}", f"seeds {place}"])
-        self.now, self.slept = 1000.0, 0.0
+        self.now = 1000.0
+        self.slept = 0.0
         self.store = FakeBucket(self) if scenario.is_remote else FakeDisk(self)
         self.local = Workspace(self) if scenario.is_remote else self.store
         self.site = self.driver = self.lanes = self.workers = None
@@ -190,7 +191,8 @@ class World:
     def _let_a_rival_in(self):
         """The driver freezes, another runs on another machine, and the first one wakes."""
         names = "site", "driver", "lanes", "workers", "local"
-        frozen, checks = {name: getattr(self, name) for name in names}, dict(vars(self.checks))
+        frozen = {name: getattr(self, name) for name in names}
+        checks = dict(vars(self.checks))
         was_down = self.store.is_down
         self.is_rival = True
         if self.scenario.is_remote:
@@ -212,7 +214,9 @@ class World:
             self.is_overtaken = self.site.journal._fence in self.store.files
 
     def _watch(self, controller):
-        handle, record, state = controller.handle, controller._recorder.record, controller.state
+        handle = controller.handle
+        record = controller._recorder.record
+        state = controller.state
 
         def checked_handle(event, *now):
             self.tally["events"] += 1
@@ -233,7 +237,8 @@ class World:
             self.tally[f"records: {type(new).__name__}"] += 1
             record(new)
 
-        controller.handle, controller._recorder.record = checked_handle, checked_record
+        controller.handle = checked_handle
+        controller._recorder.record = checked_record
 
     def _maybe_damage(self):
         """Spoil a checkpoint while no driver runs."""

@@ -177,7 +177,8 @@ def test_sample_repeats_with_the_same_random_state(make):
 
 def test_unseeded_sample_follows_numpys_global_seed():
     np.random.seed(3)
-    first, second = s.randn().sample(), s.randn().sample()
+    first = s.randn().sample()
+    second = s.randn().sample()
     np.random.seed(3)
     assert s.randn().sample() == first != second
 

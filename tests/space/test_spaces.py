@@ -27,7 +27,8 @@ def begun(space, num_samples=1, seed=0, search_alg=None):
 
 
 def configs(space, num_samples=1, seed=0, **settings):
-    source, made = begun(space, num_samples, seed, BasicVariantGenerator(**settings)), []
+    source = begun(space, num_samples, seed, BasicVariantGenerator(**settings))
+    made = []
     while (suggestion := source.suggest("t")) is not NoSuggestion.FINISHED:
         made.append(suggestion.config)
     assert source.planned in (None, len(made))
@@ -97,7 +98,8 @@ def test_containers_keep_their_types():
 
 
 def test_objects_pass_by_identity_and_containers_are_never_shared():
-    thing, table = np.zeros(3), OrderedDict(a=[1])
+    thing = np.zeros(3)
+    table = OrderedDict(a=[1])
     space = {"a": [thing], "b": choice([{"c": [thing]}]), "t": table, "g": grid_search([[1]])}
     before = repr(space)
     first, second = configs(space, 2)
@@ -306,7 +308,9 @@ def test_a_bad_point_is_refused_with_the_fix(point, message):
 
 
 def test_a_circular_or_too_deep_space_is_refused():
-    loop, grid, deep = {}, {"grid_search": []}, grid_search([1])
+    loop = {}
+    grid = {"grid_search": []}
+    deep = grid_search([1])
     loop["a"] = [loop]
     grid["grid_search"].append(grid)
     for _ in range(32):

@@ -97,7 +97,8 @@ class DataLake(Recorder):
         self.reply(202, "".join([*parts, "--b--\r\n"]).encode(), "multipart/mixed; boundary=b")
 
     def _delete(self, name):
-        files, folders = self.server.files, self.server.folders
+        files = self.server.files
+        folders = self.server.folders
         if name in folders and not self.server.deletes_folders:
             return "400 The requested operation is not supported on a directory."
         if any(other.startswith(f"{name}/") for other in files | folders):

@@ -82,7 +82,8 @@ def test_a_bad_location_is_named_without_its_secret(path, options, message):
 
 def test_the_usual_spellings_all_reach_the_given_server(bucket, proxy, no_keys, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", bucket.endpoint)
-    url, host = proxy.endpoint, proxy.endpoint.removeprefix("http://")
+    url = proxy.endpoint
+    host = proxy.endpoint.removeprefix("http://")
     ray = f"s3://{KEY}:{SECRET}@{bucket.name}?endpoint_override={host}&scheme=http&region=us-east-1"
     fsspec = {"key": KEY, "secret": SECRET, "client_kwargs": {"endpoint_url": url}}
     boto = {"aws_access_key_id": KEY, "aws_secret_access_key": SECRET, "endpoint_url": url}

@@ -16,7 +16,8 @@ class Tally:
 
 def resumed(make, use):
     """A new plug-in, with the state that `use` gave to another."""
-    old, new = make(), make()
+    old = make()
+    new = make()
     saver = PluginState(old)
     use(old)
     PluginState(new).load(saver.dump())

@@ -113,7 +113,8 @@ def test_the_staged_copy_serves_while_it_is_whole(store, source, proxy):
 def test_the_path_works_alone_and_on_the_filesystem(checkpoint, source, tmp_path):
     from pyarrow import fs
 
-    path, filesystem = checkpoint.path, checkpoint.filesystem
+    path = checkpoint.path
+    filesystem = checkpoint.filesystem
     (tmp_path / "arrow/deep").mkdir(parents=True)
     fs.copy_files(path, str(tmp_path / "arrow"), source_filesystem=filesystem)
     tune.Checkpoint(path).to_directory(tmp_path / "uri")
@@ -136,12 +137,15 @@ def test_an_experiment_that_was_copied_to_a_bucket_loads(kind, bucket, tmp_path)
     import fsspec
 
     if kind == "storage_options":
-        path, value = f"{bucket.uri}/exp", bucket.storage_options
+        path = f"{bucket.uri}/exp"
+        value = bucket.storage_options
         upload(EXPERIMENT, open_store(path, value))
     else:
-        path, value = str(tmp_path / "exp"), fsspec.filesystem("memory")
+        path = str(tmp_path / "exp")
+        value = fsspec.filesystem("memory")
         upload(EXPERIMENT, open_store(path, filesystem=value))
-    local, remote = tune.load(EXPERIMENT), tune.load(path, **{kind: value})
+    local = tune.load(EXPERIMENT)
+    remote = tune.load(path, **{kind: value})
     assert [result.status for result in remote] == [result.status for result in local]
     result = tune.Result.from_path(remote[0].path, **{kind: value})
     assert result.metrics_dataframe.equals(local[0].metrics_dataframe)

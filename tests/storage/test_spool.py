@@ -5,10 +5,10 @@ from unittest import mock
 
 import pytest
 
+from steadytune.storage.journal import spool
 from steadytune.storage.journal.spool import Kept, Spool, read_spool
 from steadytune.storage.run import Run
 from steadytune.storage.stores.folder import Folder
-from steadytune.storage.writer import spool
 
 
 @pytest.fixture

@@ -30,7 +30,8 @@ def azurite(tmp_path_factory):
 
 @pytest.fixture(params=["folder", *BUCKETS])
 def store(request, tmp_path):
-    kind, root = request.param, tmp_path / "root"
+    kind = request.param
+    root = tmp_path / "root"
     root.mkdir()
     if kind == "folder":
         return open_store(root, name=PREFIX)

@@ -16,7 +16,8 @@ def events(tmp_path):
 def counter(events):
     class Counter(tune.Trainable):
         def setup(self, config, extra=None):
-            self.digest, self.extra = "", extra
+            self.digest = ""
+            self.extra = extra
             self.note("setup")
 
         def step(self):

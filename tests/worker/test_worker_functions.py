@@ -280,7 +280,8 @@ def test_r8_a_path_relative_to_the_launch_directory_is_explained(fit, tmp_path, 
 
 
 def test_a_traceback_shows_the_lines_of_a_notebooks_cell(fit, monkeypatch):
-    lines, cell = ["def train(config):\n", "    return 1 / len(config)\n"], {}
+    lines = ["def train(config):\n", "    return 1 / len(config)\n"]
+    cell = {}
     monkeypatch.setitem(linecache.cache, "/no/file/cell-3.py", (0, None, lines, "cell-3"))
     exec(compile("".join(lines), "/no/file/cell-3.py", "exec"), cell)
     (result,) = fit(cell["train"])

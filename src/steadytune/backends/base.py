@@ -10,7 +10,7 @@ from steadytune.worker.messages import Answer, AttemptMessage, Start
 from steadytune.worker.setup import WorkerSetup
 
 if TYPE_CHECKING:  # a template imports this module, and would wait for the whole writer
-    pass
+    from steadytune.storage.writer.base import RunWriter
 
 CLEANUP_S = 60.0  # how long a worker that is told to leave has for its `cleanup`
 

@@ -122,7 +122,8 @@ def clean(run: Run, limits: Limits, *, yes: bool, dry_run: bool, force: bool) ->
 
 def _without_fallbacks(run: Run, survey: _Survey) -> list[CheckpointState]:
     """A trial whose kept checkpoint is damaged goes back to an earlier one, so it keeps all."""
-    state, going = survey.state, {each.key for each in survey.unneeded}
+    state = survey.state
+    going = {each.key for each in survey.unneeded}
     usable = {trial.id: {*trial.checkpoints, *trial.points} for trial in state.trials.values()}
     losers = {trial: keys for trial, keys in usable.items() if keys & going}
     staying = [state.checkpoints[key] for key in set().union(*losers.values()) - going]

@@ -72,7 +72,8 @@ def _cell(value: Any) -> Any:
 
 
 def _csv(rows: list[_Row]) -> bytes:
-    names, text = _names(rows), io.StringIO()
+    names = _names(rows)
+    text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, names))
     writer.writerows([_cell(row.get(name)) for name in names] for row in rows)

@@ -21,7 +21,8 @@ class _Tail:
     """A file that grows, and how much of it has been read."""
 
     def __init__(self, store: Store, key: str) -> None:
-        self._store, self._key = store, key
+        self._store = store
+        self._key = key
         self._offset = 0
         self.decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
 
@@ -37,7 +38,8 @@ class _Tail:
         for chunk in self._store.chunks(self._key):
             end += len(chunk)
             if end > self._offset:
-                fresh, self._offset = chunk[self._offset - end :], end
+                fresh = chunk[self._offset - end :]
+                self._offset = end
                 yield fresh
 
 
@@ -49,9 +51,11 @@ def print_logs(
         raise ValueError("--raw and --json disagree. Leave one out: JSON keeps escape codes.")
     if file is not None and os.path.basename(file) != file:
         raise ValueError(f"--file takes a name in the trial's folder, not the path {file!r}.")
-    sight, store = LiveRun(run), run.store
+    sight = LiveRun(run)
+    store = run.store
     trial = find_trial(sight.state, word)
-    folder, is_local = trial.created.folder, isinstance(store, Disk)
+    folder = trial.created.folder
+    is_local = isinstance(store, Disk)
     tails: dict[str, _Tail] = {}
     texts: dict[str, str] = {}
 

@@ -68,7 +68,8 @@ def date(seconds: float) -> str:
 
 def explain_phase(live_run: LiveRun) -> str:
     """Whether a run goes on, has ended or has lost its driver, with the evidence for that."""
-    state, driver = live_run.state, live_run.state.opened.driver
+    state = live_run.state
+    driver = live_run.state.opened.driver
     if state.closed:
         return "finished" if state.closed.complete else f"stopped: {state.closed.reason}"
     age = duration(max(time.time() - state.time, 0))

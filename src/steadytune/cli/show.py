@@ -38,7 +38,8 @@ class _Story:
             text = f"{name} was cloned from its {_short(record.checkpoint)}"
             self._tell("donated", text, to=record.trial, checkpoint=record.checkpoint)
         elif isinstance(record, r.Opened) and trial.status is not r.Status.TERMINATED:
-            host, pid = record.driver.host, record.driver.pid
+            host = record.driver.host
+            pid = record.driver.pid
             self._tell("resumed", f"a new driver took the run (host {host}, pid {pid})")
 
     def _own(self, record: r.TrialRecord, trial: TrialState, state: RunState) -> None:
@@ -86,13 +87,15 @@ class _Story:
     def _result(self, trial: TrialState, state: RunState, is_new: bool) -> None:
         step = trial.last
         assert step is not None
-        first, count = step.iteration, 1
+        first = step.iteration
+        count = 1
         # A callback amends a result after the decision on it.
         places = reversed(range(len(self.events)))
         place = -1 if is_new else next(i for i in places if self.events[i]["event"] == "reported")
         earlier = self.events[place] if self.events[place]["event"] == "reported" else None
         if earlier:
-            first, count = earlier["first_iteration"], earlier["results"] + is_new
+            first = earlier["first_iteration"]
+            count = earlier["results"] + is_new
         metrics = dict(scalars(step.metrics))
         if (metric := state.opened.metric) in metrics:
             metrics = {metric: metrics[metric]} | metrics
@@ -114,7 +117,8 @@ def show(run: Run, word: str, as_json: bool) -> None:
     trial = find_trial(sight.state, word)
     story = _Story(trial.id)
     run.read([story], sight.state.entries)
-    facts, config = sight.identity(trial), decode(trial.config)
+    facts = sight.identity(trial)
+    config = decode(trial.config)
     checkpoints = list(story.checkpoints.values())
     if as_json:
         told = {"config": config, "events": story.events, "checkpoints": checkpoints}

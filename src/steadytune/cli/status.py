@@ -84,7 +84,8 @@ def _place(run: Run) -> dict[str, Any]:
 
 
 def _summary(sight: LiveRun) -> dict[str, Any]:
-    state, opened = sight.state, sight.state.opened
+    state = sight.state
+    opened = sight.state.opened
     view = RunView(sight.run, state)
     leaders = {name: _leader(view, name, mode) for name, mode in view.goals.items()}
     return _place(sight.run) | {
@@ -145,7 +146,8 @@ def _best(run: dict[str, Any]) -> str:
 
 def status(run: Run, interval: float | None, every: bool, as_json: bool) -> None:
     """With an `interval`, show each change until the driver is known to be gone."""
-    sight, shown = LiveRun(run), None
+    sight = LiveRun(run)
+    shown = None
     is_screen = interval is not None and not as_json and sys.stdout.isatty()
     while True:
         version = sight.state.entries, sight.phase
@@ -175,7 +177,8 @@ def _document(sight: LiveRun) -> dict[str, Any]:
 
 
 def _lines(sight: LiveRun, every: bool) -> list[str]:
-    run, trials = _summary(sight), sight.state.listed()
+    run = _summary(sight)
+    trials = sight.state.listed()
     planned = "" if run["planned"] is None else f", of {run['planned']:,} planned"
     lines = [
         f"{run['path']}, run {run['run']}",
@@ -189,7 +192,8 @@ def _lines(sight: LiveRun, every: bool) -> list[str]:
         lines.append("Best:   none, because no trial has reported a result")
     if sight.phase in (Phase.DEAD, Phase.STOPPED):
         lines.append(f"Resume: Tuner.restore({run['path']!r}, trainable, run={run['run']}).fit()")
-    board, shown = Board(sight.state), trials
+    board = Board(sight.state)
+    shown = trials
     if len(trials) > _MAX_ROWS and not every:
         shown = sorted(board.shown(_MAX_ROWS), key=lambda trial: trial.index)
     if shown:

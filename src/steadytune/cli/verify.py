@@ -45,7 +45,8 @@ def verify(store: Store, number: int | None, as_json: bool) -> bool:
 
 
 def _check(run: Run, found: dict[str, int]) -> list[dict[str, Any]]:
-    state, store = run.read(), run.store
+    state = run.read()
+    store = run.store
     kept = _present(store, state.checkpoints.values())
     found.update(
         entries=state.entries,

@@ -125,7 +125,8 @@ class ExperimentAnalysis:
         if result.checkpoint is None:
             return None
         if not (metric or self.default_metric):
-            metric, mode = "training_iteration", mode or "max"
+            metric = "training_iteration"
+            mode = mode or "max"
         return result.get_best_checkpoint(*self._goal(metric, mode))
 
     def get_last_checkpoint(

@@ -21,7 +21,10 @@ class Admission:
     def __init__(
         self, recorder: Recorder, rules: ControllerSettings, policy: Policy, pool: Pool
     ) -> None:
-        self._recorder, self._rules, self._policy, self._pool = recorder, rules, policy, pool
+        self._recorder = recorder
+        self._rules = rules
+        self._policy = policy
+        self._pool = pool
         self._state = recorder.state
         self._limit = rules.max_concurrent or math.inf
         # Not a dict, which is slow to find its first item after many were removed.
@@ -68,7 +71,8 @@ class Admission:
             if not self._pool.is_out_of_reach(back.resources):
                 self.waiting[back.id] = self._aside.pop(back.id)
                 self.waiting.move_to_end(back.id, last=False)
-        self.is_waiting_for_room, self._blocked = bool(self._aside), None
+        self.is_waiting_for_room = bool(self._aside)
+        self._blocked = None
         while self.waiting and len(self._state.running) < self._limit:
             if self._rules.request and not self._pool.has_room(self._rules.request):
                 self.is_waiting_for_room = True
@@ -91,7 +95,8 @@ class Admission:
             elif self._can_step_aside(trial):
                 self.is_waiting_for_room, self._aside[trial.id] = True, self.waiting.pop(trial.id)
             else:
-                self.is_waiting_for_room, self._blocked = True, request
+                self.is_waiting_for_room = True
+                self._blocked = request
                 return
 
     def _can_step_aside(self, trial: TrialState) -> bool:
@@ -101,7 +106,8 @@ class Admission:
 
     def ask(self) -> None:
         """Ask for a trial as late as possible, so that the search knows as much as it can."""
-        state, request = self._state, self._rules.request
+        state = self._state
+        request = self._rules.request
         planned = state.opened.planned
         unmade = math.inf if planned is None else planned - sum(state.counts.values())
         expected = max(min(unmade, self._limit - state.unfinished), 0) if self.more_may_come else 0
@@ -120,7 +126,8 @@ class Admission:
         self.is_waiting_for_room |= not has_room
         is_ahead = state.counts[Status.PENDING] >= self._policy.lookahead
         if not is_ahead or (has_room and not self.waiting):
-            self.is_asking, self._has_news = True, False
+            self.is_asking = True
+            self._has_news = False
             self._recorder.command(Suggest(len(state.trials)))
 
     def _check_limit(self, unmade: float) -> None:

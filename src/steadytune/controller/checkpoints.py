@@ -44,7 +44,8 @@ class CheckpointKeeper:
         """Forget a damaged checkpoint. Trials that would have started from it fall back."""
         self._storing.discard(key)
         self._inherited.discard(key)
-        recorder, checkpoint = self._recorder, self._state.checkpoints.get(key)
+        recorder = self._recorder
+        checkpoint = self._state.checkpoints.get(key)
         if checkpoint is None:
             return  # another trial found it first
         users = [self._state.trials[user] for user in (checkpoint.trial, *checkpoint.borrowers)]
@@ -72,7 +73,8 @@ class CheckpointKeeper:
 
     def release(self) -> None:
         """Let go of whatever the records since the last call made unneeded."""
-        recorder, keys = self._recorder, []
+        recorder = self._recorder
+        keys = []
         while recorder.affected:
             trial = self._state.trials[recorder.affected.popitem()[0]]
             for key in retention.unneeded(self._state, trial, self._storing):

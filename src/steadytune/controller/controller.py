@@ -52,7 +52,10 @@ class Controller:
     ) -> None:
         """`policy`, `stops` and `watch` have observed the records that `state` was folded from."""
         self.state = state
-        self._rules, self._policy, self._stops, self._watch = rules, policy, stops, watch
+        self._rules = rules
+        self._policy = policy
+        self._stops = stops
+        self._watch = watch
         self._recorder = recorder = Recorder(state)
         self._checkpoints = CheckpointKeeper(recorder)
         self._admission = Admission(recorder, rules, policy, pool)
@@ -116,7 +119,8 @@ class Controller:
     def handle(self, event: e.Event, time: float, elapsed: float) -> list[e.Command]:
         """Decide on an event. `elapsed` counts the seconds of this driver and all before it."""
         recorder = self._recorder
-        recorder.time, recorder.elapsed = time, elapsed
+        recorder.time = time
+        recorder.elapsed = elapsed
         match event:
             case AttemptMessage():
                 self._attempts.receive(event)
@@ -270,8 +274,11 @@ class Controller:
             self._recorder.command(e.Delete([old.key]))
 
     def _tick(self, elapsed: float) -> None:
-        state, recorder, admission = self.state, self._recorder, self._admission
-        seconds, self._ticked = min(elapsed - self._ticked, _MAX_TICK_S), elapsed
+        state = self.state
+        recorder = self._recorder
+        admission = self._admission
+        seconds = min(elapsed - self._ticked, _MAX_TICK_S)
+        self._ticked = elapsed
         for stalled in self._live_attempts.tick(seconds):
             self._endings.stall(stalled)
         budget = state.opened.time_budget_s

@@ -52,8 +52,11 @@ class Endings:
         live_attempts: LiveAttempts,
         staging: StagingQuota,
     ) -> None:
-        self._recorder, self._rules, self._pool = recorder, rules, pool
-        self._live_attempts, self._staging = live_attempts, staging
+        self._recorder = recorder
+        self._rules = rules
+        self._pool = pool
+        self._live_attempts = live_attempts
+        self._staging = staging
         self.first_failed: TrialState | None = None  # which made fail_fast stop the run
         self._signals = Setbacks(_MAX_SIGNALS)
         self._shortages = Setbacks(_MAX_SHORTAGES)
@@ -77,15 +80,18 @@ class Endings:
             recorder.decide(trial, Status.PAUSED, decision.cause, decision.reason)
         else:
             if isinstance(decision, Clone):
-                key, config = decision.checkpoint, decision.config
+                key = decision.checkpoint
+                config = decision.config
                 donor = recorder.state.checkpoints[key].trial
                 recorder.record(r.Cloned(trial.id, donor, key, config, decision.changes))
             recorder.decide(trial, Status.PAUSED, Cause.YIELDED, decision.reason)
 
     def fail(self, live: LiveAttempt, failure: Failure) -> None:
-        recorder, trial = self._recorder, live.trial
+        recorder = self._recorder
+        trial = live.trial
         self._live_attempts.hurry(live)
-        pending, live.pending = live.pending, None
+        pending = live.pending
+        live.pending = None
         if trial.decision:
             if failure.fault is Fault.EXCEPTION and failure != trial.failure:
                 text = f"Trial {trial.created.name} raised while it was ending: {failure.summary}"

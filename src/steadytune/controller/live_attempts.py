@@ -53,7 +53,8 @@ class LiveAttempt:
 
 class LiveAttempts:
     def __init__(self, recorder: Recorder, rules: ControllerSettings) -> None:
-        self._recorder, self._rules = recorder, rules
+        self._recorder = recorder
+        self._rules = rules
         self.by_trial: dict[str, LiveAttempt] = {}
         self.clock = 0.0  # stands still while the driver does
         self.stopping: Interrupt | None = None
@@ -65,7 +66,8 @@ class LiveAttempts:
         return live if is_current else None
 
     def reply(self, live: LiveAttempt, answer: Answer, once_durable: bool = False) -> None:
-        live.heard, live.is_kept_waiting = self.clock, once_durable
+        live.heard = self.clock
+        live.is_kept_waiting = once_durable
         self._recorder.command(Reply(live.trial.id, live.trial.attempts, answer, once_durable))
 
     def answer(self, live: LiveAttempt, once_durable: bool = False) -> None:
@@ -135,5 +137,6 @@ class LiveAttempts:
         if self.stopping and not trial.decision:
             self._recorder.decide(trial, Status.PAUSED, Cause.INTERRUPTED, self.stopping.reason)
         if not live.is_killed:
-            live.is_killed, live.pending = True, None
+            live.is_killed = True
+            live.pending = None
             self._recorder.command(Kill(trial.id, trial.attempts))

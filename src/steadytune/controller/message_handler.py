@@ -36,11 +36,16 @@ class MessageHandler:
         endings: Endings,
         judge: Callable[[TrialState, Step, m.Report], Decision],
     ) -> None:
-        self._recorder, self._rules, self._live_attempts = recorder, rules, live_attempts
-        self._staging, self._endings, self._judge = staging, endings, judge
+        self._recorder = recorder
+        self._rules = rules
+        self._live_attempts = live_attempts
+        self._staging = staging
+        self._endings = endings
+        self._judge = judge
 
     def receive(self, mail: m.AttemptMessage) -> None:
-        live, message = self._live_attempts.sender(mail), mail.message
+        live = self._live_attempts.sender(mail)
+        message = mail.message
         if live is None:
             self._turn_away(mail)
             return
@@ -52,7 +57,8 @@ class MessageHandler:
             case m.Saved():
                 self._saved(live, message)
             case m.Began(worker):
-                live.worker, live.heard = worker, self._live_attempts.clock
+                live.worker = worker
+                live.heard = self._live_attempts.clock
             case m.Delayed(is_delayed):
                 live.heard = self._live_attempts.clock if live.worker else math.inf
                 live.is_kept_waiting = is_delayed
@@ -73,7 +79,8 @@ class MessageHandler:
 
     def _turn_away(self, mail: m.AttemptMessage) -> None:
         """Drop a message from an attempt that is over, and any checkpoint that came with it."""
-        recorder, message = self._recorder, mail.message
+        recorder = self._recorder
+        message = mail.message
         saved = message.checkpoint if isinstance(message, m.Report) else message
         if isinstance(saved, m.Saved):
             key = f"{recorder.state.trials[mail.trial].created.folder}/{saved.name}"
@@ -83,7 +90,8 @@ class MessageHandler:
             recorder.command(Reply(mail.trial, mail.attempt, Answer.STOP))
 
     def _report(self, live: LiveAttempt, report: m.Report) -> None:
-        trial, attempt = live.trial, live.trial.attempt
+        trial = live.trial
+        attempt = live.trial.attempt
         assert attempt is not None
         if live.pending or report.iteration <= _iteration(trial):
             return  # a repeat

@@ -69,7 +69,8 @@ class Recorder:
             self.command(Warn(text))
 
     def take(self) -> list[Command]:
-        commands, self._commands = self._commands, []
+        commands = self._commands
+        self._commands = []
         if self._records is not None:
             commands.insert(0, Append(r.Entry(self.time, self.elapsed, self._records)))
             self._records = None

@@ -66,7 +66,8 @@ def recover(recorder: Recorder, begin: Begin, is_at_limit: Callable[[TrialState]
             recorder.affected[trial.id] = None  # the retention may be tighter now
         if trial.next_cause is Cause.REPLACED:
             continue
-        asked, status = wish(trial, begin.resume), trial.next_status
+        asked = wish(trial, begin.resume)
+        status = trial.next_status
         if status not in FINISHED:
             if asked is ResumeType.SKIP:
                 recorder.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")

@@ -28,7 +28,9 @@ class StagingQuota:
     def __init__(
         self, recorder: Recorder, rules: ControllerSettings, live_attempts: LiveAttempts
     ) -> None:
-        self._recorder, self._rules, self._live_attempts = recorder, rules, live_attempts
+        self._recorder = recorder
+        self._rules = rules
+        self._live_attempts = live_attempts
         self._limit = rules.max_staged_bytes
         self._areas: defaultdict[tuple[str, str], _Area] = defaultdict(_Area)
         self._held: dict[str, tuple[_Area, int]] = {}
@@ -55,7 +57,8 @@ class StagingQuota:
 
     def reserve(self, live: LiveAttempt, request: Reserve) -> None:
         """Queue a request, which replaces a smaller one for the same checkpoint."""
-        key, area = live.next_checkpoint, self._area(live.worker)
+        key = live.next_checkpoint
+        area = self._area(live.worker)
         is_covered = key in self._held and self._held[key][1] >= request.size
         if is_covered or key in area.waiting or not key.endswith(f"/{request.name}"):
             return  # a repeat
@@ -86,7 +89,8 @@ class StagingQuota:
 
     def end_save(self, live: LiveAttempt) -> None:
         """Its next checkpoint is whole, or never will be. Call this before recording it."""
-        key, area = live.next_checkpoint, self._area(live.worker)
+        key = live.next_checkpoint
+        area = self._area(live.worker)
         live.is_saving = False
         if area.waiting.pop(key, None):
             self._admit(area)

@@ -74,7 +74,8 @@ def _flaws(stopper: Stopper, opened: r.Opened) -> Iterator[str]:
 
 class StopRules:
     def __init__(self, stop: Any, objects: Objects, guard: UserCodeGuard) -> None:
-        self._decode, self._guard = objects.decode, guard
+        self._decode = objects.decode
+        self._guard = guard
         self._thresholds: dict[str, float] = dict(stop) if isinstance(stop, Mapping) else {}
         for key, threshold in self._thresholds.items():
             if not isinstance(threshold, bool):

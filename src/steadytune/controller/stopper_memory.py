@@ -62,7 +62,8 @@ class UserStoppers:
     """Users' stoppers cannot take a result back, so a resume shows them only those that stay."""
 
     def __init__(self, given: list[Stopper], fires: Fires) -> None:
-        self._stoppers, self._fires = given, fires
+        self._stoppers = given
+        self._fires = fires
         self._cuts: dict[str, list[tuple[float, int]]] = {}  # by trial: last attempt hit, length
         self._seen: list[int] = []  # how many entries each stopper knows already
         self._lengths: dict[str, int] = {}

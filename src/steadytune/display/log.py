@@ -30,9 +30,11 @@ class LogDisplay(Narrator):
         self._drain_due = 0.0
 
     def refresh(self) -> None:
-        board, now = self._board, self._board.elapsed
+        board = self._board
+        now = self._board.elapsed
         if now >= self._best_due and (lead := self._lead()) > self._announced:
-            self._announced, self._best_due = lead, now + _BEST_INTERVAL_S
+            self._announced = lead
+            self._best_due = now + _BEST_INTERVAL_S
             self._say([Line(f"New best: {board.describe(board.leaders(1)[0])}")])
         if self._backlog.is_draining:
             return self._show_drain(now)
@@ -65,7 +67,8 @@ class LogDisplay(Narrator):
     def _show_drain(self, now: float) -> None:
         """It has a clock of its own, or a long run would seem to hang at its end."""
         if self._drain_began is None:
-            self._drain_began, self._drain_due = now, now + _QUIET_DRAIN_S
+            self._drain_began = now
+            self._drain_due = now + _QUIET_DRAIN_S
         elif now >= self._drain_due:
             wait = min(max(now - self._drain_began, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
             self._drain_due = now + wait

@@ -81,7 +81,8 @@ class Narrator(Display):
             return f"{name} {verb}" + (f": {params}" if params else "")
         if isinstance(record, r.Settled):
             steps = counted(trial.last.iteration if trial.last else 0, "iteration")
-            metric, score = self._board.metric, self._board.scores.get(trial.id)
+            metric = self._board.metric
+            score = self._board.scores.get(trial.id)
             scored = f", {pairs({metric: score})}" if metric and score is not None else ""
             return f"{name} is {trial.status} after {steps}{scored}: {clip(trial.reason, 200)}"
         if self._verbose >= 3:

@@ -19,7 +19,8 @@ from steadytune.errors import log
 _ERASE_RIGHT = "\x1b[K"
 _ERASE_BELOW = "\x1b[J"
 _DOWN = "\x1bD"  # scrolls if it must, and keeps the column
-_SAVE, _RESTORE = "\x1b7", "\x1b8"
+_SAVE = "\x1b7"
+_RESTORE = "\x1b8"
 
 
 class Screen:

@@ -67,7 +67,8 @@ def opening(run: Run, state: RunState) -> list[Line]:
 
 def _resumed(state: RunState) -> str:
     done = state.counts[Status.TERMINATED] + state.counts[Status.ERROR]
-    planned, finished = state.opened.planned, counted(done, "trial")
+    planned = state.opened.planned
+    finished = counted(done, "trial")
     left = max(state.unfinished, (planned or 0) - done)  # with those that are not made yet
     if left:
         return f"The run continues: {finished} finished, {left:,} to go on."

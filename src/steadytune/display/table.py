@@ -44,7 +44,9 @@ class Table:
     """Remembers its columns, so that they stay put while trials come and go."""
 
     def __init__(self, board: Board, mode: Mode | None, choice: CLIReporter) -> None:
-        self._board, self._mode, self._choice = board, mode, choice
+        self._board = board
+        self._mode = mode
+        self._choice = choice
         self._metrics = titles(choice.metric_columns)
         self._params = titles(choice.parameter_columns)
 
@@ -56,7 +58,9 @@ class Table:
         return trials
 
     def columns(self, trials: list[TrialState]) -> list[Column]:
-        choice, metric, scores = self._choice, self._board.metric, self._board.scores
+        choice = self._choice
+        metric = self._board.metric
+        scores = self._board.scores
         steps = [trial.last for trial in trials]
         if choice.metric_columns is None:
             for step in filter(None, steps):

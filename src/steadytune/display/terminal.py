@@ -121,7 +121,8 @@ class TerminalDisplay(Narrator):
         return self._render(lines).splitlines()[:height]
 
     def _progress(self, width: int) -> Text:
-        words, fraction = self._board.progress(), self._board.fraction()
+        words = self._board.progress()
+        fraction = self._board.fraction()
         # The bar's length depends on the width alone, or it would twitch as the words change.
         length = min(40, width - 48)
         if fraction is None or length < 8:
@@ -167,7 +168,8 @@ class TerminalDisplay(Narrator):
             for index in [i for i in waiting if columns[i].kind is stand_in.get(kind, kind)][:1]:
                 waiting.remove(index)
                 order.append(index)
-        sizes, left = {}, width + _GAP
+        sizes = {}
+        left = width + _GAP
         for index in order + waiting:
             size = self._width(columns[index], width)
             if size + _GAP <= left:

@@ -19,7 +19,9 @@ class FileUploader(Listener):
     def __init__(
         self, site: BucketWriter, exports: Exports, config: SyncConfig, state: RunState
     ) -> None:
-        self._site, self._exports, self._config = site, exports, config
+        self._site = site
+        self._exports = exports
+        self._config = config
         # What the last driver may not have uploaded.
         self._due = {t.created.folder for t in state.trials.values() if t.driver > state.tidy}
         self._changed: set[str] = set()

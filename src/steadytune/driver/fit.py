@@ -29,7 +29,8 @@ from steadytune.storage.writer.opening import fence_other_runs, open_writer
 
 class _Showing(Listener):
     def __init__(self, display: Display, signals: Signals) -> None:
-        self._display, self._signals = display, signals
+        self._display = display
+        self._signals = signals
         self._has_told = False
 
     def observe(self, record: r.Record, state: RunState) -> None:
@@ -48,7 +49,9 @@ class _Showing(Listener):
 class FitCall:
     def __init__(self, plan: RunSettings, store: Store, restored: int | None) -> None:
         """`restored` is the number of the run that `Tuner.restore` found."""
-        self._plan, self._store, self._restored = plan, store, restored
+        self._plan = plan
+        self._store = store
+        self._restored = restored
         self.run: Run | None = None  # once it has been written to
         self.results: ResultGrid | None = None  # if the driver's state is the journal's
         self.first_failed: TrialState | None = None  # which made fail_fast stop the run
@@ -56,7 +59,8 @@ class FitCall:
     def fit(self, workers: Workers) -> None:
         plan = self._plan
         with _explained(self._store), contextlib.ExitStack() as stack:
-            logs, sync = log_files(plan.run.log_to_file), plan.sync
+            logs = log_files(plan.run.log_to_file)
+            sync = plan.sync
             site = stack.enter_context(
                 open_writer(
                     self._store, self._choose_run, logs, sync.sync_timeout, sync.sync_artifacts
@@ -93,7 +97,8 @@ class FitCall:
             if isinstance(store := driver.site.run.store, RetryingBucket):
                 store.hurry(may_leave=lambda: driver.controller.awaits_only_the_store)
 
-        signals, verbose = Signals(interrupt), self._plan.run.verbose
+        signals = Signals(interrupt)
+        verbose = self._plan.run.verbose
         with signals.handled(), _leaving_as_signalled(signals):
             assembly.begin(driver)
             self.run = Run(self._store, driver.site.run.number, self._plan.run.name)
@@ -194,5 +199,6 @@ def _explained(store: Store) -> Iterator[None]:
 
 def _is_part_of(experiment: str, filename: str) -> bool:
     """Whether a file is in the experiment's folder, or is a folder on the way to it."""
-    root, path = Path(experiment), Path(filename)
+    root = Path(experiment)
+    path = Path(filename)
     return path.is_relative_to(root) or path in root.parents

@@ -68,8 +68,11 @@ class Driver:
         self.inbox: deque[e.Event] = deque()  # listeners and signal handlers may add to it
         self.to_save: set[str] = set()  # trials that a callback wants a checkpoint of
         self.is_recorded = True  # whether the journal has all that the state has
-        self._workers, self._trial_factory, self._objects = workers, trial_factory, objects
-        self._guard, self._clock = guard, clock
+        self._workers = workers
+        self._trial_factory = trial_factory
+        self._objects = objects
+        self._guard = guard
+        self._clock = clock
         self._epoch = clock.monotonic() - self.state.elapsed
         self._next_tick = self._next_sync = 0.0
         self._launching: set[tuple[str, int]] = set()
@@ -147,7 +150,8 @@ class Driver:
                 self.inbox.appendleft(e.Interrupt(reason, error))
             if not self.inbox:
                 return
-            event, clock = self.inbox.popleft(), self._clock
+            event = self.inbox.popleft()
+            clock = self._clock
             self.is_recorded = False
             now = round(clock.time() * 1000) / 1000, round(self.elapsed * 1000) / 1000
             commands = self.controller.handle(event, *now)
@@ -220,11 +224,15 @@ class Driver:
                 listener.observe(record, self.state)
 
     def _launch(self, launch: e.Launch) -> None:
-        trial, site = launch.trial, self.site
+        trial = launch.trial
+        site = self.site
         assert trial.attempt is not None
-        attempt, created, config = (trial.id, trial.attempts), trial.created, trial.config
+        attempt = (trial.id, trial.attempts)
+        created = trial.created
+        config = trial.config
         checkpoint = self.state.checkpoints.get(trial.attempt.checkpoint or "")
-        next_checkpoint, resources = trial.checkpoints_made, trial.resources
+        next_checkpoint = trial.checkpoints_made
+        resources = trial.resources
 
         def prepare() -> Start:
             start = Start(
@@ -296,7 +304,8 @@ class Driver:
 
     def _start_deleting(self) -> None:
         if self._to_delete and not self.lanes.is_busy(Lane.DELETE):
-            keys, self._to_delete = self._to_delete, []
+            keys = self._to_delete
+            self._to_delete = []
             self.lanes.submit(Lane.DELETE, functools.partial(self._delete, keys))
 
     def _delete(self, keys: list[str]) -> None:

@@ -31,7 +31,8 @@ class TuningMethods:
         )
         self.policy = plan.scheduler._make_policy(self.setting)
         self.warnings = list(self.policy.warnings)
-        limit, samples = plan.rules.max_concurrent, plan.tune.num_samples
+        limit = plan.rules.max_concurrent
+        samples = plan.tune.num_samples
         self.is_group_capped = bool(limit and self.policy.compares_groups and limit < samples)
         if self.is_group_capped:
             self.warnings.append(

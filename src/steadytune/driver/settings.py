@@ -47,7 +47,9 @@ class RunSettings:
         if not isinstance(space, Mapping):
             raise ValueError(f"param_space must be a dict, not {type(space).__name__}.")
         trainable.check_signature()
-        self.trainable, self.tune, self.run = trainable, tune, run
+        self.trainable = trainable
+        self.tune = tune
+        self.run = run
         self.space: dict[Any, Any] = plain_space(space)
         self.callbacks = list(run.callbacks or ())
         check_callbacks(self.callbacks)
@@ -88,7 +90,8 @@ class RunSettings:
     ) -> tuple[str | None, str | None]:
         if not isinstance(self.search, Searcher):
             return metric, mode
-        metrics, modes = as_list(self.search.metric), as_list(self.search.mode)
+        metrics = as_list(self.search.metric)
+        modes = as_list(self.search.mode)
         if metric is None and len(metrics) == 1:
             metric = metrics[0]
         theirs = dict(zip(metrics or [metric], modes, strict=False)).get(metric)
@@ -116,7 +119,8 @@ class RunSettings:
 
     def _retention(self) -> Retention:
         config = self._checkpoints
-        score, order = config.checkpoint_score_attribute, config.checkpoint_score_order
+        score = config.checkpoint_score_attribute
+        order = config.checkpoint_score_order
         if order and not score:
             if not self.metric:
                 raise ValueError("checkpoint_score_order needs a checkpoint_score_attribute.")
@@ -127,7 +131,8 @@ class RunSettings:
         return Retention(config.num_to_keep, score, cast(Mode, order), config.keep_best_trials)
 
     def _rules(self, failures: FailureConfig) -> ControllerSettings:
-        trainable, config = self.trainable, self._checkpoints
+        trainable = self.trainable
+        config = self._checkpoints
         can_save = trainable.is_class and overrides(trainable.trainable, "save_checkpoint")
         if trainable.is_class and not overrides(trainable.trainable, "step"):
             raise TypeError(f"{trainable.__name__} must implement step().")
@@ -160,7 +165,8 @@ class RunSettings:
         )
 
     def _check_loading(self, failures: FailureConfig) -> None:
-        cls, scheduler = self.trainable.trainable, self.scheduler
+        cls = self.trainable.trainable
+        scheduler = self.scheduler
         if overrides(cls, "load_checkpoint") or overrides(cls, "restore"):
             return
         never_pauses = type(scheduler) in (FIFOScheduler, ASHAScheduler)

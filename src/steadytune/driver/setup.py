@@ -61,7 +61,10 @@ class RunSetup:
         reopen: bool,
     ) -> None:
         self._exports = exports
-        self._plan, self._site, self._resume, self._reopen = plan, site, resume, reopen
+        self._plan = plan
+        self._site = site
+        self._resume = resume
+        self._reopen = reopen
         run = site.run
         first = run.reader().first_entry()
         stored = first.records[0] if first and isinstance(first.records[0], r.Opened) else None
@@ -73,7 +76,8 @@ class RunSetup:
         self.parts = parts = TuningMethods(plan, self._seed, Objects(run.read_object))
         stored_tune = dataclasses.replace(plan.tune, warm_start=plan.warm_start or None)
         self._definition = definition.dump(plan.space, stored_tune, plan.run)
-        self.state, self._is_new = RunState(), stored is None
+        self.state = RunState()
+        self._is_new = stored is None
         self._name = clean(plan.trainable.__name__)
         self._views = TrialViews(self.state, self._name, parts.objects, site, exports)
         self._snapshots: dict[str, r.Snapshot] | None = None  # once a plug-in has asked for its own
@@ -129,14 +133,16 @@ class RunSetup:
         return snapshot.entries, load_snapshot(self._site.run, snapshot, bytes)
 
     def _start_searcher(self, searcher: SearcherSource) -> None:
-        plan, run = self._plan, self._site.run
+        plan = self._plan
+        run = self._site.run
         saved = self._saved_state(searcher.name) if searcher.name else None
         samples = plan.tune.num_samples
         spec = {"stop": plan.run.stop, "num_samples": samples, "total_num_samples": samples}
         searcher.start(run, saved, self.parts.objects.decode, spec, plan.rules.max_concurrent)
 
     def _adapt_scheduler(self) -> UserPolicy:
-        plan, parts = self._plan, self.parts
+        plan = self._plan
+        parts = self.parts
         adapter = parts.policy = UserPolicy(
             plan.scheduler,
             parts.policy,
@@ -158,7 +164,8 @@ class RunSetup:
                 return run_id
 
     def _check_goal(self, state: RunState) -> None:
-        old, plan = state.opened, self._plan
+        old = state.opened
+        plan = self._plan
         if (old.metric, old.mode) == (plan.metric, plan.mode) or old.metric is None:
             return
         # A metric that was misspelt has steered nothing, so it may be put right.
@@ -177,8 +184,12 @@ class RunSetup:
         return dataclasses.replace(rules, max_staged_bytes=limit)
 
     def driver(self, workers: Workers, lanes: Lanes, clock: Clock = time) -> Driver:
-        plan, parts, site, state = self._plan, self.parts, self._site, self.state
-        views, exports = self._views, self._exports
+        plan = self._plan
+        parts = self.parts
+        site = self._site
+        state = self.state
+        views = self._views
+        exports = self._exports
         naming = Naming(
             self._run_id, self._name, plan.tune.trial_name_creator, plan.tune.trial_dirname_creator
         )
@@ -223,7 +234,10 @@ class RunSetup:
 
     def begin(self, driver: Driver) -> None:
         """Take the run over, tidy up after the last driver, and record this one."""
-        plan, parts, site, state = self._plan, self.parts, self._site, self.state
+        plan = self._plan
+        parts = self.parts
+        site = self._site
+        state = self.state
         run = site.run
         restarts = self._trial_factory.restarts(state, recovery.to_restart(state, self._resume))
         key = run.new_pickle_key("definition")
@@ -262,7 +276,8 @@ class RunSetup:
         driver.delete(old_pickles)
 
     def _request(self, trial: TrialState) -> r.Resources | None:
-        plan, parts = self._plan, self.parts
+        plan = self._plan
+        parts = self.parts
         return plan.rules.request or parts.guard.call(
             plan.request, parts.objects.decode(trial.config)
         )

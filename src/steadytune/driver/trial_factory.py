@@ -56,8 +56,14 @@ class TrialFactory:
         constants: Constants,
     ) -> None:
         self._constants = constants
-        self._source, self._naming, self._request, self._policy = source, naming, request, policy
-        self._objects, self._views, self._site, self._guard = objects, views, site, guard
+        self._source = source
+        self._naming = naming
+        self._request = request
+        self._policy = policy
+        self._objects = objects
+        self._views = views
+        self._site = site
+        self._guard = guard
         self.is_quick = source.is_quick and not naming.dirname_creator
         self.observe = source.observe
         self._taken: set[str] | None = None
@@ -134,7 +140,8 @@ class TrialFactory:
     def _name_trial(self, draft: r.Created, index: int) -> r.Created:
         naming = self._naming
         trial_id = naming.trial_id(index)
-        name, folder = f"{naming.trainable}_{trial_id}", naming.folder(trial_id)
+        name = f"{naming.trainable}_{trial_id}"
+        folder = naming.folder(trial_id)
         created = structs.replace(draft, trial=trial_id, name=name, folder=folder)
         if naming.name_creator:
             name = clean(str(naming.name_creator(self._preview(created, index))))

@@ -17,7 +17,8 @@ class Histories:
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, (r.Reported, r.Amended, r.Rewound)):
-            trial, steps = state.trials[record.trial], self.steps[record.trial]
+            trial = state.trials[record.trial]
+            steps = self.steps[record.trial]
             del steps[max(trial.length - 1, 0) :]
             if trial.last:
                 steps.append(trial.last)

@@ -207,11 +207,14 @@ class RunState(Struct):
                 bisect.insort(self.ranking, self.standing(trial))
         self.counts[trial.status] -= 1
         self.counts[status] += cause is not Cause.REPLACED
-        trial.status, trial.cause, trial.reason = status, cause, reason
+        trial.status = status
+        trial.cause = cause
+        trial.reason = reason
         trial.driver = self.drivers
 
     def _opened(self, record: r.Opened) -> None:
-        self.opened, self.closed = record, None
+        self.opened = record
+        self.closed = None
         self.drivers += 1
         self.ladder = Ladder()
         self.ladders = {}
@@ -221,7 +224,8 @@ class RunState(Struct):
         self.ranking = sorted(self.standing(t) for t in ranked if t.status is Status.TERMINATED)
 
     def _closed(self, record: r.Closed) -> None:
-        self.closed, self.tidy = record, self.drivers
+        self.closed = record
+        self.tidy = self.drivers
         self.unswept.clear()
 
     def _snapshot(self, record: r.Snapshot) -> None:
@@ -269,7 +273,8 @@ class RunState(Struct):
     def _amended(self, record: r.Amended) -> None:
         trial = self.trials[record.trial]
         assert trial.last is not None
-        old, new = trial.last, structs.replace(trial.last, metrics=record.metrics)
+        old = trial.last
+        new = structs.replace(trial.last, metrics=record.metrics)
         trial.last = new
         self._note_score(trial, new)
         point = trial.restore_point
@@ -282,7 +287,8 @@ class RunState(Struct):
             self._rank(checkpoint)
 
     def _staged(self, record: r.Staged) -> None:
-        trial, key = self.trials[record.trial], record.checkpoint
+        trial = self.trials[record.trial]
+        key = record.checkpoint
         assert trial.last is not None
         checkpoint = CheckpointState(
             key, trial.id, trial.checkpoints_made, record.manifest, trial.last
@@ -347,15 +353,19 @@ class RunState(Struct):
 
     def _settled(self, record: r.Settled) -> None:
         trial = self.trials[record.trial]
-        decision, trial.decision = trial.decision, None
+        decision = trial.decision
+        trial.decision = None
         assert decision is not None
         self._move(trial, decision.status, decision.cause, decision.reason)
 
     def _rewound(self, record: r.Rewound) -> None:
         trial = self.trials[record.trial]
         point = trial.restore_point
-        trial.config, trial.length, trial.last = point.config, point.length, point.last
-        trial.scored, trial.driver = point.scored, self.drivers
+        trial.config = point.config
+        trial.length = point.length
+        trial.last = point.last
+        trial.scored = point.scored
+        trial.driver = self.drivers
         trial.clones = tuple(
             clone
             for clone in trial.clones
@@ -366,7 +376,8 @@ class RunState(Struct):
         self.trials[record.trial].resources = record.resources
 
     def _cloned(self, record: r.Cloned) -> None:
-        trial, checkpoint = self.trials[record.trial], self.checkpoints[record.checkpoint]
+        trial = self.trials[record.trial]
+        checkpoint = self.checkpoints[record.checkpoint]
         if trial.id not in checkpoint.borrowers:
             checkpoint.borrowers += (trial.id,)
         trial.config = record.config

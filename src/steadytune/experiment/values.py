@@ -213,7 +213,8 @@ def decode(value: Json, unpickle: Callable[[str], Any] | None = None) -> Any:
         if _CONTAINERS.isdisjoint(map(type, value.values())):
             return value.copy()
         return {key: decode(item, unpickle) for key, item in value.items()}
-    tag, inner = value[TAG], value["value"]
+    tag = value[TAG]
+    inner = value["value"]
     if tag == "pickle":
         return unpickle(value["key"]) if unpickle else decode(inner)
     if tag == "dict":

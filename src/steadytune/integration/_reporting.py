@@ -96,8 +96,11 @@ class Boosting:
         check_number("frequency", frequency, least=0, whole=True)
         if fn is not None and not callable(fn):
             raise TypeError(f"results_postprocessing_fn must be a function, not {fn!r}.")
-        self._names, self._filename = metric_names(metrics), check_filename(filename)
-        self._frequency, self.at_end, self._postprocess = frequency, at_end, fn
+        self._names = metric_names(metrics)
+        self._filename = check_filename(filename)
+        self._frequency = frequency
+        self.at_end = at_end
+        self._postprocess = fn
 
     def is_due(self, rounds: int) -> bool:
         """`rounds` includes those before a resume, so that checkpoints keep their rhythm."""

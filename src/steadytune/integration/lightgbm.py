@@ -50,10 +50,12 @@ class TuneReportCheckpointCallback:
         logged: dict[str, float | None] = {}
         for data, metric, value, _, *spread in env.evaluation_result_list or ():
             if spread:
-                logged[f"{data}-{metric}-mean"], logged[f"{data}-{metric}-stdv"] = value, spread[0]
+                logged[f"{data}-{metric}-mean"] = value
+                logged[f"{data}-{metric}-stdv"] = spread[0]
             else:
                 logged[f"{data}-{metric}"] = value
-        boosting, rounds = self._boosting, env.iteration + 1
+        boosting = self._boosting
+        rounds = env.iteration + 1
         saves = boosting.is_due(rounds) or (boosting.at_end and rounds == env.end_iteration)
         if not isinstance(env.model, Booster):
             boosting.warn_of_folds()

@@ -56,8 +56,10 @@ class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc, valid-type]
         on: Hooks = "validation_end",
     ) -> None:
         super().__init__()
-        self._names, self._filename = metric_names(metrics), check_filename(filename)
-        self._saves, self._on = save_checkpoints, hook_names("on", on, _HOOKS)
+        self._names = metric_names(metrics)
+        self._filename = check_filename(filename)
+        self._saves = save_checkpoints
+        self._on = hook_names("on", on, _HOOKS)
 
     def _handle(self, trainer: Any, when: str) -> None:
         if when not in self._on or trainer.sanity_checking:

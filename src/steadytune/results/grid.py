@@ -140,7 +140,8 @@ class ResultGrid(Sequence[Result]):
 
         Raises RuntimeError if no checkpoint was reported with the metric, other than as NaN.
         """
-        view, state = self._view, self._view.state
+        view = self._view
+        state = self._view.state
         metric, order = view.objective(metric, mode)
         if state.best and (metric, order) == (state.opened.metric, state.opened.mode):
             for best in view.readable([state.best]):
@@ -215,7 +216,8 @@ class ResultGrid(Sequence[Result]):
         return study_of(name, self._trials, scores_of, [order for _, order in goals], storage)
 
     def _best_steps(self, filter_metric: str | None, filter_mode: str | None) -> list[Step]:
-        view, opened = self._view, self._view.state.opened
+        view = self._view
+        opened = self._view.state.opened
         if filter_metric is None and opened.metric is None:
             raise ValueError("filter_mode needs filter_metric, the metric to pick each row by.")
         # The run's mode says nothing about another metric.

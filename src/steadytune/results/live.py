@@ -35,7 +35,8 @@ class LiveRun:
             self.phase = phase_of(self.state, self._opened_at)
 
     def _read(self) -> None:
-        store, prefix = self.run.store, self._reader.prefix
+        store = self.run.store
+        prefix = self._reader.prefix
         if isinstance(store, Disk):  # whose segments grow, so a reader cannot go on where it was
             keys = [f"{prefix}/{name}" for name in store.children(prefix) if name[-6:] == ".jsonl"]
             sizes = {key: os.path.getsize(store.locate(key)) for key in keys}

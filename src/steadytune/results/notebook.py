@@ -9,12 +9,15 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import is_finite, rank
 from steadytune.experiment.trial import searched
 
-_SHOWN_ROWS, _SHOWN_PARAMS, _SHOWN_METRICS = 10, 8, 3
+_SHOWN_ROWS = 10
+_SHOWN_PARAMS = 8
+_SHOWN_METRICS = 3
 
 
 def as_html(state: RunState, path: str) -> str:
     trials = state.listed()
-    metric, mode = state.opened.metric, state.opened.mode
+    metric = state.opened.metric
+    mode = state.opened.mode
 
     def merit(trial: TrialState) -> tuple[bool, tuple[bool, float]]:
         score = trial.scored.number(metric) if trial.scored and metric else None

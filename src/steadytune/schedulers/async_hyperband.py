@@ -48,8 +48,11 @@ class AsyncHyperBandScheduler(Ranking):
         check_number("grace_period", grace_period, above=0, most=max_t)
         check_number("reduction_factor", reduction_factor, least=1.01)
         check_number("brackets", brackets, least=1, most=100, whole=True)
-        self._max_t, self._grace_period, self._factor = max_t, grace_period, reduction_factor
-        self._brackets, self._stop_last_trials = brackets, stop_last_trials
+        self._max_t = max_t
+        self._grace_period = grace_period
+        self._factor = reduction_factor
+        self._brackets = brackets
+        self._stop_last_trials = stop_last_trials
 
     def _make_policy(self, setting: PolicyContext) -> Policy:
         return _Halving(self, setting)
@@ -96,7 +99,8 @@ class _Halving(Policy):
     def __init__(self, scheduler: AsyncHyperBandScheduler, setting: PolicyContext) -> None:
         self._metric, mode = scheduler._goal(setting)
         self._sign = 1 if mode == "max" else -1
-        self._time_attr, self._seed = scheduler._time_attr, setting.seed
+        self._time_attr = scheduler._time_attr
+        self._seed = setting.seed
         self.metrics = (self._metric, self._time_attr)
         self._max_t = scheduler._max_t if scheduler._stop_last_trials else math.inf
         self._quantile = 1 - 1 / scheduler._factor

@@ -56,7 +56,8 @@ class HyperBandScheduler(Ranking):
         super().__init__(time_attr, metric, mode)
         check_number("max_t", max_t, least=1, most=2**63)
         check_number("reduction_factor", reduction_factor, least=1.1)
-        self._max_t, self._factor = max_t, reduction_factor
+        self._max_t = max_t
+        self._factor = reduction_factor
         self._stop_last_trials = stop_last_trials
 
     def _shapes(self) -> list[Shape]:
@@ -101,11 +102,13 @@ class _Brackets(Policy):
 
     def __init__(self, scheduler: HyperBandScheduler, setting: PolicyContext) -> None:
         self._metric, self._mode = scheduler._goal(setting)
-        self._time_attr, self._factor = scheduler._time_attr, scheduler._factor
+        self._time_attr = scheduler._time_attr
+        self._factor = scheduler._factor
         self.metrics = (self._metric, self._time_attr)
         self._max_t = scheduler._max_t if scheduler._stop_last_trials else math.inf
         self._shapes = scheduler._shapes()
-        self._filling, self._opened = _Bracket(self._shapes[0]), 1
+        self._filling = _Bracket(self._shapes[0])
+        self._opened = 1
         self._bracket: dict[str, _Bracket] = {}
         self._marks: dict[str, list[_Mark]] = {}  # one for each rung passed
         self._moving = 0
@@ -128,7 +131,8 @@ class _Brackets(Policy):
                 self._filling = _Bracket(self._shapes[self._opened % len(self._shapes)])
                 self._opened += 1
             self._filling.made += 1
-            self._bracket[trial.id], self._marks[trial.id] = self._filling, []
+            self._bracket[trial.id] = self._filling
+            self._marks[trial.id] = []
             self._file(trial)
         elif isinstance(record, (r.Decided, r.Settled)):
             self._file(trial)
@@ -161,7 +165,8 @@ class _Brackets(Policy):
     def judge(
         self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
     ) -> Decision:
-        bracket, marked = self._bracket[trial.id], len(self._marks[trial.id])
+        bracket = self._bracket[trial.id]
+        marked = len(self._marks[trial.id])
         if step.number(self._metric) is not None:
             marked = max(marked, self._passed(trial, step))
         if marked <= bracket.level:
@@ -189,7 +194,8 @@ class _Brackets(Policy):
                 yield trial, Continue(reason="goes on to its next HyperBand rung")
         # A bracket that cannot fill up goes ahead with the trials that it has.
         is_starved = scene.is_all_made or not (scene.more_may_come or self._moving)
-        changed, self._changed = self._changed, {}
+        changed = self._changed
+        self._changed = {}
         for bracket in (*changed, self._filling):
             while bracket.held and not bracket.moving and (bracket.is_closed or is_starved):
                 yield from self._halve(bracket)
@@ -204,7 +210,8 @@ class _Brackets(Policy):
             reverse=True,
         )
         places = math.ceil(len(ranked) / self._factor)
-        cut_off, rung = scores[ranked[places - 1].id], bracket.shape.rungs[level]
+        cut_off = scores[ranked[places - 1].id]
+        rung = bracket.shape.rungs[level]
         yield r.Noted(ranked[0].id, _ROUND)
         for place, trial in enumerate(ranked, 1):
             standing = (

@@ -51,8 +51,10 @@ class MedianStoppingRule(Ranking):
         check_number("grace_period", grace_period, least=0)
         check_number("min_samples_required", min_samples_required, least=1, whole=True)
         check_number("min_time_slice", min_time_slice, least=0)
-        self._grace_period, self._min_samples = grace_period, min_samples_required
-        self._min_time_slice, self._hard_stop = min_time_slice, hard_stop
+        self._grace_period = grace_period
+        self._min_samples = min_samples_required
+        self._min_time_slice = min_time_slice
+        self._hard_stop = hard_stop
 
     def _make_policy(self, setting: PolicyContext) -> Policy:
         return _Medians(self, setting)
@@ -63,7 +65,9 @@ class _Curve:
 
     def __init__(self) -> None:
         self.lengths = array("q")  # of the trial's history
-        self.times, self.sums, self.bests = array("d"), array("d"), array("d")
+        self.times = array("d")
+        self.sums = array("d")
+        self.bests = array("d")
         self.counts = array("q")  # of the scores in each sum, which leaves out NaN
         self.aside_from = math.inf  # the length at which it was set aside
 
@@ -107,7 +111,8 @@ class _Medians(Policy):
         self._aside: dict[str, TrialState] = {}
 
     def _point(self, step: Step) -> tuple[float, float] | None:
-        time, value = step.number(self._rule._time_attr), step.number(self._metric)
+        time = step.number(self._rule._time_attr)
+        value = step.number(self._metric)
         if time is None or value is None or not time >= self._rule._grace_period:
             return None
         return time, self._sign * value
@@ -146,7 +151,9 @@ class _Medians(Policy):
     def judge(
         self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
     ) -> Decision:
-        rule, curve, point = self._rule, self._curves[trial.id], self._point(step)
+        rule = self._rule
+        curve = self._curves[trial.id]
+        point = self._point(step)
         if point is None or curve.aside_from <= trial.length:
             return CONTINUE
         time, score = point

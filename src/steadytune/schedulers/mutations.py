@@ -29,7 +29,8 @@ class Mutations:
         self, spec: Mapping[Any, Any], resample_probability: float, factors: Sequence[float]
     ) -> None:
         self._spec = _checked(plain_space(spec), "hyperparam_mutations")
-        self._resample_probability, self._factors = resample_probability, factors
+        self._resample_probability = resample_probability
+        self._factors = factors
 
     def complete(self, config: dict[Any, Any], rng: random.Random) -> dict[Any, Any]:
         """`config` with a value drawn for each mutated key that it lacks."""

@@ -76,9 +76,13 @@ class PopulationBasedTraining(Ranking):
         self._mutations = Mutations(
             hyperparam_mutations or {}, resample_probability, tuple(perturbation_factors)
         )
-        self._interval, self._burn_in = perturbation_interval, burn_in_period
-        self._fraction, self._explore = quantile_fraction, custom_explore_fn
-        self._log_config, self._require_attrs, self._synch = log_config, require_attrs, synch
+        self._interval = perturbation_interval
+        self._burn_in = burn_in_period
+        self._fraction = quantile_fraction
+        self._explore = custom_explore_fn
+        self._log_config = log_config
+        self._require_attrs = require_attrs
+        self._synch = synch
 
     def _make_policy(self, setting: PolicyContext) -> Policy:
         if setting.has_searcher:
@@ -108,7 +112,8 @@ class _Population(Policy):
     compares_groups = True
 
     def __init__(self, scheduler: PopulationBasedTraining, setting: PolicyContext) -> None:
-        self._pbt, self._setting = scheduler, setting
+        self._pbt = scheduler
+        self._setting = setting
         self._metric, self._mode = scheduler._goal(setting)
         self.metrics = (self._metric, scheduler._time_attr) if scheduler._require_attrs else ()
         self.holds_trials = scheduler._synch
@@ -123,7 +128,8 @@ class _Population(Policy):
         return self._pbt._mutations.complete(config, self._rng(index))
 
     def _is_due(self, trial: TrialState, step: Step) -> bool:
-        pbt, marks = self._pbt, self._marks[trial.id]
+        pbt = self._pbt
+        marks = self._marks[trial.id]
         time = step.number(pbt._time_attr)
         if time is None or step.number(self._metric) is None:
             return False
@@ -193,7 +199,8 @@ class _Population(Policy):
 
     def _quantiles(self, scores: dict[str, float | None]) -> tuple[set[str], list[TrialState]]:
         """The worst trials, and those of the best that have a checkpoint of their own to give."""
-        living, mode = self._living, self._mode
+        living = self._living
+        mode = self._mode
         ranked = sorted(scores, key=lambda name: (rank(scores[name], mode), -living[name].index))
         size = min(math.ceil(len(ranked) * self._pbt._fraction), len(ranked) // 2)
         best = [living[name] for name in ranked[len(ranked) - size :]]
@@ -215,7 +222,8 @@ class _Population(Policy):
         config = self._setting.call(self._explore, point.config, rng)
         if config is None or point.checkpoint is None or point.last is None:
             return None
-        own, theirs = scores[trial.id], scores[donor.id]
+        own = scores[trial.id]
+        theirs = scores[donor.id]
         reason = (
             f"cloned from {donor.created.name} at iteration {point.last.iteration}: "
             f"{self._metric} {math.nan if own is None else own:.4g} against {theirs:.4g}"

@@ -108,14 +108,17 @@ class Ranking(TrialScheduler):
         check_mode("mode", mode)
         if not isinstance(time_attr, str):
             raise TypeError(f"time_attr must be the name of a result's key, not {time_attr!r}.")
-        self._time_attr, self._metric, self._mode = time_attr, metric, mode
+        self._time_attr = time_attr
+        self._metric = metric
+        self._mode = mode
 
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
         return True  # they come with each run's `PolicyContext`
 
     def _goal(self, setting: PolicyContext) -> tuple[str, Mode]:
         """The metric and mode to rank by: this scheduler's, or the run's."""
-        metric, mode = self._metric or setting.metric, self._mode or setting.mode
+        metric = self._metric or setting.metric
+        mode = self._mode or setting.mode
         if mode is None:
             raise ValueError(
                 f"{type(self).__name__} must know which way is better. "

@@ -78,7 +78,8 @@ class ConcurrencyLimiter(Wrapper):
     ) -> None:
         super().__init__(searcher)
         check_number("max_concurrent", max_concurrent, least=1, whole=True)
-        self.max_concurrent, self.batch = int(max_concurrent), bool(batch)
+        self.max_concurrent = int(max_concurrent)
+        self.batch = bool(batch)
         self.live_trials: set[str] = set()
         self._ended: dict[str, tuple[dict[str, Any] | None, bool]] = {}
 
@@ -100,7 +101,8 @@ class ConcurrencyLimiter(Wrapper):
             return
         self._ended[trial_id] = result, error
         if not self.batch or len(self._ended) == len(self.live_trials):
-            ended, self._ended = self._ended, {}
+            ended = self._ended
+            self._ended = {}
             self.live_trials.difference_update(ended)
             for each, (last, failed) in ended.items():
                 self.searcher.on_trial_complete(each, result=last, error=failed)
@@ -148,7 +150,8 @@ class Repeater(Wrapper):
         check_number("repeat", repeat, least=1, whole=True)
         if any(isinstance(layer, Repeater) for layer in layers(self.searcher)):
             raise ValueError("A Repeater cannot wrap another. Use one, with a larger repeat.")
-        self.repeat, self._set_index = int(repeat), bool(set_index)
+        self.repeat = int(repeat)
+        self._set_index = bool(set_index)
         self._groups: dict[str, _Group] = {}
         self._newest: _Group | None = None
 

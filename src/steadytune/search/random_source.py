@@ -37,7 +37,9 @@ class RandomSource:
     """
 
     def __init__(self, space: Space, plan: GridPlan, seed: int, *, constant_grid: bool) -> None:
-        self._plan, self._seed, self._constant_grid = plan, seed, constant_grid
+        self._plan = plan
+        self._seed = seed
+        self._constant_grid = constant_grid
         self._hides_grid = space.hides_grid
         self._rng = KeyedRandom()
         self._made = 0

@@ -31,7 +31,8 @@ def read_trials(store: Store, metrics: Sequence[str]) -> Iterator[RayTrial]:
         files = store.children(folder)
         if keys.EXPR_PARAM_FILE not in files or "params.pkl" not in files:  # which only Ray writes
             continue
-        config, last = _parse(store, f"{folder}/{keys.EXPR_PARAM_FILE}"), {}
+        config = _parse(store, f"{folder}/{keys.EXPR_PARAM_FILE}")
+        last = {}
         if keys.EXPR_RESULT_FILE in files:
             for line in store.get(f"{folder}/{keys.EXPR_RESULT_FILE}").splitlines():
                 with contextlib.suppress(ValueError):  # Ray may have died half way through one

@@ -32,14 +32,16 @@ class Searcher:
     def __init__(
         self, metric: str | Sequence[str] | None = None, mode: str | Sequence[str] | None = None
     ) -> None:
-        metrics, modes = as_list(metric), as_list(mode)
+        metrics = as_list(metric)
+        modes = as_list(mode)
         if not all(isinstance(name, str) for name in metrics):
             raise TypeError(f"metric must be a name or a list of names, not {metric!r}.")
         for each in modes:
             check_mode("mode", None if each == "obs" and len(modes) > 1 else each)
         if max(len(metrics), len(modes)) > 1 and len(metrics) != len(modes):
             raise ValueError(f"Give one mode for each metric, not {mode!r} for {metric!r}.")
-        self._metric, self._mode = metric, mode
+        self._metric = metric
+        self._mode = mode
 
     @property
     def metric(self) -> Any:

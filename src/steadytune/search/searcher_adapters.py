@@ -101,7 +101,8 @@ class OptunaLearner(SearcherAdapter):
     ) -> None:
         self._searcher = searcher
         self._model = searcher._new_model(space, *goal, seed, samples)
-        self._metric, self._mode = self._model.metrics, self._model.modes
+        self._metric = self._model.metrics
+        self._mode = self._model.modes
         self.decides_count = self._model.has_grid
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
@@ -149,18 +150,24 @@ class UserLearner(SearcherAdapter):
     def __init__(
         self, searcher: Searcher, space: dict[Any, Any], goal: tuple[Any, Any], seed: RunSeed
     ) -> None:
-        self._searcher, self._raw, self._goal, self._seed = searcher, space, goal, seed
-        self._space, self._class = Space(space), type(searcher).__name__
+        self._searcher = searcher
+        self._raw = space
+        self._goal = goal
+        self._seed = seed
+        self._space = Space(space)
+        self._class = type(searcher).__name__
         if type(searcher).suggest is Searcher.suggest:
             raise TypeError(f"{self._class} must implement suggest(trial_id).")
         self.name = f"searcher.{self._class}"
-        self._metric, self._mode = searcher.metric or goal[0], searcher.mode or goal[1]
+        self._metric = searcher.metric or goal[0]
+        self._mode = searcher.mode or goal[1]
         self._open: set[str] = set()  # the trials that it suggested, and has not heard the end of
         self._made = 0
         self._has_looked = isinstance(searcher, OptunaSearch)  # for ranges that nothing searches
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
-        searcher, has_run = self._searcher, self._searcher._has_run
+        searcher = self._searcher
+        has_run = self._searcher._has_run
         if isinstance(searcher, OptunaSearch):
             searcher._run_seed = self._seed
         hook = searcher.set_search_properties
@@ -213,7 +220,8 @@ class UserLearner(SearcherAdapter):
                 f"{self._class}.suggest returned {describe(values)}, "
                 "not a dict, None or Searcher.FINISHED."
             )
-        space, key = Space(merged(self._raw, values)), f"{self._seed.value}:{self._made}"
+        space = Space(merged(self._raw, values))
+        key = f"{self._seed.value}:{self._made}"
         variant = next(space.variants(0, random_chooser(key), key))
         if has_grid(space) or variant.branch is not None:
             raise ValueError(

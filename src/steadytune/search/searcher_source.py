@@ -77,7 +77,8 @@ class SearcherSource:
         if (places or learns_means) and not self.metrics:
             who = "warm_start" if places else "Repeater"
             raise ValueError(f'{who} needs a goal: TuneConfig(metric="loss", mode="min").')
-        self._places, self._num_samples = places, num_samples
+        self._places = places
+        self._num_samples = num_samples
         self.planned: int | None = None
         self._decode: Callable[[Json], Any] = decode
         self._queue: deque[tuple[int, Callable[[], None]]] = deque()

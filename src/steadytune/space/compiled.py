@@ -102,7 +102,9 @@ class _Filler:
     """Fills in one grid point, again and again, counting through the grids that draws reveal."""
 
     def __init__(self, choose: Chooser, seed: str, old_spelling: OldSpelling) -> None:
-        self._choose, self._seed, self._old_spelling = choose, seed, old_spelling
+        self._choose = choose
+        self._seed = seed
+        self._old_spelling = old_spelling
         self.picks: dict[str, Any] = {}
         self.revealed: dict[str, tuple[int, int]] = {}  # point and size, in order of discovery
         # What each function returned, and how many of `revealed` it may have depended on.
@@ -167,7 +169,8 @@ class _Deferred(Hole):
     """A `sample_from`, which runs when its value is first needed."""
 
     def __init__(self, node: Computed, filler: _Filler) -> None:
-        self._node, self._filler = node, filler
+        self._node = node
+        self._filler = filler
         self._is_known = False
 
     def _known(self) -> Any:

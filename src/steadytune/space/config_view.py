@@ -32,7 +32,9 @@ class Unfinished(Hole):
     """A container that holds holes. `finish` makes the real one from its items."""
 
     def __init__(self, items: Any, finish: Callable[[Any], Any], fields: Sequence[str]) -> None:
-        self.items, self._finish, self._fields = items, finish, fields
+        self.items = items
+        self._finish = finish
+        self._fields = fields
 
     def peek(self) -> Any:
         if isinstance(self.items, dict):
@@ -98,7 +100,8 @@ class DictView(dict[Any, Any]):
 
 class SequenceView(Sequence[Any]):
     def __init__(self, items: list[Any], fields: Sequence[str]) -> None:
-        self._items, self._fields = items, fields
+        self._items = items
+        self._fields = fields
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):

@@ -143,7 +143,10 @@ class Float(Domain):
     def __init__(
         self, lower: float, upper: float, *, log: bool = False, q: float | None = None
     ) -> None:
-        self.lower, self.upper, self.log, self.q = lower, upper, log, q
+        self.lower = lower
+        self.upper = upper
+        self.log = log
+        self.q = q
         call = repr(self)
         _check_range(call, lower, upper, log)
         self._set_step(call)
@@ -161,7 +164,8 @@ class Float(Domain):
         meant = Fraction(str(self.q))
         simple = meant.limit_denominator(10**6)
         step = simple if math.isclose(simple, meant, rel_tol=1e-14) else meant
-        self.q, self._ratio = float(step), step.as_integer_ratio()
+        self.q = float(step)
+        self._ratio = step.as_integer_ratio()
 
     def _rounded(self, value: float) -> float:
         if self.q is None or math.isinf(value):
@@ -206,12 +210,16 @@ class Gaussian(Float):
     """Normally distributed floats. The bounds are infinite."""
 
     def __init__(self, mean: float = 0.0, sd: float = 1.0, *, q: float | None = None) -> None:
-        self.mean, self.sd, self.log, self.q = mean, sd, False, q
+        self.mean = mean
+        self.sd = sd
+        self.log = False
+        self.q = q
         call = repr(self)
         _check_finite(call, "mean", mean)
         _check_positive(call, "sd", sd)
         self._set_step(call)
-        self.mean, self.sd = float(mean), float(sd)
+        self.mean = float(mean)
+        self.sd = float(sd)
         self.lower = self.lowest = -math.inf
         self.upper = self.highest = math.inf
 
@@ -234,7 +242,10 @@ class Integer(Domain):
     """
 
     def __init__(self, lower: int, upper: int, *, log: bool = False, q: int = 1) -> None:
-        self.lower, self.upper, self.log, self.q = lower, upper, log, q
+        self.lower = lower
+        self.upper = upper
+        self.log = log
+        self.q = q
         call = repr(self)
         _check_range(call, lower, upper, log)
         _check_positive(call, "q", q)

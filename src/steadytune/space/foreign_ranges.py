@@ -78,7 +78,9 @@ def _from_ray(domain: Any) -> Any:
 def _from_optuna(distribution: Any) -> Domain:
     if hasattr(distribution, "choices"):
         return Categorical(distribution.choices)
-    low, high, step = distribution.low, distribution.high, distribution.step
+    low = distribution.low
+    high = distribution.high
+    step = distribution.step
     if step is None:
         return Float(low, high, log=distribution.log)
     # Optuna includes the upper bound, and counts its steps from the lower one.

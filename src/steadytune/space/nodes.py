@@ -59,7 +59,8 @@ class Node:
 
 class Drawn(Node):
     def __init__(self, name: str, domain: Domain) -> None:
-        self.name, self.domain = name, domain
+        self.name = name
+        self.domain = domain
 
     def build(self, point: int, filler: Filler) -> Any:
         return filler.choose(self.name, self.domain)
@@ -72,7 +73,9 @@ class Computed(Node):
     has_function = True
 
     def __init__(self, name: str, function: Function, depth: int) -> None:
-        self.name, self.function, self.depth = name, function, depth
+        self.name = name
+        self.function = function
+        self.depth = depth
 
     def build(self, point: int, filler: Filler) -> Any:
         return filler.defer(self)
@@ -85,7 +88,8 @@ class Options:
     """The options of a grid or a choice. Those in `nodes` are built; the rest pass as they are."""
 
     def __init__(self, values: Sequence[Any], nodes: dict[int, Node]) -> None:
-        self.values, self.nodes = values, nodes
+        self.values = values
+        self.nodes = nodes
         self._searched = {index: node for index, node in nodes.items() if node.is_searched}
         self._marks: dict[int, Marks] = {}
         self._has_warned = False
@@ -137,7 +141,8 @@ class Options:
 
 class Chosen(Node):
     def __init__(self, name: str, domain: Categorical, nodes: dict[int, Node]) -> None:
-        self.name, self.domain = name, domain
+        self.name = name
+        self.domain = domain
         self._options = Options(domain.categories, nodes)
         self._inherit(list(nodes.values()))
         self.hides_grid |= any(node.has_grid for node in nodes.values())
@@ -155,7 +160,8 @@ class Grid(Node):
     has_grid = is_pinned = True
 
     def __init__(self, name: str, values: Sequence[Any], nodes: dict[int, Node]) -> None:
-        self.name, self.options = name, Options(values, nodes)
+        self.name = name
+        self.options = Options(values, nodes)
         self._inherit(list(nodes.values()))
         self.size = count_options(values)
         self._starts: list[int] = []  # each option's first point, if some have several
@@ -164,7 +170,8 @@ class Grid(Node):
             *self._starts, self.size = itertools.accumulate(sizes, initial=0)
 
     def build(self, point: int, filler: Filler) -> Any:
-        index, within = point, 0
+        index = point
+        within = 0
         if self._starts:
             index = bisect.bisect_right(self._starts, point) - 1
             within = point - self._starts[index]
@@ -183,7 +190,8 @@ class Container(Node):
     """A dict, list or tuple, made anew for each config. Items not in `nodes` pass as they are."""
 
     def __init__(self, template: Any, nodes: dict[Any, Node]) -> None:
-        self.template, self.nodes = template, nodes
+        self.template = template
+        self.nodes = nodes
         self.items: Any = dict(template) if isinstance(template, dict) else list(template)
         below = list(nodes.values())
         self._inherit(below)
@@ -191,7 +199,8 @@ class Container(Node):
         self.is_searched = any(node.is_searched for node in below)
         self.has_grid = any(node.has_grid for node in below)
         self.is_pinned = any(node.is_pinned for node in below)
-        strides, stride = {}, 1
+        strides = {}
+        stride = 1
         for key in sorted(nodes, key=_alphabetical):
             strides[key] = stride
             stride *= nodes[key].size

@@ -75,7 +75,8 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
 
 
 def digest(chunks: Iterable[bytes]) -> tuple[int, str]:
-    size, hasher = 0, xxhash.xxh3_128()
+    size = 0
+    hasher = xxhash.xxh3_128()
     for chunk in chunks:
         size += len(chunk)
         hasher.update(chunk)

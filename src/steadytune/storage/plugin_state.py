@@ -34,7 +34,9 @@ class PluginState:
         name_of: Callable[[Any], str | None] = lambda value: None,
         by_name: Callable[[str], Any] = str,
     ) -> None:
-        self._plugin, self._name_of, self._by_name = plugin, name_of, by_name
+        self._plugin = plugin
+        self._name_of = name_of
+        self._by_name = by_name
         self._has_files = is_users(plugin, "save") and is_users(plugin, "restore")
         self._has_state = is_users(plugin, "get_state") and is_users(plugin, "set_state")
         self._own_way = self._has_files or self._has_state

@@ -27,7 +27,8 @@ class Channel:
         self.socket = sock
         self.unsent = bytearray()
         self._unread = bytearray()
-        self._dump, self._load = dump, load
+        self._dump = dump
+        self._load = load
 
     @classmethod
     def to_worker(cls, sock: socket.socket) -> Self:

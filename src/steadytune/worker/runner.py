@@ -98,12 +98,15 @@ class Runner:
 
     def close(self) -> None:
         """Let a class trainable clean up."""
-        instance, self._instance = self._instance, None
+        instance = self._instance
+        self._instance = None
         if instance is not None:
             instance.stop()
 
     def _run_class(self, session: Session, config: dict[Any, Any]) -> None:
-        job, start, progress = session.job, session.start, session.progress
+        job = session.job
+        start = session.start
+        progress = session.progress
         if self._instance is not None and not self._instance.reset(config):
             self.close()  # the process is still reused
             config = self._stage.set_anew(session)
@@ -117,7 +120,8 @@ class Runner:
         attempt = Attempt(
             start.trial, start.attempt, {}, None, start.iteration, start.total, self.process
         )
-        logs, every = overrides(job.trainable, "log_result"), job.checkpoint_frequency
+        logs = overrides(job.trainable, "log_result")
+        every = job.checkpoint_frequency
         save = functools.partial(session.save, functools.partial(_save, instance, session))
         progress.begin_step()
         while True:

@@ -58,7 +58,8 @@ class Session:
         self.has_returned = False  # whether a function came to its own end
         self.has_unread_checkpoint = self.checkpoint is not None
         self._link = link
-        self._pid, self._thread = os.getpid(), threading.current_thread()
+        self._pid = os.getpid()
+        self._thread = threading.current_thread()
         self._next_checkpoint = start.next_checkpoint
         self._lock = threading.Lock()
         self._ignored_stops = 0
@@ -90,7 +91,8 @@ class Session:
                 self._link.send(Notice(_IGNORED_CHECKPOINT))
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
-            folder, self.unreported = self.unreported, None
+            folder = self.unreported
+            self.unreported = None
             saved = None
             if source := checkpoint or (folder and Checkpoint(folder.name)):
                 with folder or contextlib.nullcontext():
@@ -139,7 +141,8 @@ class Session:
             shutil.rmtree(target, ignore_errors=True)
             raise
         self._next_checkpoint += 1
-        self._reserved, self.last_size = -1, manifest.size
+        self._reserved = -1
+        self.last_size = manifest.size
         if self._open_store:  # the staged copy goes once it is uploaded
             key = f"{target.parent.name}/{name}"
             self.checkpoint = stored_checkpoint(self._open_store(), key, manifest, str(target))

@@ -174,7 +174,8 @@ class Trainable:
 
     def _count_with(self, progress: Progress) -> None:
         self.__progress = progress
-        self.__attempt.iteration, self.__attempt.total = progress.iteration, progress.total
+        self.__attempt.iteration = progress.iteration
+        self.__attempt.total = progress.total
 
     def _save_into(self, folder: Path) -> Manifest:
         returned = self.save_checkpoint(str(folder))

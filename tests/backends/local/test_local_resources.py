@@ -49,7 +49,8 @@ def test_r5_fractions_of_the_visible_gpus(fit, meeting, monkeypatch):
 
 
 def test_custom_resources_limit_how_many_run(fit, meeting):
-    peak, backend = Peak(), tune.LocalBackend(num_cpus=8, resources={"licence": 3})
+    peak = Peak()
+    backend = tune.LocalBackend(num_cpus=8, resources={"licence": 3})
     train = tune.with_resources(meeting(3), {"cpu": 1, "custom_resources": {"licence": 1}})
     results = fit(train, num_samples=6, backend=backend, callbacks=[peak])
     assert (results.num_terminated, peak.most) == (6, 3)

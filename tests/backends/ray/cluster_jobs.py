@@ -115,7 +115,8 @@ def where():
 
 def walk(config):
     """Takes `steps` steps, and is held after those in `holds`, at "<name>-<step>"."""
-    name, signals = config.get("name", "trial"), config.get("signals")
+    name = config.get("name", "trial")
+    signals = config.get("signals")
     step, digest = state_of(tune.get_checkpoint(), (0, ""))
     print(f"starts after {step}")
     if config.get("first_node", where()) != where():
@@ -151,7 +152,8 @@ def walk_until_moved(config):
 
 class Walker(tune.Trainable):
     def setup(self, config):
-        self.count, self.digest = 0, ""
+        self.count = 0
+        self.digest = ""
 
     def reset_config(self, config):
         self.setup(config)

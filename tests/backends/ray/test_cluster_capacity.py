@@ -5,7 +5,9 @@ import pytest
 from steadytune.backends.ray.capacity import Capacity
 from steadytune.experiment.records import Resources
 
-ONE, THREE, GPU = {"CPU": 1}, {"CPU": 3}, {"GPU": 1}
+ONE = {"CPU": 1}
+THREE = {"CPU": 3}
+GPU = {"GPU": 1}
 NODES = [{"memory": 1}, {"CPU": 4}, {"CPU": 2, "GPU": 1}]
 
 

@@ -47,7 +47,8 @@ def test_without_ray_the_error_says_what_to_install(monkeypatch, tmp_path):
 
 
 def test_an_address_that_does_not_answer_is_named_with_the_fix(cluster, tmp_path):
-    address, driver = f"127.0.0.1:{servers.free_port()}", cluster.driver(with_address=False)
+    address = f"127.0.0.1:{servers.free_port()}"
+    driver = cluster.driver(with_address=False)
     with pytest.raises(tune.TuneError, match=f"No Ray cluster answers at '{address}'.*ray start"):
         driver.call(search, jobs.walk, {}, tmp_path, backend=tune.RayBackend(address))
     driver.close()

@@ -1,5 +1,6 @@
 """What holds on every backend."""
 
+import operator
 import os
 import signal
 from pathlib import Path
@@ -19,10 +20,12 @@ pytestmark = pytest.mark.heavy
 @pytest.fixture(params=["local", "ray"])
 def search(request, tmp_path):
     if request.param == "local":
-        call, backend = (lambda work, *a, **k: work(*a, **k)), tune.LocalBackend(num_cpus=4)
+        call = operator.call
+        backend = tune.LocalBackend(num_cpus=4)
     else:
         request.getfixturevalue("node")
-        call, backend = request.getfixturevalue("driver").call, tune.RayBackend()
+        call = request.getfixturevalue("driver").call
+        backend = tune.RayBackend()
 
     def search(trainable, space, changes=None, **settings):
         call(

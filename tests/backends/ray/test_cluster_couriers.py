@@ -30,7 +30,9 @@ def test_a_driver_clears_its_own_files_and_earlier_ones_but_not_a_later_drivers(
 def test_a_courier_is_not_idle_during_a_long_call(monkeypatch):
     from steadytune.backends.ray import nodes
 
-    calls, killed, done = [], [], threading.Event()
+    calls = []
+    killed = []
+    done = threading.Event()
     node = nodes.Node("node", False, "root", ())
     node.courier = "courier"
     monkeypatch.setattr(node, "send", lambda *call: calls.append(call))
@@ -51,8 +53,11 @@ def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice(
     from steadytune.backends.ray.trial_actor import TrialActor
 
     actor = TrialActor.__new__(TrialActor)
-    actor._inbox, actor._outbox, actor._last = queue.SimpleQueue(), queue.SimpleQueue(), (0, b"")
-    first, second = Reserve("a", 0), Reserve("b", 0)
+    actor._inbox = queue.SimpleQueue()
+    actor._outbox = queue.SimpleQueue()
+    actor._last = (0, b"")
+    first = Reserve("a", 0)
+    second = Reserve("b", 0)
     actor.send(first)
     actor.send(second)
     replies = [

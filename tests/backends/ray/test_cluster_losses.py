@@ -29,7 +29,8 @@ def stored_steps(path):
 def test_f5_a_node_dies_under_its_trials(
     request, cluster, node, add_node, driver, other_driver, storage, signals
 ):
-    path, settings = storage.path, {}
+    path = storage.path
+    settings = {}
     if storage.kind == "bucket":  # so that c's checkpoint is on the node alone
         proxy = request.getfixturevalue("proxy")
         proxy.answer = lambda asked: 503 if "trial-c/checkpoint" in asked.path else None

@@ -22,7 +22,9 @@ class Halving(TrialScheduler):
     """Pauses all at step 2, then stops the worse half: written as one would for Ray."""
 
     def __init__(self, population):
-        self.population, self.scores, self.is_decided = population, {}, False
+        self.population = population
+        self.scores = {}
+        self.is_decided = False
 
     def on_trial_result(self, tune_controller, trial, result):
         if result["deep/step"] != 2:
@@ -105,7 +107,9 @@ def test_it_hears_of_adds_retries_and_ends_in_rays_order(fit):
 def test_a_resume_restores_its_state_and_keeps_the_scripts_new_settings(fit):
     class Budget(FIFOScheduler):
         def __init__(self, steps):
-            self.steps, self.spent, self.lock = steps, 0, threading.Lock()
+            self.steps = steps
+            self.spent = 0
+            self.lock = threading.Lock()
 
         def on_trial_result(self, tune_controller, trial, result):
             self.spent += 1
@@ -141,7 +145,8 @@ def test_a_subclass_of_a_built_in_scheduler_can_overrule_it(fit):
             decision = super().on_trial_result(tune_controller, trial, result)
             return self.CONTINUE if trial.config["x"] == 1 else decision
 
-    space, scheduler = {"x": tune.grid_search([9, 1, 2])}, Lenient(max_t=3)
+    space = {"x": tune.grid_search([9, 1, 2])}
+    scheduler = Lenient(max_t=3)
     results = fit(count, space, scheduler=scheduler, max_concurrent_trials=1, **GOAL)
     assert [len(history(result)) for result in results] == [3, 3, 1]
     assert results[2].reason.startswith("stopped by ASHA")

@@ -47,7 +47,8 @@ def test_o4_a_store_that_cannot_serve_is_named_before_any_trial(
     )
     options = bucket.through(proxy).storage_options
     options["secret_access_key"] += "-mistyped" * (fault == "wrong keys")
-    proxy.read_only, proxy.strip_conditions = fault == "read-only", fault == "unconditional"
+    proxy.read_only = fault == "read-only"
+    proxy.strip_conditions = fault == "unconditional"
     proxy.listing_status = int(fault[-3:]) if fault.startswith("listing") else None
     kind = ValueError if fault == "unknown scheme" else StorageError
     with pytest.raises(kind, match=BAD_INPUT[fault]) as raised:
@@ -67,9 +68,13 @@ def test_o6_keys_work_however_they_are_given_and_are_never_stored(
 
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    host, root, query, given = proxy.endpoint.removeprefix("http://"), bucket.uri, "", {}
+    host = proxy.endpoint.removeprefix("http://")
+    root = bucket.uri
+    query = ""
+    given = {}
     if how == "uri":
-        root, query = f"s3://{KEY}:{SECRET}@{bucket.name}", f"?endpoint_override={host}&scheme=http"
+        root = f"s3://{KEY}:{SECRET}@{bucket.name}"
+        query = f"?endpoint_override={host}&scheme=http"
     elif how == "options":
         given["storage_options"] = bucket.through(proxy).storage_options
     else:
@@ -123,7 +128,8 @@ def test_a_finished_trial_reopens_on_another_machine_with_its_files_going_on(
 
 
 def test_a_log_is_whole_after_a_run_goes_back_to_an_earlier_machine(new_job, bucket, new_machine):
-    job, first = new_job(), new_machine()
+    job = new_job()
+    first = new_machine()
     noisy = """
         def noisy(config):
             print("attempt", os.environ["ATTEMPT"], flush=True)
@@ -156,11 +162,13 @@ def sync(bucket, source, target):
         command = [aws, "--endpoint-url", bucket.endpoint, "s3", "sync", source, target]
         subprocess.run(command, check=True, capture_output=True)
     elif isinstance(source, Path):
-        prefix, client = target.removeprefix(f"{bucket.uri}/"), bucket.client()
+        prefix = target.removeprefix(f"{bucket.uri}/")
+        client = bucket.client()
         for path in filter(Path.is_file, source.rglob("*")):
             client.upload_file(str(path), bucket.name, f"{prefix}/{path.relative_to(source)}")
     else:
-        prefix, client = source.removeprefix(f"{bucket.uri}/") + "/", bucket.client()
+        prefix = source.removeprefix(f"{bucket.uri}/") + "/"
+        client = bucket.client()
         for key in bucket:
             if key.startswith(prefix):
                 path = target / key.removeprefix(prefix)

@@ -193,7 +193,8 @@ def test_a_program_survives_an_experiments_copy_into_a_bucket_and_out(fit, bucke
     def until(steps, **place):
         return fit(programmer, stop={"training_iteration": steps}, resume=True, **place)[0]
 
-    first, last = tmp_path / "first", tmp_path / "last"
+    first = tmp_path / "first"
+    last = tmp_path / "last"
     until(1, storage_path=first, storage_options=None)
     for path in filter(Path.is_file, first.rglob("*")):
         bucket.client().put_object(

@@ -13,7 +13,8 @@ class Memory:
     """A bucket in a dict, which notes each read, and each page of 1,000 names that it lists."""
 
     def __init__(self):
-        self.files, self.requests = {}, []
+        self.files = {}
+        self.requests = []
 
     def locate(self, key=""):
         return f"memory://{key}"
@@ -98,7 +99,8 @@ def test_damage_is_refused_by_file_and_line(key, line, fix, harm):
 
 
 def test_i8_a_cut_last_entry_is_set_aside_but_a_changed_one_is_refused():
-    store, last = Memory(), "j/00000004.jsonl"
+    store = Memory()
+    last = "j/00000004.jsonl"
     write(take_over(store), range(3))
     whole = store.files[last]
     store.files[last] = whole[:-5] + b"X" + whole[-4:]

@@ -118,7 +118,8 @@ def test_o2_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy
 
 
 def test_o3_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, new_machine):
-    old, new = new_job(), new_job()
+    old = new_job()
+    new = new_job()
     old.write(steps=40, run=ONE_KEPT)
     old.hold(4)
     driver = old.start()
@@ -199,7 +200,8 @@ def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy
     # Were any request waited for, the driver would outlast the test.
     prelude = "from steadytune.storage import object_store; object_store.PATIENCE_S = 1000"
     if during == "an upload":
-        stuck, extra = is_checkpoint_upload, {}
+        stuck = is_checkpoint_upload
+        extra = {}
     else:
         stuck = lambda r: r.method == "GET" and r.path.endswith("state.json")  # noqa: E731
         extra = {"die_after": [0, 2]}

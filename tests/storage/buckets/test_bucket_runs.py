@@ -52,7 +52,9 @@ def test_f1_best_and_last_checkpoints_are_whole_though_deletes_hang(
         results = tune.load(path) if tune.Tuner.can_restore(path) else []
         return [result.status for result in results] == ["TERMINATED"] * 8
 
-    path, proxy.stalls, proxy.bytes_per_s = f"{bucket.uri}/exp", is_delete, 100_000
+    path = f"{bucket.uri}/exp"
+    proxy.stalls = is_delete
+    proxy.bytes_per_s = 100_000
     with meanwhile(lambda: wait_for(lambda: time.sleep(0.3) or have_ended()), proxy.heal):
         results = fit(
             train,
@@ -90,7 +92,8 @@ def test_f3_no_trial_finds_its_checkpoint_gone_from_a_bucket(fit, bucket, caplog
 
 
 def test_o5_everything_is_stored_when_fit_returns(new_job, bucket, proxy, new_machine):
-    job, proxy.bytes_per_s = new_job(), 100_000
+    job = new_job()
+    proxy.bytes_per_s = 100_000
     job.write(trials=3, steps=4, fit="tuner.fit(); os._exit(0)")
     job.run()
     proxy.refusing = True
@@ -174,7 +177,8 @@ SIZE = 200_000
 
 def save_often(config):
     """Each result says how many bytes were staged after the report before it."""
-    trial, staged = Path(tune.get_context().get_trial_dir()), 0
+    trial = Path(tune.get_context().get_trial_dir())
+    staged = 0
     for step in range(1, config["steps"] + 1):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "weights").write_bytes(bytes([step]) * SIZE)
@@ -273,7 +277,8 @@ def test_metadata_is_uploaded_last_and_a_later_change_wins(fit, proxy):
         wait_for(lambda: held and proxy.count(is_first_label))
         held[0].set_metadata({"by": "a callback"})
 
-    proxy.stalls, proxy.bytes_per_s = is_first_label, 2 * SIZE
+    proxy.stalls = is_first_label
+    proxy.bytes_per_s = 2 * SIZE
     with meanwhile(relabel, proxy.heal):
         (result,) = fit(labelled, callbacks=[Keep()])
     names = [Path(r.path).name for r in proxy.requests if is_checkpoint_upload(r)]

@@ -105,7 +105,8 @@ def test_a_resume_that_is_killed_before_it_is_recorded_keeps_what_was_staged(new
 
 
 def test_what_was_kept_is_dropped_once_the_run_has_gone_on_elsewhere(new_job, proxy, new_machine):
-    here, there = new_job(), new_job()
+    here = new_job()
+    there = new_job()
     here.env["TMPDIR"] = str(new_machine())
     here.kill(run_into_outage(here, proxy))
     proxy.heal()

@@ -42,7 +42,8 @@ class LocalBackend(Backend):
             raise ValueError(f'start_method must be "fork" or "spawn", not {self.start_method!r}.')
 
     def _pool(self) -> machine.LocalPool:
-        cpus, gpus = self.num_cpus, self.num_gpus
+        cpus = self.num_cpus
+        gpus = self.num_gpus
         if cpus is None:
             cpus = machine.from_environment("STEADYTUNE_NUM_CPUS")
         if gpus is None and (count := machine.from_environment("STEADYTUNE_NUM_GPUS")) is not None:

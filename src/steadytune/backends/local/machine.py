@@ -143,7 +143,8 @@ class LocalPool:
             total = request.total.items()
             amounts = {name: max(1, int(amount * _UNIT + 1e-6)) for name, amount in total}
             wanted = amounts.pop("GPU", 0)
-            gpus, share = ("",) * math.ceil(wanted / _UNIT), min(wanted, _UNIT)
+            gpus = ("",) * math.ceil(wanted / _UNIT)
+            share = min(wanted, _UNIT)
             self._last = request, Grant(tuple(amounts.items()), gpus, share, threads_for(request))
         return self._last[1]
 

@@ -28,12 +28,14 @@ from steadytune.worker.setup_file import GPU_DEVICES, SetupFile
 
 # Each way, a message is a worker's number and an order, or the worker's exit code.
 MESSAGE = struct.Struct("!qq")
-START, KILL = 1, 2
+START = 1
+KILL = 2
 READY = -1  # in place of a worker's number
 UNSTARTED = 1000  # plus an errno, in place of the exit code of a worker that could not be made
 OUTSIDE_SIGNALS = (signal.SIGKILL, *STOP_SIGNALS)
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def command(entry: str, *arguments: int) -> list[str]:
@@ -107,8 +109,11 @@ def _kill(pid: int) -> None:
 
 class _Template:
     def __init__(self, control: socket.socket, parcel: int, alarm: int, driver: int) -> None:
-        self._control, self._alarm, self._driver = control, alarm, driver
-        self._parcel_descriptor, self._parcel = parcel, SetupFile(parcel)
+        self._control = control
+        self._alarm = alarm
+        self._driver = driver
+        self._parcel_descriptor = parcel
+        self._parcel = SetupFile(parcel)
         self._workers: dict[int, int] = {}  # pid: number
         self._unsent = bytearray(MESSAGE.pack(READY, 0))
         self._prctl = _linux_prctl()

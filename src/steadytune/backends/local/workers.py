@@ -38,7 +38,8 @@ from steadytune.worker.messages import (
 from steadytune.worker.setup import WorkerSetup
 
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
-_READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+_READ = selectors.EVENT_READ
+_WRITE = selectors.EVENT_WRITE
 _SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS
 
 
@@ -198,7 +199,8 @@ class LocalWorkers:
     def wait(self, timeout: float) -> list[AttemptMessage]:
         for key, _ in self._selector.select(0 if self._mail else timeout):
             key.data()
-        mail, self._mail = self._mail, []
+        mail = self._mail
+        self._mail = []
         return mail
 
     def wake(self) -> None:

@@ -24,7 +24,8 @@ class Capacity:
         return self._known[key]
 
     def _count(self, request: Resources) -> int:
-        nodes, total = self._nodes, request.total
+        nodes = self._nodes
+        total = request.total
         bundles = [bundle for bundle in request.bundles if bundle]
         if len(bundles) == 1 or request.strategy == "STRICT_PACK":
             return sum(_holds(node, total) for node in nodes)
@@ -32,7 +33,8 @@ class Capacity:
         bounds = [_holds({name: sum(n.get(name, 0) for n in nodes) for name in total}, total)]
         hosts: set[int] = set()
         for bundle in {repr(bundle): bundle for bundle in bundles}.values():
-            places, alike = [_holds(node, bundle) for node in nodes], bundles.count(bundle)
+            places = [_holds(node, bundle) for node in nodes]
+            alike = bundles.count(bundle)
             own_hosts = [index for index, count in enumerate(places) if count]
             bounds.append(0 if is_spread and len(own_hosts) < alike else sum(places) // alike)
             hosts.update(own_hosts)

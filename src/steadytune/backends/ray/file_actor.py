@@ -40,7 +40,8 @@ class FileActor:
     def __init__(
         self, root: str, open_store: Callable[[], Bucket] | None, timeout_s: float
     ) -> None:
-        self._root, self._folder = Path(root), Folder(root)
+        self._root = Path(root)
+        self._folder = Folder(root)
         self._store = open_store and RetryingBucket(open_store(), timeout_s)
         # A checkpoint that an earlier driver left staged may still be wanted.
         for other in self._earlier_roots():

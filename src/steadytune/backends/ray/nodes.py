@@ -28,7 +28,9 @@ class NodeLostError(Exception):
 
 class Node:
     def __init__(self, node_id: str, is_shared: bool, root: str, settings: tuple[Any, ...]) -> None:
-        self.id, self.is_shared, self.root = node_id, is_shared, root
+        self.id = node_id
+        self.is_shared = is_shared
+        self.root = root
         self.users = 0  # attempts on it
         self.is_lost = False  # as a call to its courier has found
         self.courier: Any = None
@@ -65,7 +67,8 @@ class Node:
             return self._call(method, *arguments)
         finally:
             with self._lock:
-                self._calls, self._used_at = self._calls - 1, time.monotonic()
+                self._calls = self._calls - 1
+                self._used_at = time.monotonic()
 
     def _call(self, method: str, *arguments: Any) -> Any:
         odd_failures = 0
@@ -95,12 +98,15 @@ class Node:
         with self._lock:
             if self._calls or self.users or time.monotonic() - self._used_at <= if_idle_s:
                 return
-            courier, self.courier = self.courier, None
+            courier = self.courier
+            self.courier = None
         if courier:
             ray.kill(courier)
 
     def close(self) -> None:
         with self._lock:
-            courier, self.courier, self._is_closed = self.courier, None, True
+            courier = self.courier
+            self.courier = None
+            self._is_closed = True
         if courier:
             ray.kill(courier)

@@ -61,8 +61,11 @@ class RayPool:
         greet: Callable[[Node, Callable[[Exception | None], None]], None],
         on_loop: Callable[[Any, Callable[[Future[Any]], None]], None],
     ) -> None:
-        self._arguments, self._describe = actor_arguments, describe
-        self._node_of, self._greet, self._on_loop = node_of, greet, on_loop
+        self._arguments = actor_arguments
+        self._describe = describe
+        self._node_of = node_of
+        self._greet = greet
+        self._on_loop = on_loop
         self._actor_class = ray.remote(TrialActor)
         self._wanted: tuple[Resources, float, Sequence[Resources]] = Resources(), 0, ()
         self._ordered: list[Slot] = []
@@ -155,7 +158,8 @@ class RayPool:
                 self._retire(slot)
 
     def _order(self, request: Resources) -> None:
-        options, group = _options(request.bundles[0]), None
+        options = _options(request.bundles[0])
+        group = None
         if len(request.bundles) > 1:
             group = ray.util.placement_group([b for b in request.bundles if b], request.strategy)
             # The trial's own tasks and actors then run in its other bundles.
@@ -185,7 +189,8 @@ class RayPool:
             return
         self._ordered.remove(slot)
         if error is None:
-            self._failed_starts, slot.since = 0, time.monotonic()
+            self._failed_starts = 0
+            slot.since = time.monotonic()
             self._idle.append(slot)
             self.has_grown = True
         else:
@@ -199,7 +204,8 @@ class RayPool:
             self._waiting_since = now
             if request in self._told:
                 return
-            free, fits = ray.available_resources(), self.capacity.fits(request)
+            free = ray.available_resources()
+            fits = self.capacity.fits(request)
             if not fits or any(free.get(name, 0) < need for name, need in request.total.items()):
                 self._told.append(request)
                 needs = ", ".join(f"{amount:g} {name}" for name, amount in request.total.items())
@@ -214,7 +220,8 @@ class RayPool:
 
     def _retire(self, slot: Slot) -> None:
         """Let an actor clean up and exit."""
-        self._leaving[slot], slot.since = slot.actor.leave.remote(), time.monotonic()
+        self._leaving[slot] = slot.actor.leave.remote()
+        slot.since = time.monotonic()
         self._on_loop(self._leaving[slot], functools.partial(self._has_left, slot))
 
     def _has_left(self, slot: Slot, _: object = None) -> None:

@@ -29,7 +29,8 @@ def _batches(spans: Iterable[tuple[str, int, int]]) -> Iterator[list[tuple[str, 
             load += size
             if load >= CHUNK_BYTES or len(batch) >= _PIECES_AT_ONCE:
                 yield batch
-                batch, load = [], 0
+                batch = []
+                load = 0
     if batch:
         yield batch
 
@@ -38,7 +39,9 @@ class Relay:
     """One attempt's folder on a node, and its twin on the driver's machine. All calls block."""
 
     def __init__(self, node: Node, local: str, log_files: Iterable[str]) -> None:
-        self._node, self._local, self._logs = node, Path(local), set(log_files)
+        self._node = node
+        self._local = Path(local)
+        self._logs = set(log_files)
         self._folder = self._local.name
         self.remote = f"{node.root}/{self._folder}"
         self._pulled: dict[str, Version] = {}

@@ -29,15 +29,18 @@ class NodeStaging(LocalStaging):
     def check(self, node: Node, marker: str, timeout_s: float) -> None:
         """Raise `StorageError` unless the node finds the key `marker`, which this driver wrote."""
         folder, _, name = marker.rpartition("/")
-        denials, deadline = 0, time.monotonic() + timeout_s
+        denials = 0
+        deadline = time.monotonic() + timeout_s
         # The driver looks first, and so sits out an outage that is not the node's own.
         while node not in self._checked and name in self.store.children(folder):
             try:
                 if name in node.call("look", folder):
                     break
-                denials, problem = denials + 1, "It finds other files there than the driver does."
+                denials = denials + 1
+                problem = "It finds other files there than the driver does."
             except UnavailableError as error:
-                denials, problem = denials + isinstance(error, RefusedError), str(error)
+                denials = denials + isinstance(error, RefusedError)
+                problem = str(error)
             text = (
                 f"Node {node.id[:8]} cannot use {self.store.locate()}. {problem}\nGive every node "
                 "access to it, or set storage_path to a folder, which only the driver need see."

@@ -33,7 +33,8 @@ class TrialActor:
 
     def __init__(self, job: list[Any], log_files: tuple[str, str]) -> None:
         """`job` holds a reference to the pickled job: in a list, Ray does not fetch it yet."""
-        self._job, self._home = job[0], os.getcwd()
+        self._job = job[0]
+        self._home = os.getcwd()
         self._fetched: tuple[Any, ...] | None = None  # the job's parts, from which each trial loads
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -64,7 +64,8 @@ class RayWorkers:
     """Implements `Workers`."""
 
     def __init__(self, job: WorkerSetup, parts: tuple[Any, ...], disconnect: bool) -> None:
-        self._job, self._disconnect = job, disconnect
+        self._job = job
+        self._disconnect = disconnect
         self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._mail: list[m.AttemptMessage] = []
         self._attempts: dict[tuple[str, int], _Attempt] = {}
@@ -79,7 +80,8 @@ class RayWorkers:
         self._surveyed(_look_at_cluster())
 
     def attach(self, site: RunWriter, state: RunState) -> None:
-        self._site, self._state = site, state
+        self._site = site
+        self._state = state
         self._token = f"{state.drivers:08d}-{secrets.token_hex(4)}"  # later drivers sort later
         if isinstance(site, BucketWriter):
             self._staging = site.staging = NodeStaging(site.staging)
@@ -150,7 +152,8 @@ class RayWorkers:
         output = Output(start.folder, self._job.log_files, start.attempt)
         attempt = _Attempt((start.trial, start.attempt), grant, node, folder, relay, output)
         self._attempts[attempt.key] = attempt
-        node.users, attempt.pulled_at = node.users + 1, time.monotonic()
+        node.users = node.users + 1
+        attempt.pulled_at = time.monotonic()
         if relay:
             start = structs.replace(start, folder=relay.remote)
         if node.is_lost:  # so its copy of the checkpoint may be only half there
@@ -237,7 +240,8 @@ class RayWorkers:
 
     def _relay_failed(self, attempt: _Attempt, error: Exception) -> None:
         if isinstance(error, NodeLostError):
-            node, died = attempt.node.id, RayError("node has died")
+            node = attempt.node.id
+            died = RayError("node has died")
             self._end(attempt, failure_from(died, node, node in self._draining, attempt.has_begun))
         else:  # as if the trial had copied the checkpoint itself
             self._end(attempt, failure_of(error, self._site.run.store.locate(), None))
@@ -270,7 +274,8 @@ class RayWorkers:
 
         if attempt.relay and not is_node_lost:
             self._deliver(attempt, [m.Delayed(True)])
-            is_staged, has_run = self._staging is not None, bool(attempt.sent)
+            is_staged = self._staging is not None
+            has_run = bool(attempt.sent)
             # In a bucket, artifacts come over even if they are not to be uploaded: the driver
             # says where they are, and a node may not last.
             self._off_loop(functools.partial(attempt.relay.finish, has_run, is_staged), gone)
@@ -286,12 +291,14 @@ class RayWorkers:
             self._posted.get(timeout=0 if self._mail else timeout)()
             while True:
                 self._posted.get_nowait()()
-        mail, self._mail = self._mail, []
+        mail = self._mail
+        self._mail = []
         return mail
 
     def _surveyed(self, cluster: _Cluster | None) -> None:
         """Take note of the nodes, and do the chores."""
-        now, pool = time.monotonic(), self.pool
+        now = time.monotonic()
+        pool = self.pool
         self._next_survey = now + _SURVEY_S
         if cluster is None:
             return

@@ -83,7 +83,10 @@ class _Content:
         goal: tuple[str, Mode] | None,
         scores: dict[str, float],
     ) -> None:
-        self.run, self.state, self.events, self.scores = run, state, events, scores
+        self.run = run
+        self.state = state
+        self.events = events
+        self.scores = scores
         self.metric: str | None = goal[0] if goal else None
         self.mode: Mode | None = goal[1] if goal else None
         self.trials = state.listed()
@@ -127,7 +130,8 @@ class _Content:
         return chosen, note * (len(self.ranked) > limit)
 
     def _header(self) -> Section:
-        state, opened = self.state, self.state.opened
+        state = self.state
+        opened = self.state.opened
         ending = "not closed: still running, or killed"
         if state.closed:
             ending = "finished" if state.closed.complete else f"unfinished: {state.closed.reason}"
@@ -267,11 +271,14 @@ class _Content:
         standing = {id(clone.record) for trial in trials.values() for clone in trial.clones}
         links = [link for link in self.events.links if id(link.record) in standing]
         # Walk back from the best trial, to each donor as it was when it saved.
-        ancestry, heir, until = set(), self.ranked[0].id if self.ranked else None, float("inf")
+        ancestry = set()
+        heir = self.ranked[0].id if self.ranked else None
+        until = float("inf")
         for link in reversed(links):
             if link.record.trial == heir and link.taken <= until:
                 ancestry.add(id(link))
-                heir, until = link.record.donor, link.saved
+                heir = link.record.donor
+                until = link.saved
         note = "Each line leads from a donor's checkpoint to the trial that took it over."
         if len(links) > MAX_LINKS:
             note += f" Showing the last {MAX_LINKS:,} of {len(links):,} clones."

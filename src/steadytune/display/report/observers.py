@@ -72,10 +72,12 @@ class Events:
     def _follow(self, span: Span, record: r.TrialRecord, now: float) -> None:
         match record:
             case r.Failed():
-                span.outcome, span.reason = "failed", record.failure.summary
+                span.outcome = "failed"
+                span.reason = record.failure.summary
             case r.Decided() if span.outcome != "failed":
                 other = "failed" if record.status is Status.ERROR else "interrupted"
-                span.outcome, span.reason = _OUTCOMES.get(record.cause, other), record.reason
+                span.outcome = _OUTCOMES.get(record.cause, other)
+                span.reason = record.reason
             case r.Exited():
                 span.end = now
             case r.Settled():
@@ -95,7 +97,8 @@ class Curve:
             self.points.pop()
         elif len(self.points) >= MAX_POINTS:
             # The count is even, so the last point falls midway in the wider spacing.
-            self.points, self.stride = self.points[::2], 2 * self.stride
+            self.points = self.points[::2]
+            self.stride = 2 * self.stride
             self._since = self.stride // 2
         self._since = (self._since + 1) % self.stride
         self.points.append((position, value))

@@ -67,7 +67,8 @@ def axis(name: str, column: Sequence[Cell | None]) -> dict[str, Any]:
         for option in evenly(options, 4 if is_scale else _MAX_TICKS)
     ]
     if is_scale:
-        low, high = numbers[0], numbers[-1]
+        low = numbers[0]
+        high = numbers[-1]
         is_log = low > 0 and high >= 100 * low and statistics.median(numbers) < high / 5
         start, end = (math.log(low), math.log(high)) if is_log else (low, high)
         for value in numbers:

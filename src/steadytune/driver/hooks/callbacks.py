@@ -50,7 +50,10 @@ class Callbacks(Listener):
         guard: UserCodeGuard,
         can_save: bool,
     ) -> None:
-        self._driver, self._views, self._exports, self._guard = driver, views, exports, guard
+        self._driver = driver
+        self._views = views
+        self._exports = exports
+        self._guard = guard
         self._can_save = can_save
         self._iteration = 0
         self._warned: set[str] = set()

@@ -56,15 +56,14 @@ class UserPolicy(Policy):
         views: TrialViews,
         guard: UserCodeGuard,
     ) -> None:
-        self._scheduler, self._built_in, self._views, self._guard = (
-            scheduler,
-            built_in,
-            views,
-            guard,
-        )
+        self._scheduler = scheduler
+        self._built_in = built_in
+        self._views = views
+        self._guard = guard
         self.search_alg = search_alg
         self.name = f"scheduler.{type(scheduler).__name__}"
-        self.metrics, self.holds_trials = built_in.metrics, built_in.holds_trials
+        self.metrics = built_in.metrics
+        self.holds_trials = built_in.holds_trials
         self.lookahead = max(built_in.lookahead, 1 if setting.has_searcher else _PENDING_AHEAD)
         if scheduler.set_search_properties(setting.metric, setting.mode) is False:
             raise ValueError(
@@ -142,7 +141,8 @@ class UserPolicy(Policy):
             self._snapshot = None
         if not isinstance(record, r.TrialRecord):
             return
-        scheduler, trial = self._scheduler, state.trials[record.trial]
+        scheduler = self._scheduler
+        trial = state.trials[record.trial]
         if isinstance(record, (r.Reported, r.Exited)):
             self._unrecorded.discard(trial.id)
         if type(record) is r.Reported and self._is_replaying and not record.done:
@@ -159,7 +159,8 @@ class UserPolicy(Policy):
             self._decided(trial, record)
 
     def _decided(self, trial: TrialState, record: r.Decided) -> None:
-        scheduler, is_known = self._scheduler, trial.id not in self._ended
+        scheduler = self._scheduler
+        is_known = trial.id not in self._ended
         if record.status not in FINISHED:
             self._live[trial.id] = self._views.of(trial.id)
             if not is_known:
@@ -188,7 +189,8 @@ class UserPolicy(Policy):
     def judge(
         self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
     ) -> Decision:
-        scheduler, name = self._scheduler, type(self._scheduler).__name__
+        scheduler = self._scheduler
+        name = type(self._scheduler).__name__
         self._built_in_says = self._built_in.judge(trial, step, resumable, scene)
         self._unrecorded.add(trial.id)
         answer = self._tell(scheduler.on_trial_result, trial, self._flat(step))

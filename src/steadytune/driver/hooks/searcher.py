@@ -22,7 +22,8 @@ class SearcherUpdates(Listener):
             driver.lanes.submit(Lane.SEARCH, deliver)
 
     def finish(self, driver: Driver) -> None:
-        trial_factory, entries = self._trial_factory, driver.state.entries
+        trial_factory = self._trial_factory
+        entries = driver.state.entries
         is_over = threading.Event()
         saved: list[Snapshot | None] = []
 

@@ -61,7 +61,8 @@ class Snapshots(Listener):
     def __init__(
         self, savers: Mapping[str, Callable[[], bytes | None]], guard: UserCodeGuard
     ) -> None:
-        self._savers, self._guard = savers, guard
+        self._savers = savers
+        self._guard = guard
         self._saved: dict[str, bytes] = {}
         self._ticks = 0
 

@@ -31,7 +31,8 @@ class TrialViews:
         self.state = state
         self.trainable_name = trainable_name
         self.decode = objects.decode
-        self._site, self._exports = site, exports
+        self._site = site
+        self._exports = exports
         self._by_id: dict[str, Trial] = {}
         self._all: list[Trial] = []
         self._objects = objects

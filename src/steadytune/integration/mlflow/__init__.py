@@ -73,9 +73,11 @@ class MLflowLoggerCallback(LoggerCallback):
         given = {"tracking_uri": tracking_uri, "registry_uri": registry_uri}
         self._uris = {name: os.fspath(uri) for name, uri in given.items() if uri}
         self._withheld: list[str] = []
-        self._experiment_name, self._token = experiment_name, tracking_token
+        self._experiment_name = experiment_name
+        self._token = tracking_token
         self._tags = {str(key): str(value) for key, value in (tags or {}).items()}
-        self._saves_artifacts, self._params_at_end = save_artifact, log_params_on_trial_end
+        self._saves_artifacts = save_artifact
+        self._params_at_end = log_params_on_trial_end
         self._flush_timeout = flush_timeout
         self._subjects: dict[str, Subject] = {}  # of the trials whose runs this driver keeps open
         self._heard_of: set[str] = set()

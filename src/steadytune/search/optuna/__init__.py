@@ -80,7 +80,8 @@ class OptunaSearch(Searcher):
         if seed is not None:
             check_number("seed", seed, least=0, whole=True)
         self.seed = seed
-        self._space, self._study_name = space or None, study_name
+        self._space = space or None
+        self._study_name = study_name
         self._sampler = None if sampler is None else GivenSampler(sampler)
         self._points = as_points(points_to_evaluate)
         self._given: list[tuple[Past, str, list[float]]] = []
@@ -92,7 +93,8 @@ class OptunaSearch(Searcher):
                     f"There are {len(evaluated_rewards)} evaluated_rewards for "
                     f"{len(self._points)} points_to_evaluate. Give one for each."
                 )
-            points, self._points = self._points, []
+            points = self._points
+            self._points = []
             for point, reward in zip(points, evaluated_rewards, strict=True):
                 OptunaSearch.add_evaluated_point(self, dict(point), reward)
 
@@ -151,7 +153,8 @@ class OptunaSearch(Searcher):
             seed = RunSeed(self.seed, is_given=True)
         self._model = self._new_model(plain_space(config), metric, mode, seed, -1)
         self._warn()
-        self._metric, self._mode = self._metric or metric, self._mode or mode
+        self._metric = self._metric or metric
+        self._mode = self._mode or mode
         return True
 
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:

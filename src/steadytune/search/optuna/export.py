@@ -71,7 +71,9 @@ def _spanning(values: list[Any]) -> BaseDistribution:
         options = list({repr(value): value for value in values}.values())
         is_safe = len(set(options)) == len(options)
         return CategoricalDistribution(options if is_safe else list(map(_Label.of, options)))
-    low, high, middle = min(values), max(values), statistics.median(values)
+    low = min(values)
+    high = max(values)
+    middle = statistics.median(values)
     log = low > 0 and high >= 100 * low and middle < high / 5
     return (IntDistribution if kinds == {int} else FloatDistribution)(low, high, log=log)
 

@@ -52,7 +52,9 @@ class Model:
     ) -> None:
         if not set(modes) <= {"min", "max"}:
             raise ValueError(f'Each mode of OptunaSearch must be "min" or "max", not {modes!r}.')
-        self.metrics, self.modes, self._seed = metrics, modes, seed
+        self.metrics = metrics
+        self.modes = modes
+        self._seed = seed
         self._define: Callable[[Any], Any] | None = own_space if callable(own_space) else None
         self._raw = with_domains(param_space)
         if own_space is not None and (searched := dimensions(Space(self._raw))):
@@ -65,7 +67,8 @@ class Model:
         self._space = Space(self._raw)
         self._axes = Axes(self._space)
         self.has_grid = has_grid(self._space)
-        self._points, self._num_samples = points, num_samples
+        self._points = points
+        self._num_samples = num_samples
         self._defined_points = DefinedPoints(points if self._define else ())
         self._tried_points: list[str] = []  # the keys of those that were made, if define-by-run
         self._newest_notes: dict[str, Any] = {}  # of the last trial that was recalled
@@ -149,7 +152,8 @@ class Model:
             notes["returned"] = returned
         self._note_made(notes)
         origin = {"optuna": Encoder().encode(notes)}
-        self._configs[trial_id], self._numbers[trial_id] = suggestion.config, trial.number
+        self._configs[trial_id] = suggestion.config
+        self._numbers[trial_id] = trial.number
         self._origins[trial_id] = origin
         return Suggestion(suggestion.config, suggestion.varied, origin)
 

@@ -73,7 +73,8 @@ class Axis:
         return domain.clip(param) if isinstance(domain, Float | Integer) else param
 
     def param(self, answer: Any) -> Any:
-        domain, distribution = self._domain, self.distribution
+        domain = self._domain
+        distribution = self.distribution
         if isinstance(distribution, CategoricalDistribution):
             return distribution.choices[answer]
         if isinstance(domain, Gaussian):
@@ -157,7 +158,8 @@ class _Rerun(FixedTrial):
         else:
             raise _Misfit
         self.found[name] = value, distribution
-        self._suggested_params[name], self._distributions[name] = value, distribution
+        self._suggested_params[name] = value
+        self._distributions[name] = distribution
         return value
 
 

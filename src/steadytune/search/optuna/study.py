@@ -154,7 +154,9 @@ class Cache(_HoldsSampler):
     """Trials are known by their number in the study. The user's sampler itself is never run."""
 
     def __init__(self, name: str, modes: Sequence[str], sampler: BaseSampler) -> None:
-        self._name, self._modes, self._sampler = name, modes, sampler
+        self._name = name
+        self._modes = modes
+        self._sampler = sampler
         self._study = new_study(name, modes, copy_of(sampler))
         self._reopened: set[int] = set()
         self._shared: dict[str, Any] = {}
@@ -163,9 +165,12 @@ class Cache(_HoldsSampler):
     @property
     def study(self) -> optuna.Study:
         if self._reopened:  # Optuna cannot change a finished trial, so the study is made anew
-            old, trials = self._study, self._study.get_trials()
+            old = self._study
+            trials = self._study.get_trials()
             for trial in (trials[number] for number in self._reopened):
-                trial.state, trial.values, trial.datetime_complete = TrialState.RUNNING, None, None
+                trial.state = TrialState.RUNNING
+                trial.values = None
+                trial.datetime_complete = None
             self._reopened = set()
             self._study = new_study(self._name, self._modes, copy_of(self._sampler))
             self._study.add_trials(trials)
@@ -184,7 +189,8 @@ class Cache(_HoldsSampler):
 
     def add(self, params: Params, state: TrialState, notes: dict[str, Any], **more: Any) -> int:
         """Add a trial that was not asked for here. `notes` are what `notes` gave for it."""
-        system, user = notes.get("system"), notes.get("user")
+        system = notes.get("system")
+        user = notes.get("user")
         self.study.add_trial(frozen(params, state, system_attrs=system, user_attrs=user, **more))
         self._share(notes.get("study", {}))
         self.size += 1

@@ -65,7 +65,8 @@ def numbers(result: dict[str, Any]) -> Iterator[tuple[str, float]]:
 
 
 def _ends(file: IO[bytes]) -> Iterator[int]:
-    size, end = file.seek(0, os.SEEK_END), 0
+    size = file.seek(0, os.SEEK_END)
+    end = 0
     while end + 16 <= size:
         file.seek(end)
         end += 16 + int.from_bytes(file.read(8), "little")

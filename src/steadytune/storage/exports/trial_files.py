@@ -30,7 +30,10 @@ from steadytune.storage.exports.cells import inert
 from steadytune.storage.exports.tensorboard import EVENTS
 from steadytune.storage.stores.folder import NO_SPACE
 
-PARAMS, RESULTS, PROGRESS, ERROR = "params.json", "result.json", "progress.csv", "error.txt"
+PARAMS = "params.json"
+RESULTS = "result.json"
+PROGRESS = "progress.csv"
+ERROR = "error.txt"
 EXPORTS = frozenset({PARAMS, RESULTS, PROGRESS, ERROR, EVENTS})  # a resume makes them anew
 
 _MAX_BUFFERED_ROWS = 5_000
@@ -86,7 +89,8 @@ class Exports:
         if isinstance(record, (r.Reported, r.Amended, r.Rewound)):
             staying = trial.length - (type(record) is not r.Rewound)
             if staying < changes.kept:
-                changes.kept, changes.cut = staying, True
+                changes.kept = staying
+                changes.cut = True
             del changes.rows[staying - changes.kept :]
             if type(record) is not r.Rewound and trial.last:
                 changes.rows.append(trial.last)
@@ -161,7 +165,8 @@ class Exports:
         """A trial's results from `start`, which is at byte `offset`, and the offset of `end`."""
         self._seal_rows(folder, end)
         self.write_sealed()
-        path, results = os.path.join(self._local_folder(folder), RESULTS), []
+        path = os.path.join(self._local_folder(folder), RESULTS)
+        results = []
         with self._forgiving(folder), open(path, "rb") as file:
             file.seek(offset)
             for line in itertools.islice(file, end - start):
@@ -265,7 +270,8 @@ _EXPORTED = r.Reported, r.Created, r.Exited, r.Amended, r.Rewound, r.Cloned, r.F
 
 class _Rebuilder:
     def __init__(self, exports: Exports, trials: set[str]) -> None:
-        self._exports, self._trials = exports, trials
+        self._exports = exports
+        self._trials = trials
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, r.TrialRecord) and record.trial in self._trials:

@@ -39,7 +39,8 @@ class BucketJournal:
 
     def __init__(self, store: Store, read: Reader, read_on: Callable[[], object]) -> None:
         """Take the journal over. `read_on` has `read` read what a rival wrote meanwhile."""
-        self._store, self._prefix = store, read.prefix
+        self._store = store
+        self._prefix = read.prefix
         self._writer = secrets.token_hex(8)
         self._lines: deque[bytes] = deque()
         self._attachments: deque[tuple[str, bytes]] = deque()
@@ -49,7 +50,8 @@ class BucketJournal:
         self._rows: list[list[bytes]] = [[] for _ in MERGE_COUNTS]
         self._copies: deque[tuple[str, bytes]] = deque()
         while True:
-            self._segment, self._length = read.segment, read.length
+            self._segment = read.segment
+            self._length = read.length
             self._checksum = read.checksum
             if self._write(b""):
                 return
@@ -59,7 +61,8 @@ class BucketJournal:
         data = _segment(self._length, self._writer, body)
         if not self._store.create(segment_key(self._prefix, self._segment + 1), data):
             return False
-        self._segment, self._length = self._segment + 1, len(data)
+        self._segment = self._segment + 1
+        self._length = len(data)
         for row, count in zip(self._rows, MERGE_COUNTS, strict=True):
             row.append(data)
             if len(row) >= count or sum(map(len, row)) > reader.SEGMENT_BYTES:
@@ -106,7 +109,8 @@ class BucketJournal:
         while lines:
             size = taken = 0
             while taken < len(lines) and size < reader.SEGMENT_BYTES:
-                size, taken = size + len(lines[taken]), taken + 1
+                size = size + len(lines[taken])
+                taken = taken + 1
             if not self._write(b"".join(lines[:taken])):
                 raise overtaken(self._store)
             del lines[:taken]

@@ -16,7 +16,8 @@ class _Upload(io.BufferedRandom):
 
     def __init__(self, store: ObjectStore, key: str) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        self._store, self._key = store, key
+        self._store = store
+        self._key = key
         super().__init__(io.FileIO(f"{self._scratch.name}/file", "w+"))
 
     def close(self) -> None:

@@ -58,8 +58,10 @@ def explain(
     error: BaseException, action: str, where: str, secrets: Iterable[str] = ()
 ) -> UnavailableError:
     """`action` is a verb such as "read"."""
-    text, code = str(error), _code(error)
-    kind, name = code.replace("_", "").lower(), type(error).__name__
+    text = str(error)
+    code = _code(error)
+    kind = code.replace("_", "").lower()
+    name = type(error).__name__
     status = int(found[1]) if (found := _STATUS.search(text)) else 0
     note = f" ({code or status})" if code or status else ""
     start = f"Cannot {action} {where}:"

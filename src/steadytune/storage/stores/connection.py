@@ -93,7 +93,8 @@ class Connection:
 
     def _resolve_aws(self, region: str | None) -> None:
         """obstore reads no profiles and knows no SSO, so boto3 finds the settings."""
-        config, environment = self._config, os.environ
+        config = self._config
+        environment = os.environ
         if "access_key_id" in config:
             self._keys = (
                 config.pop("access_key_id"),
@@ -137,7 +138,8 @@ class Connection:
         return profile
 
     def _find_server(self, profile: aws_settings.Profile) -> None:
-        config, bucket = self._config, self._address.bucket
+        config = self._config
+        bucket = self._address.bucket
         in_environment = aws_settings.endpoint_in_environment()
         server = config.get("endpoint")
         if not server and not profile.ignores_endpoints:

@@ -24,7 +24,8 @@ class _Arrow:
     def __init__(self, filesystem: Any) -> None:
         from pyarrow import fs
 
-        self._fs, self._api = filesystem, fs
+        self._fs = filesystem
+        self._api = fs
 
     def read(self, path: str) -> Any:
         return self._fs.open_input_stream(path, compression=None)
@@ -85,7 +86,8 @@ class _Fsspec:
         found: dict[str, int | None] = {}
         # Not `find`, which takes a listing that failed for an empty one.
         for each in self._fs.ls(path, detail=True):
-            name, is_folder = each["name"].rstrip("/"), each["type"] == "directory"
+            name = each["name"].rstrip("/")
+            is_folder = each["type"] == "directory"
             if name.strip("/") != path.strip("/"):
                 found[name] = None if is_folder else each["size"]
                 found |= self.listing(name, deep) if deep and is_folder else {}
@@ -187,7 +189,8 @@ class FilesystemStore:
 
     def _write(self, key: str, source: IO[bytes], size: int) -> None:
         """pyarrow publishes whatever was written when an error came, so write beside and move."""
-        files, path = self._files, self.locate(key)
+        files = self._files
+        path = self.locate(key)
         folder = posixpath.dirname(path)
         beside = posixpath.join(folder, uuid.uuid4().hex + _UNFINISHED)
         if size > _LARGEST_S3_COPY and getattr(self.filesystem, "type_name", "") == "s3":

@@ -134,11 +134,13 @@ class ObjectStore:
         return b"".join(self.chunks(key))
 
     def chunks(self, key: str) -> Iterator[bytes]:
-        path, done = self._path(key), 0
+        path = self._path(key)
+        done = 0
         options: dict[str, Any] = {}
         while True:
             reply = self._request("read", key, lambda client: client.get(path, options=options))
-            meta, start = reply.meta, done
+            meta = reply.meta
+            start = done
             try:
                 for chunk in reply.stream(CHUNK_BYTES):
                     done += len(chunk)
@@ -160,7 +162,8 @@ class ObjectStore:
         self._write(key, Path(path), os.path.getsize(path))
 
     def _write(self, key: str, source: bytes | Path, size: int) -> None:
-        path, part = self._path(key), part_bytes(size)
+        path = self._path(key)
+        part = part_bytes(size)
         settings = {
             "use_multipart": size > part,
             "chunk_size": part,

@@ -11,7 +11,8 @@ from steadytune.errors import StorageError, UnavailableError, log
 from steadytune.storage.stores.base import Bucket
 
 _OUTAGE_S = 5.0  # of failures with no success between, before the user is told
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 2.0
 
 _HURRY_S = 4.0  # of failures or silence, before a driver that was told to stop leaves
 _PROBE_S = 1.0  # between its checks that the store still answers
@@ -30,7 +31,8 @@ class RetryingBucket:
     def __init__(self, bucket: Bucket, timeout_s: float, clock: Any = None) -> None:
         """A simulation gives a `clock` of its own, and then no thread is started."""
         self.bucket = bucket
-        self.locate, self.with_secrets = bucket.locate, bucket.with_secrets
+        self.locate = bucket.locate
+        self.with_secrets = bucket.with_secrets
         self.timeout_s = timeout_s
         self._clock = clock or time
         self._is_simulated = clock is not None
@@ -116,7 +118,9 @@ class RetryingBucket:
             )
 
     def retry(self, request: Callable[..., _Out], *arguments: Any) -> _Out:
-        pause, began, failing_since = _FIRST_PAUSE_S, self._clock.monotonic(), None
+        pause = _FIRST_PAUSE_S
+        began = self._clock.monotonic()
+        failing_since = None
         while True:
             try:
                 outcome = self.attend(request, *arguments)

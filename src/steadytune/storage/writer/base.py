@@ -96,7 +96,8 @@ class FolderWriter:
         return stored_checkpoint(self._disk, checkpoint.key, checkpoint.manifest)
 
     def store_checkpoint(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
-        key, manifest = checkpoint.key, checkpoint.manifest
+        key = checkpoint.key
+        manifest = checkpoint.manifest
         if is_inherited:
             verify(self._disk, key, manifest)
         try:

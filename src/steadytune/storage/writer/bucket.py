@@ -121,7 +121,8 @@ class BucketWriter:
         return self.staging.checkpoint(checkpoint)
 
     def store_checkpoint(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
-        key, manifest = checkpoint.key, checkpoint.manifest
+        key = checkpoint.key
+        manifest = checkpoint.manifest
         self._uploaded.add(key)
         try:
             self.staging.upload(checkpoint, is_inherited)

@@ -21,7 +21,8 @@ class LocalStaging:
         self.local = local
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
-        key, manifest = checkpoint.key, checkpoint.manifest
+        key = checkpoint.key
+        manifest = checkpoint.manifest
         staged = None if checkpoint.stored else self.local.locate(key)
         return stored_checkpoint(self.store.bucket, key, manifest, staged)
 

@@ -28,10 +28,12 @@ def failure_of(
     """Describe `error`. `launch_dir` is given if the trial ran somewhere else."""
     story = traceback.TracebackException.from_exception(error)
     _hide_our_frames(story)
-    summary, text = f"{type(error).__name__}: {story}", "".join(story.format())
+    summary = f"{type(error).__name__}: {story}"
+    text = "".join(story.format())
     if type(error).__name__.startswith("RayTaskError"):  # whose text is a coloured traceback
         cause = getattr(error, "cause", error)
-        summary, text = f"{type(cause).__name__} in a Ray task: {cause}", COLOUR.sub("", text)
+        summary = f"{type(cause).__name__} in a Ray task: {cause}"
+        text = COLOUR.sub("", text)
     summary = summary.removesuffix(": ")[:_MAX_SUMMARY]
     if len(text) > _MAX_TRACEBACK:
         text = f"{text[: _MAX_TRACEBACK // 2]}\n[...]\n{text[-_MAX_TRACEBACK // 2 :]}"
@@ -40,7 +42,8 @@ def failure_of(
             f"Trials run in their own folder, not in {launch_dir}, so {path!r} is not there. "
             "Use an absolute path, or RunConfig(chdir_to_trial_dir=False)."
         )
-        summary, text = f"{summary.rstrip('.')}. {hint}", f"{text}{hint}\n"
+        summary = f"{summary.rstrip('.')}. {hint}"
+        text = f"{text}{hint}\n"
     # A bare status explains nothing, but its process has usually printed why.
     is_status = isinstance(error, SystemExit) and isinstance(error.code, int)
     is_childs_status = isinstance(error, subprocess.CalledProcessError) and error.stderr is None
