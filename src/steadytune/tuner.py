@@ -86,7 +86,7 @@ class Tuner:
             return self._fit(plan, self._store or self._new_store(undo))
 
     def _fit(self, plan: RunSettings, store: Store) -> ResultGrid:
-        job = plan.job(self._run_config.name or os.path.basename(store.locate()), store)
+        job = plan.worker_setup(self._run_config.name or os.path.basename(store.locate()), store)
         backend = self._backend or (RayBackend() if is_ray_in_use() else LocalBackend())
         workers = backend._open(job, plan.rules.request)
         fitting = FitCall(plan, store, self._restored)

@@ -160,7 +160,7 @@ class Checks:
             is_whole = checkpoint.key in self.damaged or self._is_there(checkpoint)
             place = "durable" if checkpoint.stored else "there"
             assert is_whole, f"{checkpoint.key} is needed, and is not {place}"
-        if world.site.journal.is_synced or world.lanes.is_busy(Lane.JOURNAL):
+        if world.writer.journal.is_synced or world.lanes.is_busy(Lane.JOURNAL):
             self.unsynced_since = None
         elif not world.driver.controller.is_done:
             now = world.now - world.slept
@@ -187,7 +187,7 @@ class Checks:
         if world.scenario.is_remote:
             # What is written is what the bucket has, and what this driver has yet to flush.
             written = Files()
-            journal = world.site.journal
+            journal = world.writer.journal
             written.files = dict(world.store.files)
             key = segment_key(JOURNAL, journal._segment)
             append = journal.append
@@ -274,7 +274,7 @@ class Checks:
         checkpoint = self._written.state().staged.get(key)
         if checkpoint:
             is_uploaded = self.is_whole(checkpoint, self.world.store.files)
-            is_anothers = not self.world.site._is_ours(self.world.driver.state)
+            is_anothers = not self.world.writer._is_ours(self.world.driver.state)
             assert is_uploaded or is_anothers or key in self.damaged, (
                 f"{key}: discarded while needed"
             )

@@ -55,7 +55,7 @@ def test_a_rival_may_write_between_two_passes_over_the_journal(monkeypatch):
 
 
 def delete_without_waiting_for_the_record(monkeypatch):
-    monkeypatch.setattr(Driver, "_delete", lambda self, keys: self.site.delete(keys))
+    monkeypatch.setattr(Driver, "_delete", lambda self, keys: self.writer.delete(keys))
 
 
 def take_messages_from_any_attempt(monkeypatch):

@@ -60,7 +60,7 @@ class World:
         self.slept = 0.0
         self.store = FakeBucket(self) if scenario.is_remote else FakeDisk(self)
         self.local = Workspace(self) if scenario.is_remote else self.store
-        self.site = self.driver = self.lanes = self.workers = None
+        self.writer = self.driver = self.lanes = self.workers = None
         self.is_overtaken = self.is_rival = False
         self.is_moving = False  # between the last look for a rival and a move to set-aside/
         self.deleted_pickles = {}
@@ -126,7 +126,7 @@ class World:
 
     def _live_once(self):
         """Run one driver to its end. Returns whether it completed the run."""
-        self.site = self.driver = None
+        self.writer = self.driver = None
         self.is_overtaken = self.store.is_down = False
         rivals = self.tally["rival drivers"]
         try:
@@ -146,7 +146,7 @@ class World:
         except StorageError as error:
             assert self.store.is_down or self.tally["rival drivers"] > rivals, error
             if self.driver and self.scenario.is_remote:
-                self.site.keep_unsent()
+                self.writer.keep_unsent()
         except (Crash, OSError):
             pass
         return False
@@ -156,14 +156,14 @@ class World:
         self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
         if self.scenario.is_remote:
             store = RetryingBucket(self.store, SYNC_TIMEOUT_S, self)
-            self.site = BucketWriter(Run(store, 1), self.local, [])
-            self.site.staging = SimulatedPlace(store, self.local)
+            self.writer = BucketWriter(Run(store, 1), self.local, [])
+            self.writer.staging = SimulatedPlace(store, self.local)
         else:
-            self.site = FolderWriter(Run(self.store, 1))
+            self.writer = FolderWriter(Run(self.store, 1))
         resume = ResumeConfig(errored=self.scenario.errored)
         plan = self.scenario.plan()
         rivals = self.tally["rival drivers"]
-        assembly = RunSetup(plan, self.site, NoExports(), resume, True)
+        assembly = RunSetup(plan, self.writer, NoExports(), resume, True)
         self._look_for_successor()
         if self.tally["rival drivers"] == rivals or self.scenario.is_remote:
             self.checks.opened(assembly.state, plan)
@@ -190,7 +190,7 @@ class World:
 
     def _let_a_rival_in(self):
         """The driver freezes, another runs on another machine, and the first one wakes."""
-        names = "site", "driver", "lanes", "workers", "local"
+        names = "writer", "driver", "lanes", "workers", "local"
         frozen = {name: getattr(self, name) for name in names}
         checks = dict(vars(self.checks))
         was_down = self.store.is_down
@@ -209,9 +209,9 @@ class World:
         if self.scenario.is_remote:
             last = max(key for key in self.store.files if key.startswith(f"{JOURNAL}/"))
             header = json.loads(self.store.files[last].partition(b"\n")[0])
-            self.is_overtaken = header["writer"] != self.site.journal._writer
-        elif self.site._journal:
-            self.is_overtaken = self.site.journal._fence in self.store.files
+            self.is_overtaken = header["writer"] != self.writer.journal._writer
+        elif self.writer._journal:
+            self.is_overtaken = self.writer.journal._fence in self.store.files
 
     def _watch(self, controller):
         handle = controller.handle

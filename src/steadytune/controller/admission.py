@@ -60,7 +60,7 @@ class Admission:
         self.is_asking = False
         self.is_exhausted = event.finished
         self.is_put_off = self._had_none = event.created is None and not self._has_news
-        self._recorder.has_news = True
+        self._recorder.needs_advance = True
         if event.created:
             self._recorder.record(event.created)
 

@@ -168,7 +168,7 @@ class Controller:
                     self._tell(review_run(self.state, is_over=True))
                     self._tell(self._stops.review.findings(self.state, is_over=True))
                 return recorder.take()
-        if recorder.has_news:
+        if recorder.needs_advance:
             self._advance()
         return recorder.take()
 
@@ -199,8 +199,8 @@ class Controller:
     def _advance(self) -> None:
         """Do all that has become possible."""
         recorder = self._recorder
-        while recorder.has_news:
-            recorder.has_news = False
+        while recorder.needs_advance:
+            recorder.needs_advance = False
             if self._ended_without_metric and self._watch.unseen:
                 error = self._watch.error(self._ended_without_metric)
                 self._stop(e.Interrupt("interrupted: no trial reports the metric", error))
@@ -217,7 +217,7 @@ class Controller:
                     self._endings.note_error(trial)
                 if self.stopping:
                     break
-            recorder.has_news |= self._policy.has_plans and not self.stopping
+            recorder.needs_advance |= self._policy.has_plans and not self.stopping
         self._checkpoints.store_more(self._staging.machines)
         if self.stopping:
             self._admission.want_nothing()
@@ -250,7 +250,7 @@ class Controller:
             return Stop(limit, Cause.LIMIT)
         resumable = self._rules.can_save or report.checkpoint is not None
         decision = self._policy.judge(trial, step, resumable, self)
-        self._recorder.has_news |= self._policy.has_plans
+        self._recorder.needs_advance |= self._policy.has_plans
         return decision
 
     def _hand_over(self) -> None:
@@ -303,4 +303,4 @@ class Controller:
             self._stop(e.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}.")))
         self._review_early()
         admission.is_put_off = False
-        recorder.has_news = True
+        recorder.needs_advance = True

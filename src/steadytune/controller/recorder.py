@@ -17,7 +17,7 @@ class Recorder:
         self.time = state.time
         self.elapsed = state.elapsed
         self.affected: dict[str, None] = {}  # trials whose checkpoints may no longer be needed
-        self.has_news = False  # whether anything but a result was recorded
+        self.needs_advance = False  # whether anything but a result was recorded
         self._records: list[r.AnyRecord] | None = None
         self._commands: list[Command] = []
         self._warned: set[str] = set()
@@ -32,7 +32,7 @@ class Recorder:
     def record(self, record: r.AnyRecord) -> None:
         self.open_entry().append(record)
         if type(record) is not r.Reported:
-            self.has_news = True
+            self.needs_advance = True
             for trial in retention.affected(self.state, record):
                 self.affected[trial] = None
         self.state.apply(record)

@@ -94,14 +94,14 @@ class FitCall:
             workers.expect_sigterm()
             driver.inbox.append(event)
             workers.wake()
-            if isinstance(store := driver.site.run.store, RetryingBucket):
+            if isinstance(store := driver.writer.run.store, RetryingBucket):
                 store.hurry(may_leave=lambda: driver.controller.awaits_only_the_store)
 
         signals = Signals(interrupt)
         verbose = self._plan.run.verbose
         with signals.handled(), _leaving_as_signalled(signals):
             assembly.begin(driver)
-            self.run = Run(self._store, driver.site.run.number, self._plan.run.name)
+            self.run = Run(self._store, driver.writer.run.number, self._plan.run.name)
             display = make_display(
                 self.run,
                 driver.state,

@@ -62,7 +62,7 @@ class Driver:
     ) -> None:
         self.controller = controller
         self.state = controller.state
-        self.site = site
+        self.writer = site
         self.lanes = lanes
         self.listeners: Sequence[Listener] = ()
         self.inbox: deque[e.Event] = deque()  # listeners and signal handlers may add to it
@@ -96,9 +96,9 @@ class Driver:
             self._start_deleting()
             self._workers.wait(TICK_S)
             self._collect()
-        self.site.journal.sync()  # so that the last entry vouches for all before it
+        self.writer.journal.sync()  # so that the last entry vouches for all before it
         self.handle(e.Close())
-        self.site.journal.sync()
+        self.writer.journal.sync()
 
     def turn(self) -> None:
         for listener in self.listeners:
@@ -124,7 +124,7 @@ class Driver:
         self._drain()
 
     def _tick(self, now: float) -> None:
-        journal = self.site.journal
+        journal = self.writer.journal
         journal.check()  # so that a driver which is overtaken stops even if it has nothing to write
         self.handle(e.Tick())
         if (
@@ -132,7 +132,7 @@ class Driver:
             and not journal.is_synced
             and not self.lanes.is_busy(Lane.JOURNAL)
         ):
-            self._next_sync = now + (FLUSH_S if self.site.is_remote else SYNC_S)
+            self._next_sync = now + (FLUSH_S if self.writer.is_remote else SYNC_S)
             self.lanes.submit(Lane.JOURNAL, journal.sync)
         for listener in self.listeners:
             listener.tick(self)
@@ -195,7 +195,7 @@ class Driver:
                 log.warning("%s", text)
 
     def _answer_late(self, trial: str, attempt: int, answer: Answer) -> FollowUp:
-        self.site.journal.sync()
+        self.writer.journal.sync()
 
         def send() -> None:
             self._workers.answer(trial, attempt, answer)
@@ -210,12 +210,12 @@ class Driver:
     def _append(self, entry: r.Entry) -> None:
         while self._objects.unsaved:
             key, data = self._objects.unsaved.popitem()
-            self.site.journal.attach(self.site.run.object_key(key), data)
-        self.site.journal.append(entry)
+            self.writer.journal.attach(self.writer.run.object_key(key), data)
+        self.writer.journal.append(entry)
         self.is_recorded = True
         for record in entry.records:
             if type(record) is r.Opened:
-                self.site.journal.sync()  # or a power cut could hide that there is a mess to sweep
+                self.writer.journal.sync()  # or a power cut could hide that there is a mess to sweep
             elif type(record) is r.Exited:
                 trial = self.state.trials[record.trial]
                 self._discard(self._fetched.pop(trial.id, []))
@@ -225,7 +225,7 @@ class Driver:
 
     def _launch(self, launch: e.Launch) -> None:
         trial = launch.trial
-        site = self.site
+        site = self.writer
         assert trial.attempt is not None
         attempt = (trial.id, trial.attempts)
         created = trial.created
@@ -278,12 +278,12 @@ class Driver:
             self._workers.start(prepare(), launch.grant)
 
     def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> FollowUp:
-        if self.site.is_remote:
+        if self.writer.is_remote:
             # Record first. A checkpoint in the bucket that the journal lacks then proves that the
             # journal has lost entries, and is never mere garbage.
-            self.site.journal.sync()
+            self.writer.journal.sync()
         try:
-            self.site.store_checkpoint(checkpoint, is_inherited)
+            self.writer.store_checkpoint(checkpoint, is_inherited)
         except DamagedError as error:
             return self.later(e.CheckpointDamaged(checkpoint.key, str(error)))
         return self.later(e.CheckpointStored(checkpoint.key))
@@ -296,10 +296,10 @@ class Driver:
         """Staging must drain even while the store is down, so this waits for no flush."""
 
         def discard() -> FollowUp:
-            self.site.discard(keys)
+            self.writer.discard(keys)
             return self.later(e.Discarded(keys))
 
-        if keys and self.site.is_remote:
+        if keys and self.writer.is_remote:
             self.lanes.submit(Lane.DISCARD, discard)
 
     def _start_deleting(self) -> None:
@@ -310,5 +310,5 @@ class Driver:
 
     def _delete(self, keys: list[str]) -> None:
         # Record first: no release may be forgotten after this, or be news to a later driver.
-        self.site.journal.sync()
-        self.site.delete(keys)
+        self.writer.journal.sync()
+        self.writer.delete(keys)

@@ -195,7 +195,7 @@ class RunSettings:
         request = ask(config)  # type: ignore[operator]
         return Resources() if request is None else as_resources(request)
 
-    def job(self, experiment: str, store: Store) -> WorkerSetup:
+    def worker_setup(self, experiment: str, store: Store) -> WorkerSetup:
         for warning in self._warnings:  # here, since a plan is also made only for its checks
             log.warning("%s", warning)
         if self.trainable.takes_checkpoint_dir:

@@ -72,9 +72,9 @@ class TrialFactory:
         self.is_closed = False  # the driver has left, so nothing more may be stored
 
     @property
-    def has_news(self) -> bool:
+    def needs_advance(self) -> bool:
         """Whether there is something that the searcher has not heard yet."""
-        return self._searcher is not None and self._searcher.has_news and not self._is_broken
+        return self._searcher is not None and self._searcher.needs_advance and not self._is_broken
 
     def deliver(self, entries: int) -> None:
         """Tell the searcher of the journal's first `entries` entries, on the search lane."""

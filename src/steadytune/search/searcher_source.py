@@ -195,7 +195,7 @@ class SearcherSource:
         self._top.on_trial_complete(trial_id, result, error)
 
     @property
-    def has_news(self) -> bool:
+    def needs_advance(self) -> bool:
         return bool(self._queue)
 
     def deliver(self, entries: int) -> None:

@@ -35,7 +35,7 @@ def dumps(
         return file.getvalue()
 
 
-def pickle_job(
+def pickle_setup(
     job: WorkerSetup, references: list[Any] | None = None
 ) -> tuple[bytes, list[pickle.PickleBuffer]]:
     """The pickle, and the buffers of its arrays, which are left out of it so as to be shared.
@@ -65,7 +65,7 @@ def pickle_job(
     return file.getvalue(), [*buffers, pickle.PickleBuffer(script_state)]
 
 
-def unpickle_job(
+def unpickle_setup(
     pickled: bytes | mmap.mmap,
     buffers: list[Any],
     references: Sequence[Any] = (),

@@ -71,9 +71,9 @@ def main(
     watch.install(alarm)
     for generator in unseeded:
         generators.reseed(generator)
-    sys.argv[:] = parcel.label.argv
+    sys.argv[:] = parcel.header.argv
     channel = Channel.to_driver(socket.socket(fileno=channel_descriptor))
-    runner = Runner(parcel.job, channel, parcel.label.log_files, "127.0.0.1")
+    runner = Runner(parcel.job, channel, parcel.header.log_files, "127.0.0.1")
     try:
         with contextlib.suppress(EOFError):
             while True:

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from steadytune.worker.pickling import pickle_job, unpickle_job
+from steadytune.worker.pickling import pickle_setup, unpickle_setup
 from steadytune.worker.script.state.survey import attributes_of
 from steadytune.worker.setup import WorkerSetup
 
@@ -48,7 +48,7 @@ class SetupHeader:
 
 
 def pack(job: WorkerSetup, preload: list[str]) -> IO[bytes]:
-    pickled, buffers = pickle_job(job)
+    pickled, buffers = pickle_setup(job)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     spans = []
     for part in (memoryview(pickled), *(buffer.raw() for buffer in buffers)):
@@ -68,8 +68,8 @@ class SetupFile:
         self._has_lent_arrays = False
         whole = memoryview(self._mapped)
         (length,) = _LENGTH.unpack(whole[-_LENGTH.size :])
-        self.label: SetupHeader = pickle.loads(whole[-_LENGTH.size - length :])
-        start, end = self.label.spans[-1]
+        self.header: SetupHeader = pickle.loads(whole[-_LENGTH.size - length :])
+        start, end = self.header.spans[-1]
         self._script_state = pickle.loads(whole[start:end])
 
     def _map(self) -> mmap.mmap:
@@ -79,10 +79,10 @@ class SetupFile:
         """A new copy each time. What one writes to its arrays stays in its own mapping."""
         if self._has_lent_arrays:
             self._mapped = self._map()
-        arrays = [memoryview(self._mapped)[start:end] for start, end in self.label.spans[1:-1]]
+        arrays = [memoryview(self._mapped)[start:end] for start, end in self.header.spans[1:-1]]
         self._has_lent_arrays = bool(arrays)
         self._mapped.seek(0)  # to the job's pickle
-        return unpickle_job(self._mapped, arrays, script_state=self._script_state)
+        return unpickle_setup(self._mapped, arrays, script_state=self._script_state)
 
 
 def imported_libraries(own: Sequence[str]) -> list[str]:

@@ -144,10 +144,10 @@ class _Template:
             os._exit(0)
 
     def _preload(self) -> None:
-        sys.argv[:] = self._parcel.label.argv
+        sys.argv[:] = self._parcel.header.argv
         gc.disable()
         with generators.unseeded_made() as self._unseeded:
-            for name in self._parcel.label.preload:
+            for name in self._parcel.header.preload:
                 if os.getppid() != self._driver:
                     os._exit(0)
                 if name not in sys.modules:

@@ -43,10 +43,10 @@ class RayBackend(Backend):
             feature = "Running on a cluster (RayBackend, or RAY_ADDRESS being set)"
             raise missing_extra("ray", feature, "ray") from None
         from steadytune.backends.ray.workers import RayWorkers
-        from steadytune.worker.pickling import pickle_job
+        from steadytune.worker.pickling import pickle_setup
 
         references: list[object] = []
-        parts = *pickle_job(job, references), references
+        parts = *pickle_setup(job, references), references
         if ray.is_initialized():
             self._check_same_cluster(ray.get_runtime_context().gcs_address)
             return RayWorkers(job, parts, disconnect=False)

@@ -18,7 +18,7 @@ import ray
 from steadytune.backends.orphans import start_guard
 from steadytune.worker.faults.interruptions import handle_stop_signals
 from steadytune.worker.messages import Gone, Report, Reserve, Saved
-from steadytune.worker.pickling import unpickle_job
+from steadytune.worker.pickling import unpickle_setup
 from steadytune.worker.process import prepare
 from steadytune.worker.runner import Runner
 from steadytune.worker.script import ending
@@ -54,7 +54,7 @@ class TrialActor:
         if self._fetched is None:
             pickled, buffers, references = ray.get(self._job)
             self._fetched = pickled, buffers, references, pickle.loads(buffers[-1])
-        job = unpickle_job(*self._fetched)
+        job = unpickle_setup(*self._fetched)
         is_here = os.path.isdir(job.launch_dir)
         return job if is_here else dataclasses.replace(job, launch_dir=self._home)
 

@@ -152,7 +152,7 @@ class Callbacks(Listener):
 
     def finish(self, driver: Driver) -> None:
         if self._hooks["on_experiment_end"]:
-            driver.site.journal.sync()  # A hook may take long, and the job may be killed meanwhile.
+            driver.writer.journal.sync()  # A hook may take long, and the job may be killed meanwhile.
         for hook in self._hooks["on_experiment_end"]:
             self._exports.write_now()
             self._run("on_experiment_end", hook)

@@ -17,7 +17,7 @@ class SearcherUpdates(Listener):
         self._trial_factory = trial_factory
 
     def tick(self, driver: Driver) -> None:
-        if self._trial_factory.has_news and not driver.lanes.is_busy(Lane.SEARCH):
+        if self._trial_factory.needs_advance and not driver.lanes.is_busy(Lane.SEARCH):
             deliver = functools.partial(self._trial_factory.deliver, driver.state.entries)
             driver.lanes.submit(Lane.SEARCH, deliver)
 

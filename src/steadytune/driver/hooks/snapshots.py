@@ -77,13 +77,13 @@ class Snapshots(Listener):
             data = self._guard.call(save)
             if data is not None and data != self._saved.get(plugin):
                 self._saved[plugin] = data
-                key = driver.site.run.new_pickle_key("state")
+                key = driver.writer.run.new_pickle_key("state")
                 snapshot = r.Snapshot(plugin, key, state.entries)
                 driver.lanes.submit(Lane.SNAPSHOT, functools.partial(_put, driver, snapshot, data))
 
 
 def _put(driver: Driver, snapshot: r.Snapshot, data: bytes) -> FollowUp:
-    driver.site.run.store.put(snapshot.key, data)
+    driver.writer.run.store.put(snapshot.key, data)
     return driver.later(Snapshotted(snapshot))
 
 
