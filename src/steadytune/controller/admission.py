@@ -19,25 +19,27 @@ MAX_ASIDE = 16
 
 class Admission:
     def __init__(
-        self, recorder: Recorder, rules: ControllerSettings, policy: Policy, pool: Pool
+        self, recorder: Recorder, settings: ControllerSettings, policy: Policy, pool: Pool
     ) -> None:
         self._recorder = recorder
-        self._rules = rules
+        self._settings = settings
         self._policy = policy
         self._pool = pool
         self._state = recorder.state
-        self._limit = rules.max_concurrent or math.inf
+        self._limit = settings.max_concurrent or math.inf
         # Not a dict, which is slow to find its first item after many were removed.
         self.waiting = OrderedDict((t.id, t) for t in self._state.trials.values() if t.is_runnable)
-        self._aside: dict[str, TrialState] = {}  # those that wait for more machines instead
+        self._awaiting_nodes: dict[
+            str, TrialState
+        ] = {}  # those that wait for more machines instead
         self.is_asking = False
         self.is_exhausted = False
         self.is_put_off = False  # the search said "later", and nothing has happened since
         self.is_waiting_for_room = False
         self._blocked: r.Resources | None = None  # the request that there is no room for
-        self._has_news = False
+        self._has_trial_finished = False
         self._had_none = False
-        self._has_checked_limit = not rules.max_concurrent
+        self._has_checked_limit = not settings.max_concurrent
 
     @property
     def more_may_come(self) -> bool:
@@ -47,19 +49,19 @@ class Admission:
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, (r.Created, r.Decided, r.Settled, r.Started)):
             trial = state.trials[record.trial]
-            self._aside.pop(trial.id, None)
+            self._awaiting_nodes.pop(trial.id, None)
             if trial.is_runnable:
                 self.waiting[trial.id] = trial
             else:
                 self.waiting.pop(trial.id, None)
             if trial.next_status in (Status.TERMINATED, Status.ERROR):
-                self._has_news = True
+                self._has_trial_finished = True
                 self.is_put_off = self._had_none = False
 
     def suggested(self, event: Suggested) -> None:
         self.is_asking = False
         self.is_exhausted = event.finished
-        self.is_put_off = self._had_none = event.created is None and not self._has_news
+        self.is_put_off = self._had_none = event.created is None and not self._has_trial_finished
         self._recorder.needs_advance = True
         if event.created:
             self._recorder.record(event.created)
@@ -67,14 +69,14 @@ class Admission:
     def admit(self) -> Iterator[tuple[TrialState, Any]]:
         """Start trials while there is room. Yields each with its grant."""
         recorder = self._recorder
-        for back in reversed(list(self._aside.values())):
+        for back in reversed(list(self._awaiting_nodes.values())):
             if not self._pool.is_out_of_reach(back.resources):
-                self.waiting[back.id] = self._aside.pop(back.id)
+                self.waiting[back.id] = self._awaiting_nodes.pop(back.id)
                 self.waiting.move_to_end(back.id, last=False)
-        self.is_waiting_for_room = bool(self._aside)
+        self.is_waiting_for_room = bool(self._awaiting_nodes)
         self._blocked = None
         while self.waiting and len(self._state.running) < self._limit:
-            if self._rules.request and not self._pool.has_room(self._rules.request):
+            if self._settings.request and not self._pool.has_room(self._settings.request):
                 self.is_waiting_for_room = True
                 return
             trial = self._policy.choose(self.waiting.values())
@@ -93,7 +95,10 @@ class Admission:
                 recorder.settle(trial)
                 yield trial, None
             elif self._can_step_aside(trial):
-                self.is_waiting_for_room, self._aside[trial.id] = True, self.waiting.pop(trial.id)
+                self.is_waiting_for_room, self._awaiting_nodes[trial.id] = (
+                    True,
+                    self.waiting.pop(trial.id),
+                )
             else:
                 self.is_waiting_for_room = True
                 self._blocked = request
@@ -101,13 +106,13 @@ class Admission:
 
     def _can_step_aside(self, trial: TrialState) -> bool:
         """A user's scheduler may insist on one that has done so already."""
-        has_place = trial.id in self.waiting and len(self._aside) < MAX_ASIDE
+        has_place = trial.id in self.waiting and len(self._awaiting_nodes) < MAX_ASIDE
         return has_place and self._pool.is_out_of_reach(trial.resources)
 
     def ask(self) -> None:
         """Ask for a trial as late as possible, so that the search knows as much as it can."""
         state = self._state
-        request = self._rules.request
+        request = self._settings.request
         planned = state.opened.planned
         unmade = math.inf if planned is None else planned - sum(state.counts.values())
         expected = max(min(unmade, self._limit - state.unfinished), 0) if self.more_may_come else 0
@@ -127,13 +132,13 @@ class Admission:
         is_ahead = state.counts[Status.PENDING] >= self._policy.lookahead
         if not is_ahead or (has_room and not self.waiting):
             self.is_asking = True
-            self._has_news = False
+            self._has_trial_finished = False
             self._recorder.command(Suggest(len(state.trials)))
 
     def _check_limit(self, unmade: float) -> None:
         """Say so if the resources, and not the user's limit, decide how many trials run at once."""
         running = self._state.running.values()
-        request = self._rules.request or self._blocked
+        request = self._settings.request or self._blocked
         if not running or not request or any(trial.resources != request for trial in running):
             return
         self._has_checked_limit = True
@@ -150,11 +155,11 @@ class Admission:
 
     def _tell_pool(self, expected: float) -> None:
         places = self._limit - len(self._state.running)
-        if self._rules.request:
-            self._pool.want(self._rules.request, min(len(self.waiting) + expected, places))
+        if self._settings.request:
+            self._pool.want(self._settings.request, min(len(self.waiting) + expected, places))
         else:  # only the next, or a later trial could take room that the next one needs
             count = min(self._blocked is not None, places)
-            aside = [trial.resources for trial in self._aside.values()]
+            aside = [trial.resources for trial in self._awaiting_nodes.values()]
             self._pool.want(self._blocked or r.Resources(), count, aside)
 
     def want_nothing(self) -> None:

@@ -11,14 +11,13 @@ with free slots, and `recovery` with what an earlier driver left.
 
 from collections.abc import Iterable
 
-from steadytune.controller import events as e
-from steadytune.controller import recovery
+from steadytune.controller import events, recovery
 from steadytune.controller.admission import Admission
 from steadytune.controller.checkpoints import CheckpointKeeper
 from steadytune.controller.endings import Endings
 from steadytune.controller.live_attempts import LiveAttempt, LiveAttempts
 from steadytune.controller.message_handler import MessageHandler
-from steadytune.controller.metric_watch import MetricWatch, lack
+from steadytune.controller.metric_watch import MetricWatch, describe_missing
 from steadytune.controller.pool import Pool
 from steadytune.controller.recorder import Recorder
 from steadytune.controller.review import ENOUGH_TRIALS, Finding, review_run
@@ -44,7 +43,7 @@ class Controller:
     def __init__(
         self,
         state: RunState,
-        rules: ControllerSettings,
+        settings: ControllerSettings,
         policy: Policy,
         stops: StopRules,
         watch: MetricWatch,
@@ -52,18 +51,18 @@ class Controller:
     ) -> None:
         """`policy`, `stops` and `watch` have observed the records that `state` was folded from."""
         self.state = state
-        self._rules = rules
+        self._settings = settings
         self._policy = policy
         self._stops = stops
         self._watch = watch
         self._recorder = recorder = Recorder(state)
         self._checkpoints = CheckpointKeeper(recorder)
-        self._admission = Admission(recorder, rules, policy, pool)
-        self._live_attempts = live_attempts = LiveAttempts(recorder, rules)
-        self._staging = staging = StagingQuota(recorder, rules, live_attempts)
-        self._endings = endings = Endings(recorder, rules, pool, live_attempts, staging)
-        self._attempts = MessageHandler(
-            recorder, rules, live_attempts, staging, endings, self._judge
+        self._admission = Admission(recorder, settings, policy, pool)
+        self._live_attempts = live_attempts = LiveAttempts(recorder, settings)
+        self._staging = staging = StagingQuota(recorder, settings, live_attempts)
+        self._endings = endings = Endings(recorder, settings, pool, live_attempts, staging)
+        self._message_handler = MessageHandler(
+            recorder, settings, live_attempts, staging, endings, self._judge
         )
         self._stop = live_attempts.wind_down
         recorder.observers += [policy, stops, watch, self._checkpoints, self._admission, self]
@@ -75,7 +74,7 @@ class Controller:
         self._exits = 0  # of attempts that this driver started
 
     @property
-    def stopping(self) -> e.Interrupt | None:
+    def stopping(self) -> events.Interrupt | None:
         """Why the run is being cut short, if it is."""
         return self._live_attempts.stopping
 
@@ -114,52 +113,52 @@ class Controller:
         return self._admission.is_exhausted
 
     def await_checkpoint(self, trial: TrialState) -> Continue:
-        return self._attempts.await_checkpoint(trial)
+        return self._message_handler.await_checkpoint(trial)
 
-    def handle(self, event: e.Event, time: float, elapsed: float) -> list[e.Command]:
+    def handle(self, event: events.Event, time: float, elapsed: float) -> list[events.Command]:
         """Decide on an event. `elapsed` counts the seconds of this driver and all before it."""
         recorder = self._recorder
         recorder.time = time
         recorder.elapsed = elapsed
         match event:
             case AttemptMessage():
-                self._attempts.receive(event)
-            case e.Tick():
+                self._message_handler.receive(event)
+            case events.Tick():
                 self._tick(elapsed)
-            case e.Suggested():
+            case events.Suggested():
                 if event.snapshot:
                     self._snapshot(event.snapshot)
                 self._admission.suggested(event)
-            case e.CheckpointStored(key):
+            case events.CheckpointStored(key):
                 owner = self.state.checkpoints[key].trial
                 self._checkpoints.stored(key)
                 self._staging.free([key])
                 self._live_attempts.unblock(owner, key)
-            case e.Discarded(keys):
+            case events.Discarded(keys):
                 self._staging.free(keys)
-            case e.CheckpointDamaged(key, problem, trial):
+            case events.CheckpointDamaged(key, problem, trial):
                 if trial:
                     self._endings.cancel_launch(self.state.trials[trial])
                 elif checkpoint := self.state.checkpoints.get(key):
                     self._live_attempts.unblock(checkpoint.trial, key)
                 self._checkpoints.lose(key, problem)
-            case e.Amend(trial, metrics):
+            case events.Amend(trial, metrics):
                 recorder.record(r.Amended(trial, metrics))
-            case e.Snapshotted(snapshot):
+            case events.Snapshotted(snapshot):
                 self._snapshot(snapshot)
-            case e.Interrupt():
+            case events.Interrupt():
                 self._stop(event)
-            case e.Begin():
+            case events.Begin():
                 self._request = event.request
                 recovery.recover(recorder, event, self.is_at_limit)
                 self._exits = 0
                 self._tell(self._stops.flaws(event.opened))
                 self._hand_over()
                 self._tick(elapsed)
-            case e.Abort(reason):
+            case events.Abort(reason):
                 recovery.end_attempts(recorder, reason)
                 return recorder.take()
-            case e.Close():
+            case events.Close():
                 stopping = None if self._is_complete else self.stopping
                 recorder.record(
                     r.Closed(stopping.reason if stopping else "completed", not stopping)
@@ -203,7 +202,7 @@ class Controller:
             recorder.needs_advance = False
             if self._ended_without_metric and self._watch.unseen:
                 error = self._watch.error(self._ended_without_metric)
-                self._stop(e.Interrupt("interrupted: no trial reports the metric", error))
+                self._stop(events.Interrupt("interrupted: no trial reports the metric", error))
             if not self.stopping:
                 self._follow_plan()
             while self._reconfigured:
@@ -212,7 +211,7 @@ class Controller:
             for trial, grant in () if self.stopping else self._admission.admit():
                 if trial.attempt:
                     self._live_attempts.by_trial[trial.id] = LiveAttempt(trial, grant)
-                    recorder.command(e.Launch(trial, grant))
+                    recorder.command(events.Launch(trial, grant))
                 else:
                     self._endings.note_error(trial)
                 if self.stopping:
@@ -234,21 +233,21 @@ class Controller:
     def _judge(self, trial: TrialState, step: Step, report: Report) -> Decision:
         for metric in self._watch.metrics:
             if step.number(metric) is None:
-                text = f"A result was kept but not judged, for lack of {lack(metric, step)}"
+                text = f"A result was kept but not judged, for lack of {describe_missing(metric, step)}"
                 self._recorder.warn_once(text, topic=f"metric {metric}")
         score = self.state.opened.retention.score
-        if score and (report.checkpoint or self._rules.can_save) and step.number(score) is None:
-            text = f"Checkpoints are ranked last when their result lacks {lack(score, step)}"
+        if score and (report.checkpoint or self._settings.can_save) and step.number(score) is None:
+            text = f"Checkpoints are ranked last when their result lacks {describe_missing(score, step)}"
             self._recorder.warn_once(text, topic=f"metric {score}")
         limit = self._stops.check(trial, step, self._recorder.warn_once, is_last=report.is_last)
         limit = limit or self._policy.limit(step)
         if reason := self._stops.stop_all():
-            self._stop(e.Interrupt(reason))
+            self._stop(events.Interrupt(reason))
         if report.is_last:
             return Stop("completed", Cause.COMPLETED)
         if limit:
             return Stop(limit, Cause.LIMIT)
-        resumable = self._rules.can_save or report.checkpoint is not None
+        resumable = self._settings.can_save or report.checkpoint is not None
         decision = self._policy.judge(trial, step, resumable, self)
         self._recorder.needs_advance |= self._policy.has_plans
         return decision
@@ -271,7 +270,7 @@ class Controller:
         old = self.state.snapshots.get(snapshot.plugin)
         self._recorder.record(snapshot)
         if old and old.key != snapshot.key:
-            self._recorder.command(e.Delete([old.key]))
+            self._recorder.command(events.Delete([old.key]))
 
     def _tick(self, elapsed: float) -> None:
         state = self.state
@@ -283,9 +282,9 @@ class Controller:
             self._endings.stall(stalled)
         budget = state.opened.time_budget_s
         if budget is not None and elapsed >= budget:
-            self._stop(e.Interrupt(f"interrupted: the time budget of {budget:g} s is used up"))
+            self._stop(events.Interrupt(f"interrupted: the time budget of {budget:g} s is used up"))
         elif reason := self._stops.stop_all():
-            self._stop(e.Interrupt(reason))
+            self._stop(events.Interrupt(reason))
         # The time of the last entry is all that a resume knows of how much budget was spent.
         beat = min(max(budget / 100, 0.5), _HEARTBEAT_S) if budget else _HEARTBEAT_S
         if elapsed - state.elapsed >= beat:
@@ -300,7 +299,9 @@ class Controller:
         if self._idle_s > IDLE_LIMIT_S:
             who = "scheduler starts none of the waiting" if state.unfinished else "search makes no"
             reason = f"nothing has run for {IDLE_LIMIT_S:g} s, and the {who} trials"
-            self._stop(e.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}.")))
+            self._stop(
+                events.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}."))
+            )
         self._review_early()
         admission.is_put_off = False
         recorder.needs_advance = True

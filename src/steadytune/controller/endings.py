@@ -47,13 +47,13 @@ class Endings:
     def __init__(
         self,
         recorder: Recorder,
-        rules: ControllerSettings,
+        settings: ControllerSettings,
         pool: Pool,
         live_attempts: LiveAttempts,
         staging: StagingQuota,
     ) -> None:
         self._recorder = recorder
-        self._rules = rules
+        self._settings = settings
         self._pool = pool
         self._live_attempts = live_attempts
         self._staging = staging
@@ -65,11 +65,11 @@ class Endings:
         """Carry out a decision that was not made on one of the trial's results."""
         live = self._live_attempts.by_trial.get(trial.id)
         if live and not trial.decision and not isinstance(decision, Stop):
-            live.wish = None if isinstance(decision, Continue) else decision
+            live.deferred_decision = None if isinstance(decision, Continue) else decision
             return
         self.decide(trial, decision)
         if live:
-            self._live_attempts.hurry(live)
+            self._live_attempts.shorten_deadline(live)
         self._recorder.settle(trial)
 
     def decide(self, trial: TrialState, decision: Decision) -> None:
@@ -89,7 +89,7 @@ class Endings:
     def fail(self, live: LiveAttempt, failure: Failure) -> None:
         recorder = self._recorder
         trial = live.trial
-        self._live_attempts.hurry(live)
+        self._live_attempts.shorten_deadline(live)
         pending = live.pending
         live.pending = None
         if trial.decision:
@@ -100,7 +100,7 @@ class Endings:
             if failure.fault is Fault.SIGNALLED:
                 failure = _as_its_own(failure)
             recorder.record(r.Failed(trial.id, failure))
-            limit = self._rules.max_failures
+            limit = self._settings.max_failures
             if limit < 0 or trial.failures <= limit:
                 reason = f"retry {trial.failures} after {failure.summary}"
                 recorder.decide(trial, Status.PENDING, Cause.RETRY, reason)
@@ -167,13 +167,13 @@ class Endings:
             self._recorder.warn_once(text, topic="shortage")
 
     def stall(self, live: LiveAttempt) -> None:
-        timeout = self._rules.stall_timeout_s
+        timeout = self._settings.stall_timeout_s
         summary = f"The trial was silent for {timeout:g} s, its stall_timeout_s."
         self.fail(live, Failure(Fault.STALL, summary))
         self._live_attempts.kill(live)
 
     def note_error(self, trial: TrialState) -> None:
-        if self._rules.fail_fast and not self._live_attempts.stopping:
+        if self._settings.fail_fast and not self._live_attempts.stopping:
             self.first_failed = trial
             reason = f"interrupted: fail_fast, after {trial.created.name} failed"
             self._live_attempts.wind_down(Interrupt(reason))

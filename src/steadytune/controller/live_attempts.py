@@ -27,10 +27,12 @@ class LiveAttempt:
     trial: TrialState
     grant: Any
     worker: r.Process | None = None
-    heard: float = math.inf  # by `LiveAttempts.clock`
+    last_heard_at: float = math.inf  # by `LiveAttempts.clock`
     deadline: float = math.inf
     pending: tuple[Report, Decision] | None = None  # while the worker saves
-    wish: Pause | Clone | None = None  # to be granted at a result that it can restart from
+    deferred_decision: Pause | Clone | None = (
+        None  # to be granted at a result that it can restart from
+    )
     results_without_checkpoint: int = (
         0  # how many of its results the scheduler wished had a checkpoint
     )
@@ -52,21 +54,21 @@ class LiveAttempt:
 
 
 class LiveAttempts:
-    def __init__(self, recorder: Recorder, rules: ControllerSettings) -> None:
+    def __init__(self, recorder: Recorder, settings: ControllerSettings) -> None:
         self._recorder = recorder
-        self._rules = rules
+        self._settings = settings
         self.by_trial: dict[str, LiveAttempt] = {}
         self.clock = 0.0  # stands still while the driver does
         self.stopping: Interrupt | None = None
 
-    def sender(self, mail: AttemptMessage) -> LiveAttempt | None:
+    def sender(self, incoming: AttemptMessage) -> LiveAttempt | None:
         """None if the message is from an attempt that is over."""
-        live = self.by_trial.get(mail.trial)
-        is_current = live and live.trial.attempts == mail.attempt and not live.end_rest
+        live = self.by_trial.get(incoming.trial)
+        is_current = live and live.trial.attempts == incoming.attempt and not live.end_rest
         return live if is_current else None
 
     def reply(self, live: LiveAttempt, answer: Answer, once_durable: bool = False) -> None:
-        live.heard = self.clock
+        live.last_heard_at = self.clock
         live.is_kept_waiting = once_durable
         self._recorder.command(Reply(live.trial.id, live.trial.attempts, answer, once_durable))
 
@@ -87,7 +89,7 @@ class LiveAttempts:
             live.unstored = None
             self.answer(live, once_durable=True)
 
-    def hurry(self, live: LiveAttempt) -> None:
+    def shorten_deadline(self, live: LiveAttempt) -> None:
         """Its attempt is over, so it has only to unwind."""
         live.deadline = min(live.deadline, self.clock + MAX_GRACE_S)
 
@@ -102,7 +104,7 @@ class LiveAttempts:
             return
         self.stopping = interrupt
         # Someone at a keyboard can press Ctrl-C again, so a step that can be saved is waited for.
-        is_patient = isinstance(interrupt.error, KeyboardInterrupt) and self._rules.can_save
+        is_patient = isinstance(interrupt.error, KeyboardInterrupt) and self._settings.can_save
         for live in self.by_trial.values():
             if live.end_rest:
                 continue
@@ -118,7 +120,7 @@ class LiveAttempts:
     def tick(self, seconds: float) -> Iterator[LiveAttempt]:
         """Kill the attempts whose time is up, and yield those that have stalled."""
         self.clock += seconds
-        timeout = self._rules.stall_timeout_s or math.inf
+        timeout = self._settings.stall_timeout_s or math.inf
         for live in list(self.by_trial.values()):
             if live.end_rest:
                 if self.stopping or self.clock > live.deadline:
@@ -127,7 +129,7 @@ class LiveAttempts:
                 continue
             elif live.is_kept_waiting:
                 live.deadline += seconds
-            elif self.clock - live.heard > timeout:
+            elif self.clock - live.last_heard_at > timeout:
                 yield live
             elif self.clock > live.deadline:
                 self.kill(live)

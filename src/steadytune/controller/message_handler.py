@@ -20,7 +20,7 @@ from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import CONTINUE, Continue, Decision, Pause, Stop
-from steadytune.worker import messages as m
+from steadytune.worker import messages
 from steadytune.worker.messages import Answer
 
 _PATIENT_RESULTS = 20  # before saying that a trial which should pause saves no checkpoints
@@ -30,66 +30,68 @@ class MessageHandler:
     def __init__(
         self,
         recorder: Recorder,
-        rules: ControllerSettings,
+        settings: ControllerSettings,
         live_attempts: LiveAttempts,
         staging: StagingQuota,
         endings: Endings,
-        judge: Callable[[TrialState, Step, m.Report], Decision],
+        judge: Callable[[TrialState, Step, messages.Report], Decision],
     ) -> None:
         self._recorder = recorder
-        self._rules = rules
+        self._settings = settings
         self._live_attempts = live_attempts
         self._staging = staging
         self._endings = endings
         self._judge = judge
 
-    def receive(self, mail: m.AttemptMessage) -> None:
-        live = self._live_attempts.sender(mail)
-        message = mail.message
+    def receive(self, incoming: messages.AttemptMessage) -> None:
+        live = self._live_attempts.sender(incoming)
+        message = incoming.message
         if live is None:
-            self._turn_away(mail)
+            self._turn_away(incoming)
             return
         match message:
-            case m.Report():
+            case messages.Report():
                 self._report(live, message)
-            case m.Reserve():
+            case messages.Reserve():
                 self._staging.reserve(live, message)
-            case m.Saved():
+            case messages.Saved():
                 self._saved(live, message)
-            case m.Began(worker):
+            case messages.Began(worker):
                 live.worker = worker
-                live.heard = self._live_attempts.clock
-            case m.Delayed(is_delayed):
-                live.heard = self._live_attempts.clock if live.worker else math.inf
+                live.last_heard_at = self._live_attempts.clock
+            case messages.Delayed(is_delayed):
+                live.last_heard_at = self._live_attempts.clock if live.worker else math.inf
                 live.is_kept_waiting = is_delayed
-            case m.Notice(text):
+            case messages.Notice(text):
                 self._recorder.warn_once(f"Trial {live.trial.created.name} {text}", topic=text)
-            case m.Draining():
-                live.wish = Pause("moves, with no retry used: its node is being drained")
-            case m.Signalled():
+            case messages.Draining():
+                live.deferred_decision = Pause(
+                    "moves, with no retry used: its node is being drained"
+                )
+            case messages.Signalled():
                 live.is_signalled = True
-            case m.Returned() if not live.trial.decision:
+            case messages.Returned() if not live.trial.decision:
                 self._endings.enact(live.trial, Stop("completed", Cause.COMPLETED))
-            case m.Raised(failure):
+            case messages.Raised(failure):
                 self._endings.fail(live, failure)
-            case m.Gone(failure):
+            case messages.Gone(failure):
                 if live.results_without_checkpoint and live.trial.next_status is Status.TERMINATED:
                     self._tell_of_no_checkpoints(live.trial)
                 self._endings.gone(live, failure)
 
-    def _turn_away(self, mail: m.AttemptMessage) -> None:
+    def _turn_away(self, incoming: messages.AttemptMessage) -> None:
         """Drop a message from an attempt that is over, and any checkpoint that came with it."""
         recorder = self._recorder
-        message = mail.message
-        saved = message.checkpoint if isinstance(message, m.Report) else message
-        if isinstance(saved, m.Saved):
-            key = f"{recorder.state.trials[mail.trial].created.folder}/{saved.name}"
+        message = incoming.message
+        saved = message.checkpoint if isinstance(message, messages.Report) else message
+        if isinstance(saved, messages.Saved):
+            key = f"{recorder.state.trials[incoming.trial].created.folder}/{saved.name}"
             if key not in recorder.state.checkpoints:
                 recorder.command(Delete([key]))
-        if isinstance(message, m.Report | m.Saved | m.Reserve):
-            recorder.command(Reply(mail.trial, mail.attempt, Answer.STOP))
+        if isinstance(message, messages.Report | messages.Saved | messages.Reserve):
+            recorder.command(Reply(incoming.trial, incoming.attempt, Answer.STOP))
 
-    def _report(self, live: LiveAttempt, report: m.Report) -> None:
+    def _report(self, live: LiveAttempt, report: messages.Report) -> None:
         trial = live.trial
         attempt = live.trial.attempt
         assert attempt is not None
@@ -99,16 +101,16 @@ class MessageHandler:
         if has_had_its_chance and not (report.checkpoint or report.is_last or trial.decision):
             self._endings.decide(trial, self._interruption() or CONTINUE)
         if trial.decision:
-            self._turn_away(m.AttemptMessage(trial.id, attempt.number, report))
+            self._turn_away(messages.AttemptMessage(trial.id, attempt.number, report))
             return
         if attempt.worker is None:
             attempt = structs.replace(attempt, worker=live.worker)
         numbers = report.iteration, report.took, report.total, self._recorder.time
         decision = self._judge(trial, Step(report.metrics, *numbers, False, attempt), report)
         decision = self._defer_pause(
-            live, decision, self._rules.can_save or bool(report.checkpoint)
+            live, decision, self._settings.can_save or bool(report.checkpoint)
         )
-        if self._rules.can_save and not report.checkpoint and self._needs_checkpoint(decision):
+        if self._settings.can_save and not report.checkpoint and self._needs_checkpoint(decision):
             live.pending = report, decision
             live.deadline = max(live.deadline, self._live_attempts.clock + SAVE_GRACE_S)
             self._live_attempts.reply(live, Answer.SAVE)
@@ -122,11 +124,11 @@ class MessageHandler:
     def _defer_pause(self, live: LiveAttempt, decision: Decision, is_resumable: bool) -> Decision:
         """Put a pause off until it loses no work, and pause if the run is stopping."""
         if isinstance(decision, Pause) and not is_resumable:
-            live.wish, decision = decision, self.await_checkpoint(live.trial)
+            live.deferred_decision, decision = decision, self.await_checkpoint(live.trial)
         if not isinstance(decision, Continue):
             return decision
-        if live.wish and is_resumable:
-            return live.wish
+        if live.deferred_decision and is_resumable:
+            return live.deferred_decision
         may_gain = live.is_signalled or not live.trial.points
         if self._live_attempts.stopping and not is_resumable and may_gain:
             # Its handler may be about to save. Or a pause would forfeit all its work, and this may
@@ -141,7 +143,7 @@ class MessageHandler:
 
     def _needs_checkpoint(self, decision: Decision) -> bool:
         if isinstance(decision, Stop):
-            return self._rules.save_at_end
+            return self._settings.save_at_end
         return decision.save if isinstance(decision, Continue) else isinstance(decision, Pause)
 
     def await_checkpoint(self, trial: TrialState) -> Continue:
@@ -160,7 +162,7 @@ class MessageHandler:
                 topic="no checkpoints",
             )
 
-    def _saved(self, live: LiveAttempt, saved: m.Saved) -> None:
+    def _saved(self, live: LiveAttempt, saved: messages.Saved) -> None:
         trial = live.trial
         if not live.next_checkpoint.endswith(f"/{saved.name}"):
             return  # a repeat
@@ -168,13 +170,17 @@ class MessageHandler:
             (report, decision), live.pending = live.pending, None
             self._accept(live, report, saved, self._defer_pause(live, decision, True))
         elif live.is_killed or (trial.clones and trial.clones[-1].length == trial.length):
-            self._turn_away(m.AttemptMessage(trial.id, trial.attempts, saved))
+            self._turn_away(messages.AttemptMessage(trial.id, trial.attempts, saved))
         else:  # a callback asked for it
             self._stage(live, saved)
             self._live_attempts.answer(live)
 
     def _accept(
-        self, live: LiveAttempt, report: m.Report, saved: m.Saved | None, decision: Decision
+        self,
+        live: LiveAttempt,
+        report: messages.Report,
+        saved: messages.Saved | None,
+        decision: Decision,
     ) -> None:
         self._recorder.record(result_record(live, report, done=isinstance(decision, Stop)))
         if saved:
@@ -183,11 +189,11 @@ class MessageHandler:
             self._endings.decide(live.trial, decision)
         self._live_attempts.answer(live)
 
-    def _stage(self, live: LiveAttempt, saved: m.Saved) -> None:
+    def _stage(self, live: LiveAttempt, saved: messages.Saved) -> None:
         key = live.next_checkpoint
         self._staging.end_save(live)
         self._recorder.record(r.Staged(live.trial.id, key, saved.manifest))
-        live.unstored = key if self._rules.waits_for_store else None
+        live.unstored = key if self._settings.waits_for_store else None
 
 
 def _iteration(trial: TrialState) -> int:

@@ -21,10 +21,10 @@ class MetricWatch:
 
     def error(self, step: Step) -> TuneError:
         """Why the run stops, when a trial ends with `step` and a metric is still unseen."""
-        return TuneError(f"No trial has reported {lack(self.unseen[0], step)}")
+        return TuneError(f"No trial has reported {describe_missing(self.unseen[0], step)}")
 
 
-def lack(metric: str, step: Step) -> str:
+def describe_missing(metric: str, step: Step) -> str:
     """Names a metric that `step` lacks, and says what may be wrong."""
     if (value := step.get(metric)) is not None:
         return f"a number as {metric!r}: it is a {type(value).__name__}. Report a single number."

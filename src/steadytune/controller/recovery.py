@@ -11,7 +11,7 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.transitions import FINISHED
 
 
-def wish(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
+def resume_choice(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
     """What the user asked to be done with a trial like this."""
     if trial.next_status is Status.TERMINATED:
         return resume.finished
@@ -23,13 +23,14 @@ def to_restart(state: RunState, resume: ResumeConfig) -> list[TrialState]:
     return [
         trial
         for trial in state.trials.values()
-        if trial.next_cause is not Cause.REPLACED and wish(trial, resume) is ResumeType.RESTART
+        if trial.next_cause is not Cause.REPLACED
+        and resume_choice(trial, resume) is ResumeType.RESTART
     ]
 
 
 def reopens(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> bool:
     """Whether a trial that has finished is to go on."""
-    if wish(trial, begin.resume) is ResumeType.RESUME:
+    if resume_choice(trial, begin.resume) is ResumeType.RESUME:
         return True
     return _is_unbound(trial, begin, is_at_limit) and trial.is_saved
 
@@ -66,7 +67,7 @@ def recover(recorder: Recorder, begin: Begin, is_at_limit: Callable[[TrialState]
             recorder.affected[trial.id] = None  # the retention may be tighter now
         if trial.next_cause is Cause.REPLACED:
             continue
-        asked = wish(trial, begin.resume)
+        asked = resume_choice(trial, begin.resume)
         status = trial.next_status
         if status not in FINISHED:
             if asked is ResumeType.SKIP:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from steadytune.controller.metric_watch import lack
+from steadytune.controller.metric_watch import describe_missing
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
@@ -165,5 +165,5 @@ class StopReview:
         elif not most and self._example.number(need.metric) is not None:
             yield Finding(f"{start}: {need.metric!r} has only been NaN.", topic)
         elif not most:
-            missing = lack(need.metric, self._example)
+            missing = describe_missing(need.metric, self._example)
             yield Finding(f"{start}: no result has had {missing}", topic)

@@ -26,12 +26,12 @@ class _Area:
 
 class StagingQuota:
     def __init__(
-        self, recorder: Recorder, rules: ControllerSettings, live_attempts: LiveAttempts
+        self, recorder: Recorder, settings: ControllerSettings, live_attempts: LiveAttempts
     ) -> None:
         self._recorder = recorder
-        self._rules = rules
+        self._settings = settings
         self._live_attempts = live_attempts
-        self._limit = rules.max_staged_bytes
+        self._limit = settings.max_staged_bytes
         self._areas: defaultdict[tuple[str, str], _Area] = defaultdict(_Area)
         self._held: dict[str, tuple[_Area, int]] = {}
         for key, checkpoint in recorder.state.staged.items() if self._limit else ():
@@ -83,8 +83,8 @@ class StagingQuota:
             del area.waiting[key]
             self._hold(key, area, size)
             self._live_attempts.reply(live, Answer.ROOM)
-            if not self._rules.can_save:  # the copying is our work, not the trial's silence
-                live.heard += SAVE_GRACE_S
+            if not self._settings.can_save:  # the copying is our work, not the trial's silence
+                live.last_heard_at += SAVE_GRACE_S
             live.deadline = max(live.deadline, self._live_attempts.clock + SAVE_GRACE_S)
 
     def end_save(self, live: LiveAttempt) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig
 from steadytune.controller.guard import UserCodeGuard
-from steadytune.controller.metric_watch import lack
+from steadytune.controller.metric_watch import describe_missing
 from steadytune.controller.review import Finding, Need, StopReview
 from steadytune.controller.stopper_memory import REWINDABLE, BuiltInStoppers, UserStoppers
 from steadytune.errors import check_number
@@ -104,7 +104,10 @@ class StopRules:
         for key, threshold in self._thresholds.items():
             value = step.number(key)
             if value is None:
-                warn(f"The stop rule cannot apply to a result without {lack(key, step)}", key)
+                warn(
+                    f"The stop rule cannot apply to a result without {describe_missing(key, step)}",
+                    key,
+                )
             elif value >= threshold:
                 if not is_last:
                     self.review.note_limit(key, trial, value)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig, ResumeType
-from steadytune.controller.recovery import wish
+from steadytune.controller.recovery import resume_choice
 from steadytune.experiment import records as r
 from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
@@ -82,7 +82,9 @@ class UserStoppers:
             self.fired.update(fired)
         for trial in state.trials.values():
             self._lengths[trial.id] = trial.length
-            if wish(trial, resume) is ResumeType.RESUME:  # it will go back to its checkpoint
+            if (
+                resume_choice(trial, resume) is ResumeType.RESUME
+            ):  # it will go back to its checkpoint
                 self._cuts.setdefault(trial.id, []).append((math.inf, trial.restore_point.length))
         replay([self])
 
