@@ -10,7 +10,8 @@ PARTS ?=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-PYTEST := $(BIN)/python -m pytest -n auto
+# Tests start thousands of processes, which would each compile the source if Python may not cache it.
+PYTEST := $(BIN)/python -m compileall -q src tests && $(BIN)/python -m pytest -n auto --dist worksteal
 
 # What the tests on the oldest versions need beside the extras, and those that use these libraries.
 OLDEST_TOOLS := flask flask-cors fsspec hypothesis "moto[s3]" omegaconf psutil pytest pytest-timeout scipy selenium

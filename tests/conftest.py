@@ -1,11 +1,17 @@
+import contextlib
 import os
 import signal
+import subprocess
+import sys
+import types
 
 import pytest
 import servers
 from faulty_proxy import FaultyProxy
+from warm_parent import PRELOAD, WarmParent
 
 import steadytune as tune
+from steadytune.backends.local import workers
 from steadytune.worker import setup_file
 
 
@@ -59,15 +65,24 @@ def two_cpus(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(scope="session")
+def warm_subprocess():
+    """The module `subprocess`, but that its `Popen` forks a template that has its imports."""
+    with contextlib.closing(WarmParent()) as parent:
+        yield types.SimpleNamespace(**vars(subprocess) | {"Popen": parent.popen})
+
+
 @pytest.fixture(autouse=True)
 def light_template(request, monkeypatch):
-    """Spare each search the import of every library that earlier tests have used.
+    """Spare each search a new interpreter, and every library that earlier tests have imported.
 
-    Scripts, and tests with the mark `real_preload`, preload as they really would.
+    Scripts, and tests with the mark `real_preload`, start and preload as they really would.
     """
-    if not request.node.get_closest_marker("real_preload"):
-        preload = ["pytest", "numpy.random", "steadytune.tuner", "support"]
-        monkeypatch.setattr(setup_file, "imported_libraries", lambda own: preload)
+    if request.node.get_closest_marker("real_preload"):
+        return
+    monkeypatch.setattr(setup_file, "imported_libraries", lambda own: PRELOAD)
+    if sys.platform == "linux":  # Elsewhere a process with these imports may not fork.
+        monkeypatch.setattr(workers, "subprocess", request.getfixturevalue("warm_subprocess"))
 
 
 @pytest.fixture
