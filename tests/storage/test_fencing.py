@@ -12,7 +12,7 @@ import pytest
 
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage.journal import reader as journal
+from steadytune.storage.journal import base
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.folder import Folder
@@ -70,7 +70,7 @@ def test_an_overtaken_writer_is_stopped_at_whatever_it_does_next(tmp_path, take_
 def test_all_that_the_old_writer_was_allowed_to_write_is_kept(
     tmp_path, take_over, monkeypatch, segment_bytes
 ):
-    monkeypatch.setattr(journal, "SEGMENT_BYTES", segment_bytes)
+    monkeypatch.setattr(base, "SEGMENT_BYTES", segment_bytes)
     old = take_over()
     accepted = []
 

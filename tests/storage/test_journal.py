@@ -6,9 +6,10 @@ import pytest
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage.journal import reader as journal
+from steadytune.storage.journal import base
 from steadytune.storage.journal.folder import FolderJournal
-from steadytune.storage.journal.reader import Header, Reader, seal
+from steadytune.storage.journal.format import FORMAT, Header, seal
+from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.folder import Folder
 
 
@@ -38,11 +39,11 @@ def test_every_line_is_json_and_comes_back_in_order(tmp_path):
     write(tmp_path, [3])
     assert read(tmp_path) == [1, 2, 3]
     lines = [json.loads(line) for line in segment(tmp_path).read_text().splitlines()]
-    assert [lines[0]["format"], lines[2]["time"]] == [journal.FORMAT, 2]
+    assert [lines[0]["format"], lines[2]["time"]] == [FORMAT, 2]
 
 
 def test_a_long_journal_rolls_over_into_new_segments(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "SEGMENT_BYTES", 200)
+    monkeypatch.setattr(base, "SEGMENT_BYTES", 200)
     write(tmp_path, range(20))
     assert segment(tmp_path, 5).exists()
     assert read(tmp_path) == list(range(20))
@@ -94,7 +95,7 @@ def test_a_missing_segment_is_refused(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    Folder(tmp_path).put("j/00000001.jsonl", seal(Header(journal.FORMAT + 1)))
+    Folder(tmp_path).put("j/00000001.jsonl", seal(Header(FORMAT + 1)))
     with pytest.raises(StorageError, match="Upgrade steadytune"):
         read(tmp_path)
 

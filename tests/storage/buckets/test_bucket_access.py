@@ -13,7 +13,8 @@ from support import history, report_with, state_of, wait_for
 
 import steadytune as tune
 from steadytune.errors import DamagedError, StorageError
-from steadytune.storage.journal.reader import Header, Reader, seal
+from steadytune.storage.journal.format import Header, seal
+from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.locations import open_store
 
 
@@ -37,9 +38,7 @@ BAD_INPUT = {
 
 
 @pytest.mark.parametrize("fault", BAD_INPUT)
-def test_o4_a_store_that_cannot_serve_is_named_before_any_trial(
-    fit, bucket, proxy, tmp_path, fault
-):
+def test_a_store_that_cannot_serve_is_named_before_any_trial(fit, bucket, proxy, tmp_path, fault):
     if fault == "wrong keys" and bucket.server == "moto":
         pytest.skip("moto checks no keys")
     uri = {"missing bucket": "s3://no-such-bucket", "unknown scheme": "s4://x"}.get(
@@ -61,7 +60,7 @@ def test_o4_a_store_that_cannot_serve_is_named_before_any_trial(
 
 
 @pytest.mark.parametrize("how", ["uri", "options", "pyarrow"])
-def test_o6_keys_work_however_they_are_given_and_are_never_stored(
+def test_keys_work_however_they_are_given_and_are_never_stored(
     fit, bucket, proxy, monkeypatch, capfd, new_machine, how
 ):
     from pyarrow import fs
@@ -176,7 +175,7 @@ def sync(bucket, source, target):
                 client.download_file(bucket.name, key, str(path))
 
 
-def test_o8_a_copy_opens_and_resumes_in_either_direction(fit, bucket, tmp_path, caplog):
+def test_a_copy_opens_and_resumes_in_either_direction(fit, bucket, tmp_path, caplog):
     grid = {"side": str(tmp_path), "steps": 9, "x": tune.grid_search([0, 1])}
     places = [bucket.uri, tmp_path / "copy", f"{bucket.uri}/again"]
     paths = [f"{places[0]}/exp", places[1] / "exp", f"{places[2]}/exp"]

@@ -98,7 +98,7 @@ def test_damage_is_refused_by_file_and_line(key, line, fix, harm):
     assert store.files == before
 
 
-def test_i8_a_cut_last_entry_is_set_aside_but_a_changed_one_is_refused():
+def test_a_cut_last_entry_is_set_aside_but_a_changed_one_is_refused():
     store = Memory()
     last = "j/00000004.jsonl"
     write(take_over(store), range(3))

@@ -41,7 +41,7 @@ def space(side, steps, trials=1):
     return {"side": str(side.side), "steps": steps, "x": tune.grid_search(range(trials))}
 
 
-def test_o1_a_fifth_of_requests_failing_goes_unnoticed(fit, bucket, proxy, side, caplog):
+def test_a_fifth_of_requests_failing_goes_unnoticed(fit, bucket, proxy, side, caplog):
     proxy.fail_share = 0.2
     fit(train, space(side, 10, 4), num_to_keep=1)
     assert not caplog.messages
@@ -50,7 +50,7 @@ def test_o1_a_fifth_of_requests_failing_goes_unnoticed(fit, bucket, proxy, side,
 
 
 @pytest.mark.parametrize("fault", ["down", "frozen"])
-def test_o1_an_outage_costs_two_lines_and_no_trial(
+def test_an_outage_costs_two_lines_and_no_trial(
     fit, bucket, proxy, side, caplog, monkeypatch, fault
 ):
     if not OUTAGE_S:
@@ -75,7 +75,7 @@ def test_o1_an_outage_costs_two_lines_and_no_trial(
 
 
 @pytest.mark.parametrize("runs_between", [0, 1])
-def test_o1_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
+def test_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
     make_tuner, bucket, proxy, side, runs_between
 ):
     def outage():
@@ -102,7 +102,7 @@ def test_o1_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
     assert not workspaces()
 
 
-def test_o2_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy, side, caplog):
+def test_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy, side, caplog):
     seen = set()
 
     def is_first_try(request):
@@ -117,7 +117,7 @@ def test_o2_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy
     check_finished(bucket, 4, 2)
 
 
-def test_o3_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, new_machine):
+def test_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, new_machine):
     old = new_job()
     new = new_job()
     old.write(steps=40, run=ONE_KEPT)
@@ -223,7 +223,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy
 
 
 @pytest.mark.skipif(not servers.find_minio(), reason="moto checks no keys")
-def test_o6_keys_rotate_in_mid_run_and_are_never_stored(loopback_only, tmp_path, monkeypatch):
+def test_keys_rotate_in_mid_run_and_are_never_stored(loopback_only, tmp_path, monkeypatch):
     new_keys = "rotated-key", "rotated-secret"
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
@@ -261,6 +261,6 @@ def test_o6_keys_rotate_in_mid_run_and_are_never_stored(loopback_only, tmp_path,
 
 
 @pytest.mark.heavy
-def test_i1_ten_kills_in_a_bucket_lose_no_more_than_the_lag(bucket, tmp_path):
+def test_ten_kills_in_a_bucket_lose_no_more_than_the_lag(bucket, tmp_path):
     tally = kill_rounds(10, bucket.uri, tmp_path)
     assert tally.kills.total() == 10 and tally.kills["mid-run"] >= 5

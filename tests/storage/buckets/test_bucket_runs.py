@@ -42,7 +42,7 @@ READ_ALL = """
 """
 
 
-def test_f1_best_and_last_checkpoints_are_whole_though_deletes_hang(
+def test_best_and_last_checkpoints_are_whole_though_deletes_hang(
     fit, bucket, proxy, tmp_path, caplog, new_machine
 ):
     def is_delete(request):
@@ -73,7 +73,7 @@ def test_f1_best_and_last_checkpoints_are_whole_though_deletes_hang(
 
 
 @pytest.mark.parametrize("keep", [1, pytest.param(3, marks=pytest.mark.heavy)])
-def test_f3_no_trial_finds_its_checkpoint_gone_from_a_bucket(fit, bucket, caplog, keep):
+def test_no_trial_finds_its_checkpoint_gone_from_a_bucket(fit, bucket, caplog, keep):
     results = fit(
         climb,
         {"steps": 25, "every": 5, "load_s": 0.05},
@@ -91,7 +91,7 @@ def test_f3_no_trial_finds_its_checkpoint_gone_from_a_bucket(fit, bucket, caplog
     check_tidy(bucket, results)
 
 
-def test_o5_everything_is_stored_when_fit_returns(new_job, bucket, proxy, new_machine):
+def test_everything_is_stored_when_fit_returns(new_job, bucket, proxy, new_machine):
     job = new_job()
     proxy.bytes_per_s = 100_000
     job.write(trials=3, steps=4, fit="tuner.fit(); os._exit(0)")
@@ -155,7 +155,7 @@ ROUND_TRIP = """
         pytest.param(0, 1024, marks=pytest.mark.heavy),
     ],
 )
-def test_o7_any_folder_comes_back_the_same_in_bounded_memory(bucket, tmp_path, small, megabytes):
+def test_any_folder_comes_back_the_same_in_bounded_memory(bucket, tmp_path, small, megabytes):
     peaks = run_script(tmp_path, ROUND_TRIP, bucket.uri, small, megabytes).split()
     print("Peak MB of the driver and the worker:", *peaks)
     assert max(map(int, peaks)) < 400

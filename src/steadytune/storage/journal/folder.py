@@ -1,6 +1,7 @@
 """Writing a journal in a folder, where entries are appended to a file.
 
-The experiment's lock may keep out nobody, so the journal itself has one writer:
+On a shared file system the experiment's lock may keep out nobody. So the journal itself sees to it
+that it has one writer:
 
 1. A new writer puts a fence beside the last segment: an empty file that is named after it.
 2. It reads that segment to its end, and so sees every line that was written before the fence.
@@ -16,54 +17,53 @@ from collections.abc import Callable
 
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
-from steadytune.storage.journal import reader
-from steadytune.storage.journal.reader import (
-    FORMAT,
-    Header,
-    Reader,
-    checksum_of,
-    overtaken,
-    seal,
-    segment_key,
-)
+from steadytune.storage.journal import base
+from steadytune.storage.journal.base import overtaken
+from steadytune.storage.journal.format import FORMAT, Header, checksum_of, seal, segment_key
+from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Disk
 
 
 def fence_key(prefix: str, segment: int, token: str) -> str:
-    """The token is there since a partial copy may hold the fence of a segment that it lacks."""
+    """The key of a segment's fence.
+
+    A partial copy of a run may hold the fence of a segment that it lacks. The segment's token keeps
+    such a fence from stopping the driver that then makes a segment of the same number.
+    """
     return f"{prefix}/{segment:08d}-{token}.fence"
 
 
-def put_fence(disk: Disk, read: Reader, read_on: Callable[[], object]) -> None:
-    """Stop the writer of the last segment. `read_on` has `read` read what has been added."""
+def put_fence(disk: Disk, reader: Reader, read_on: Callable[[], object]) -> None:
+    """Stop the writer of the last segment. `read_on` brings `reader` up to the journal's end."""
     fenced = 0
-    while fenced != read.segment:
-        fenced = read.segment
-        if read.token:  # a bucket's driver, or one of format 1, looks for no fence
-            disk.put(fence_key(read.prefix, fenced, read.token), b"")
+    # Reading on may find that a newer segment has been made, which then needs a fence as well.
+    while fenced != reader.segment:
+        fenced = reader.segment
+        if reader.token:  # a bucket's driver, or one of format 1, looks for no fence
+            disk.put(fence_key(reader.prefix, fenced, reader.token), b"")
         read_on()
 
 
 class FolderJournal:
     """Implements `Journal`. An entry survives the death of any process once it is appended."""
 
-    def __init__(self, disk: Disk, read: Reader, read_on: Callable[[], object]) -> None:
-        """Take the journal over. `read_on` has `read` read what a rival wrote meanwhile."""
+    def __init__(self, disk: Disk, reader: Reader, read_on: Callable[[], object]) -> None:
+        """Take the journal over. `read_on` brings `reader` up to the journal's end."""
         self._disk = disk
-        self._prefix = read.prefix
+        self._prefix = reader.prefix
         self._syncing = threading.RLock()
         self._failure = _FirstFailure()
         while True:
-            put_fence(disk, read, read_on)
-            if read.segment:  # the header must not count bytes that a power cut could take
-                disk.sync([segment_key(self._prefix, read.segment)])
-            self._checksum = read.checksum
-            if self._begin_segment(read.segment + 1, previous=read.length):
+            put_fence(disk, reader, read_on)
+            if reader.segment:  # the header must not count bytes that a power cut could take
+                disk.sync([segment_key(self._prefix, reader.segment)])
+            self._checksum = reader.checksum  # of the last entry, which the next one names
+            if self._begin_segment(reader.segment + 1, previous=reader.length):
                 return
             read_on()
 
     def _begin_segment(self, number: int, previous: int) -> bool:
-        """Whether that number was free."""
+        """Make a segment and append to it from now on. Returns False if a rival has made it."""
         key = segment_key(self._prefix, number)
         token = secrets.token_hex(8)
         header = seal(Header(FORMAT, previous, token=token))
@@ -77,11 +77,12 @@ class FolderJournal:
         self._file = file
         self._segment = number
         self._fence = fence_key(self._prefix, number, token)
-        self._length = len(header)
-        self._synced = len(header)
+        self._length = len(header)  # how many bytes of the segment are written
+        self._synced = len(header)  # how many of them are durable
         return True
 
     def _roll_over(self) -> None:
+        """Go on in a new segment, once all of the full one is durable."""
         with self._syncing:
             self.confirm()
             full = self._file
@@ -94,9 +95,11 @@ class FolderJournal:
 
     def append(self, entry: Entry) -> None:
         with self._failure:
-            if self._length > reader.SEGMENT_BYTES:
+            if self._length > base.SEGMENT_BYTES:
                 self._roll_over()
-            chained = Entry(entry.time, entry.elapsed, entry.records, self._synced, self._checksum)
+            chained = Entry(
+                entry.time, entry.elapsed, entry.records, synced=self._synced, after=self._checksum
+            )
             line = seal(chained)
             self._file.append(line)
             self._length += len(line)
@@ -114,13 +117,13 @@ class FolderJournal:
 
     def sync(self) -> None:
         with self._syncing, self._failure:
-            length = self._length
+            length = self._length  # the driver's loop may append more while this thread syncs
             if length > self._synced:
                 self._file.sync()
                 self._synced = length
             # NFS remembers for up to a minute that a name is missing, but a listing is fresh.
-            fence = self._fence.rpartition("/")[2]
-            if fence in self._disk.children(self._prefix):
+            fence_name = self._fence.rpartition("/")[2]
+            if fence_name in self._disk.children(self._prefix):
                 raise overtaken(self._disk)
 
     def confirm(self) -> None:
@@ -136,9 +139,10 @@ class FolderJournal:
 
 
 class _FirstFailure:
-    """Once a block under it has failed, each later one fails in the same way.
+    """A context manager that remembers the first error under it, and raises it on each later entry.
 
-    Nothing may follow half a line, and a second fsync may succeed without the pages that were lost.
+    A journal must not go on after a failure. No entry may follow half a line, and a second fsync
+    may report success although the first one's pages were lost.
     """
 
     def __init__(self) -> None:

@@ -22,9 +22,10 @@ FILE_BYTES = 4 * 2**20  # once a file is this long, the next is begun
 
 # A file is named by how many of the run's entries come before its first.
 _FILE = re.compile(r"spool-(\d+)")
-_PLAIN_FILE = re.compile(r"after-(\d+)")  # bare lines, which drivers of format 1 left as they ended
+# Drivers of format 1 left files of bare lines as they ended, with the attachments beside them.
+_PLAIN_FILE = re.compile(r"after-(\d+)")
 
-Attachment = tuple[str, bytes]
+Attachment = tuple[str, bytes]  # a file's key in the bucket, and its content
 
 
 class Kept(NamedTuple):
@@ -35,17 +36,17 @@ class Kept(NamedTuple):
 
 
 class Spool:
-    """The writing end, for the driver's loop."""
+    """Appends entries to the spool's files, and deletes the files that the bucket has in full."""
 
     def __init__(self, local: Disk, entries: int) -> None:
         """`entries` is how many the journal has so far."""
         self._local = local
         self._entries = entries
-        self._starts: deque[int] = deque()  # of its files, oldest first
-        self._file: Appender | None = None  # the newest
-        self._room = 0  # that is left in it
-        self._attachments: list[Attachment] = []
-        self._has_gap = False
+        self._starts: deque[int] = deque()  # the number in each file's name, oldest first
+        self._file: Appender | None = None  # the newest file
+        self._room = 0  # how many more bytes that file takes
+        self._attachments: list[Attachment] = []  # the files that go with the next entry
+        self._has_gap = False  # whether an entry could not be written, and none has been since
 
     def attach(self, key: str, data: bytes) -> None:
         self._attachments.append((key, data))
@@ -54,7 +55,7 @@ class Spool:
         """Keep the next entry. `unsent` is how many of those before it are not flushed."""
         attachments = self._attachments
         self._attachments = []
-        # What follows a gap cannot be sent, until the bucket has all that came before.
+        # Entries after a gap could not be resent, so none is kept until the bucket has caught up.
         if not (self._has_gap and unsent):
             try:
                 self._write(_frame(line, attachments), unsent)
@@ -72,10 +73,15 @@ class Spool:
             self._file = self._local.open_to_append(_key(self._entries))
             self._starts.append(self._entries)
             self._room = FILE_BYTES
-            while len(self._starts) > 1 and self._starts[1] <= self._entries - unsent:
-                self._local.delete([_key(self._starts.popleft())])
+            self._delete_sent_files(sent=self._entries - unsent)
         self._file.append(frame)
         self._room -= len(frame)
+
+    def _delete_sent_files(self, sent: int) -> None:
+        """Delete the files that hold only entries among the first `sent`."""
+        while len(self._starts) > 1 and self._starts[1] <= sent:
+            oldest = self._starts.popleft()
+            self._local.delete([_key(oldest)])
 
     def sync(self) -> None:
         """Make what is kept outlive the machine's power too."""
@@ -116,16 +122,19 @@ def read_spool(local: Disk, run: Run) -> dict[int, Kept]:
     kept: dict[int, Kept] = {}
     for name in local.children(UNSENT):
         if match := _FILE.fullmatch(name):
-            kept.update(enumerate(_frames(local.get(f"{UNSENT}/{name}")), int(match[1])))
+            entries = _frames(local.get(f"{UNSENT}/{name}"))
+            kept.update(enumerate(entries, start=int(match[1])))
         elif match := _PLAIN_FILE.fullmatch(name):
-            kept.update(enumerate(_plain_entries(local, name, run), int(match[1])))
+            kept.update(enumerate(_plain_entries(local, name, run), start=int(match[1])))
     return kept
 
 
 def _plain_entries(local: Disk, name: str, run: Run) -> list[Kept]:
+    """The entries in a file of format 1. It has no place for attachments, so the last gets all."""
     lines = local.get(f"{UNSENT}/{name}").splitlines(keepends=True)
     entries = [Kept(line, []) for line in lines]
     for folder in (run.key("objects"), run.key(PICKLES)):
-        for key in (f"{folder}/{each}" for each in local.children(f"{UNSENT}/{folder}")):
+        for file_name in local.children(f"{UNSENT}/{folder}"):
+            key = f"{folder}/{file_name}"
             entries[-1].attachments.append((key, local.get(f"{UNSENT}/{key}")))
     return entries

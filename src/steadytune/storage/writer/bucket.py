@@ -12,15 +12,16 @@ from steadytune.errors import DamagedError, StorageError, log
 from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.journal.bucket import BucketJournal
-from steadytune.storage.journal.reader import Reader, decode_entry
+from steadytune.storage.journal.format import decode_entry
+from steadytune.storage.journal.reader import Reader
 from steadytune.storage.journal.spool import Spool, read_spool
+from steadytune.storage.layout import FETCHED, WORKING
 from steadytune.storage.manifest import verify
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Disk
 from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import workspace
-from steadytune.storage.writer.base import FETCHED
-from steadytune.storage.writer.file_sync import WORKING, TrialFiles, is_copy
+from steadytune.storage.writer.file_sync import TrialFiles, is_copy
 from steadytune.storage.writer.staging import LocalStaging
 from steadytune.storage.writer.sweep import sweep
 from steadytune.storage.writer.workspace import OWNER

@@ -18,12 +18,11 @@ import msgspec
 
 from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.storage.exports.trial_files import EXPORTS, RESULTS
+from steadytune.storage.layout import FETCHED, WORKING
 from steadytune.storage.manifest import is_inside, is_portable, make_executable
 from steadytune.storage.stores.parallel import for_each
 from steadytune.storage.stores.retrying import RetryingBucket
-from steadytune.storage.writer.base import FETCHED
 
-WORKING = "files"  # in a trial's folder: its working directory
 NOTES = ".files.json"
 
 

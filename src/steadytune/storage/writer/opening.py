@@ -14,8 +14,9 @@ from steadytune.storage.stores.base import Bucket, Disk, Store
 from steadytune.storage.stores.locations import check_writable
 from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import workspace
-from steadytune.storage.writer.base import FolderWriter, RunWriter
+from steadytune.storage.writer.base import RunWriter
 from steadytune.storage.writer.bucket import BucketWriter
+from steadytune.storage.writer.folder import FolderWriter
 
 
 @contextlib.contextmanager
@@ -26,41 +27,46 @@ def open_writer(
     timeout_s: float,
     uploads_artifacts: bool,
 ) -> Iterator[RunWriter]:
-    """The experiment is made if need be. In a folder, a live driver's lock keeps this one out."""
+    """Open the run that `choose_run` picks, and leave it in good order when the block ends.
+
+    The experiment is made if need be. In a folder, a live driver's lock keeps this one out. The
+    last three arguments matter only in a bucket: the names of the trials' log files, how long to
+    ride out an outage, and whether the trials' working files are uploaded.
+    """
     if isinstance(store, Disk):
         with store.lock(LOCK, f"host {socket.gethostname()}, pid {os.getpid()}"):
-            on_disk = FolderWriter(choose_run(store))
+            folder_writer = FolderWriter(choose_run(store))
             try:
-                yield on_disk
+                yield folder_writer
             finally:
-                on_disk.leave()
+                folder_writer.leave()
         return
     bucket = cast(Bucket, store)
     check_writable(bucket)
-    patient = RetryingBucket(bucket, timeout_s)
-    run = choose_run(patient)
+    run = choose_run(RetryingBucket(bucket, timeout_s))
     with workspace.workspace(bucket.locate(run.key("journal"))) as local:
-        site = BucketWriter(run, local, log_files)
+        bucket_writer = BucketWriter(run, local, log_files)
         try:
-            yield site
+            yield bucket_writer
         finally:
-            site.leave()
-            if site.is_closed:
+            bucket_writer.leave()
+            if bucket_writer.is_closed:
                 workspace.clear(local, uploads_artifacts)
 
 
 def fence_other_runs(run: Run) -> None:
-    """Stop any driver of the experiment's other runs, which no lock has kept out."""
+    """Stop any driver of the experiment's other runs that no lock has kept out."""
     for number in run_numbers(run.store):
         if number == run.number:
             continue
-        read = Run(run.store, number).reader()
+        reader = Run(run.store, number).reader()
         try:
-            if read.ends_closed():
+            if reader.ends_closed():
                 continue
         except DamagedError:
-            continue  # no driver can have opened it
+            continue  # no driver can have opened a damaged journal
         if isinstance(run.store, Disk):
-            put_fence(run.store, read, read.skip_to_end)
+            put_fence(run.store, reader, reader.skip_to_end)
         else:
-            BucketJournal(run.store, read, read.skip_to_end)
+            # Opening the journal takes the next segment, so that its driver's next flush fails.
+            BucketJournal(run.store, reader, reader.skip_to_end)
