@@ -4,6 +4,7 @@ Kill it at any point and run it again: it continues. Once it has finished, runni
 nothing and scores the same checkpoint. Delete demo_results to start afresh.
 """
 
+import argparse
 import pickle
 import tempfile
 from pathlib import Path
@@ -15,8 +16,6 @@ from sklearn.neural_network import MLPClassifier
 
 import steadytune as tune
 from steadytune.schedulers import ASHAScheduler
-
-EPOCHS = 36
 
 
 def split_digits():
@@ -36,7 +35,8 @@ def load_state(checkpoint):
         return pickle.loads(Path(folder, "state.pkl").read_bytes())
 
 
-def train(config, training, validation):
+def train(config, training, validation, epochs):
+    """Run one trial: go on from its checkpoint if it has one, and save after each epoch."""
     if checkpoint := tune.get_checkpoint():
         model, epochs_done = load_state(checkpoint)
     else:
@@ -49,7 +49,7 @@ def train(config, training, validation):
             random_state=np.random.RandomState(0),  # an int would shuffle every epoch alike
         )
 
-    for epoch in range(epochs_done + 1, EPOCHS + 1):
+    for epoch in range(epochs_done + 1, epochs + 1):
         model.partial_fit(*training, classes=range(10))
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "state.pkl").write_bytes(pickle.dumps((model, epoch)))
@@ -60,9 +60,18 @@ def train(config, training, validation):
 
 
 def main():
+    """Start or continue the search, then score its best checkpoint."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=64)
+    parser.add_argument("--epochs", type=int, default=36, help="the most that a trial trains")
+    arguments = parser.parse_args()
+
     training, validation, held_out = split_digits()
+    trainable = tune.with_parameters(
+        train, training=training, validation=validation, epochs=arguments.epochs
+    )
     results = tune.Tuner(
-        tune.with_parameters(train, training=training, validation=validation),
+        trainable,
         param_space={
             "lr": tune.loguniform(1e-4, 3e-2),
             "alpha": tune.loguniform(1e-6, 1e-1),
@@ -72,8 +81,8 @@ def main():
         tune_config=tune.TuneConfig(
             metric="val_accuracy",
             mode="max",
-            num_samples=64,
-            scheduler=ASHAScheduler(max_t=EPOCHS, grace_period=4, reduction_factor=3),
+            num_samples=arguments.trials,
+            scheduler=ASHAScheduler(max_t=arguments.epochs, grace_period=4, reduction_factor=3),
             max_concurrent_trials=2,  # so that there is time to watch it on a large machine too
             seed=0,
         ),

@@ -52,6 +52,7 @@ def load_state(checkpoint):
 
 
 def train(config, training, validation):
+    """Run one member of the population. It starts again here after each pause and each clone."""
     torch.manual_seed(0)
     model = make_model()
     epoch = 0
@@ -82,10 +83,13 @@ def train(config, training, validation):
 
 
 def print_descent(result, trials, before=float("inf")):
-    """Follow the weights back from donor to donor, and print their history oldest first."""
+    """Follow the weights back from donor to donor, and print their history oldest first.
+
+    `trials` holds each result by its trial's id. Only clones before the epoch `before` count.
+    """
     # With synch, all trials are at the same epoch when they are cloned.
     clones = [clone for clone in result.lineage if clone.donor_iteration < before]
-    name = result.metrics["trial_id"]
+    name = result.trial_id
     if not clones:
         print(f"  {name} starts")
         return
@@ -98,6 +102,7 @@ def print_descent(result, trials, before=float("inf")):
 
 
 def main():
+    """Start or continue the training, then tell where the winner came from and score it."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--population", type=int, default=8)
     parser.add_argument("--epochs", type=int, default=30)
@@ -131,7 +136,7 @@ def main():
 
     winner = results.get_best_result()
     print("\nThe winner's lineage:")
-    print_descent(winner, {result.metrics["trial_id"]: result for result in results})
+    print_descent(winner, {result.trial_id: result for result in results})
     model = make_model()
     model.load_state_dict(load_state(winner.checkpoint)["model"])
     print(f"Held-out accuracy of the winner: {accuracy(model, held_out):.3f}")

@@ -1,9 +1,12 @@
+"""examples/digits.py, which `make demo` runs, survives a kill as its docstring says."""
+
 import contextlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support import history, wait_for
 
 import steadytune as tune
@@ -17,33 +20,44 @@ def finished_trials(path):
     return []
 
 
-def held_out_accuracy(folder):
-    done = subprocess.run(DEMO, cwd=folder, capture_output=True, text=True)
+def held_out_accuracy(command, folder):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return float(re.search(r"Held-out accuracy .*: ([\d.]+)", done.stdout)[1])
 
 
-def test_the_demo_continues_after_a_kill_and_scores_well_on_held_out_data(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "trials", "least_accuracy"),
+    [
+        pytest.param(["--trials=10", "--epochs=6"], 10, 0.9, id="small"),
+        pytest.param([], 64, 0.95, id="full", marks=pytest.mark.heavy),
+    ],
+)
+def test_the_demo_continues_after_a_kill_and_scores_well_on_held_out_data(
+    options, trials, least_accuracy, tmp_path
+):
+    command = [*DEMO, *options]
     path = tmp_path / "demo_results/digits"
-    with subprocess.Popen(DEMO, cwd=tmp_path, stdout=subprocess.DEVNULL) as demo:
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as demo:
         try:
-            wait_for(lambda: len(finished_trials(path)) >= 3, "three finished trials")
+            wait_for(lambda: finished_trials(path), "a finished trial")
         finally:
             demo.kill()
     before = {result.path: result.metrics for result in finished_trials(path)}
 
-    accuracy = held_out_accuracy(tmp_path)
+    accuracy = held_out_accuracy(command, tmp_path)
 
-    assert accuracy >= 0.95
+    assert accuracy >= least_accuracy
     results = tune.load(path)
-    assert len(results) == results.num_terminated >= 32
+    assert len(results) == results.num_terminated == trials
     assert len(before) < len(results)
     assert {result.path: result.metrics for result in results if result.path in before} == before
-    assert any("ASHA" in result.reason for result in results)
+    lengths = {result.metrics["epoch"] for result in results if "ASHA" in result.reason}
+    assert 4 in lengths  # some trial was stopped at the first rung
     for result in results:
         epochs = list(range(1, result.metrics["epoch"] + 1))
         assert history(result, "epoch") == history(result) == epochs
         assert all(history(result, "checkpoint_dir_name"))
 
-    assert held_out_accuracy(tmp_path) == accuracy
+    assert held_out_accuracy(command, tmp_path) == accuracy
     assert [result.metrics for result in tune.load(path)] == [result.metrics for result in results]

@@ -3,7 +3,7 @@
 import ast
 import enum
 import functools
-import importlib
+import importlib.util
 import inspect
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ from support import run_script
 
 import steadytune as tune
 from steadytune.experiment import records
-from steadytune.storage.journal.reader import Header
+from steadytune.storage.journal.format import Header
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -52,6 +52,14 @@ def public_names():
     return {name: getattr(module, name) for module in modules for name in module.__all__}
 
 
+def as_documented(parameter):
+    """The parameter as the API page spells it: with no annotation, and an enum as its value."""
+    default = parameter.default
+    if isinstance(default, enum.Enum):
+        default = default.value
+    return parameter.replace(annotation=parameter.empty, default=default)
+
+
 @pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path):
     run_script(tmp_path, "\n\n".join(examples(page)), env={"HOME": str(tmp_path)})
@@ -64,6 +72,15 @@ def test_relative_links_lead_to_a_file_and_a_heading(page):
         target = page.parent / path if path else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+def test_the_submodules_that_the_migration_page_lists_can_be_imported():
+    page = prose(ROOT / "docs/migration.md")
+    section = re.search(r"## Submodules\n(.*?)\n## ", page, re.DOTALL)[1]
+    first_cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    paths = code_spans(" ".join(first_cells))
+    assert "search.repeater" in paths
+    assert [path for path in paths if not importlib.util.find_spec(f"steadytune.{path}")] == []
 
 
 def test_the_readme_lists_every_page():
@@ -84,12 +101,9 @@ def test_the_api_page_gives_the_real_arguments_and_defaults():
         owner = public_names()[call[1]]
         real = inspect.signature(getattr(owner, call[2]) if call[2] else owner)
         expected = [
-            p.replace(
-                annotation=p.empty,
-                default=p.default.value if isinstance(p.default, enum.Enum) else p.default,
-            )
-            for p in real.parameters.values()
-            if p.name != "self"
+            as_documented(parameter)
+            for parameter in real.parameters.values()
+            if parameter.name != "self"
         ]
         documented = ast.unparse(ast.parse(f"def f({call[3]}): ...").body[0].args)
         assert f"({documented})" == str(inspect.Signature(expected)), span

@@ -1,3 +1,5 @@
+"""The PBT example and the methods benchmark run as scripts."""
+
 import contextlib
 import re
 import subprocess

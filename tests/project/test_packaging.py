@@ -48,7 +48,7 @@ def build_wheel(tmp_path):
 def make_git_url(tmp_path):
     """A repository of the working tree, so that changes count before they are committed."""
     repository = tmp_path / "repository"
-    shutil.copytree(ROOT / "src", repository / "src")
+    shutil.copytree(ROOT / "src", repository / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, repository)
     git = "git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false"
@@ -62,7 +62,7 @@ def test_an_install_runs_a_search_outside_the_checkout(make_source, tmp_path, mo
     monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create(tmp_path / "env", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(tmp_path / "env")}))
-    pip("install", "--target", site, make_source(tmp_path), cwd=tmp_path)
+    pip("install", "--no-compile", "--target", site, make_source(tmp_path), cwd=tmp_path)
     # This lends the dependencies. Their folder's own .pth files, which hold the checkout, are not
     # followed from here.
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
