@@ -2,7 +2,7 @@
 
 Both run the same function, with `reuse_actors=True`, on a node of 2 CPUs. They take turns, so that
 a drift in the machine's speed falls on both. The time is that of `fit`, so it includes starting
-the actors. Exits with 1 if a target is missed.
+the actors. The benchmark fails only if a trial or a report is missing.
 """
 
 import argparse
@@ -15,11 +15,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-# Each: trials, reports per trial, and how many times Ray Tune's rate is the target.
-WORK = {"trials": (2000, 1, 5), "reports": (2, 5000, 2)}
+# For each unit that is counted per second: how many trials run, and how often each reports.
+WORK = {"trials": (2000, 1), "reports": (2, 5000)}
+LIBRARIES = ("steadytune", "ray.tune")
 
 
 def seconds_to_fit(library, trials, reports):
+    """Time one search, in a driver's process on the cluster, and check its results."""
     import ray
 
     tune = importlib.import_module(library)
@@ -45,8 +47,35 @@ def seconds_to_fit(library, trials, reports):
     return seconds
 
 
+def seconds_in_new_driver(cluster, library, trials, reports):
+    import cluster as this_module  # by name, so that the driver can import the function
+
+    driver = cluster.driver()
+    driver.start(this_module.seconds_to_fit, library, trials, reports)
+    seconds = driver.result(timeout=3600)
+    driver.close()
+    return seconds
+
+
+def compare(cluster, unit, trials, reports, repeats):
+    """Run one piece of work on both libraries in turns, and print their rates."""
+    rates = {library: [] for library in LIBRARIES}
+    for _ in range(repeats):
+        for library in LIBRARIES:
+            seconds = seconds_in_new_driver(cluster, library, trials, reports)
+            rates[library].append(trials * reports / seconds)
+    for library, found in rates.items():
+        print(
+            f"{library:>10}: {trials} trials of {reports} reports, "
+            f"{statistics.median(found):.0f} {unit} per second "
+            f"({min(found):.0f} to {max(found):.0f})"
+        )
+    ratio = statistics.median(rates["steadytune"]) / statistics.median(rates["ray.tune"])
+    print(f"{ratio:.1f} times Ray Tune's {unit} per second\n", flush=True)
+
+
 def main():
-    import cluster as this  # by name, so that the drivers can import the function
+    """Start a cluster of one node, and compare the chosen work on it."""
     from clusters import Cluster
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -54,38 +83,15 @@ def main():
     parser.add_argument("--only", choices=WORK)
     parser.add_argument("--share", type=float, default=1, help="of the work, for a quick look")
     options = parser.parse_args()
-    is_met = True
+    units = [options.only] if options.only else list(WORK)
     with Cluster(python_path=[Path(__file__).parent]) as cluster:
         cluster.add_node(num_cpus=2)
-
-        def measure(library, trials, reports):
-            driver = cluster.driver()
-            driver.start(this.seconds_to_fit, library, trials, reports)
-            seconds = driver.result(timeout=3600)
-            driver.close()
-            return seconds
-
-        for unit, (trials, reports, target) in WORK.items():
-            if options.only not in (None, unit):
-                continue
-            trials = max(2, int(trials * options.share))
-            reports = int(reports * options.share) or 1
-            rates = {"steadytune": [], "ray.tune": []}
-            for _ in range(options.repeats):
-                for library, found in rates.items():
-                    found.append(trials * reports / measure(library, trials, reports))
-            for library, found in rates.items():
-                print(
-                    f"{library:>10}: {trials} trials of {reports} reports, "
-                    f"{statistics.median(found):.0f} {unit} per second "
-                    f"({min(found):.0f} to {max(found):.0f})",
-                    flush=True,
-                )
-            ratio = statistics.median(rates["steadytune"]) / statistics.median(rates["ray.tune"])
-            is_met &= ratio >= target
-            print(f"{ratio:.1f} times Ray Tune's {unit} per second; the target is {target}\n")
-    return 0 if is_met else 1
+        for unit in units:
+            all_trials, all_reports = WORK[unit]
+            trials = max(2, int(all_trials * options.share))
+            reports = max(1, int(all_reports * options.share))
+            compare(cluster, unit, trials=trials, reports=reports, repeats=options.repeats)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

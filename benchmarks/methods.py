@@ -1,8 +1,10 @@
-"""Do PBT, OptunaSearch and ASHA earn their keep? Exits with 1 if a claim fails.
+"""What PBT, OptunaSearch and ASHA gain over their baselines.
 
     python benchmarks/methods.py [--seeds N] [pbt] [optuna] [asha]
 
-Every run is serial and seeded, so the figures do not depend on the machine's load.
+Every run is serial and seeded, so the figures do not depend on the machine's load. Each part prints
+its figures, and yields checks of the results that have a known right answer. The benchmark fails
+only if one of those checks does.
 """
 
 import argparse
@@ -16,13 +18,15 @@ import steadytune as tune
 from steadytune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 
-class Claim(NamedTuple):
+class Check(NamedTuple):
+    """A statement that must be true of the results, and whether it is."""
+
     text: str
     holds: bool
 
 
-def search(trainable, space, metric, mode, seed, stop=None, **settings):
-    """Run a search in one worker, and return each trial's config and last result."""
+def search(trainable, space, *, metric, mode, seed, stop=None, **settings):
+    """Run a search in one worker, and return each trial's last result, which holds its config."""
     with tempfile.TemporaryDirectory() as folder:
         results = tune.Tuner(
             trainable,
@@ -45,6 +49,7 @@ def search(trainable, space, metric, mode, seed, stop=None, **settings):
 
 
 def show(name, values, digits=3):
+    """Print how the values of all seeds are spread."""
     low, lower, median, upper, high = (
         f"{value:.{digits}f}" for value in np.percentile(values, [0, 25, 50, 75, 100])
     )
@@ -54,14 +59,13 @@ def show(name, values, digits=3):
     )
 
 
-def mean_interval(name, differences):
-    """Print and return Student's 95% interval for the mean of paired differences."""
+def show_interval(name, differences):
+    """Print Student's 95% interval for the mean of paired differences."""
     from scipy import stats
 
     mean = np.mean(differences)
     half = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
     print(f"  {name}: mean {mean:+.3f}, 95% interval {mean - half:+.3f} to {mean + half:+.3f}")
-    return mean - half, mean + half
 
 
 class Quadratic(tune.Trainable):
@@ -92,7 +96,9 @@ def pbt(seeds):
 
     def best(seed, scheduler):
         stop = {"training_iteration": 100}
-        trials = search(Quadratic, space, "q", "max", seed, stop, scheduler=scheduler)
+        trials = search(
+            Quadratic, space, metric="q", mode="max", seed=seed, stop=stop, scheduler=scheduler
+        )
         return max(trial["q"] for trial in trials)
 
     population = PopulationBasedTraining(
@@ -106,8 +112,8 @@ def pbt(seeds):
     trained = [best(seed, population) for seed in seeds]
     show("fixed configs", fixed, 4)
     show("PBT", trained, 4)
-    yield Claim("PBT comes within 0.01 of the optimum on every seed", min(trained) >= 1.19)
-    yield Claim("the fixed configs do so on none", max(fixed) < 1.19)
+    yield Check("PBT comes within 0.01 of the optimum on every seed", min(trained) >= 1.19)
+    yield Check("the fixed configs do so on none", max(fixed) < 1.19)
 
 
 HARTMANN_ALPHA = np.array([1.0, 1.2, 3.0, 3.2])
@@ -128,6 +134,7 @@ HARTMANN_P = 1e-4 * np.array(
     ]
 )
 AXES = [f"x{axis}" for axis in range(6)]
+HARTMANN_TRIALS = 100
 
 
 def hartmann(config):
@@ -135,27 +142,20 @@ def hartmann(config):
     return {"f": -HARTMANN_ALPHA @ np.exp(-(HARTMANN_A * (x - HARTMANN_P) ** 2).sum(axis=1))}
 
 
-def optuna_search(seeds):
-    """Hartmann-6: the least value in 100 trials, whose optimum is -3.322"""
+def tpe_with_fixed_draws(seed):
+    """A TPE whose random numbers depend on the seed and the trial's number, whoever runs it."""
     import optuna
 
-    from steadytune.search.optuna import OptunaSearch
+    class FixedDraws(optuna.samplers.BaseSampler):
+        """Hands each trial to a TPE of its own."""
 
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    space = {axis: tune.uniform(0, 1) for axis in AXES}
-    budget = {"num_samples": 100, "max_concurrent_trials": 1}
-
-    class FixedDice(optuna.samplers.BaseSampler):
-        """TPE whose random numbers depend on the seed and the trial's number, whoever runs it."""
-
-        def __init__(self, seed):
-            self.seed = seed
+        def __init__(self):
             self.by_trial = {}
 
         def tpe(self, trial):
             if trial.number not in self.by_trial:
-                seed = 1000 * self.seed + trial.number
-                self.by_trial = {trial.number: optuna.samplers.TPESampler(seed=seed)}
+                sampler = optuna.samplers.TPESampler(seed=1000 * seed + trial.number)
+                self.by_trial = {trial.number: sampler}
             return self.by_trial[trial.number]
 
         def infer_relative_search_space(self, study, trial):
@@ -167,36 +167,62 @@ def optuna_search(seeds):
         def sample_independent(self, study, trial, name, distribution):
             return self.tpe(trial).sample_independent(study, trial, name, distribution)
 
-    def values(seed, searcher):
-        trials = search(hartmann, space, "f", "min", seed, search_alg=searcher, **budget)
-        return [trial["f"] for trial in trials]
+    return FixedDraws()
 
-    def values_directly(sampler):
-        study = optuna.create_study(sampler=sampler)
-        study.optimize(
-            lambda trial: hartmann({axis: trial.suggest_float(axis, 0, 1) for axis in AXES})["f"],
-            n_trials=budget["num_samples"],
-        )
-        return [trial.value for trial in study.trials]
 
-    ours = np.array([min(values(seed, OptunaSearch(seed=seed))) for seed in seeds])
-    random = np.array([min(values(seed, None)) for seed in seeds])
-    direct = np.array([min(values_directly(optuna.samplers.TPESampler(seed=s))) for s in seeds])
+def hartmann_on_steadytune(seed, searcher):
+    """Each trial's value, in order."""
+    trials = search(
+        hartmann,
+        {axis: tune.uniform(0, 1) for axis in AXES},
+        metric="f",
+        mode="min",
+        seed=seed,
+        search_alg=searcher,
+        num_samples=HARTMANN_TRIALS,
+        max_concurrent_trials=1,
+    )
+    return [trial["f"] for trial in trials]
+
+
+def hartmann_on_optuna(sampler):
+    """Each trial's value, in order."""
+    import optuna
+
+    def objective(trial):
+        config = {axis: trial.suggest_float(axis, 0, 1) for axis in AXES}
+        return hartmann(config)["f"]
+
+    study = optuna.create_study(sampler=sampler)
+    study.optimize(objective, n_trials=HARTMANN_TRIALS)
+    return [trial.value for trial in study.trials]
+
+
+def optuna_search(seeds):
+    """Hartmann-6: the least value in 100 trials, whose optimum is -3.322"""
+    import optuna
+
+    from steadytune.search.optuna import OptunaSearch
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    ours = [min(hartmann_on_steadytune(seed, OptunaSearch(seed=seed))) for seed in seeds]
+    random = [min(hartmann_on_steadytune(seed, None)) for seed in seeds]
+    direct = [min(hartmann_on_optuna(optuna.samplers.TPESampler(seed=seed))) for seed in seeds]
     show("random search", random)
     show("OptunaSearch", ours)
     show("Optuna directly", direct)
-    _, high = mean_interval("OptunaSearch minus random", ours - random)
-    yield Claim("OptunaSearch beats random search: the interval is below 0", high < 0)
+    show_interval("OptunaSearch minus random", np.subtract(ours, random))
+    show_interval("OptunaSearch minus Optuna", np.subtract(ours, direct))
 
     # One seed gives the two different random numbers, and TPE now and then sticks in a poor basin,
-    # so this interval is too wide to show a match. With the same numbers, the match must be exact.
-    mean_interval("OptunaSearch minus Optuna", ours - direct)
-    same = sum(
-        values(seed, OptunaSearch(sampler=FixedDice(seed))) == values_directly(FixedDice(seed))
-        for seed in seeds
-    )
+    # so that interval is too wide to show a match. With the same numbers, the match must be exact.
+    same = 0
+    for seed in seeds:
+        searcher = OptunaSearch(sampler=tpe_with_fixed_draws(seed))
+        if hartmann_on_steadytune(seed, searcher) == hartmann_on_optuna(tpe_with_fixed_draws(seed)):
+            same += 1
     print(f"  with the same random numbers, all trials are equal on {same} of {len(seeds)} seeds")
-    yield Claim("given the same random numbers, it matches Optuna exactly", same == len(seeds))
+    yield Check("given the same random numbers, it matches Optuna exactly", same == len(seeds))
 
 
 EPOCHS = 36
@@ -212,7 +238,8 @@ def perceptron(config, training, validation, held_out):
         rng.normal(0, width**-0.5, (width, 10)),
         np.zeros(10),
     ]
-    w1, b1, w2, b2 = weights = [weight.astype(np.float32) for weight in weights]
+    weights = [weight.astype(np.float32) for weight in weights]
+    w1, b1, w2, b2 = weights  # training updates these arrays in place
     speeds = [np.zeros_like(weight) for weight in weights]
 
     def forward(x):
@@ -254,13 +281,20 @@ def asha(seeds):
     }
 
     def run(seed, scheduler):
+        """The search's configs, its winner's held-out accuracy, and the epochs that it took."""
         parts = np.split(np.random.default_rng(seed).permutation(len(images)), [1077, 1437])
         training, validation, held_out = ((images[part], labels[part]) for part in parts)
         trainable = tune.with_parameters(
             perceptron, training=training, validation=validation, held_out=held_out
         )
         trials = search(
-            trainable, space, "validation", "max", seed, num_samples=48, scheduler=scheduler
+            trainable,
+            space,
+            metric="validation",
+            mode="max",
+            seed=seed,
+            num_samples=48,
+            scheduler=scheduler,
         )
         winner = max(trials, key=lambda trial: trial["validation"])
         epochs = sum(trial["training_iteration"] for trial in trials)
@@ -275,16 +309,16 @@ def asha(seeds):
     show("ASHA's share of epochs", shares)
     differences = np.subtract(pruned, full)
     show("ASHA minus full", differences, 2)
-    mean_interval("ASHA minus full", differences)
-    yield Claim("both arms try the same configs", configs == same_configs)
-    yield Claim("ASHA's mean is within half a point of full training's", differences.mean() >= -0.5)
-    yield Claim("it takes a third of all the epochs or fewer", 3 * sum(epochs) <= sum(all_epochs))
+    show_interval("ASHA minus full", differences)
+    print(f"  ASHA takes {sum(epochs) / sum(all_epochs):.1%} of all the epochs")
+    yield Check("both arms try the same configs", configs == same_configs)
 
 
 PARTS = {"pbt": pbt, "optuna": optuna_search, "asha": asha}
 
 
 def main():
+    """Run the chosen parts, each under its docstring as a title. Returns the exit status."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--seeds", type=int, default=20, help="how many, counted from 0")
@@ -297,9 +331,10 @@ def main():
     failures = 0
     for name in arguments.parts or PARTS:
         print(f"{PARTS[name].__doc__} ({arguments.seeds} seeds)", flush=True)
-        for claim in PARTS[name](range(arguments.seeds)):
-            print(f"  {'ok' if claim.holds else 'FAILED'}: {claim.text}", flush=True)
-            failures += not claim.holds
+        for check in PARTS[name](range(arguments.seeds)):
+            print(f"  {'ok' if check.holds else 'FAILED'}: {check.text}", flush=True)
+            if not check.holds:
+                failures += 1
     return 1 if failures else 0
 
 

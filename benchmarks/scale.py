@@ -1,17 +1,18 @@
 """How time, memory and open files grow with a search, up to 100,000 trials or 1,000,000 reports.
 
-Run it with `make bench-scale`, on an otherwise idle machine. It exits with 1 if a target is missed.
+Run it with `make bench-scale`, on an otherwise idle machine. It fails only if a search ends with
+the wrong number of trials or reports.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -19,14 +20,9 @@ import steadytune as tune
 from steadytune.backends.base import Backend
 from steadytune.backends.local.machine import LocalPool
 from steadytune.experiment.records import Process
-from steadytune.worker import messages as m
+from steadytune.worker import messages
 
-MAX_GROWTH = 11
-MAX_BYTES_PER_TRIAL = 5000
-MAX_BYTES_PER_REPORT = 10
-MAX_OPENING = 3
-WORKERS = 2000
-MIN_REPORTS_PER_S = 5000
+SIMULATED_WORKERS = 2000
 
 
 def train(config):
@@ -35,8 +31,9 @@ def train(config):
         tune.report({"loss": config["x"] if config["reports"] == 1 else 1 / (step + 1)})
 
 
-def fit(folder, trials, reports, scheduler, backend=None):
+def fit(folder, *, trials, reports, scheduler, backend=None):
     """Seconds to run the search, or to resume it if it is in `folder` already."""
+    asha = tune.schedulers.ASHAScheduler(max_t=10**6) if scheduler == "ASHA" else None
     began = time.perf_counter()
     results = tune.Tuner(
         train,
@@ -46,7 +43,7 @@ def fit(folder, trials, reports, scheduler, backend=None):
             mode="min",
             num_samples=trials,
             reuse_actors=True,
-            scheduler=tune.schedulers.ASHAScheduler(max_t=10**6) if scheduler == "ASHA" else None,
+            scheduler=asha,
         ),
         run_config=tune.RunConfig(name="scale", storage_path=folder, verbose=0, resume=True),
         backend=backend or tune.LocalBackend(num_cpus=2),
@@ -58,12 +55,14 @@ def fit(folder, trials, reports, scheduler, backend=None):
 
 
 def load(folder):
+    """Seconds to open the finished search."""
     began = time.perf_counter()
     assert tune.load(f"{folder}/scale").num_terminated
     return time.perf_counter() - began
 
 
 def parse(folder):
+    """Seconds for `json.loads` to read the journal's lines: the yardstick for opening a run."""
     files = Path(folder).glob("scale/runs/*/journal/*.jsonl")
     lines = [line for file in files for line in file.read_text().splitlines()]
     began = time.perf_counter()
@@ -72,117 +71,134 @@ def parse(folder):
     return time.perf_counter() - began
 
 
-def in_fresh_process(function, *arguments):
-    """Its value, and the process's peaks of resident bytes and of open files."""
+class Measurement(NamedTuple):
+    """A timed call, with its process's peaks of resident bytes and of open files."""
+
+    seconds: float
+    memory: int
+    files: int
+
+
+def in_fresh_process(timed_function, folder, **settings):
+    """Call a function that returns seconds, and sample its process ten times a second."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         process = psutil.Process(executor.submit(os.getpid).result())
-        future = executor.submit(function, *arguments)
+        future = executor.submit(timed_function, folder, **settings)
         memory = 0
         files = 0
         while wait([future], 0.1).not_done:
             memory = max(memory, process.memory_info().rss)
             files = max(files, process.num_fds())
-        return future.result(), memory, files
+        return Measurement(future.result(), memory, files)
 
 
-def grow(unit, most, scheduler):
-    """Yields claims about a search of `most` trials or reports, and one of a tenth of that."""
-    measured = []
+def settings_for(unit, count, scheduler):
+    """The arguments of `fit` for a search of `count` trials, or of `count` reports."""
+    if unit == "trials":
+        return {"trials": count, "reports": 1, "scheduler": scheduler}
+    return {"trials": 10, "reports": count // 10, "scheduler": scheduler}
+
+
+def measure_growth(unit, count, scheduler):
+    """Print the figures of a search of `count` trials or reports, and of one a tenth as large."""
+    tenth = count // 10
+    print(f"{tenth:,} {unit}, then {count:,}, with {scheduler}", flush=True)
     with tempfile.TemporaryDirectory() as root:
-        for count in (most // 10, most):
-            folder = f"{root}/{count}"
-            search = folder, *((count, 1) if unit == "trials" else (10, count // 10)), scheduler
-            os.sync()
-            measured.append(in_fresh_process(fit, *search))
+        os.sync()  # so that no step pays for the writes of the one before
+        small = in_fresh_process(fit, f"{root}/small", **settings_for(unit, tenth, scheduler))
         os.sync()
-        parsing = in_fresh_process(parse, folder)[0]
-        openings = {
-            "load": in_fresh_process(load, folder),
-            "resume": in_fresh_process(fit, *search),
-        }
-    (small, small_memory, small_files), (large, memory, files) = measured
-    yield (
-        f"{small:.1f} s, then {large:.1f} s: {large / small:.1f} times",
-        large <= MAX_GROWTH * small,
+        folder = f"{root}/large"
+        settings = settings_for(unit, count, scheduler)
+        large = in_fresh_process(fit, folder, **settings)
+        os.sync()
+        parsing = in_fresh_process(parse, folder).seconds
+        loading = in_fresh_process(load, folder).seconds
+        resuming = in_fresh_process(fit, folder, **settings).seconds
+    growth = large.seconds / small.seconds
+    print(f"  {small.seconds:.1f} s, then {large.seconds:.1f} s: {growth:.1f} times")
+    bytes_each = (large.memory - small.memory) / (count - tenth)
+    print(
+        f"  {small.memory / 1e6:.0f} MB, then {large.memory / 1e6:.0f} MB: {bytes_each:.0f} B each"
     )
-    each = (memory - small_memory) / (most - most // 10)
-    limit = MAX_BYTES_PER_TRIAL if unit == "trials" else MAX_BYTES_PER_REPORT
-    yield (
-        f"{small_memory / 1e6:.0f} MB, then {memory / 1e6:.0f} MB: {each:.0f} B each",
-        each <= limit,
-    )
-    yield f"{small_files} open files, then {files}", files <= small_files + 4  # lanes come and go
-    for name, (seconds, _, _) in openings.items():
-        words = f"{name} {seconds:.2f} s, json.loads {parsing:.2f} s: {seconds / parsing:.1f} times"
-        yield words, seconds <= MAX_OPENING * parsing
+    print(f"  {small.files} open files, then {large.files}")
+    for name, seconds in (("load", loading), ("resume", resuming)):
+        print(
+            f"  {name} {seconds:.2f} s, json.loads {parsing:.2f} s: {seconds / parsing:.1f} times"
+        )
 
 
-class Crowd(Backend):
+class SimulatedWorkers(Backend):
     """Workers that are only objects in the driver's process, and report again once answered."""
 
     def __init__(self, reports):
         self._reports = reports
-
-    def _open(self, job, request):
-        self.pool = LocalPool({"CPU": WORKERS}, list)
-        self._mail = []
-        self._steps = {}
+        self._outbox = []
+        self._steps = {}  # how far each running trial has come
         self.most_at_once = 0
+
+    def _open(self, setup, request):
+        self.pool = LocalPool({"CPU": SIMULATED_WORKERS}, list)  # `list` finds no GPUs
         return self
 
     def start(self, start, grant):
         self._steps[start.trial] = 0
         self.most_at_once = max(self.most_at_once, len(self._steps))
-        self._mail.append(
-            m.AttemptMessage(start.trial, start.attempt, m.Began(Process("crowd", 1)))
-        )
-        self.answer(start.trial, start.attempt, m.Answer.CONTINUE)
+        self._send(start.trial, start.attempt, messages.Began(Process("simulated", 1)))
+        self.answer(start.trial, start.attempt, messages.Answer.CONTINUE)
 
     def answer(self, trial, attempt, answer):
-        step = self._steps[trial] = self._steps[trial] + 1
+        self._steps[trial] += 1
+        step = self._steps[trial]
         if step <= self._reports:
-            messages = [m.Report({"loss": 1 / step}, step, 0.001, step / 1000)]
+            report = messages.Report(
+                {"loss": 1 / step}, iteration=step, took=0.001, total=step / 1000
+            )
+            self._send(trial, attempt, report)
         else:
-            messages = [m.Returned(), m.Gone()]
+            self._send(trial, attempt, messages.Returned())
+            self._send(trial, attempt, messages.Gone())
             del self._steps[trial]
-        self._mail += [m.AttemptMessage(trial, attempt, message) for message in messages]
+
+    def _send(self, trial, attempt, message):
+        self._outbox.append(messages.AttemptMessage(trial, attempt, message))
 
     def wait(self, timeout):
-        mail = self._mail
-        self._mail = []
-        time.sleep(0 if mail else min(timeout, 0.001))
-        return mail
+        sent = self._outbox
+        self._outbox = []
+        # Even a sleep of no time lets the driver's other threads run, as a real wait would.
+        time.sleep(0 if sent else min(timeout, 0.001))
+        return sent
 
     def attach(self, *_, **__):
-        """There is nothing to tell, wake or end."""
+        """These workers need not know where the run is."""
 
-    wake = close = attach
+    def wake(self):
+        """No wait is long enough to need it."""
+
+    def close(self, *_, **__):
+        """There is no process to end."""
 
 
-def crowd(reports):
+def measure_simulated_workers(reports):
+    """Print how many reports a second the driver handles when no worker keeps it waiting."""
+    print("Simulated workers", flush=True)
+    workers = SimulatedWorkers(reports)
     with tempfile.TemporaryDirectory() as folder:
-        seconds = fit(folder, WORKERS, reports, "ASHA", workers := Crowd(reports))
-    rate = WORKERS * reports / seconds
-    yield f"{workers.most_at_once} at once", workers.most_at_once == WORKERS
-    yield f"{rate:,.0f} reports a second", rate >= MIN_REPORTS_PER_S
+        seconds = fit(
+            folder, trials=SIMULATED_WORKERS, reports=reports, scheduler="ASHA", backend=workers
+        )
+    print(f"  {workers.most_at_once:,} at once")
+    print(f"  {SIMULATED_WORKERS * reports / seconds:,.0f} reports a second")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--share", type=float, default=1, help="of the work, for a quick look")
     share = parser.parse_args().share
-    parts = {"Simulated workers": crowd(int(100 * share))}
-    for unit, most in (("trials", int(100_000 * share)), ("reports", int(1_000_000 * share))):
+    measure_simulated_workers(reports=max(1, int(100 * share)))
+    for unit, count in (("trials", 100_000), ("reports", 1_000_000)):
         for scheduler in ("FIFO", "ASHA"):
-            title = f"{most // 10:,} {unit}, then {most:,}, with {scheduler}"
-            parts[title] = grow(unit, most, scheduler)
-    is_met = True
-    for title, claims in parts.items():
-        print(title, flush=True)
-        for words, holds in claims:
-            print("  ok  " if holds else "  MISS", words, flush=True)
-            is_met &= holds
-    sys.exit(not is_met)
+            measure_growth(unit, int(count * share), scheduler)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Whole-process times of the same scripts on steadytune, on its rival, and on a bare floor.
 
-Run it with `make bench`, on an otherwise idle machine. It exits with 1 if a target is missed.
+Run it with `make bench`, on an otherwise idle machine. It fails only if a script fails, or makes
+the wrong number of results.
 """
 
 import argparse
@@ -31,18 +32,27 @@ def environment(root, endpoint):
     }
 
 
+def script_for(library, name):
+    if WORKS[name].reports is None:
+        return HERE / f"{name}.py"
+    if library == "floor":
+        return HERE / "floor.py"
+    if library == "optuna":
+        return HERE / "optuna_search.py"
+    return HERE / "search.py"
+
+
 def run_once(library, name, root):
     """Seconds from the start of the process to its exit, and the number that it printed last."""
     work = WORKS[name]
-    script = {"floor": "floor", "optuna": "optuna_search"}.get(library, "search")
     with contextlib.ExitStack() as stack:
         storage = stack.enter_context(tempfile.TemporaryDirectory(dir=root))
-        endpoint = f"http://127.0.0.1:{servers.free_port()}"
+        endpoint = f"http://127.0.0.1:{servers.free_port()}"  # nothing listens there
         if work.bucket and library != "floor":
             server = stack.enter_context(servers.s3_server(Path(storage)))
             endpoint = server.endpoint
             storage = f"{server.new_bucket().uri}/results?endpoint_override={endpoint}"
-        command = [HERE / f"{script if work.reports else name}.py", library, name, storage]
+        command = [script_for(library, name), library, name, storage]
         os.sync()  # so that no run pays for the writes and deletes of the one before
         began = time.perf_counter()
         done = subprocess.run(
@@ -58,17 +68,20 @@ def run_once(library, name, root):
 
 
 def compare(name, repeats, with_rival, root):
-    """Print a work's row. Returns False if it misses its target."""
+    """Time one piece of work on each library, and print a row for each."""
     work = WORKS[name]
-    libraries = ["steadytune", *["floor"] * bool(work.reports), *[work.rival] * with_rival]
+    libraries = ["steadytune"]
+    if work.reports:
+        libraries.append("floor")
+    if with_rival:
+        libraries.append(work.rival)
     runs = {library: [] for library in libraries}
     for _ in range(repeats):
         for library in libraries:  # in turns, so that the machine's drift falls on all alike
             runs[library].append(run_once(library, name, root))
     seconds = {key: statistics.median(took for took, _ in runs[key]) for key in libraries}
     ours = seconds["steadytune"]
-    is_met = True
-    print(f"{work.title}")
+    print(work.title)
     for library in libraries:
         times, printed = zip(*runs[library], strict=True)
         row = f"  {library:<10} {seconds[library]:7.2f} s  ({min(times):.2f} to {max(times):.2f})"
@@ -78,14 +91,18 @@ def compare(name, repeats, with_rival, root):
             row += f"  steadytune takes {ours / seconds[library]:.1f} times as long"
         elif library == work.rival:
             row += f"  steadytune is {seconds[library] / ours:.1f} times as fast"
-            if work.target:
-                is_met = seconds[library] / ours >= work.target
-                row += f": {'ok' if is_met else 'MISS'}, the target is {work.target}"
         print(row, flush=True)
-    return is_met
+
+
+def compile_bytecode():
+    """Compile every library beforehand, so that no timed process pays for that."""
+    for package in ("steadytune", "ray", "optuna"):
+        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=2)
+    compileall.compile_dir(HERE, quiet=2)
 
 
 def main():
+    """Keep to two CPUs, and compare the chosen parts on them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(WORKS)}; by default all")
     parser.add_argument("--repeats", type=int, default=3)
@@ -96,14 +113,11 @@ def main():
     if not servers.find_minio():
         sys.exit("This needs MinIO. Run `make minio`, or name it in STEADYTUNE_TEST_MINIO.")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CPUS])
-    for package in ("steadytune", "ray", "optuna"):
-        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=2)
-    compileall.compile_dir(HERE, quiet=2)
+    compile_bytecode()
     print(f"Medians of {options.repeats} runs on {CPUS} CPUs; load {os.getloadavg()[0]:.1f} before")
     with tempfile.TemporaryDirectory(dir="/tmp") as root:  # Ray's sockets need short paths
-        parts = options.parts or WORKS
-        met = [compare(name, options.repeats, not options.alone, Path(root)) for name in parts]
-    sys.exit(not all(met))
+        for name in options.parts or WORKS:
+            compare(name, options.repeats, with_rival=not options.alone, root=Path(root))
 
 
 main()

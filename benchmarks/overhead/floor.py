@@ -19,6 +19,7 @@ work = WORKS[NAME]
 
 
 def run_trials(driver):
+    """Be a worker: run the trials that the driver sends over its socket, then exit."""
     while order := driver.recv(4096):
         number, config = json.loads(order)
         folder = f"{FOLDER}/{number}"
@@ -43,6 +44,7 @@ def run_trials(driver):
 
 
 def fork():
+    """Start a worker, and return the driver's end of its socket."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     if not os.fork():
         for other in (ours, *workers):
@@ -53,9 +55,12 @@ def fork():
 
 
 def start(worker):
+    """Give the next trial to an idle worker, or to a new one if `worker` is None."""
     order = json.dumps([waiting.pop(), {"x": random.random()}]).encode()
     os.write(journal, order + b"\n")
-    workers.append(worker := worker or fork())
+    if worker is None:
+        worker = fork()
+    workers.append(worker)
     worker.send(order)
 
 
@@ -68,15 +73,16 @@ while waiting and len(workers) < 2:
 while workers:
     for worker in select.select(workers, [], [])[0]:
         message = worker.recv(4096)
-        if message.startswith(b"{"):
+        if message.startswith(b"{"):  # a result
             os.write(journal, message + b"\n")
             worker.send(b"!")
             reports += 1
             continue
         workers.remove(worker)
-        if not message:
+        has_exited = not message  # otherwise it has said that it is idle
+        if has_exited:
             os.wait()
         if waiting:
-            start(worker if message else None)
+            start(None if has_exited else worker)
 os.fsync(journal)
 print(reports)

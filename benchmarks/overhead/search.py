@@ -1,4 +1,7 @@
-"""One search, on steadytune or on Ray Tune: `search.py LIBRARY WORK STORAGE`."""
+"""One search, on steadytune or on Ray Tune: `search.py LIBRARY WORK STORAGE`.
+
+It prints how many results the trials made, for the benchmark to check.
+"""
 
 import importlib
 import sys

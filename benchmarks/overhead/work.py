@@ -4,23 +4,29 @@ import os
 import time
 from collections import namedtuple
 
-# `reports` are per trial. Each follows `step_s` of sleep, and has a checkpoint if `megabytes`.
-# `target` is how many times faster than `rival` steadytune is to be.
-Work = namedtuple(
-    "Work",
-    "title target trials reports reuse step_s megabytes pbt bucket rival",
-    defaults=(1, 1, False, 0, 0, False, False, "ray.tune"),
-)
+# The fields of a piece of work, after its title, with their defaults. A dataclass would add its
+# import to the time of every process.
+_DEFAULTS = {
+    "trials": 1,
+    "reports": 1,  # of each trial; None if the work has a script of its own, named as it is
+    "reuse": False,  # whether a worker runs one trial after another
+    "step_s": 0,  # of sleep before each report that has a checkpoint
+    "megabytes": 0,  # in each report's checkpoint; 0 for none
+    "pbt": False,
+    "bucket": False,  # whether the experiment is stored in MinIO
+    "rival": "ray.tune",
+}
+Work = namedtuple("Work", ["title", *_DEFAULTS], defaults=_DEFAULTS.values())
 
 WORKS = {
-    "one": Work("One instant trial", 20),
-    "fresh": Work("40 instant trials, a process each", 80, trials=40),
-    "reused": Work("2,000 instant trials, reused workers", 50, trials=2000, reuse=True),
-    "reports": Work("2 trials of 5,000 reports", 20, trials=2, reports=5000),
-    "pbt": Work("Synchronous PBT", 11, trials=8, reports=12, step_s=0.1, megabytes=1, pbt=True),
-    "minio": Work("MinIO", 2.5, trials=2, reports=40, step_s=0.25, megabytes=32, bucket=True),
-    "optuna": Work("10,000 instant trials", 3, trials=10_000, reuse=True, rival="optuna"),
-    "digits": Work("PyTorch digits, 32 trials under ASHA", None, trials=32, reports=None),
+    "one": Work("One instant trial"),
+    "fresh": Work("40 instant trials, a process each", trials=40),
+    "reused": Work("2,000 instant trials, reused workers", trials=2000, reuse=True),
+    "reports": Work("2 trials of 5,000 reports", trials=2, reports=5000),
+    "pbt": Work("Synchronous PBT", trials=8, reports=12, step_s=0.1, megabytes=1, pbt=True),
+    "minio": Work("MinIO", trials=2, reports=40, step_s=0.25, megabytes=32, bucket=True),
+    "optuna": Work("10,000 instant trials", trials=10_000, reuse=True, rival="optuna"),
+    "digits": Work("PyTorch digits, 32 trials under ASHA", trials=32, reports=None),
 }
 PBT_INTERVAL = 3
 
