@@ -29,7 +29,7 @@ def held_out_accuracy(command, folder):
 @pytest.mark.parametrize(
     ("options", "trials", "least_accuracy"),
     [
-        pytest.param(["--trials=10", "--epochs=6"], 10, 0.9, id="small"),
+        pytest.param(["--trials=16", "--epochs=6"], 16, 0.9, id="small"),
         pytest.param([], 64, 0.95, id="full", marks=pytest.mark.heavy),
     ],
 )
