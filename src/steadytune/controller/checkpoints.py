@@ -7,21 +7,29 @@ from steadytune.controller.recorder import Recorder
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.records import Cause, Status
-from steadytune.experiment.state import RunState
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.transitions import FINISHED
 
+# How many checkpoints may be on their way to the store at once.
 STORING_PER_MACHINE = 4
 MAX_STORING = 64
 
 
 class CheckpointKeeper:
+    """Has staged checkpoints stored, releases unneeded ones, and forgets damaged ones.
+
+    Which checkpoints are needed is decided in `steadytune.experiment.retention`.
+    """
+
     def __init__(self, recorder: Recorder) -> None:
+        state = recorder.state
         self._recorder = recorder
-        self._state = state = recorder.state
-        self._storing: set[str] = set()
-        # Trials take turns, so that one which saves often cannot starve the others.
+        self._state = state
+        self._storing: set[str] = set()  # keys whose `StoreCheckpoint` has no outcome yet
+        # The trials that may have something to store. They take turns, so that one which saves
+        # often cannot starve the others.
         self._turns = {trial.id: trial for trial in state.trials.values() if trial.staged}
-        self._inherited = set(state.staged)
+        self._inherited = set(state.staged)  # keys that an earlier driver staged and never stored
 
     @property
     def is_idle(self) -> bool:
@@ -32,6 +40,7 @@ class CheckpointKeeper:
             self._turns[record.trial] = state.trials[record.trial]
 
     def stored(self, key: str) -> None:
+        """Record that a checkpoint is stored, and settle the decisions that waited for it."""
         self._storing.remove(key)
         self._inherited.discard(key)
         checkpoint = self._state.checkpoints[key]
@@ -49,34 +58,46 @@ class CheckpointKeeper:
         if checkpoint is None:
             return  # another trial found it first
         users = [self._state.trials[user] for user in (checkpoint.trial, *checkpoint.borrowers)]
-        fallen = [trial for trial in users if trial.restore_point.checkpoint == key]
+        dependents = [trial for trial in users if trial.restore_point.checkpoint == key]
         recorder.record(r.Lost(checkpoint.trial, key, problem))
         recorder.command(Delete([key]))
-        self._turns[checkpoint.trial] = users[0]
-        outcomes = []
-        for trial in fallen:
-            if trial.status in FINISHED or (trial.attempt and not trial.decision):
-                continue
-            start = trial.restore_point.checkpoint
-            outcome = f"goes back to {start.rpartition('/')[2]}" if start else "starts over"
-            if trial.next_cause not in (Cause.FAILED, Cause.ABANDONED, Cause.REPLACED):
-                outcomes.append(f" Trial {trial.created.name} {outcome}.")
-                if not trial.attempt:
-                    recorder.rewind(trial)
-                reason = f"its checkpoint was lost, so it {outcome}"
-                if trial.decision and trial.decision.cause in (Cause.RETRY, Cause.MOVED):
-                    continue  # which does the same, and tells more
-                recorder.decide(trial, Status.PENDING, Cause.REOPENED, reason)
-        recorder.warn_once(f"The checkpoint {key} cannot be used: {problem}.{''.join(outcomes)}")
+        self._turns[checkpoint.trial] = self._state.trials[checkpoint.trial]
+        warning = f"The checkpoint {key} cannot be used: {problem}."
+        for trial in dependents:
+            if outcome := self._fall_back(trial):
+                warning += f" Trial {trial.created.name} {outcome}."
+        recorder.warn_once(warning)
         for trial in users:
             recorder.settle(trial)
+
+    def _fall_back(self, trial: TrialState) -> str | None:
+        """Send a trial back to the restore point that it has left, unless it needs none.
+
+        Returns where the trial goes, in words, or None if it is left alone.
+        """
+        is_running_on = trial.attempt and not trial.decision
+        if trial.status in FINISHED or is_running_on:
+            return None
+        if trial.next_cause in (Cause.FAILED, Cause.ABANDONED, Cause.REPLACED):
+            return None
+        start = trial.restore_point.checkpoint
+        outcome = f"goes back to {start.rpartition('/')[2]}" if start else "starts over"
+        if not trial.attempt:
+            self._recorder.rewind(trial)
+        # A retry or a move starts the trial again anyway, and its reason tells the user more.
+        is_restarting = trial.decision and trial.decision.cause in (Cause.RETRY, Cause.MOVED)
+        if not is_restarting:
+            reason = f"its checkpoint was lost, so it {outcome}"
+            self._recorder.decide(trial, Status.PENDING, Cause.REOPENED, reason)
+        return outcome
 
     def release(self) -> None:
         """Let go of whatever the records since the last call made unneeded."""
         recorder = self._recorder
         keys = []
         while recorder.affected:
-            trial = self._state.trials[recorder.affected.popitem()[0]]
+            trial_id, _ = recorder.affected.popitem()
+            trial = self._state.trials[trial_id]
             for key in retention.unneeded(self._state, trial, self._storing):
                 recorder.record(r.Released(trial.id, key))
                 self._inherited.discard(key)
@@ -86,18 +107,22 @@ class CheckpointKeeper:
             recorder.command(Delete(keys))
 
     def store_more(self, machines: int) -> None:
-        limit = STORING_PER_MACHINE * max(machines, 1)
-        while self._turns and len(self._storing) < min(limit, MAX_STORING):
+        """Start storing staged checkpoints, each trial's oldest first, up to the limit."""
+        limit = min(STORING_PER_MACHINE * max(machines, 1), MAX_STORING)
+        while self._turns and len(self._storing) < limit:
             trial = self._turns.pop(next(iter(self._turns)))
-            # The oldest are stored first, so those under way are at the front.
+            oldest = next(iter(trial.staged), None)
+            if self._state.opened.retention.num_to_keep and oldest in self._storing:
+                # Store one at a time. On a slow link, retention can then release the checkpoints
+                # that are superseded meanwhile, and they are never sent.
+                continue
+            # Two are enough to know which is next, and whether the trial needs another turn.
             waiting = list(islice((key for key in trial.staged if key not in self._storing), 2))
-            is_storing = next(iter(trial.staged), None) in self._storing
-            if self._state.opened.retention.num_to_keep and is_storing:
-                continue  # one at a time, or those that a slow link should skip would all be sent
             if waiting:
                 key = waiting[0]
                 self._storing.add(key)
                 checkpoint = self._state.checkpoints[key]
-                self._recorder.command(StoreCheckpoint(checkpoint, key in self._inherited))
+                is_inherited = key in self._inherited
+                self._recorder.command(StoreCheckpoint(checkpoint, is_inherited))
             if len(waiting) > 1:
                 self._turns[trial.id] = trial

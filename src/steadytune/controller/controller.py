@@ -1,12 +1,16 @@
-"""The controller: events in, commands out, with no clock, file, socket or thread inside.
+"""`Controller.handle`: the one way in for events, and the one way out for commands.
 
-Each event makes at most one journal entry, which is the first command. So whatever the driver does
-next (reply, launch or delete) follows from something already recorded, and a driver that dies
-between any two commands leaves a journal that the next one can go on from.
+An event is handled in three steps:
 
-The parts share a `Recorder`. `MessageHandler` answers workers, `LiveAttempts` keeps their clocks,
-`Endings` deals with their ends, `CheckpointKeeper` and `StagingQuota` with checkpoints, `Admission`
-with free slots, and `recovery` with what an earlier driver left.
+1. The part that the event concerns deals with it. Parts write records and commands to a shared
+   `Recorder`, which applies each record to the state at once.
+2. If that may have made more possible, `_advance` follows the scheduler's plan, releases
+   checkpoints, starts trials, stores checkpoints and asks for the next trial. A plain result skips
+   this step, which keeps a report cheap.
+3. The recorder hands over the commands. All the records are in one `Append`, which comes first.
+   So a driver that dies between any two commands leaves a journal that the next one can go on from.
+
+The package's docstring has the life of an attempt and of a checkpoint, and a map of the parts.
 """
 
 from collections.abc import Iterable
@@ -34,11 +38,16 @@ from steadytune.worker.messages import AttemptMessage, Report
 
 IDLE_LIMIT_S = 30.0  # how long nothing may run before the run is called stuck
 _MAX_TICK_S = 0.25  # a longer gap means that the driver was busy, which is no trial's fault
-_HEARTBEAT_S = 60.0
+_HEARTBEAT_S = 60.0  # the longest time between two journal entries
+_MIN_HEARTBEAT_S = 0.5
 
 
 class Controller:
-    """Also the `ControllerView` that the policy sees."""
+    """Makes every decision of one driver's share of a run.
+
+    The first event must be `Begin`. The driver sends more until `is_done`, and then `Close`.
+    The controller is also the `ControllerView` that the scheduler's policy sees.
+    """
 
     def __init__(
         self,
@@ -55,23 +64,35 @@ class Controller:
         self._policy = policy
         self._stops = stops
         self._watch = watch
-        self._recorder = recorder = Recorder(state)
-        self._checkpoints = CheckpointKeeper(recorder)
-        self._admission = Admission(recorder, settings, policy, pool)
-        self._live_attempts = live_attempts = LiveAttempts(recorder, settings)
-        self._staging = staging = StagingQuota(recorder, settings, live_attempts)
-        self._endings = endings = Endings(recorder, settings, pool, live_attempts, staging)
-        self._message_handler = MessageHandler(
-            recorder, settings, live_attempts, staging, endings, self._judge
+        self._recorder = Recorder(state)
+        self._checkpoints = CheckpointKeeper(self._recorder)
+        self._admission = Admission(self._recorder, settings, policy, pool)
+        self._live_attempts = LiveAttempts(self._recorder, settings)
+        self._staging = StagingQuota(self._recorder, settings, self._live_attempts)
+        self._endings = Endings(
+            recorder=self._recorder,
+            settings=settings,
+            pool=pool,
+            live_attempts=self._live_attempts,
+            staging=self._staging,
         )
-        self._stop = live_attempts.wind_down
-        recorder.observers += [policy, stops, watch, self._checkpoints, self._admission, self]
-        self._ticked = state.elapsed
-        self._idle_s = 0.0
+        self._message_handler = MessageHandler(
+            recorder=self._recorder,
+            settings=settings,
+            live_attempts=self._live_attempts,
+            staging=self._staging,
+            endings=self._endings,
+            judge=self._judge,
+        )
+        self._recorder.observers += [policy, stops, watch, self._checkpoints, self._admission, self]
+        self._last_tick_at = state.elapsed
+        self._idle_s = 0.0  # for how long nothing has run or been stored
+        # Trials whose config has changed, so that they may need other resources.
         self._reconfigured: list[TrialState] = []
+        # The last result of a trial that terminated before any trial had reported the run's metric.
         self._ended_without_metric: Step | None = None
-        self._is_reviewed = False
-        self._exits = 0  # of attempts that this driver started
+        self._has_reviewed_early = False
+        self._exits = 0  # how many of the attempts that this driver started have exited
 
     @property
     def stopping(self) -> events.Interrupt | None:
@@ -127,45 +148,27 @@ class Controller:
                 self._tick(elapsed)
             case events.Suggested():
                 if event.snapshot:
-                    self._snapshot(event.snapshot)
+                    self._record_snapshot(event.snapshot)
                 self._admission.suggested(event)
             case events.CheckpointStored(key):
-                owner = self.state.checkpoints[key].trial
-                self._checkpoints.stored(key)
-                self._staging.free([key])
-                self._live_attempts.unblock(owner, key)
+                self._checkpoint_stored(key)
             case events.Discarded(keys):
                 self._staging.free(keys)
-            case events.CheckpointDamaged(key, problem, trial):
-                if trial:
-                    self._endings.cancel_launch(self.state.trials[trial])
-                elif checkpoint := self.state.checkpoints.get(key):
-                    self._live_attempts.unblock(checkpoint.trial, key)
-                self._checkpoints.lose(key, problem)
+            case events.CheckpointDamaged():
+                self._checkpoint_damaged(event)
             case events.Amend(trial, metrics):
                 recorder.record(r.Amended(trial, metrics))
             case events.Snapshotted(snapshot):
-                self._snapshot(snapshot)
+                self._record_snapshot(snapshot)
             case events.Interrupt():
-                self._stop(event)
+                self._live_attempts.wind_down(event)
             case events.Begin():
-                self._request = event.request
-                recovery.recover(recorder, event, self.is_at_limit)
-                self._exits = 0
-                self._tell(self._stops.flaws(event.opened))
-                self._hand_over()
-                self._tick(elapsed)
+                self._begin(event, elapsed)
             case events.Abort(reason):
                 recovery.end_attempts(recorder, reason)
                 return recorder.take()
             case events.Close():
-                stopping = None if self._is_complete else self.stopping
-                recorder.record(
-                    r.Closed(stopping.reason if stopping else "completed", not stopping)
-                )
-                if self._exits:
-                    self._tell(review_run(self.state, is_over=True))
-                    self._tell(self._stops.review.findings(self.state, is_over=True))
+                self._close()
                 return recorder.take()
         if recorder.needs_advance:
             self._advance()
@@ -182,41 +185,61 @@ class Controller:
             if self._watch.unseen and trial.next_status is Status.TERMINATED and trial.last:
                 self._ended_without_metric = trial.last
 
-    def _tell(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            self._recorder.warn_once(finding.text, finding.topic)
+    def is_at_limit(self, trial: TrialState) -> bool:
+        """Whether the present limits would stop the trial at its last result."""
+        step = trial.last
+        return step is None or self._stops.holds(trial, step) or bool(self._policy.limit(step))
 
-    def _review_early(self) -> None:
-        """Say what need not wait for the run's end."""
-        if self._exits >= ENOUGH_TRIALS and not self._is_reviewed:
-            self._is_reviewed = self.state.counts[Status.TERMINATED] >= ENOUGH_TRIALS
-            if self._is_reviewed:
-                self._tell(review_run(self.state, is_over=False))
-        if self._stops.review.is_due:
-            self._tell(self._stops.review.findings(self.state, is_over=False))
+    def _judge(self, trial: TrialState, step: Step, report: Report) -> Decision:
+        """Decide on a result that is not recorded yet.
+
+        The trainable's own end comes first, then the stop rules and the scheduler's limit. Only a
+        result that passes those is put to the scheduler.
+        """
+        recorder = self._recorder
+        for metric in self._watch.metrics:
+            if step.number(metric) is None:
+                missing = describe_missing(metric, step)
+                text = f"A result was kept but not judged, for lack of {missing}"
+                recorder.warn_once(text, topic=f"metric {metric}")
+        is_resumable = self._settings.can_save or report.checkpoint is not None
+        score = self.state.opened.retention.score
+        if score and is_resumable and step.number(score) is None:
+            missing = describe_missing(score, step)
+            text = f"Checkpoints are ranked last when their result lacks {missing}"
+            recorder.warn_once(text, topic=f"metric {score}")
+
+        # Stoppers are shown even the last result, because it may make them stop the whole run.
+        limit = self._stops.check(trial, step, recorder.warn_once, is_last=report.is_last)
+        limit = limit or self._policy.limit(step)
+        if reason := self._stops.stop_all():
+            self._stop_run(reason)
+        if report.is_last:
+            return Stop("completed", Cause.COMPLETED)
+        if limit:
+            return Stop(limit, Cause.LIMIT)
+        decision = self._policy.judge(trial, step, is_resumable, self)
+        if self._policy.has_plans:
+            recorder.needs_advance = True
+        return decision
 
     def _advance(self) -> None:
-        """Do all that has become possible."""
+        """Do all that has become possible. One step may enable another, so this repeats."""
         recorder = self._recorder
         while recorder.needs_advance:
             recorder.needs_advance = False
             if self._ended_without_metric and self._watch.unseen:
                 error = self._watch.error(self._ended_without_metric)
-                self._stop(events.Interrupt("interrupted: no trial reports the metric", error))
+                self._stop_run("interrupted: no trial reports the metric", error)
             if not self.stopping:
                 self._follow_plan()
             while self._reconfigured:
                 recovery.resize(recorder, self._reconfigured.pop(), self._request)
             self._checkpoints.release()
-            for trial, grant in () if self.stopping else self._admission.admit():
-                if trial.attempt:
-                    self._live_attempts.by_trial[trial.id] = LiveAttempt(trial, grant)
-                    recorder.command(events.Launch(trial, grant))
-                else:
-                    self._endings.note_error(trial)
-                if self.stopping:
-                    break
-            recorder.needs_advance |= self._policy.has_plans and not self.stopping
+            if not self.stopping:
+                self._start_trials()
+            if self._policy.has_plans and not self.stopping:
+                recorder.needs_advance = True
         self._checkpoints.store_more(self._staging.machines)
         if self.stopping:
             self._admission.want_nothing()
@@ -224,36 +247,37 @@ class Controller:
             self._admission.ask()
 
     def _follow_plan(self) -> None:
-        for step in self._policy.plan(self):
-            if isinstance(step, tuple):
-                self._endings.enact(*step)
+        """Carry out what the scheduler has decided apart from any result."""
+        for action in self._policy.plan(self):
+            if isinstance(action, tuple):
+                trial, decision = action
+                self._endings.enact(trial, decision)
             else:
-                self._recorder.record(step)
+                self._recorder.record(action)
 
-    def _judge(self, trial: TrialState, step: Step, report: Report) -> Decision:
-        for metric in self._watch.metrics:
-            if step.number(metric) is None:
-                text = f"A result was kept but not judged, for lack of {describe_missing(metric, step)}"
-                self._recorder.warn_once(text, topic=f"metric {metric}")
-        score = self.state.opened.retention.score
-        if score and (report.checkpoint or self._settings.can_save) and step.number(score) is None:
-            text = f"Checkpoints are ranked last when their result lacks {describe_missing(score, step)}"
-            self._recorder.warn_once(text, topic=f"metric {score}")
-        limit = self._stops.check(trial, step, self._recorder.warn_once, is_last=report.is_last)
-        limit = limit or self._policy.limit(step)
-        if reason := self._stops.stop_all():
-            self._stop(events.Interrupt(reason))
-        if report.is_last:
-            return Stop("completed", Cause.COMPLETED)
-        if limit:
-            return Stop(limit, Cause.LIMIT)
-        resumable = self._settings.can_save or report.checkpoint is not None
-        decision = self._policy.judge(trial, step, resumable, self)
-        self._recorder.needs_advance |= self._policy.has_plans
-        return decision
+    def _start_trials(self) -> None:
+        for trial, grant in self._admission.admit():
+            if trial.attempt:
+                self._live_attempts.by_trial[trial.id] = LiveAttempt(trial, grant)
+                self._recorder.command(events.Launch(trial, grant))
+            else:  # it has failed, because its request for resources can never be met
+                self._endings.apply_fail_fast(trial)
+            if self.stopping:
+                break
 
-    def _hand_over(self) -> None:
-        """Put the trials that an earlier driver left paused into the policy's terms."""
+    def _stop_run(self, reason: str, error: BaseException | None = None) -> None:
+        self._live_attempts.wind_down(events.Interrupt(reason, error))
+
+    def _begin(self, begin: events.Begin, elapsed: float) -> None:
+        self._request = begin.request
+        recovery.recover(self._recorder, begin, self.is_at_limit)
+        self._exits = 0  # those that recovery recorded were an earlier driver's attempts
+        self._warn_of(self._stops.flaws(begin.opened))
+        self._adopt_paused_trials()
+        self._tick(elapsed)
+
+    def _adopt_paused_trials(self) -> None:
+        """Free the trials that an earlier driver paused, if this policy would never do so."""
         for trial in self.state.trials.values():
             if trial.next_cause is Cause.HELD and not self._policy.holds_trials:
                 self._endings.enact(trial, Continue(reason="its scheduler was replaced"))
@@ -261,47 +285,88 @@ class Controller:
                 self._recorder.decide(trial, Status.PENDING, Cause.REOPENED, "waiting to resume")
                 self._recorder.settle(trial)
 
-    def is_at_limit(self, trial: TrialState) -> bool:
-        """Whether the present limits would stop the trial at its last result."""
-        step = trial.last
-        return step is None or self._stops.holds(trial, step) or bool(self._policy.limit(step))
+    def _close(self) -> None:
+        if self._is_complete or not self.stopping:
+            self._recorder.record(r.Closed("completed", complete=True))
+        else:
+            self._recorder.record(r.Closed(self.stopping.reason, complete=False))
+        if self._exits:
+            self._warn_of(review_run(self.state, is_over=True))
+            self._warn_of(self._stops.review.findings(self.state, is_over=True))
 
-    def _snapshot(self, snapshot: r.Snapshot) -> None:
+    def _checkpoint_stored(self, key: str) -> None:
+        owner = self.state.checkpoints[key].trial
+        self._checkpoints.stored(key)
+        self._staging.free([key])
+        self._live_attempts.unblock(owner, key)
+
+    def _checkpoint_damaged(self, damage: events.CheckpointDamaged) -> None:
+        if damage.trial:
+            self._endings.cancel_launch(self.state.trials[damage.trial])
+        elif checkpoint := self.state.checkpoints.get(damage.key):
+            self._live_attempts.unblock(checkpoint.trial, damage.key)
+        self._checkpoints.lose(damage.key, damage.reason)
+
+    def _record_snapshot(self, snapshot: r.Snapshot) -> None:
+        """Record a plug-in's new snapshot, and delete the one that it replaces."""
         old = self.state.snapshots.get(snapshot.plugin)
         self._recorder.record(snapshot)
         if old and old.key != snapshot.key:
             self._recorder.command(events.Delete([old.key]))
 
     def _tick(self, elapsed: float) -> None:
-        state = self.state
-        recorder = self._recorder
-        admission = self._admission
-        seconds = min(elapsed - self._ticked, _MAX_TICK_S)
-        self._ticked = elapsed
+        """Do all that depends on the passing of time."""
+        seconds = min(elapsed - self._last_tick_at, _MAX_TICK_S)
+        self._last_tick_at = elapsed
         for stalled in self._live_attempts.tick(seconds):
             self._endings.stall(stalled)
-        budget = state.opened.time_budget_s
+        budget = self.state.opened.time_budget_s
         if budget is not None and elapsed >= budget:
-            self._stop(events.Interrupt(f"interrupted: the time budget of {budget:g} s is used up"))
+            self._stop_run(f"interrupted: the time budget of {budget:g} s is used up")
         elif reason := self._stops.stop_all():
-            self._stop(events.Interrupt(reason))
-        # The time of the last entry is all that a resume knows of how much budget was spent.
-        beat = min(max(budget / 100, 0.5), _HEARTBEAT_S) if budget else _HEARTBEAT_S
-        if elapsed - state.elapsed >= beat:
-            recorder.open_entry()
-        is_idle = (
-            not state.running and self._checkpoints.is_idle and not admission.is_waiting_for_room
-        )
-        if not is_idle:
+            self._stop_run(reason)
+        self._keep_heartbeat(elapsed)
+        self._stop_if_stuck(seconds)
+        self._review_early()
+        self._admission.is_put_off = False  # ask again a search that had no trial to give
+        self._recorder.needs_advance = True
+
+    def _keep_heartbeat(self, elapsed: float) -> None:
+        """Write an empty entry in a quiet run.
+
+        The time of the last entry is all that a resume knows of how much budget was spent.
+        """
+        interval = _HEARTBEAT_S
+        if budget := self.state.opened.time_budget_s:
+            interval = min(max(budget / 100, _MIN_HEARTBEAT_S), _HEARTBEAT_S)
+        if elapsed - self.state.elapsed >= interval:
+            self._recorder.open_entry()
+
+    def _stop_if_stuck(self, seconds: float) -> None:
+        """Stop a run in which nothing happens, though it waits for no room, store or searcher."""
+        admission = self._admission
+        if self.state.running or not self._checkpoints.is_idle or admission.is_waiting_for_room:
             self._idle_s = 0.0
         elif not admission.is_asking:
             self._idle_s += seconds
-        if self._idle_s > IDLE_LIMIT_S:
-            who = "scheduler starts none of the waiting" if state.unfinished else "search makes no"
-            reason = f"nothing has run for {IDLE_LIMIT_S:g} s, and the {who} trials"
-            self._stop(
-                events.Interrupt(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}."))
-            )
-        self._review_early()
-        admission.is_put_off = False
-        recorder.needs_advance = True
+        if self._idle_s <= IDLE_LIMIT_S:
+            return
+        if self.state.unfinished:
+            cause = "the scheduler starts none of the waiting trials"
+        else:
+            cause = "the search makes no trials"
+        reason = f"nothing has run for {IDLE_LIMIT_S:g} s, and {cause}"
+        self._stop_run(f"stuck: {reason}", TuneError(f"The run is stuck: {reason}."))
+
+    def _review_early(self) -> None:
+        """Warn of useless settings as soon as enough trials show them, since a run may not end."""
+        is_due = self._exits >= ENOUGH_TRIALS and not self._has_reviewed_early
+        if is_due and self.state.counts[Status.TERMINATED] >= ENOUGH_TRIALS:
+            self._has_reviewed_early = True
+            self._warn_of(review_run(self.state, is_over=False))
+        if self._stops.review.is_due:
+            self._warn_of(self._stops.review.findings(self.state, is_over=False))
+
+    def _warn_of(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._recorder.warn_once(finding.text, finding.topic)

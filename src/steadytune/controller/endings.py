@@ -19,21 +19,30 @@ from steadytune.experiment.state import TrialState
 from steadytune.schedulers.policy import Clone, Continue, Decision, Pause, Stop
 from steadytune.worker.messages import Report
 
-_MAX_SIGNALS = 3  # in a row, after which they are taken for the trial's own doing
+_MAX_SIGNALS = 3  # in a row, after which the trial is taken to cause them itself
+# A shortage is a machine that is out of processes, threads or open files.
 _MAX_SHORTAGES = 5  # in a row, after which the run stops
-_FIRST_REST_S = 0.5  # after a shortage. It doubles with each
-_REST_BESIDE_OTHERS_S = 5.0
-_NOT_ITS_OWN = Fault.DISK_FULL, Fault.EXHAUSTED, Fault.SIGNALLED
+_FIRST_REST_S = 0.5  # how long a slot stays empty after a shortage. Each further one doubles it
+_REST_BESIDE_OTHERS_S = 5.0  # the same, when a worker could not start while others run
+_OUTSIDE_FAULTS = (Fault.DISK_FULL, Fault.EXHAUSTED, Fault.SIGNALLED)
 
 
 def result_record(live: LiveAttempt, report: Report, done: bool) -> r.Reported:
+    """The record of a report. Only an attempt's first one names the worker."""
     trial = live.trial
     worker = None if trial.attempt and trial.attempt.worker else live.worker
-    numbers = report.iteration, report.took, report.total
-    return r.Reported(trial.id, report.metrics, *numbers, done, worker)
+    return r.Reported(
+        trial.id,
+        report.metrics,
+        iteration=report.iteration,
+        took=report.took,
+        total=report.total,
+        done=done,
+        worker=worker,
+    )
 
 
-def _as_its_own(failure: Failure) -> Failure:
+def _blame_on_trial(failure: Failure) -> Failure:
     """What to record of a trial that a signal ends however often it is started."""
     summary = (
         f"{failure.summary.rstrip('.')}. A signal that the driver did not get has ended this "
@@ -44,6 +53,8 @@ def _as_its_own(failure: Failure) -> Failure:
 
 
 class Endings:
+    """Records why an attempt ends and what its trial does next, and frees its slot at the exit."""
+
     def __init__(
         self,
         recorder: Recorder,
@@ -62,7 +73,10 @@ class Endings:
         self._shortages = Setbacks(_MAX_SHORTAGES)
 
     def enact(self, trial: TrialState, decision: Decision) -> None:
-        """Carry out a decision that was not made on one of the trial's results."""
+        """Carry out a decision that was not made on one of the trial's results.
+
+        A running trial is paused or cloned only at a later result, so that it loses no work.
+        """
         live = self._live_attempts.by_trial.get(trial.id)
         if live and not trial.decision and not isinstance(decision, Stop):
             live.deferred_decision = None if isinstance(decision, Continue) else decision
@@ -73,6 +87,7 @@ class Endings:
         self._recorder.settle(trial)
 
     def decide(self, trial: TrialState, decision: Decision) -> None:
+        """Record a decision. After a `Clone` or a `Continue`, the trial waits for a slot."""
         recorder = self._recorder
         if isinstance(decision, Stop):
             recorder.decide(trial, Status.TERMINATED, decision.cause, decision.reason)
@@ -80,13 +95,18 @@ class Endings:
             recorder.decide(trial, Status.PAUSED, decision.cause, decision.reason)
         else:
             if isinstance(decision, Clone):
-                key = decision.checkpoint
-                config = decision.config
-                donor = recorder.state.checkpoints[key].trial
-                recorder.record(r.Cloned(trial.id, donor, key, config, decision.changes))
+                cloned = r.Cloned(
+                    trial.id,
+                    donor=recorder.state.checkpoints[decision.checkpoint].trial,
+                    checkpoint=decision.checkpoint,
+                    config=decision.config,
+                    changes=decision.changes,
+                )
+                recorder.record(cloned)
             recorder.decide(trial, Status.PAUSED, Cause.YIELDED, decision.reason)
 
     def fail(self, live: LiveAttempt, failure: Failure) -> None:
+        """Retry the trial or give it up, unless its next status is decided already."""
         recorder = self._recorder
         trial = live.trial
         self._live_attempts.shorten_deadline(live)
@@ -96,22 +116,28 @@ class Endings:
             if failure.fault is Fault.EXCEPTION and failure != trial.failure:
                 text = f"Trial {trial.created.name} raised while it was ending: {failure.summary}"
                 recorder.warn_once(text, topic=failure.summary)
-        elif not self._is_excused(live, failure):
-            if failure.fault is Fault.SIGNALLED:
-                failure = _as_its_own(failure)
-            recorder.record(r.Failed(trial.id, failure))
-            limit = self._settings.max_failures
-            if limit < 0 or trial.failures <= limit:
-                reason = f"retry {trial.failures} after {failure.summary}"
-                recorder.decide(trial, Status.PENDING, Cause.RETRY, reason)
-            else:
-                if pending:  # the save failed, but the result is real
-                    recorder.record(result_record(live, pending[0], done=False))
-                recorder.decide(trial, Status.ERROR, Cause.FAILED, failure.summary)
-                self.note_error(trial)
+            return
+        if self._try_to_excuse(live, failure):
+            return
+        if failure.fault is Fault.SIGNALLED:
+            failure = _blame_on_trial(failure)
+        recorder.record(r.Failed(trial.id, failure))
+        max_failures = self._settings.max_failures
+        if max_failures < 0 or trial.failures <= max_failures:
+            reason = f"retry {trial.failures} after {failure.summary}"
+            recorder.decide(trial, Status.PENDING, Cause.RETRY, reason)
+            return
+        if pending:  # the save failed, but the result is real
+            report, _ = pending
+            recorder.record(result_record(live, report, done=False))
+        recorder.decide(trial, Status.ERROR, Cause.FAILED, failure.summary)
+        self.apply_fail_fast(trial)
 
-    def _is_excused(self, live: LiveAttempt, failure: Failure) -> bool:
-        """Deal with a failure that is not the trial's own, and so uses no retry."""
+    def _try_to_excuse(self, live: LiveAttempt, failure: Failure) -> bool:
+        """If the failure is not the trial's own, pause or restart it without using a retry.
+
+        Returns whether it did.
+        """
         trial = live.trial
         if failure.fault is Fault.DISK_FULL:
             error = StorageError(
@@ -124,7 +150,7 @@ class Endings:
             self._wait_out_shortage(live, failure)
         stopping = self._live_attempts.stopping
         # The signal that stopped the run may well have hit this trial's processes too.
-        if stopping and (stopping.by_signal or failure.fault in _NOT_ITS_OWN):
+        if stopping and (stopping.by_signal or failure.fault in _OUTSIDE_FAULTS):
             if not trial.decision:
                 self.decide(trial, Pause(stopping.reason, Cause.INTERRUPTED))
         elif failure.fault is Fault.PREEMPTED:
@@ -151,9 +177,12 @@ class Endings:
         )
         others = self._live_attempts.by_trial.values()
         if not live.worker and any(other.worker and not other.end_rest for other in others):
-            live.rest_s = _REST_BESIDE_OTHERS_S  # they will make room, and to try costs nothing
+            # The running trials will make room as they end. This attempt never began, so trying
+            # again costs nothing and does not count as a setback.
+            live.rest_s = _REST_BESIDE_OTHERS_S
         else:
-            live.rest_s = _FIRST_REST_S * 2 ** (self._shortages.add(trial) - 1)
+            in_a_row = self._shortages.add(trial)
+            live.rest_s = _FIRST_REST_S * 2 ** (in_a_row - 1)
             if self._shortages.are_too_many(trial):
                 error = TuneError(
                     f"{shortage} Waiting did not help. Nothing stored is lost. Raise the limit "
@@ -167,20 +196,23 @@ class Endings:
             self._recorder.warn_once(text, topic="shortage")
 
     def stall(self, live: LiveAttempt) -> None:
+        """Fail and kill an attempt that has been silent for too long."""
         timeout = self._settings.stall_timeout_s
         summary = f"The trial was silent for {timeout:g} s, its stall_timeout_s."
         self.fail(live, Failure(Fault.STALL, summary))
         self._live_attempts.kill(live)
 
-    def note_error(self, trial: TrialState) -> None:
+    def apply_fail_fast(self, trial: TrialState) -> None:
+        """Stop the run for a trial that has failed for good, if the user asked for that."""
         if self._settings.fail_fast and not self._live_attempts.stopping:
             self.first_failed = trial
             reason = f"interrupted: fail_fast, after {trial.created.name} failed"
             self._live_attempts.wind_down(Interrupt(reason))
 
     def gone(self, live: LiveAttempt, failure: Failure | None) -> None:
+        """Deal with a worker's exit. That is a failure only if nothing was decided before it."""
         self.fail(live, failure or Failure(Fault.CRASH, "The trial's worker went away."))
-        if live.is_saving:
+        if live.is_saving:  # it left a checkpoint that will never be recorded
             key = live.next_checkpoint
             self._staging.end_save(live)
             self._recorder.command(Delete([key + PARTIAL, key]))

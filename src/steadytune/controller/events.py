@@ -1,4 +1,7 @@
-"""What goes into the controller, besides workers' `AttemptMessage`, and what comes out of it."""
+"""The events that go into the controller, and the commands that come out of it.
+
+What workers say is an event too: `AttemptMessage`, in `steadytune.worker.messages`.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -23,21 +26,28 @@ class Begin(Struct, frozen=True):
 
 
 class Tick(Struct, frozen=True):
-    pass
+    """Time has passed, or the pool has grown."""
 
 
 class Suggested(Struct, frozen=True):
-    created: r.Created | None  # None if the search has no trial for now,
-    finished: bool = False  # or none any more
-    snapshot: r.Snapshot | None = None
+    """The search's answer to `Suggest`."""
+
+    created: r.Created | None  # None if the search has no trial to give
+    finished: bool = False  # whether it will never have another
+    snapshot: r.Snapshot | None = None  # the searcher's state, to be recorded with the trial
 
 
 class CheckpointStored(Struct, frozen=True):
+    """A `StoreCheckpoint` has succeeded."""
+
     key: str
 
 
 class CheckpointDamaged(Struct, frozen=True):
-    """Found while storing it, or while fetching it for `trial`, whose attempt never began."""
+    """A checkpoint's files are missing or wrong.
+
+    That was found while storing it, or while fetching it for `trial`, whose worker never started.
+    """
 
     key: str
     reason: str
@@ -51,11 +61,15 @@ class Discarded(Struct, frozen=True):
 
 
 class Amend(Struct, frozen=True):
+    """A callback has changed the metrics of a trial's last result."""
+
     trial: str
     metrics: Encoded
 
 
 class Snapshotted(Struct, frozen=True):
+    """The state of a user's scheduler, searcher or callback has been pickled."""
+
     snapshot: r.Snapshot
 
 
@@ -74,7 +88,7 @@ class Abort(Struct, frozen=True):
 
 
 class Close(Struct, frozen=True):
-    pass
+    """The driver has finished its work, and is leaving in order."""
 
 
 Event: TypeAlias = (
@@ -100,29 +114,39 @@ class Append(Struct, frozen=True):
 
 
 class Launch(Struct, frozen=True):
+    """Start a worker on the trial's new attempt."""
+
     trial: TrialState
-    grant: Any
+    grant: Any  # the room that `Pool.take` reserved for it
 
 
 class Reply(Struct, frozen=True):
+    """Answer a worker that is waiting."""
+
     trial: str
     attempt: int
     answer: Answer
-    once_durable: bool = False  # not before the journal is
+    once_durable: bool = False  # whether the journal must be synced first
 
 
 class Kill(Struct, frozen=True):
+    """End an attempt's worker by force. The attempt is over once its `Gone` message arrives."""
+
     trial: str
     attempt: int
 
 
 class Suggest(Struct, frozen=True):
-    index: int
+    """Ask the search for a new trial. The answer is `Suggested`."""
+
+    index: int  # how many trials the run has so far
 
 
 class StoreCheckpoint(Struct, frozen=True):
+    """Make a staged checkpoint durable. The answer is `CheckpointStored` or `CheckpointDamaged`."""
+
     checkpoint: CheckpointState
-    is_inherited: bool  # from an earlier driver, so it may not have survived
+    is_inherited: bool  # whether an earlier driver staged it, so that it may not have survived
 
 
 class Delete(Struct, frozen=True):
@@ -132,6 +156,8 @@ class Delete(Struct, frozen=True):
 
 
 class Warn(Struct, frozen=True):
+    """Show the user a warning."""
+
     text: str
 
 

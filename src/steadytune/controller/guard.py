@@ -7,7 +7,10 @@ from steadytune.errors import TuneError
 
 
 class UserCodeGuard:
-    """Keeps the first error. The driver looks for it after each event."""
+    """Catches what users' code raises, and keeps the first error.
+
+    The driver looks at `error` after each event, and stops the run if there is one.
+    """
 
     def __init__(self) -> None:
         self.error: TuneError | None = None
@@ -22,6 +25,7 @@ class UserCodeGuard:
             return None
 
     def fail(self, problem: str, cause: BaseException | None = None) -> None:
+        """Have the run stop because of `problem`, unless there is an earlier error."""
         if self.error is None:
             self.error = TuneError(
                 f"{problem}\nThe run has stopped, and nothing is lost. "

@@ -23,10 +23,17 @@ from steadytune.schedulers.policy import CONTINUE, Continue, Decision, Pause, St
 from steadytune.worker import messages
 from steadytune.worker.messages import Answer
 
-_PATIENT_RESULTS = 20  # before saying that a trial which should pause saves no checkpoints
+# After this many results at which a trial could not be paused, say that it saves no checkpoints.
+_RESULTS_BEFORE_ADVICE = 20
 
 
 class MessageHandler:
+    """Takes each message from a worker, records what it tells, and answers it.
+
+    `judge` decides on a result. This class adds what the attempt's own situation calls for: a
+    checkpoint before a pause, or a pause because the run is stopping.
+    """
+
     def __init__(
         self,
         recorder: Recorder,
@@ -44,6 +51,7 @@ class MessageHandler:
         self._judge = judge
 
     def receive(self, incoming: messages.AttemptMessage) -> None:
+        """Deal with one message, or turn it away if its attempt is over."""
         live = self._live_attempts.sender(incoming)
         message = incoming.message
         if live is None:
@@ -92,64 +100,88 @@ class MessageHandler:
             recorder.command(Reply(incoming.trial, incoming.attempt, Answer.STOP))
 
     def _report(self, live: LiveAttempt, report: messages.Report) -> None:
+        """Judge a result. Then record and answer it, or first ask the worker for a checkpoint."""
         trial = live.trial
-        attempt = live.trial.attempt
+        attempt = trial.attempt
         assert attempt is not None
         if live.pending or report.iteration <= _iteration(trial):
-            return  # a repeat
+            return  # the message is a repeat
         has_had_its_chance = live.is_on_last_chance and not live.is_signalled
         if has_had_its_chance and not (report.checkpoint or report.is_last or trial.decision):
             self._endings.decide(trial, self._interruption() or CONTINUE)
         if trial.decision:
             self._turn_away(messages.AttemptMessage(trial.id, attempt.number, report))
             return
-        if attempt.worker is None:
+        if attempt.worker is None:  # the state learns of the worker when this result is recorded
             attempt = structs.replace(attempt, worker=live.worker)
-        numbers = report.iteration, report.took, report.total, self._recorder.time
-        decision = self._judge(trial, Step(report.metrics, *numbers, False, attempt), report)
-        decision = self._defer_pause(
-            live, decision, self._settings.can_save or bool(report.checkpoint)
+        step = Step(
+            metrics=report.metrics,
+            iteration=report.iteration,
+            took=report.took,
+            total=report.total,
+            time=self._recorder.time,
+            done=False,
+            attempt=attempt,
         )
-        if self._settings.can_save and not report.checkpoint and self._needs_checkpoint(decision):
-            live.pending = report, decision
+        decision = self._judge(trial, step, report)
+        can_save = self._settings.can_save
+        is_resumable = can_save or report.checkpoint is not None
+        decision = self._defer_pause(live, decision, is_resumable)
+        if can_save and not report.checkpoint and self._needs_checkpoint(decision):
+            live.pending = (report, decision)
             live.deadline = max(live.deadline, self._live_attempts.clock + SAVE_GRACE_S)
             self._live_attempts.reply(live, Answer.SAVE)
         else:
             self._accept(live, report, report.checkpoint, decision)
 
     def _interruption(self) -> Pause | None:
+        """The pause that every trial gets if the run is stopping."""
         stopping = self._live_attempts.stopping
         return Pause(stopping.reason, Cause.INTERRUPTED) if stopping else None
 
     def _defer_pause(self, live: LiveAttempt, decision: Decision, is_resumable: bool) -> Decision:
-        """Put a pause off until it loses no work, and pause if the run is stopping."""
+        """Put a pause off until it loses no work, and pause if the run is stopping.
+
+        `is_resumable` says whether the trial could start again from exactly this result.
+        """
         if isinstance(decision, Pause) and not is_resumable:
-            live.deferred_decision, decision = decision, self.await_checkpoint(live.trial)
+            live.deferred_decision = decision
+            decision = self.await_checkpoint(live.trial)
         if not isinstance(decision, Continue):
             return decision
         if live.deferred_decision and is_resumable:
             return live.deferred_decision
-        may_gain = live.is_signalled or not live.trial.points
-        if self._live_attempts.stopping and not is_resumable and may_gain:
-            # Its handler may be about to save. Or a pause would forfeit all its work, and this may
-            # be the report that it ends with.
-            if not live.is_on_last_chance:
-                live.is_on_last_chance = True
-                soon = self._live_attempts.clock + MIN_GRACE_S
-                is_bounded = live.is_signalled and live.deadline < math.inf
-                live.deadline = max(live.deadline, soon) if is_bounded else soon
+        # A signalled trial may be about to save. A trial with no checkpoint would lose all its
+        # work by a pause, and may be about to end by itself.
+        may_gain_by_going_on = live.is_signalled or not live.trial.points
+        if self._live_attempts.stopping and not is_resumable and may_gain_by_going_on:
+            self._give_last_chance(live)
             return decision
         return self._interruption() or decision
 
+    def _give_last_chance(self, live: LiveAttempt) -> None:
+        """Let an attempt go on briefly, although the run is stopping."""
+        if live.is_on_last_chance:
+            return
+        live.is_on_last_chance = True
+        soon = self._live_attempts.clock + MIN_GRACE_S
+        if live.is_signalled and live.deadline < math.inf:
+            live.deadline = max(live.deadline, soon)
+        else:
+            live.deadline = soon
+
     def _needs_checkpoint(self, decision: Decision) -> bool:
+        if isinstance(decision, Continue):
+            return decision.save
         if isinstance(decision, Stop):
             return self._settings.save_at_end
-        return decision.save if isinstance(decision, Continue) else isinstance(decision, Pause)
+        return isinstance(decision, Pause)
 
     def await_checkpoint(self, trial: TrialState) -> Continue:
+        """Let a trial go on that would be paused or cloned if this result had a checkpoint."""
         live = self._live_attempts.by_trial[trial.id]
         live.results_without_checkpoint += 1
-        if live.results_without_checkpoint == _PATIENT_RESULTS:
+        if live.results_without_checkpoint == _RESULTS_BEFORE_ADVICE:
             self._tell_of_no_checkpoints(trial)
         return CONTINUE
 
@@ -163,13 +195,18 @@ class MessageHandler:
             )
 
     def _saved(self, live: LiveAttempt, saved: messages.Saved) -> None:
+        """Take a checkpoint that the worker was told to save."""
         trial = live.trial
         if not live.next_checkpoint.endswith(f"/{saved.name}"):
-            return  # a repeat
+            return  # the message is a repeat
+        is_just_cloned = trial.clones and trial.clones[-1].length == trial.length
         if live.pending:
-            (report, decision), live.pending = live.pending, None
-            self._accept(live, report, saved, self._defer_pause(live, decision, True))
-        elif live.is_killed or (trial.clones and trial.clones[-1].length == trial.length):
+            report, decision = live.pending
+            live.pending = None
+            decision = self._defer_pause(live, decision, is_resumable=True)
+            self._accept(live, report, saved, decision)
+        elif live.is_killed or is_just_cloned:
+            # After a clone, this checkpoint would take the donor's place as the restore point.
             self._turn_away(messages.AttemptMessage(trial.id, trial.attempts, saved))
         else:  # a callback asked for it
             self._stage(live, saved)
@@ -182,6 +219,7 @@ class MessageHandler:
         saved: messages.Saved | None,
         decision: Decision,
     ) -> None:
+        """Record a result with its checkpoint and the decision on it, and answer the worker."""
         self._recorder.record(result_record(live, report, done=isinstance(decision, Stop)))
         if saved:
             self._stage(live, saved)
@@ -193,11 +231,12 @@ class MessageHandler:
         key = live.next_checkpoint
         self._staging.end_save(live)
         self._recorder.record(r.Staged(live.trial.id, key, saved.manifest))
-        live.unstored = key if self._settings.waits_for_store else None
+        live.awaited_checkpoint = key if self._settings.waits_for_store else None
 
 
 def _iteration(trial: TrialState) -> int:
     """The iteration that the trial's running attempt has reached."""
     assert trial.attempt is not None
-    has_reported = trial.last is not None and trial.last.attempt is trial.attempt
-    return trial.last.iteration if trial.last and has_reported else trial.attempt.iteration
+    if trial.last and trial.last.attempt is trial.attempt:
+        return trial.last.iteration
+    return trial.attempt.iteration

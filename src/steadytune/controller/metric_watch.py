@@ -9,9 +9,11 @@ from steadytune.experiment.steps import DEFAULT_METRIC, Step
 
 
 class MetricWatch:
+    """Follows which of the metrics that the run needs have been reported as numbers."""
+
     def __init__(self, metrics: Iterable[str]) -> None:
         self.metrics = tuple(dict.fromkeys(metrics))
-        self.unseen = self.metrics  # in any result of the run
+        self.unseen = self.metrics  # those that no result has had yet
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if self.unseen and isinstance(record, (r.Reported, r.Amended)):
@@ -25,7 +27,7 @@ class MetricWatch:
 
 
 def describe_missing(metric: str, step: Step) -> str:
-    """Names a metric that `step` lacks, and says what may be wrong."""
+    """The end of a sentence that names a metric which `step` lacks, and what may be wrong."""
     if (value := step.get(metric)) is not None:
         return f"a number as {metric!r}: it is a {type(value).__name__}. Report a single number."
     names = step.names()

@@ -10,13 +10,13 @@ from steadytune.experiment.records import Resources
 class Pool(Protocol):
     """Bookkeeping of resources, for the controller: no call blocks or does I/O."""
 
-    has_grown: bool  # set when there is more room by no doing of the controller's
-    error: TuneError | None  # why no more workers can be had, for which the run stops in order
+    has_grown: bool  # set when room has appeared that the controller did not give back
+    error: TuneError | None  # why no more workers can be had. It makes the run stop in order
 
     def want(self, request: Resources, count: float, aside: Sequence[Resources] = ()) -> None:
         """Note that so many more trials with this request could start now.
 
-        `aside` are the requests of other waiting trials, which are out of reach.
+        `aside` has the requests of other waiting trials, which must wait for more machines.
         """
 
     def is_out_of_reach(self, request: Resources) -> bool:
@@ -28,9 +28,11 @@ class Pool(Protocol):
     def ceiling(self, request: Resources) -> tuple[float, str]:
         """How many trials with this request can run at once, and why no more."""
 
-    def has_room(self, request: Resources) -> bool: ...
+    def has_room(self, request: Resources) -> bool:
+        """Whether a trial with this request could start now."""
 
     def take(self, request: Resources) -> Any:
         """Reserve a request that there is room for. Returns a grant, for `Workers.start`."""
 
-    def give_back(self, grant: Any) -> None: ...
+    def give_back(self, grant: Any) -> None:
+        """Free the room of an attempt that has exited."""

@@ -9,18 +9,24 @@ from steadytune.experiment.values import clean
 
 
 class Recorder:
-    """Applies each record at once, and hands all of them over as one entry."""
+    """Collects the records and the commands of one event.
+
+    Each record is applied to the state and shown to the observers at once, so the next decision
+    sees it. `take` then hands all of them over as one journal entry.
+    """
 
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.observers: list[Observer] = []
         self.time = state.time
         self.elapsed = state.elapsed
-        self.affected: dict[str, None] = {}  # trials whose checkpoints may no longer be needed
-        self.needs_advance = False  # whether anything but a result was recorded
-        self._records: list[r.AnyRecord] | None = None
+        # The ids of trials whose checkpoints may no longer be needed, as an ordered set.
+        self.affected: dict[str, None] = {}
+        # Whether the controller must look for more to do. Any record but a result sets this.
+        self.needs_advance = False
+        self._records: list[r.AnyRecord] | None = None  # None while this event has no entry
         self._commands: list[Command] = []
-        self._warned: set[str] = set()
+        self._warned_topics: set[str] = set()
 
     def open_entry(self) -> list[r.AnyRecord]:
         """Make sure that this event writes an entry, if only to note the time."""
@@ -43,7 +49,10 @@ class Recorder:
         self.record(r.Decided(trial.id, status, cause, clean(reason)))
 
     def settle(self, trial: TrialState) -> None:
-        """Put the trial's decision into effect, if it waits for nothing."""
+        """Put the trial's decision into effect, if its attempt is over and its checkpoints stored.
+
+        That includes a donor's checkpoint that it will start from. It is safe to call at any time.
+        """
         if trial.decision is None or trial.attempt or trial.staged:
             return
         start = trial.restore_point.checkpoint
@@ -56,19 +65,23 @@ class Recorder:
         """Take the trial back to its restore point, if it is not there."""
         point = trial.restore_point
         is_cloned = bool(trial.clones) and trial.clones[-1].length >= point.length
-        lost_clone = is_cloned and trial.clones[-1].record.checkpoint != point.checkpoint
-        if point.length != trial.length or lost_clone:
+        # Losing the checkpoint of a clone changes the config, though maybe not the length.
+        has_lost_clone = is_cloned and trial.clones[-1].record.checkpoint != point.checkpoint
+        if point.length != trial.length or has_lost_clone:
             self.record(r.Rewound(trial.id, point.length))
 
     def command(self, command: Command) -> None:
         self._commands.append(command)
 
     def warn_once(self, text: str, topic: str | None = None) -> None:
-        if (topic or text) not in self._warned:
-            self._warned.add(topic or text)
+        """Warn, unless this driver has warned of the topic. By default the text is the topic."""
+        topic = topic or text
+        if topic not in self._warned_topics:
+            self._warned_topics.add(topic)
             self.command(Warn(text))
 
     def take(self) -> list[Command]:
+        """End the event, and return its commands. The `Append`, if there is one, comes first."""
         commands = self._commands
         self._commands = []
         if self._records is not None:

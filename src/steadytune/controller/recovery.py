@@ -12,10 +12,12 @@ from steadytune.experiment.transitions import FINISHED
 
 
 def resume_choice(trial: TrialState, resume: ResumeConfig) -> ResumeType | str:
-    """What the user asked to be done with a trial like this."""
+    """Whether the user wants a trial with this status resumed, restarted or skipped."""
     if trial.next_status is Status.TERMINATED:
         return resume.finished
-    return resume.errored if trial.next_status is Status.ERROR else resume.unfinished
+    if trial.next_status is Status.ERROR:
+        return resume.errored
+    return resume.unfinished
 
 
 def to_restart(state: RunState, resume: ResumeConfig) -> list[TrialState]:
@@ -32,10 +34,13 @@ def reopens(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialState],
     """Whether a trial that has finished is to go on."""
     if resume_choice(trial, begin.resume) is ResumeType.RESUME:
         return True
-    return _is_unbound(trial, begin, is_at_limit) and trial.is_saved
+    return _has_higher_limit(trial, begin, is_at_limit) and trial.is_saved
 
 
-def _is_unbound(trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> bool:
+def _has_higher_limit(
+    trial: TrialState, begin: Begin, is_at_limit: Callable[[TrialState], bool]
+) -> bool:
+    """Whether a limit stopped the trial, and the present limits would let it go on."""
     return begin.reopen and trial.next_cause is Cause.LIMIT and not is_at_limit(trial)
 
 
@@ -58,34 +63,30 @@ def end_attempts(recorder: Recorder, reason: str) -> None:
 
 
 def recover(recorder: Recorder, begin: Begin, is_at_limit: Callable[[TrialState], bool]) -> None:
+    """Record the new driver, end the last one's attempts, and apply the user's `ResumeConfig`."""
     state = recorder.state
     recorder.record(begin.opened)
     end_attempts(recorder, "interrupted: the driver died")
-    stranded = 0
+    stranded = 0  # trials that a higher limit would reopen, if their last result had a checkpoint
     for trial in list(state.trials.values()):
         if trial.checkpoints:
             recorder.affected[trial.id] = None  # the retention may be tighter now
         if trial.next_cause is Cause.REPLACED:
             continue
-        asked = resume_choice(trial, begin.resume)
-        status = trial.next_status
-        if status not in FINISHED:
-            if asked is ResumeType.SKIP:
+        choice = resume_choice(trial, begin.resume)
+        if trial.next_status not in FINISHED:
+            if choice is ResumeType.SKIP:
                 recorder.decide(trial, Status.TERMINATED, Cause.ABANDONED, "not resumed, as asked")
-        elif asked is ResumeType.RESUME:
+        elif choice is ResumeType.RESUME:
             recorder.decide(trial, Status.PENDING, Cause.REOPENED, "resumed, as asked")
-        elif _is_unbound(trial, begin, is_at_limit):
+        elif _has_higher_limit(trial, begin, is_at_limit):
             if trial.is_saved:
                 recorder.decide(trial, Status.PENDING, Cause.REOPENED, "its limit was raised")
             else:
                 stranded += 1
         recorder.settle(trial)
     for created in begin.restarts:
-        old = state.trials[created.replaces or ""]
-        status = Status.ERROR if old.status is Status.ERROR else Status.TERMINATED
-        recorder.decide(old, status, Cause.REPLACED, f"restarted as {created.name}")
-        recorder.settle(old)
-        recorder.record(created)
+        _replace(recorder, created)
     for trial in state.trials.values():
         if trial.next_status not in FINISHED:
             resize(recorder, trial, begin.request)
@@ -94,3 +95,12 @@ def recover(recorder: Recorder, begin: Begin, is_at_limit: Callable[[TrialState]
             f"{stranded} of the trials that reached the old limit stay stopped, because their "
             "last result has no checkpoint to go on from."
         )
+
+
+def _replace(recorder: Recorder, created: r.Created) -> None:
+    """Retire a trial, and record the new one that restarts its config."""
+    old = recorder.state.trials[created.replaces or ""]
+    status = Status.ERROR if old.status is Status.ERROR else Status.TERMINATED
+    recorder.decide(old, status, Cause.REPLACED, f"restarted as {created.name}")
+    recorder.settle(old)
+    recorder.record(created)

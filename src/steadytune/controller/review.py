@@ -20,8 +20,10 @@ _ENOUGH_RESULTS = 200
 
 
 class Finding(NamedTuple):
+    """A warning for the user."""
+
     text: str
-    topic: str  # of which only the first finding is told
+    topic: str  # only the first finding on a topic is shown
 
 
 class Need(NamedTuple):
@@ -29,8 +31,8 @@ class Need(NamedTuple):
 
     stopper: str
     metric: str
-    values: int
-    is_per_trial: bool
+    values: int  # how many values of the metric
+    is_per_trial: bool  # whether they must all come from one trial
 
 
 def review_run(state: RunState, is_over: bool) -> Iterator[Finding]:
@@ -75,12 +77,16 @@ class StopReview:
     def __init__(self, thresholds: Mapping[str, float], needs: Iterable[Need]) -> None:
         self._thresholds = thresholds
         self._needs = list(needs)  # those that are not met yet
-        self._judged: dict[str, set[str]] = {key: set() for key in thresholds}  # trials, by key
-        self._at_once: Counter[str] = Counter()  # trials stopped at their first value, by key
-        self._stopped_at_once: Counter[str] = Counter()  # at their first result, by stopper
+        # By a limit's key: the trials that have reported a number under that key.
+        self._judged: dict[str, set[str]] = {key: set() for key in thresholds}
+        # By a limit's key: how many trials it stopped at their first value.
+        self._at_once_by_limit: Counter[str] = Counter()
+        # By a stopper's name: how many trials it stopped at their first result.
+        self._at_once_by_stopper: Counter[str] = Counter()
+        # For each need, how many values each trial has given. The key "" stands for the whole run.
         self._values: dict[Need, Counter[str]] = {need: Counter() for need in self._needs}
-        self._results = 0
-        self._example: Step | None = None
+        self._results = 0  # how many came while some need was not met
+        self._example: Step | None = None  # the latest of those
         self.is_due = False  # whether `findings` may have something before the run's end
 
     def observe(self, record: r.Record, state: RunState) -> None:
@@ -94,10 +100,12 @@ class StopReview:
         if self._needs:
             self._example = step
             self._results += 1
-            self.is_due |= self._results == _ENOUGH_RESULTS
+            if self._results == _ENOUGH_RESULTS:
+                self.is_due = True
             self._needs = [need for need in self._needs if not self._meets(need, step)]
 
     def _meets(self, need: Need, step: Step) -> bool:
+        """Count the result towards a need. Returns whether the need is now met."""
         value = step.number(need.metric)
         if value is None or is_nan(value):
             return False
@@ -110,21 +118,24 @@ class StopReview:
         """A limit stops a trial at a result that is yet to be recorded."""
         # A counter that meets its limit exactly, as in a trial of one step, does as it was meant.
         if trial.id not in self._judged[key] and value != self._thresholds[key]:
-            self._at_once[key] += 1
-            self.is_due |= self._at_once[key] == ENOUGH_TRIALS
+            self._at_once_by_limit[key] += 1
+            if self._at_once_by_limit[key] == ENOUGH_TRIALS:
+                self.is_due = True
 
     def note_stopper(self, name: str, trial: TrialState) -> None:
         """A stopper stops a trial at a result that is yet to be recorded."""
         if not trial.length:
-            self._stopped_at_once[name] += 1
-            self.is_due |= self._stopped_at_once[name] == ENOUGH_TRIALS
+            self._at_once_by_stopper[name] += 1
+            if self._at_once_by_stopper[name] == ENOUGH_TRIALS:
+                self.is_due = True
 
     def findings(self, state: RunState, is_over: bool) -> Iterator[Finding]:
+        """What is amiss with the stop rules. Before the run is over, that takes more evidence."""
         self.is_due = False
-        for key, count in self._at_once.items():
+        for key, count in self._at_once_by_limit.items():
             if is_over or count >= ENOUGH_TRIALS:
                 yield from self._hasty_limit(state, key, count)
-        for name, count in self._stopped_at_once.items():
+        for name, count in self._at_once_by_stopper.items():
             is_enough = count >= (2 if is_over else ENOUGH_TRIALS)
             if is_enough and count == sum(bool(trial.length) for trial in state.trials.values()):
                 text = f"All {count:,} trials were stopped at their first result, by {name}."
@@ -134,11 +145,13 @@ class StopReview:
                 yield from self._unmet(need, is_complete=is_over and not state.unfinished)
 
     def _hasty_limit(self, state: RunState, key: str, count: int) -> Iterator[Finding]:
+        """A finding if the limit on `key` ended too many trials at their first value."""
         opened = state.opened
         judged = len(self._judged[key])
         mode = opened.mode if key == opened.metric else opened.objectives.get(key)
         # An upper limit on a loss also serves to end the few trials that diverge.
-        if count < (judged / 2 if mode == "min" else judged):
+        suspicious_count = judged / 2 if mode == "min" else judged
+        if count < suspicious_count:
             return
         threshold = self._thresholds[key]
         text = (
@@ -153,6 +166,7 @@ class StopReview:
         yield Finding(text, topic=f"at once {key}")
 
     def _unmet(self, need: Need, is_complete: bool) -> Iterator[Finding]:
+        """A finding on why a plateau stopper has not had enough values, if that is known."""
         if self._example is None:
             return
         topic = f"unmet {need.stopper} {need.metric}"

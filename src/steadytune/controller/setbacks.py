@@ -9,13 +9,18 @@ _MAX_IN_ALL = 20  # for a trial that saves a checkpoint each time, and still get
 
 @dataclass
 class _Count:
+    """One trial's setbacks."""
+
     checkpoints: int  # how many the trial had made at its last setback
     in_a_row: int = 0
     in_all: int = 0
 
 
 class Setbacks:
-    """Those of one kind, under one driver. A new checkpoint ends a row of them."""
+    """Counts each trial's setbacks of one kind, such as signals, under this driver.
+
+    A new checkpoint shows progress, so the count of those in a row starts again after it.
+    """
 
     def __init__(self, max_in_a_row: int) -> None:
         self._max_in_a_row = max_in_a_row

@@ -22,8 +22,12 @@ from steadytune.stopper import FunctionStopper, Stopper
 
 
 def _flatten(stop: Any) -> Iterator[Stopper]:
-    if type(stop) is stoppers.CombinedStopper or isinstance(stop, list | tuple):
-        for part in stop if isinstance(stop, list | tuple) else stop.stoppers:
+    """The single stoppers in a `stop` that is not a dict. Raises `TypeError` for a bad one."""
+    if isinstance(stop, list | tuple):
+        for part in stop:
+            yield from _flatten(part)
+    elif type(stop) is stoppers.CombinedStopper:
+        for part in stop.stoppers:
             yield from _flatten(part)
     elif isinstance(stop, Stopper):
         for method in ("__call__", "stop_all"):
@@ -46,6 +50,7 @@ def _name(stopper: Stopper) -> str:
 
 
 def _needs(given: list[Stopper]) -> Iterator[Need]:
+    """What each plateau stopper must see before it can stop anything."""
     for stopper in given:
         if type(stopper) is stoppers.TrialPlateauStopper:
             yield Need(_name(stopper), stopper._metric, stopper._wait, is_per_trial=True)
@@ -73,6 +78,12 @@ def _flaws(stopper: Stopper, opened: r.Opened) -> Iterator[str]:
 
 
 class StopRules:
+    """Says when a trial stops, and when the whole run does.
+
+    A dict gives thresholds, and every other form gives stoppers. The object first observes the
+    stored records, up to `end_replay`, and then judges new results in `check`.
+    """
+
     def __init__(self, stop: Any, objects: Objects, guard: UserCodeGuard) -> None:
         self._decode = objects.decode
         self._guard = guard
@@ -81,14 +92,18 @@ class StopRules:
             if not isinstance(threshold, bool):
                 check_number(f'stop[{key!r}] (a nested key is written "a/b")', threshold)
         given = [] if isinstance(stop, Mapping) else list(_flatten(stop))
-        timeouts = [s.timeout for s in given if type(s) is stoppers.TimeoutStopper]
+        timeouts = [each.timeout for each in given if type(each) is stoppers.TimeoutStopper]
         self.time_budget_s = min(timeouts, default=None)
-        idle = (stoppers.TimeoutStopper, stoppers.NoopStopper)
+        # These are never called. A timeout becomes the run's time budget, which outlasts a resume.
+        uncalled = (stoppers.TimeoutStopper, stoppers.NoopStopper)
         self._built_in = BuiltInStoppers(self._fires)
-        self._stoppers = [self._built_in.adopt(s) for s in given if type(s) not in idle]
-        self._functions = [s for s in self._stoppers if type(s) is FunctionStopper]
-        others = (*idle, FunctionStopper, *REWINDABLE)
-        self._users = UserStoppers([s for s in given if type(s) not in others], self._fires)
+        self._stoppers = [
+            self._built_in.adopt(each) for each in given if type(each) not in uncalled
+        ]
+        self._functions = [each for each in self._stoppers if type(each) is FunctionStopper]
+        known_types = (*uncalled, FunctionStopper, *REWINDABLE)
+        user_stoppers = [each for each in given if type(each) not in known_types]
+        self._users = UserStoppers(user_stoppers, self._fires)
         self._is_replaying = True
         self.review = StopReview(self._thresholds, _needs(given))
 
@@ -120,6 +135,7 @@ class StopRules:
         return None
 
     def _fires(self, stopper: Stopper, step: Step) -> bool:
+        """Show a stopper a result. Returns whether it stops the trial."""
         call = stopper.function if type(stopper) is FunctionStopper else stopper.__call__
         return bool(self._guard.call(call, step.attempt.trial, step.result(self._decode)))
 
@@ -133,7 +149,8 @@ class StopRules:
     def holds(self, trial: TrialState, step: Step) -> bool:
         """Whether these rules would stop the trial at its last stored result."""
         for key, threshold in self._thresholds.items():
-            if (value := step.number(key)) is not None and value >= threshold:
+            value = step.number(key)
+            if value is not None and value >= threshold:
                 return True
         if trial.id in self._built_in.fired or trial.id in self._users.fired:
             return True
@@ -155,4 +172,5 @@ class StopRules:
         self._users.catch_up(state, resume, replay)
 
     def mark_shown(self, state: RunState) -> None:
+        """Note on users' stoppers what they have seen, in case the same objects resume the run."""
         self._users.mark_shown(state)
