@@ -1,4 +1,8 @@
-"""Messages over a local socket."""
+"""Messages between the driver and a local worker, over a socket.
+
+Each is sent as its length and then its bytes. A worker sends msgpack. The driver sends pickles,
+because its messages hold paths, which may not be UTF-8.
+"""
 
 import pickle
 import socket
@@ -11,22 +15,22 @@ import msgspec
 from steadytune.worker.messages import Message
 
 _LENGTH = struct.Struct("!Q")
-# Only the way to a worker needs pickle, since a path may not be UTF-8.
 _unpack = msgspec.msgpack.Decoder(Message).decode
 
 
 class Channel:
-    """Works on a blocking socket, in a worker, and on a non-blocking one, in the driver.
+    """One end of the socket, which is blocking in a worker and non-blocking in the driver.
 
-    The driver must never wait for a worker, which may freeze half way through a message.
+    The driver must never wait for a worker, which may freeze half way through a message. So it
+    calls `fill`, `pop` and `flush` when the socket is ready, where a worker calls `receive`.
     """
 
     def __init__(
         self, sock: socket.socket, dump: Callable[[Any], bytes], load: Callable[[bytearray], Any]
     ) -> None:
         self.socket = sock
-        self.unsent = bytearray()
-        self._unread = bytearray()
+        self.unsent = bytearray()  # what the socket had no room for
+        self._unread = bytearray()  # what has come, and `pop` has not yet returned
         self._dump = dump
         self._load = load
 
@@ -44,9 +48,11 @@ class Channel:
         self.flush()
 
     def flush(self) -> None:
+        """Send as much of `unsent` as the socket takes."""
         try:
             while self.unsent:
-                del self.unsent[: self.socket.send(self.unsent)]
+                sent = self.socket.send(self.unsent)
+                del self.unsent[:sent]
         except BlockingIOError:
             pass
         except ConnectionError:
@@ -69,7 +75,8 @@ class Channel:
         """The next message that has been read whole, or None."""
         if len(self._unread) < _LENGTH.size:
             return None
-        end = _LENGTH.size + _LENGTH.unpack_from(self._unread)[0]
+        (length,) = _LENGTH.unpack_from(self._unread)
+        end = _LENGTH.size + length
         if len(self._unread) < end:
             return None
         message = self._load(self._unread[_LENGTH.size : end])
@@ -77,6 +84,7 @@ class Channel:
         return message
 
     def receive(self) -> Any:
+        """Wait for the next message. Raises `EOFError` if the other end has gone."""
         while (message := self.pop()) is None:
             self.fill()
         return message

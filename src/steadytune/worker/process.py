@@ -28,14 +28,14 @@ from steadytune.worker.thread_limits import limit_joblib
 
 @functools.cache
 def prepare() -> None:
-    """What every worker needs, and a template can do for all of them."""
+    """Set this process up for trials, once. A template does it for all the workers it forks."""
     limit_joblib()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
+    ForkingPickler.reducer_override = _reduce_by_value  # type: ignore[method-assign]
 
 
-def _by_value(pickler: object, value: Any) -> Any:
+def _reduce_by_value(pickler: object, value: Any) -> Any:
     """Lets a script's own classes and functions reach the processes that a trial spawns."""
     if not isinstance(value, type | types.FunctionType) or value.__module__ != "__main__":
         return NotImplemented
@@ -43,7 +43,7 @@ def _by_value(pickler: object, value: Any) -> Any:
         return pickle.loads, (dumps(value),)
     try:
         pickled = dumps(value)
-    except Exception:  # by name it still reaches a process that was forked
+    except Exception:  # pickled by name, it still reaches a forked child
         return NotImplemented
     return _find_or_load, (value.__qualname__, pickled, main_module.namespace().get("__file__"))
 
@@ -54,15 +54,16 @@ def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:
         return functools.reduce(getattr, name.split("."), sys.modules["__main__"])
     if file:
         main_module.namespace().setdefault("__file__", file)
-    ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
+    ForkingPickler.reducer_override = _reduce_by_value  # type: ignore[method-assign]
     return main_module.loads(pickled, names=[name])
 
 
 def main(
-    channel_descriptor: int, parcel: SetupFile, alarm: int, unseeded: Sequence[Any] = ()
+    channel_descriptor: int, setup_file: SetupFile, alarm: int, unseeded: Sequence[Any] = ()
 ) -> NoReturn:
     """Run the attempts that come over the channel, then exit.
 
+    `alarm` is the descriptor over which the driver and its workers tell each other of signals.
     `unseeded` are the generators that a template's imports made, which every fork would repeat.
     """
     prepare()
@@ -71,9 +72,9 @@ def main(
     watch.install(alarm)
     for generator in unseeded:
         generators.reseed(generator)
-    sys.argv[:] = parcel.header.argv
+    sys.argv[:] = setup_file.header.argv
     channel = Channel.to_driver(socket.socket(fileno=channel_descriptor))
-    runner = Runner(parcel.job, channel, parcel.header.log_files, "127.0.0.1")
+    runner = Runner(setup_file.load_setup, channel, setup_file.header.log_files, ip="127.0.0.1")
     try:
         with contextlib.suppress(EOFError):
             while True:
@@ -86,9 +87,15 @@ def main(
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
-        ending.run_exit_handlers(is_last=True)
-        atexit._run_exitfuncs()
-        logging.shutdown()
-        ending.close_files(gc.get_objects())  # which leaves out the template's, being frozen
-        flush_output()
-        os._exit(0)
+        _exit()
+
+
+def _exit() -> NoReturn:
+    """Do what Python does at a script's end, and exit without returning to the template's code."""
+    ending.run_exit_handlers(is_last=True)
+    atexit._run_exitfuncs()
+    logging.shutdown()
+    # The template has frozen its own objects, so the collector does not list its files.
+    ending.close_files(gc.get_objects())
+    flush_output()
+    os._exit(0)

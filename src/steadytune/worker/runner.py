@@ -1,4 +1,4 @@
-"""Runs attempts in this process, one after another. Every backend's workers are this code."""
+"""Runs attempts in this process, one after another. The workers of every backend use it."""
 
 import contextlib
 import functools
@@ -17,7 +17,8 @@ from msgspec import structs
 
 from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Failure, Fault, Manifest, Process
-from steadytune.experiment.steps import DEFAULT_METRIC, Attempt, Step
+from steadytune.experiment.steps import DEFAULT_METRIC, Attempt
+from steadytune.storage.layout import WORKING
 from steadytune.storage.manifest import copy_in, has_links
 from steadytune.worker import session as sessions
 from steadytune.worker.faults.failures import failure_of, tells_of_a_signalled_child
@@ -31,67 +32,89 @@ from steadytune.worker.trainable import Trainable, overrides
 
 
 class Runner:
+    """Takes each attempt from its `Start` to its end, and tells the driver how it ended.
+
+    `load_setup` returns a new copy of the trainable and its data at each call. `log_files` name
+    the files for standard output and standard error, inside each trial's folder.
+    """
+
     def __init__(
-        self, load_job: Callable[[], WorkerSetup], link: Link, log_files: tuple[str, str], ip: str
+        self, load_setup: Callable[[], WorkerSetup], link: Link, log_files: tuple[str, str], ip: str
     ) -> None:
-        self._stage = FreshRun(load_job, link)
+        self._fresh_run = FreshRun(load_setup, link)
         self._link = link
         self._log_files = log_files
         self.process = Process(socket.gethostname(), os.getpid(), ip)
-        self._instance: Trainable | None = None
+        self._instance: Trainable | None = None  # of a class; it may serve several trials
 
     def run(self, start: Start) -> bool:
         """Run one attempt to its end. Returns whether this process may take another."""
         self._link.send(Began(self.process))
-        if watch.is_heeded:  # while this process was idle, by a handler that an earlier trial left
-            self._link.send(Raised(_early_end()))
-            return self._stage.clear(has_failed=True)
+        if watch.is_heeded:
+            # A signal came while this process was idle, and an earlier trial's handler took it.
+            self._link.send(Raised(_ended_by_signal()))
+            return self._fresh_run.end_attempt(has_failed=True)
         output = Output(start.folder, self._log_files, start.attempt)
-        left: str | None = None
+        left_dir: str | None = None  # the launch directory, if the trial runs in another
         try:
-            os.makedirs(files := f"{start.folder}/files", exist_ok=True)
+            files_dir = f"{start.folder}/{WORKING}"
+            os.makedirs(files_dir, exist_ok=True)
             _redirect_output(output.paths)
             # Users' modules load here: after the fork, and still in the launch directory.
-            job, config = self._stage.set(start, has_instance=self._instance is not None)
-            left = job.launch_dir if job.chdir else None
-            os.chdir(files if job.chdir else job.launch_dir)
-            self.train(session := Session(job, start, self._link), config)
-            self._end_if_forked(0)
-            if not watch.is_heeded:
-                self._stage.wait_for_threads(session)  # which may still report
-            if not session.is_over:
-                session.is_over = True
-                self._link.send(Raised(_early_end()) if watch.is_heeded else Returned())
-            if watch.received or not self._stage.keeps_instance:
-                self.close()
-            # What a signal has left behind, such as a flag, would end the next trial too.
-            return self._stage.clear(has_failed=watch.received is not None)
+            has_instance = self._instance is not None
+            setup, config = self._fresh_run.begin_attempt(start, has_instance=has_instance)
+            left_dir = setup.launch_dir if setup.chdir else None
+            os.chdir(files_dir if setup.chdir else setup.launch_dir)
+            session = Session(setup, start, self._link)
+            self.train(session, config)
+            return self._finish(session)
         except BaseException as error:
             flush_output()
-            failure = failure_of(error, start.folder, left, output)
-            story = failure.traceback.partition(LAST_OUTPUT)[0]  # which the log has already
-            with contextlib.suppress(OSError, ValueError):
-                print(story, end="", file=sys.stderr, flush=True)
-            code = error.code if isinstance(error, SystemExit) else 1
-            self._end_if_forked(code if isinstance(code, int) else 1)
-            if _follows_a_signal(error):
-                failure = structs.replace(failure, fault=Fault.SIGNALLED)
-            self._link.send(Raised(failure))
-            return self._stage.clear(has_failed=True)
+            failure = failure_of(error, start.folder, left_dir, output)
+            return self._fail(error, failure)
         finally:
             flush_output()
+
+    def _finish(self, session: Session) -> bool:
+        """End an attempt that has returned or was stopped. Returns whether another may follow."""
+        self._end_if_forked(0)
+        if not watch.is_heeded:
+            self._fresh_run.wait_for_threads(session)  # they may still report
+        if not session.is_over:
+            session.is_over = True
+            self._link.send(Raised(_ended_by_signal()) if watch.is_heeded else Returned())
+        if watch.received or not self._fresh_run.keeps_instance:
+            self.close()
+        # What a signal has left behind, such as a flag, would end the next trial too.
+        return self._fresh_run.end_attempt(has_failed=watch.received is not None)
+
+    def _fail(self, error: BaseException, failure: Failure) -> bool:
+        """End an attempt that has raised `error`. Returns whether another may follow."""
+        # The traceback goes to the trial's log, without the lines that it quotes from that log.
+        traceback = failure.traceback.partition(LAST_OUTPUT)[0]
+        with contextlib.suppress(OSError, ValueError):
+            print(traceback, end="", file=sys.stderr, flush=True)
+        code = error.code if isinstance(error, SystemExit) else 1
+        self._end_if_forked(code if isinstance(code, int) else 1)
+        if _follows_a_signal(error):
+            failure = structs.replace(failure, fault=Fault.SIGNALLED)
+        self._link.send(Raised(failure))
+        return self._fresh_run.end_attempt(has_failed=True)
 
     def train(self, session: Session, config: dict[Any, Any]) -> None:
         """Run the trainable until it returns or is stopped."""
         sessions.current = session
         try:
-            (self._run_class if session.is_class else _run_function)(session, config)
+            if session.is_class:
+                self._run_class(session, config)
+            else:
+                _run_function(session, config)
         except SystemExit as exit:
             if not isinstance(exit, Stopped) and exit.code not in (0, None):
                 raise
 
     def _end_if_forked(self, status: int) -> None:
-        """A child that the trainable forked must not speak for the trial."""
+        """Exit if this is a child that the trainable forked, which must not speak for the trial."""
         if os.getpid() != self.process.pid:
             flush_output()
             os._exit(status)
@@ -103,64 +126,82 @@ class Runner:
         if instance is not None:
             instance.stop()
 
-    def _run_class(self, session: Session, config: dict[Any, Any]) -> None:
-        job = session.job
-        start = session.start
-        progress = session.progress
+    def _instance_for(self, session: Session, config: dict[Any, Any]) -> Trainable:
+        """The last trial's instance if it can be reset to this config, or else a new one."""
         if self._instance is not None and not self._instance.reset(config):
             self.close()  # the process is still reused
-            config = self._stage.set_anew(session)
-            job = session.job
+            config = self._fresh_run.reload_setup(session)
         if self._instance is None:
-            self._instance = job.trainable(config)
-        instance = self._instance
+            self._instance = session.setup.trainable(config)
+        return self._instance
+
+    def _run_class(self, session: Session, config: dict[Any, Any]) -> None:
+        """Step a `Trainable` and report each result, until the driver's STOP raises `Stopped`."""
+        instance = self._instance_for(session, config)
+        setup = session.setup
+        start = session.start
+        progress = session.progress
         if session.checkpoint:
             instance.restore(session.checkpoint)
         instance._count_with(progress)
         attempt = Attempt(
-            start.trial, start.attempt, {}, None, start.iteration, start.total, self.process
+            trial=start.trial,
+            number=start.attempt,
+            config={},
+            checkpoint=None,
+            iteration=start.iteration,
+            total=start.total,
+            worker=self.process,
         )
-        logs = overrides(job.trainable, "log_result")
-        every = job.checkpoint_frequency
-        save = functools.partial(session.save, functools.partial(_save, instance, session))
+        logs_results = overrides(setup.trainable, "log_result")
+        frequency = setup.checkpoint_frequency
+        write = functools.partial(_write_checkpoint, instance, session)
+        save = functools.partial(session.save, write)
         progress.begin_step()
         while True:
             metrics = session.end_step(instance.step())
             done = metrics.get("done", False)
             if done and watch.is_heeded:
-                # It may have been cut short. If not, a resume from here would take a step too many.
+                # The signal may have cut this step short, so it is no final result. Nor is it an
+                # ordinary one: if the trial really is done, a resume would take a step too many.
                 return
-            if logs:
-                counters = progress.iteration, progress.took, progress.total
-                step = Step(metrics, *counters, time.time(), done, attempt)
+            if logs_results:
+                step = progress.as_step(metrics, done, attempt)
                 instance.log_result(step.result(lambda _: instance.config))
-            is_due = (every and progress.iteration % every == 0) or metrics.get("should_checkpoint")
+            is_periodic = frequency and progress.iteration % frequency == 0
+            is_final = done and setup.checkpoint_at_end
+            should_save = is_periodic or metrics.get("should_checkpoint") or is_final
             with watch:
-                saved = save() if is_due or (done and job.checkpoint_at_end) else None
-                session.send(metrics, saved, done, save)
+                saved = save() if should_save else None
+                session.send(metrics, saved, is_last=done, save=save)
 
 
-def _early_end() -> Failure:
+def _ended_by_signal() -> Failure:
     assert watch.received is not None
     return Failure(Fault.SIGNALLED, f"The trial ended after {watch.received.name}.")
 
 
 def _follows_a_signal(error: BaseException) -> bool:
-    """A batch system may signal the trial's children before the trial, so wait for its turn."""
+    """Whether a signal to this process explains the error.
+
+    A batch system may signal the trial's children before the trial. So if the error tells of such
+    a child, this waits a little for the trial's own signal.
+    """
     if not watch.received and tells_of_a_signalled_child(error):
         deadline = time.monotonic() + SIGNAL_LAG_S
-        with contextlib.suppress(BaseException):  # from the trial's own handler
+        with contextlib.suppress(BaseException):  # the trial's own handler may raise anything
             while not watch.received and time.monotonic() < deadline:
                 time.sleep(0.01)
     return watch.received is not None
 
 
-def _save(instance: Trainable, session: Session, target: Path) -> Manifest:
+def _write_checkpoint(instance: Trainable, session: Session, target: Path) -> Manifest:
+    """Have the instance save into a scratch folder, and then move that to `target`."""
     # The trainable never learns the final path: TensorFlow's Saver, for one, deletes its
     # earlier saves by the paths that it remembers.
     scratch = target.with_name(target.name + PARTIAL)
     try:
-        session.reserve(session.last_size)  # the best guess that there is
+        session.reserve(session.last_checkpoint_size)  # a guess, until the size is known
         scratch.mkdir()
         manifest = instance._save_into(scratch)
         session.reserve(manifest.size)
@@ -173,23 +214,25 @@ def _save(instance: Trainable, session: Session, target: Path) -> Manifest:
 
 
 def _run_function(session: Session, config: dict[Any, Any]) -> None:
-    parameters = session.job.parameters
-    if session.job.takes_checkpoint_dir:
+    """Call a function trainable, and report what it yields and returns."""
+    parameters = session.setup.parameters
+    if session.setup.takes_checkpoint_dir:
         parameters = parameters | {"checkpoint_dir": session.start.checkpoint}
         session.has_unread_checkpoint = False
-    output = session.job.trainable(config, **parameters)
+    output = session.setup.trainable(config, **parameters)
     if inspect.isgenerator(output):
         with contextlib.closing(output):
             try:
                 while True:
-                    if (yielded := next(output)) is not None:
+                    yielded = next(output)
+                    if yielded is not None:
                         session.report(_as_metrics(yielded))
             except StopIteration as end:
                 output = end.value
     session.has_returned = True
     if watch.is_heeded:
-        output = None  # it may have been cut short, so this is not its final result
-    if output is None and session.unreported and not session.is_over:
+        output = None  # the signal may have cut it short, so this is no final result
+    if output is None and session.unreported_folder and not session.is_over:
         output = {}  # a checkpoint belongs to a result, and this one must not be lost
     if output is not None:
         session.report(_as_metrics(output), is_last=not watch.is_heeded)
@@ -207,8 +250,9 @@ def _as_metrics(output: object) -> Mapping[str, Any]:
 
 
 def _redirect_output(paths: list[str]) -> None:
+    """Append standard output and standard error, children's included, to these two files."""
     flush_output()
-    for target, path in enumerate(paths, 1):
+    for target, path in enumerate(paths, start=1):
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         os.dup2(descriptor, target)
         os.close(descriptor)

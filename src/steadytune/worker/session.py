@@ -26,7 +26,9 @@ from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 from steadytune.worker.setup import WorkerSetup
 
-_MAX_IGNORED_STOPS = 3  # a `finally` block or two may still report
+# How often a stopped trial may report again. A `finally` block or two may have reason to.
+_MAX_IGNORED_STOPS = 3
+_NOT_RESERVED = -1  # less than any size, since even an empty checkpoint must be reserved
 _IGNORED_CHECKPOINT = (
     "was started from a checkpoint, but reported without calling get_checkpoint(). "
     "So it has begun again while its training_iteration goes on, and its results are misnumbered. "
@@ -35,7 +37,7 @@ _IGNORED_CHECKPOINT = (
 
 
 class Link(Protocol):
-    """A worker's line to its driver."""
+    """A worker's connection to its driver. Each backend has its own kind."""
 
     def send(self, message: object) -> None: ...
 
@@ -48,25 +50,33 @@ class Stopped(SystemExit):
 
 
 class Session:
-    def __init__(self, job: WorkerSetup, start: Start, link: Link) -> None:
-        self.job = job
+    """The worker's side of one attempt: it counts steps, saves checkpoints and sends results.
+
+    A function reaches it through `report`. For a class, the runner calls `end_step`, `save` and
+    `send` itself.
+    """
+
+    def __init__(self, setup: WorkerSetup, start: Start, link: Link) -> None:
+        self.setup = setup
         self.start = start
         self.progress = Progress(start.iteration, start.total, decode(start.metrics))
         self.checkpoint = Checkpoint(start.checkpoint) if start.checkpoint else None
-        self.is_class = isinstance(job.trainable, type)
-        self.is_over = False
+        self.is_class = isinstance(setup.trainable, type)
+        self.is_over = False  # whether the driver said STOP, or was told of the end
         self.has_returned = False  # whether a function came to its own end
         self.has_unread_checkpoint = self.checkpoint is not None
         self._link = link
         self._pid = os.getpid()
         self._thread = threading.current_thread()
         self._next_checkpoint = start.next_checkpoint
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # the trial's threads report one at a time
         self._ignored_stops = 0
-        self._open_store = job.open_store and functools.cache(job.open_store)
-        self._reserved = -1
-        self.unreported: tempfile.TemporaryDirectory[str] | None = None  # from `checkpoint_dir`
-        self.last_size = 0  # of its latest checkpoint
+        # This is None unless checkpoints are staged here and then uploaded to a bucket.
+        self._open_store = functools.cache(setup.open_store) if setup.open_store else None
+        self._reserved_bytes = _NOT_RESERVED
+        # What `checkpoint_dir` has saved, which goes with the next report.
+        self.unreported_folder: tempfile.TemporaryDirectory[str] | None = None
+        self.last_checkpoint_size = 0  # in bytes
 
     def report(
         self, metrics: object, checkpoint: Checkpoint | None = None, is_last: bool = False
@@ -77,13 +87,14 @@ class Session:
                 "report was called in a process that the trial started. "
                 "Send the metrics to the trial's own process, and report them there."
             )
-        is_rays = type(checkpoint).__module__.startswith("ray.")  # it has `as_directory` too
-        if checkpoint is not None and not is_rays and not isinstance(checkpoint, Checkpoint):
+        # Ray's own Checkpoint serves as well, since it also has `as_directory`.
+        is_from_ray = type(checkpoint).__module__.startswith("ray.")
+        if checkpoint is not None and not is_from_ray and not isinstance(checkpoint, Checkpoint):
             raise TypeError(
                 f"checkpoint must be a Checkpoint, not {type(checkpoint).__name__}. "
                 "Pass Checkpoint.from_directory(folder)."
             )
-        with watch, self._lock:
+        with watch, self._lock:  # `watch` holds the trial's signal handlers back meanwhile
             if self.is_over:
                 self._stop_again()
             if self.has_unread_checkpoint:
@@ -91,20 +102,26 @@ class Session:
                 self._link.send(Notice(_IGNORED_CHECKPOINT))
             encoded = self.end_step(metrics)
             encoded.pop("timestamp", None)
-            folder = self.unreported
-            self.unreported = None
+            folder = self.unreported_folder
+            self.unreported_folder = None
+            if folder and not checkpoint:
+                checkpoint = Checkpoint(folder.name)
             saved = None
-            if source := checkpoint or (folder and Checkpoint(folder.name)):
-                with folder or contextlib.nullcontext():
-                    saved = self.save(functools.partial(self._copy, source))
+            if checkpoint:
+                with folder or contextlib.nullcontext():  # deletes the temporary folder
+                    saved = self.save(functools.partial(self._copy, checkpoint))
             encoded["checkpoint_dir_name"] = saved.name if saved else None
             if saved:
                 encoded["should_checkpoint"] = True
-            self.send(encoded, saved, is_last or encoded.get("done") is True)
+            self.send(encoded, saved, is_last=is_last or encoded.get("done") is True)
 
     def _stop_again(self) -> NoReturn:
-        """A loop with a bare `except:` would otherwise train on, and hold its resources."""
-        self._ignored_stops += threading.current_thread() is self._thread
+        """Answer a report that comes after the stop, and exit if the trial keeps ignoring it.
+
+        A loop with a bare `except:` would otherwise train on, and hold its resources.
+        """
+        if threading.current_thread() is self._thread:
+            self._ignored_stops += 1
         if self._ignored_stops > _MAX_IGNORED_STOPS:
             print(
                 "This trial was stopped, but it keeps catching the SystemExit that report raises, "
@@ -116,18 +133,23 @@ class Session:
         raise Stopped
 
     def end_step(self, metrics: object) -> Encoded:
+        """Count a finished step, and return its metrics as the journal will hold them."""
         if not isinstance(metrics, Mapping):
             raise ValueError(
                 f'A result must be a dict, such as {{"loss": 0.1}}, not {type(metrics).__name__}.'
             )
-        encoded = encode_metrics({k: v for k, v in metrics.items() if k not in RESERVED_KEYS})
+        allowed = {key: value for key, value in metrics.items() if key not in RESERVED_KEYS}
+        encoded = encode_metrics(allowed)
         if "done" in encoded:
             encoded["done"] = bool(metrics["done"])
         self.progress.end_step(encoded)
         return encoded
 
     def save(self, write: Callable[[Path], Manifest]) -> Saved:
-        """Have `write` make the next checkpoint's folder."""
+        """Have `write` make the next checkpoint's folder, and leave none behind if it fails.
+
+        `machine_faults` looks for this method's name in tracebacks, to recognise a full disk.
+        """
         name = checkpoint_name(self._next_checkpoint, self.start.attempt)
         target = Path(self.start.folder, name)
         if os.path.lexists(target):
@@ -141,9 +163,10 @@ class Session:
             shutil.rmtree(target, ignore_errors=True)
             raise
         self._next_checkpoint += 1
-        self._reserved = -1
-        self.last_size = manifest.size
-        if self._open_store:  # the staged copy goes once it is uploaded
+        self._reserved_bytes = _NOT_RESERVED
+        self.last_checkpoint_size = manifest.size
+        if self._open_store:
+            # The staged copy is deleted once it is uploaded, so point to the bucket as well.
             key = f"{target.parent.name}/{name}"
             self.checkpoint = stored_checkpoint(self._open_store(), key, manifest, str(target))
         else:
@@ -152,12 +175,13 @@ class Session:
 
     def reserve(self, size: int) -> None:
         """Wait until there is room for the next checkpoint."""
-        if size > self._reserved:
+        if size > self._reserved_bytes:
             name = checkpoint_name(self._next_checkpoint, self.start.attempt)
             self._expect(Answer.ROOM, self._ask(Reserve(name, size)))
-            self._reserved = size
+            self._reserved_bytes = size
 
     def _expect(self, wanted: Answer, answer: int) -> None:
+        """End the attempt unless the driver's answer is the one that lets it go on."""
         if answer != wanted:
             self.is_over = True
             raise Stopped
@@ -169,17 +193,27 @@ class Session:
         is_last: bool,
         save: Callable[[], Saved] | None = None,
     ) -> None:
-        """Send the step's result. Returns once the journal has it, unless the attempt is over."""
+        """Send the step's result and wait for the driver. Raises `Stopped` if the attempt is over.
+
+        A class passes `save`, which makes a checkpoint if the driver asks for one.
+        """
         progress = self.progress
-        answer = self._ask(
-            Report(metrics, progress.iteration, progress.took, progress.total, saved, is_last)
+        message = Report(
+            metrics=metrics,
+            iteration=progress.iteration,
+            took=progress.took,
+            total=progress.total,
+            checkpoint=saved,
+            is_last=is_last,
         )
+        answer = self._ask(message)
         while answer == Answer.SAVE and save:
             answer = self._ask(save())
         self._expect(Answer.CONTINUE, answer)
         progress.begin_step()
 
     def _ask(self, message: Report | Reserve | Saved) -> int:
+        """Send a message and wait for its answer. A driver that has gone counts as STOP."""
         try:
             self._link.send(message)
             answer: int = self._link.receive()
@@ -188,6 +222,7 @@ class Session:
         return answer
 
     def _copy(self, checkpoint: Checkpoint, target: Path) -> Manifest:
+        """Copy a function's checkpoint to `target`, once there is room for it."""
         with checkpoint.as_directory() as folder:
             source = Path(folder)
             if target.resolve().is_relative_to(source.resolve()):
@@ -206,10 +241,11 @@ def flush_output() -> None:
             stream.flush()
 
 
-current: Session | None = None
+current: Session | None = None  # the latest attempt of this process; None outside a worker
 
 
 def _session(caller: str) -> Session | None:
+    """The current session. Without one, warn that the public function `caller` does nothing."""
     if current is None:
         warnings.warn(f"{caller} does nothing outside a trial.", stacklevel=3)
     return current
@@ -236,10 +272,12 @@ def report(
             )
         old_spelling("report(loss=...)", 'report({"loss": ...})')
         metrics = keyword_metrics
-    if session := _session("report"):
-        if session.is_class:
-            raise TuneError("A Trainable class reports by returning a dict from step().")
-        session.report(metrics, checkpoint)
+    session = _session("report")
+    if session is None:
+        return
+    if session.is_class:
+        raise TuneError("A Trainable class reports by returning a dict from step().")
+    session.report(metrics, checkpoint)
 
 
 def get_checkpoint() -> Checkpoint | None:
@@ -261,7 +299,7 @@ def checkpoint_dir(step: int | None = None) -> Iterator[str]:
     folder = tempfile.TemporaryDirectory(prefix=f"checkpoint_{step}_")
     yield folder.name
     if current:
-        current.unreported = folder
+        current.unreported_folder = folder
 
 
 class TuneContext:
@@ -284,7 +322,7 @@ class TuneContext:
         return as_factory(self._session.start.resources) if self._session else None
 
     def get_experiment_name(self) -> str | None:
-        return self._session.job.experiment if self._session else None
+        return self._session.setup.experiment if self._session else None
 
 
 def get_context() -> TuneContext:

@@ -1,6 +1,8 @@
-"""The job, pickled once into an unnamed file that every worker maps into its memory.
+"""The `WorkerSetup`, pickled once into an unnamed file that every local worker maps.
 
-Arrays are stored out of band, so workers share their pages until they write to them.
+The file holds, in this order: the setup's pickle, the buffers of its arrays, the script's state,
+the `SetupHeader`, and the header's length. Because arrays are outside the pickle, workers share
+their pages until they write to them.
 """
 
 import glob
@@ -41,31 +43,37 @@ GPU_DEVICES = "/dev/nvidia", "/dev/kfd", "/dev/dxg"
 class SetupHeader:
     """What a process can read without importing anything of the user's."""
 
-    argv: list[str]
-    preload: list[str]
+    argv: list[str]  # the driver's
+    preload: list[str]  # the modules that a template imports before it forks
     log_files: tuple[str, str]
-    spans: list[tuple[int, int]]  # of the job's pickle, then of its buffers
+    spans: list[tuple[int, int]]  # where each part of the file starts and ends
 
 
-def pack(job: WorkerSetup, preload: list[str]) -> IO[bytes]:
-    pickled, buffers = pickle_setup(job)
+def pack(setup: WorkerSetup, preload: list[str]) -> IO[bytes]:
+    """In the driver: write the file. It lasts until the last process closes it."""
+    pickled, buffers = pickle_setup(setup)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     spans = []
     for part in (memoryview(pickled), *(buffer.raw() for buffer in buffers)):
-        file.write(bytes(-file.tell() % _ALIGNMENT))
+        padding = -file.tell() % _ALIGNMENT
+        file.write(bytes(padding))
         spans.append((file.tell(), file.tell() + part.nbytes))
         file.write(part)
-    label = pickle.dumps(SetupHeader(sys.argv, preload, job.log_files, spans))
-    file.write(label + _LENGTH.pack(len(label)))
+    header = pickle.dumps(
+        SetupHeader(argv=sys.argv, preload=preload, log_files=setup.log_files, spans=spans)
+    )
+    file.write(header + _LENGTH.pack(len(header)))
     file.flush()
     return file
 
 
 class SetupFile:
+    """In a template or a worker: reads the file. Only `load_setup` runs the user's code."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._mapped = self._map()
-        self._has_lent_arrays = False
+        self._has_lent_arrays = False  # whether a trial may have written to this mapping
         whole = memoryview(self._mapped)
         (length,) = _LENGTH.unpack(whole[-_LENGTH.size :])
         self.header: SetupHeader = pickle.loads(whole[-_LENGTH.size - length :])
@@ -75,30 +83,44 @@ class SetupFile:
     def _map(self) -> mmap.mmap:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)
 
-    def job(self) -> WorkerSetup:
-        """A new copy each time. What one writes to its arrays stays in its own mapping."""
+    def load_setup(self) -> WorkerSetup:
+        """A new copy of the setup. What a trial writes to its arrays stays in its own mapping."""
         if self._has_lent_arrays:
             self._mapped = self._map()
         arrays = [memoryview(self._mapped)[start:end] for start, end in self.header.spans[1:-1]]
         self._has_lent_arrays = bool(arrays)
-        self._mapped.seek(0)  # to the job's pickle
+        self._mapped.seek(0)  # to the setup's pickle
         return unpickle_setup(self._mapped, arrays, script_state=self._script_state)
 
 
 def imported_libraries(own: Sequence[str]) -> list[str]:
-    """The modules of installed libraries that this process has imported, but for `own` packages."""
-    paths = sysconfig.get_paths()
-    roots = {paths["stdlib"], *site.getsitepackages(), site.getusersitepackages()}
-    roots.update(path for path in sys.path if path.endswith(("site-packages", "dist-packages")))
-    prefixes = tuple(os.path.join(root, "") for root in roots)
+    """The libraries' modules that this process has imported, for a template to import too.
+
+    The packages in `own` are the user's, and are left out even if they are installed.
+    """
+    folders = _library_folders()
     # An import that the driver has not made might open a GPU, and so rule out forking.
-    deferred = {} if any(glob.glob(f"{device}*") for device in GPU_DEVICES) else _DEFERRED
+    has_gpu = any(glob.glob(f"{device}*") for device in GPU_DEVICES)
+    deferred = {} if has_gpu else _DEFERRED
     names = []
     for name, module in list(sys.modules.items()):
         file = attributes_of(module).get("__file__")
         package = name.partition(".")[0]
-        is_library = isinstance(file, str) and file.startswith(prefixes)
+        is_library = isinstance(file, str) and file.startswith(folders)
         if is_library and package not in _NOT_FOR_WORKERS and package not in own:
-            names += [name, deferred[name]] if name in deferred else [name]
-    # Packages first: a package may rely on its own order of importing its modules.
-    return sorted((name for name in names if "__main__" not in name), key=lambda name: "." in name)
+            names.append(name)
+            if name in deferred:
+                names.append(deferred[name])
+    names = [name for name in names if "__main__" not in name]
+    # Packages come first, since one may rely on its own order of importing its modules.
+    return sorted(names, key=lambda name: "." in name)
+
+
+def _library_folders() -> tuple[str, ...]:
+    """The folders that this interpreter imports libraries from, each with a final separator.
+
+    `is_library_file` goes by a path's look. A template must also be able to import the module.
+    """
+    roots = {sysconfig.get_paths()["stdlib"], *site.getsitepackages(), site.getusersitepackages()}
+    roots.update(path for path in sys.path if path.endswith(("site-packages", "dist-packages")))
+    return tuple(os.path.join(root, "") for root in roots)

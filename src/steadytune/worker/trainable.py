@@ -4,21 +4,21 @@ import json
 import os
 import pickle
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from steadytune.checkpoint import Checkpoint
 from steadytune.experiment.records import Manifest, Process
-from steadytune.experiment.steps import Attempt, Step
+from steadytune.experiment.steps import Attempt
 from steadytune.experiment.values import copied, encode_metrics
 from steadytune.resources import PlacementGroupFactory
+from steadytune.storage.layout import WORKING
 from steadytune.storage.manifest import survey
 from steadytune.worker import session
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 
-DICT_FILE = "_dict_checkpoint.pkl"
+DICT_FILE = "_dict_checkpoint.pkl"  # the dict that save_checkpoint returned
 NOTES_FILE = ".trainable.json"  # the counters, and the path that save_checkpoint returned
 
 
@@ -52,11 +52,20 @@ class Trainable:
     def __init__(self, config: dict[Any, Any] | None = None) -> None:
         self.config = config or {}
         self.__progress = Progress()
-        self.__attempt = Attempt(self.trial_id, 1, {}, None, 0, 0.0, Process("", os.getpid()))
-        self.__last: dict[str, Any] = {}
+        self.__attempt = Attempt(
+            trial=self.trial_id,
+            number=1,
+            config={},
+            checkpoint=None,
+            iteration=0,
+            total=0.0,
+            worker=Process("", os.getpid()),
+        )
+        self.__last: dict[str, Any] = {}  # the latest result of `train`
+        # Another Trainable that the trial makes for itself must not get the trial's parameters.
         trial = session.current
-        is_the_trial = trial is not None and type(self) is trial.job.trainable
-        parameters = trial.job.parameters if trial and is_the_trial else {}
+        is_the_trial = trial is not None and type(self) is trial.setup.trainable
+        parameters = trial.setup.parameters if trial and is_the_trial else {}
         self.setup(copied(self.config), **parameters)
 
     def setup(self, config: dict[Any, Any]) -> None:
@@ -106,7 +115,7 @@ class Trainable:
     def logdir(self) -> str:
         """A folder for the trial's own files."""
         folder = session.get_context().get_trial_dir()
-        return os.path.join(folder, "files") if folder else os.getcwd()
+        return os.path.join(folder, WORKING) if folder else os.getcwd()
 
     @property
     def trial_id(self) -> str:
@@ -129,8 +138,7 @@ class Trainable:
         progress.begin_step()
         metrics = encode_metrics(self.step())
         progress.end_step(metrics)
-        counters = progress.iteration, progress.took, progress.total
-        step = Step(metrics, *counters, time.time(), False, self.__attempt)
+        step = progress.as_step(metrics, done=False, attempt=self.__attempt)
         self.__last = step.result(lambda _: self.config)
         self.log_result(self.__last)
         return self.__last
@@ -144,7 +152,9 @@ class Trainable:
 
     def restore(self, checkpoint_path: SavedState | Checkpoint | str | os.PathLike[str]) -> None:
         """Load a checkpoint by hand, counters included."""
-        source = checkpoint_path[0] if isinstance(checkpoint_path, SavedState) else checkpoint_path
+        source = checkpoint_path
+        if isinstance(source, SavedState):
+            source = source.checkpoint
         checkpoint = source if isinstance(source, Checkpoint) else Checkpoint(source)
         with checkpoint.as_directory() as name:
             folder = Path(name)
@@ -159,13 +169,14 @@ class Trainable:
 
     def reset(self, new_config: dict[Any, Any]) -> bool:
         """Become a new trial, if `reset_config` allows it."""
-        before = self.config, self.__progress
+        old_config = self.config
+        old_progress = self.__progress
         self.config = new_config
         self._count_with(Progress())
         if self.reset_config(copied(new_config)):
             return True
-        self.config = before[0]
-        self._count_with(before[1])
+        self.config = old_config
+        self._count_with(old_progress)
         return False
 
     def stop(self) -> None:
@@ -173,11 +184,13 @@ class Trainable:
         self.cleanup()
 
     def _count_with(self, progress: Progress) -> None:
+        """Take `iteration` and the times from these counters, such as those of the session."""
         self.__progress = progress
         self.__attempt.iteration = progress.iteration
         self.__attempt.total = progress.total
 
     def _save_into(self, folder: Path) -> Manifest:
+        """Call `save_checkpoint`, and add the files that `restore` needs to undo it."""
         returned = self.save_checkpoint(str(folder))
         progress = self.__progress
         notes = {"iteration": progress.iteration, "total": progress.total, **progress.sums}
@@ -192,12 +205,12 @@ class Trainable:
         return make_portable(folder, folder, survey(folder))
 
     def _inside(self, folder: Path, returned: object) -> str:
+        """The path that `save_checkpoint` returned, relative to the checkpoint's folder."""
         if isinstance(returned, str | os.PathLike):
             path = Path(folder, returned)
-            for root, inside in (
-                (folder, os.path.normpath(path)),
-                (folder.resolve(), path.resolve()),
-            ):
+            as_written = folder, os.path.normpath(path)
+            with_links_followed = folder.resolve(), path.resolve()
+            for root, inside in (as_written, with_links_followed):
                 if Path(inside).is_relative_to(root):
                     return Path(inside).relative_to(root).as_posix()
         raise ValueError(
@@ -207,4 +220,5 @@ class Trainable:
 
 
 def overrides(cls: type, method: str) -> bool:
+    """Whether a subclass of `Trainable` has its own version of the method."""
     return getattr(cls, method) is not getattr(Trainable, method)

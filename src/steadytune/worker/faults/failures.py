@@ -10,8 +10,9 @@ from msgspec import structs
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.values import clean
 from steadytune.worker.faults.interruptions import STOP_SIGNALS
-from steadytune.worker.faults.machine_faults import PACKAGE, causes, machine_fault, text_of
+from steadytune.worker.faults.machine_faults import causes, machine_fault, text_of
 from steadytune.worker.faults.output import COLOUR, Output, with_output
+from steadytune.worker.libraries import PACKAGE
 
 _MAX_SUMMARY = 1_000
 _MAX_TRACEBACK = 50_000

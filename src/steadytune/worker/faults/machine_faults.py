@@ -19,11 +19,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 
-from steadytune import errors
 from steadytune.experiment.records import Fault
 from steadytune.storage.stores.folder import NO_SPACE
+from steadytune.worker.libraries import PACKAGE
 
-PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _NO_ROOM = 2**16
 _LITTLE_ROOM = 2**28
 _MAX_CAUSES = 50

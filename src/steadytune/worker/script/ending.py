@@ -19,20 +19,13 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from steadytune.worker import notices
-from steadytune.worker.faults.machine_faults import PACKAGE
+from steadytune.worker.libraries import is_library_file
 
 # Less than the driver gives a trial to end in, so that the user hears which thread was cut off.
 PATIENCE_S = 50.0
 GRACE_S = 3.0  # how long all of a stopped trial's threads may do nothing but wait
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _ANY_FILE = io.IOBase.__mro__[1]  # the base in C, which is much quicker to test for
-
-
-def is_library_file(file: str) -> bool:
-    """Whether code from this file is Python's, an installed library's or ours."""
-    is_installed = "site-packages" + os.sep in file or "dist-packages" + os.sep in file
-    return is_installed or file.startswith((_STANDARD_LIBRARY, PACKAGE, "<frozen "))
 
 
 class _Handler(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle
 
 from steadytune.experiment.references import is_reference
+from steadytune.worker.libraries import is_installed_file
 from steadytune.worker.script import main_module
 from steadytune.worker.script.state import generators
 from steadytune.worker.script.state.survey import attributes_of
@@ -66,7 +67,7 @@ def _library_sentinels() -> dict[int, tuple[str, str]]:
     places: dict[int, tuple[str, str]] = {}
     for module, imported in list(sys.modules.items()):
         attributes = attributes_of(imported)
-        if "-packages" in str(attributes.get("__file__")) and "__main__" not in module:
+        if is_installed_file(str(attributes.get("__file__"))) and "__main__" not in module:
             for name, value in list(attributes.items()):
                 if type(value) is object:
                     places.setdefault(id(value), (module, name))

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from steadytune.errors import TuneError
 from steadytune.worker import notices
-from steadytune.worker.script.ending import is_library_file
+from steadytune.worker.libraries import is_library_file
 from steadytune.worker.script.imports import when_imported
 from steadytune.worker.script.state import generators, on_demand
 from steadytune.worker.script.state.sharing import Sharing

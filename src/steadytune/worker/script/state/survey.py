@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from steadytune.worker.script.ending import is_library_file
+from steadytune.worker.libraries import is_library_file
 
 _VARIABLE_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
 
