@@ -12,7 +12,7 @@ from support import history
 import steadytune as tune
 from steadytune.errors import DamagedError
 from steadytune.experiment.records import AnyRecord
-from steadytune.storage.journal.reader import FORMAT
+from steadytune.storage.journal.format import FORMAT
 from steadytune.storage.stores.locations import open_store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -10,7 +10,7 @@ from support import history
 
 import steadytune as tune
 from steadytune.cli import main
-from steadytune.storage.journal.reader import FORMAT
+from steadytune.storage.journal.format import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SEARCHES = sorted(path.name for path in (FIXTURES / "killed-1").iterdir() if path.is_dir())

@@ -15,7 +15,7 @@ from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.history import Histories
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, fold
-from steadytune.storage.journal.reader import seal, segment_key
+from steadytune.storage.journal.format import seal, segment_key
 from steadytune.storage.manifest import digest
 
 JOURNAL = "runs/0001/journal"

@@ -11,7 +11,7 @@ from steadytune.driver.loop import Driver
 from steadytune.driver.setup import RunSetup
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.plugin_state import PluginState
-from steadytune.storage.writer.base import FolderWriter
+from steadytune.storage.writer.folder import FolderWriter
 from steadytune.storage.writer.leftovers import Leftovers
 
 FAULTS = [
@@ -40,12 +40,12 @@ def test_a_rival_may_write_between_two_passes_over_the_journal(monkeypatch):
         worlds.append(world)
         drive(world)
 
-    def replay_after_a_rival(assembly, observers):
+    def replay_after_a_rival(setup, observers):
         world = worlds[-1]
         if not world.is_rival and world.fault("rivals between two passes", 1):
             world.tally["rival drivers"] += 1
             world._let_a_rival_in()
-        replay(assembly, observers)
+        replay(setup, observers)
 
     monkeypatch.setattr(World, "drive", drive_and_note)
     monkeypatch.setattr(RunSetup, "_replay", replay_after_a_rival)
@@ -59,7 +59,7 @@ def delete_without_waiting_for_the_record(monkeypatch):
 
 
 def take_messages_from_any_attempt(monkeypatch):
-    monkeypatch.setattr(LiveAttempts, "sender", lambda self, mail: self.by_trial.get(mail.trial))
+    monkeypatch.setattr(LiveAttempts, "sender", lambda self, sent: self.by_trial.get(sent.trial))
 
 
 def call_a_checkpoint_stored_before_its_fsync(monkeypatch):
@@ -102,7 +102,7 @@ def resume_a_callback_from_nothing(monkeypatch):
         (resume_a_callback_from_nothing, "a callback lost its state"),
     ],
 )
-def test_the_simulator_catches_a_broken_engine_and_names_the_seed(monkeypatch, sabotage, complaint):
+def test_the_simulator_catches_broken_code_and_names_the_seed(monkeypatch, sabotage, complaint):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError, match=f"(?s)({complaint}).*Seed \\d+ failed"):
         for seed in range(500):

@@ -19,13 +19,14 @@ from steadytune.controller.events import Begin, Interrupt
 from steadytune.driver.hooks import searcher
 from steadytune.driver.setup import RunSetup
 from steadytune.errors import StorageError
-from steadytune.storage.journal import bucket, reader
+from steadytune.storage.journal import base as journal_base
+from steadytune.storage.journal import bucket
 from steadytune.storage.run import Run
 from steadytune.storage.stores import parallel
 from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import sweep
-from steadytune.storage.writer.base import FolderWriter
 from steadytune.storage.writer.bucket import BucketWriter
+from steadytune.storage.writer.folder import FolderWriter
 from steadytune.worker.messages import AttemptMessage
 
 MAX_TURNS = 20_000
@@ -153,7 +154,8 @@ class World:
 
     def drive(self):
         self.tally["drivers"] += 1
-        self.lanes, self.workers = FakeLanes(self), FakeWorkers(self)
+        self.lanes = FakeLanes(self)
+        self.workers = FakeWorkers(self)
         if self.scenario.is_remote:
             store = RetryingBucket(self.store, SYNC_TIMEOUT_S, self)
             self.writer = BucketWriter(Run(store, 1), self.local, [])
@@ -163,14 +165,14 @@ class World:
         resume = ResumeConfig(errored=self.scenario.errored)
         plan = self.scenario.plan()
         rivals = self.tally["rival drivers"]
-        assembly = RunSetup(plan, self.writer, NoExports(), resume, True)
+        setup = RunSetup(plan, self.writer, NoExports(), resume, True)
         self._look_for_successor()
         if self.tally["rival drivers"] == rivals or self.scenario.is_remote:
-            self.checks.opened(assembly.state, plan)
-        self.driver = assembly.driver(self.workers, self.lanes, self)
+            self.checks.opened(setup.state, plan)
+        self.driver = setup.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
         with mock.patch.object(sweep, "_move", self._move_without_a_rival):
-            assembly.begin(self.driver)
+            setup.begin(self.driver)
         with mock.patch.object(
             searcher, "threading", SimpleNamespace(Event=lambda: FakeEvent(self))
         ):
@@ -256,7 +258,7 @@ def simulate(seed):
     logging.disable(logging.WARNING)
     try:
         with (
-            mock.patch.object(reader, "SEGMENT_BYTES", 4_000),
+            mock.patch.object(journal_base, "SEGMENT_BYTES", 4_000),
             mock.patch.object(bucket, "MERGE_COUNTS", (3, 7)),
             mock.patch.object(parallel, "WIDTH", 1),
         ):
