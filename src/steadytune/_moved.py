@@ -46,7 +46,7 @@ MOVED = {
     "cli.checking": "cli.verify",
     "cli.cleaning": "cli.clean",
     "cli.finding": "cli.lookup",
-    "cli.liveness": "results.liveness",
+    "cli.liveness": "results.live",
     "cli.overview": "cli.status",
     "cli.ranking": "cli.best",
     "cli.sight": "results.live",

@@ -18,8 +18,8 @@ from support import report_with, state_of
 import steadytune as tune
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
-from steadytune.results.liveness import Phase, phase_of, process_lives
-from steadytune.storage.journal.reader import FORMAT, Header, seal
+from steadytune.results.live import Phase, phase_of, process_lives
+from steadytune.storage.journal.format import FORMAT, Header, seal
 from steadytune.storage.stores.folder import Folder
 
 

@@ -11,8 +11,9 @@ import pytest
 from journals import RunBuilder
 
 import steadytune as tune
-from steadytune.cli import best as ranking
-from steadytune.cli import show, status
+from steadytune.cli.best import best
+from steadytune.cli.show import show
+from steadytune.cli.status import status
 from steadytune.display import summary
 from steadytune.display.report.content import content_of
 from steadytune.display.text import brief
@@ -28,9 +29,9 @@ def told(capsys):
 
     def tell(writer):
         texts = {}
-        ranking.best(writer.run, None, None, as_json=False)
+        best(writer.run, metric=None, mode=None, as_json=False)
         texts["best"] = capsys.readouterr().out
-        status.status(writer.run, None, every=False, as_json=False)
+        status(writer.run, interval=None, all_trials=False, as_json=False)
         texts["status"] = capsys.readouterr().out
         lines = summary.closing(writer.run, writer.state, 0)
         texts["summary"] = "\n".join(line.text for line in lines)
@@ -85,8 +86,8 @@ def test_repeats_rank_by_their_mean_everywhere(tmp_path, told, caplog):
     repeat(writer, "lucky", 0, 8, 1)
     repeat(writer, "solid", 4, 6, 5)
     repeat(writer, "broken", 1, ValueError(), 1)
-    best = tune.load(tmp_path).get_best_result()
-    assert (best.config["kind"], best.metrics["score"], caplog.messages) == ("solid", 6, [])
+    result = tune.load(tmp_path).get_best_result()
+    assert (result.config["kind"], result.metrics["score"], caplog.messages) == ("solid", 6, [])
     texts = told(writer)
     assert all("the mean of 3 repeats" in text for text in texts.values())
     assert all("'solid'" in texts[place] for place in ("best", "summary", "report"))
@@ -164,7 +165,7 @@ def test_a_config_can_be_copied_from_best_show_the_summary_and_the_report(tmp_pa
     clashing = {"a/b": 1, "a": {"b": 2}, "array": np.arange(2000) / 3}
     writer.trial([0.123456789012], AWKWARD | clashing)
     texts = told(writer)
-    show.show(writer.run, "0", as_json=False)
+    show(writer.run, "0", as_json=False)
     shown = capsys.readouterr().out
     for text in (texts["best"], shown):
         lines = [line.removeprefix("config/") for line in text.splitlines() if "config/" in line]

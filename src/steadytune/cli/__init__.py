@@ -1,4 +1,14 @@
-"""The `steadytune` command (docs/cli.md). Nothing else in this package is public."""
+"""The `steadytune` command (docs/cli.md). Only `main` is public.
+
+- `app`: the verbs, their options and their help. It also says how to add a verb.
+- `ls`, `status`, `best`, `logs`, `show`, `export`, `verify`, `clean` and `report`: one module for
+  each verb, with a function of the same name that does the work.
+- `lookup`: finds the store or the trial that was typed.
+- `output`: prints lines, tables and JSON.
+- `run_summary`: the facts about a run that `ls` and `status` both print.
+
+`clean` is the only verb that changes a run.
+"""
 
 from collections.abc import Sequence
 

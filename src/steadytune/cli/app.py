@@ -1,4 +1,12 @@
-"""The verbs and their options. Each imports its work when it runs, so `--help` is quick."""
+"""Declares the command's verbs, with their options and their help.
+
+To add a verb:
+
+1. Write `cli/<verb>.py`, with a function `<verb>` that takes plain values and does the work.
+2. Add `<verb>_command` below. Its parameters are the options, and its docstring is the help.
+3. Import the verb's module inside that function, so that `--help` stays quick. Do so within
+   `_opened_run` or `_errors_as_one_line`, which turn an error into a message and an exit status.
+"""
 
 import contextlib
 import enum
@@ -20,52 +28,64 @@ if TYPE_CHECKING:
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
-    pretty_exceptions_enable=False,  # they show local variables, such as keys
+    pretty_exceptions_enable=False,  # They would show local variables, such as secret keys.
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
 class Order(enum.StrEnum):
+    """The values of `--mode`."""
+
     MIN = "min"
     MAX = "max"
 
 
 class Format(enum.StrEnum):
+    """The values of `--format`."""
+
     CSV = "csv"
     JSONL = "jsonl"
     PARQUET = "parquet"
 
 
-Where = Annotated[
+# The arguments and options that several verbs share.
+PathArgument = Annotated[
     str, Argument(metavar="PATH", help="The experiment's folder or URI: <storage_path>/<name>.")
 ]
-Trial = Annotated[str, Argument(metavar="TRIAL", help="A trial's id, name, folder or index.")]
-Number = Annotated[
+TrialArgument = Annotated[
+    str, Argument(metavar="TRIAL", help="A trial's id, name, folder or index.")
+]
+RunOption = Annotated[
     int | None, Option("--run", metavar="N", help="Which run, from 1. Default: the newest.")
 ]
-Options = Annotated[
+StorageOptions = Annotated[
     list[str] | None,
     Option("--storage-option", metavar="KEY=VALUE", help="For a bucket. May be repeated."),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Metric = Annotated[
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+MetricOption = Annotated[
     str | None, Option("--metric", metavar="NAME", help="What to rank by. Default: the run's.")
 ]
-Mode = Annotated[Order | None, Option("--mode", help="Which end is better. Default: the run's.")]
-Interval = Annotated[
+ModeOption = Annotated[
+    Order | None, Option("--mode", help="Which end is better. Default: the run's.")
+]
+IntervalOption = Annotated[
     float, Option("--interval", metavar="SECONDS", min=0.01, help="The time between looks.")
 ]
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    """Turns what a user can fix into one line and status 2."""
+def _errors_as_one_line() -> Iterator[None]:
+    """Turn an error that a user can fix into one line on stderr and the exit status 2.
+
+    A closed pipe and Ctrl-C end the command quietly, with the status that a shell would give.
+    """
     try:
         yield
         sys.stdout.flush()
     except BrokenPipeError:
-        # Python flushes once more as it exits.
+        # Python flushes stdout once more as it exits, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(141) from None
     except KeyboardInterrupt:
@@ -73,155 +93,170 @@ def _explained() -> Iterator[None]:
     except (TuneError, ValueError, OSError, ImportError) as error:
         from steadytune.display.text import safe
 
-        print(f"steadytune: {safe(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        message = " ".join(str(error).splitlines())
+        print(f"steadytune: {safe(message)}", file=sys.stderr)
         raise typer.Exit(2) from None
 
 
 @contextlib.contextmanager
-def _opened(path: str, number: int | None, options: list[str] | None) -> Iterator["Run"]:
-    with _explained():
+def _opened_run(path: str, number: int | None, options: list[str] | None) -> Iterator["Run"]:
+    """Find the run that the arguments name. An error in the block also becomes one line."""
+    with _errors_as_one_line():
         from steadytune.cli.lookup import store_at
         from steadytune.storage.run import find_run
 
         yield find_run(store_at(path, options), number)
 
 
-def _version(is_asked: bool) -> None:
+def _print_version(is_asked: bool) -> None:
     if is_asked:
         print(__version__)
         raise typer.Exit
 
 
 @app.callback()
-def _top(
+def _options_before_the_verb(
     version: Annotated[
-        bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Look inside an experiment, in a folder or a bucket, finished or running."""
 
 
-@app.command()
-def ls(
+@app.command("ls")
+def ls_command(
     path: Annotated[
         str, Argument(metavar="PATH", help="A storage path, or one experiment.")
     ] = "~/steadytune_results",
-    options: Options = None,
-    as_json: Json = False,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """List experiments and their runs."""
-    with _explained():
-        from steadytune.cli import lookup
-        from steadytune.cli import status as overview
+    with _errors_as_one_line():
+        from steadytune.cli.lookup import store_at
+        from steadytune.cli.ls import ls
 
-        overview.ls(lookup.store_at(path, options), as_json)
+        ls(store_at(path, options), as_json=as_json)
 
 
-@app.command()
-def status(
-    path: Where,
+@app.command("status")
+def status_command(
+    path: PathArgument,
     watch: Annotated[bool, Option("--watch", "-w", help="Go on until the driver is gone.")] = False,
-    every: Annotated[bool, Option("--all", help="List every trial, not just 20.")] = False,
-    interval: Interval = 2.0,
-    run: Number = None,
-    options: Options = None,
-    as_json: Json = False,
+    everything: Annotated[bool, Option("--all", help="List every trial, not just 20.")] = False,
+    interval: IntervalOption = 2.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Say what a run and its trials are doing."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli import status as overview
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.status import status
 
-        overview.status(found, interval if watch else None, every, as_json)
+        status(run, interval=interval if watch else None, all_trials=everything, as_json=as_json)
 
 
-@app.command()
-def best(
-    path: Where,
-    metric: Metric = None,
-    mode: Mode = None,
-    run: Number = None,
-    options: Options = None,
-    as_json: Json = False,
+@app.command("best")
+def best_command(
+    path: PathArgument,
+    metric: MetricOption = None,
+    mode: ModeOption = None,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show the best trial, its config and its checkpoint."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli import best as ranking
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.best import best
 
-        ranking.best(found, metric, mode and mode.value, as_json)
+        best(run, metric=metric, mode=mode.value if mode else None, as_json=as_json)
 
 
-@app.command()
-def logs(
-    path: Where,
-    trial: Trial,
+@app.command("logs")
+def logs_command(
+    path: PathArgument,
+    trial: TrialArgument,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the trial ends.")] = False,
     raw: Annotated[bool, Option("--raw", help="Pass escape codes on, such as colours.")] = False,
     file: Annotated[
         str | None, Option("--file", metavar="NAME", help="A file that log_to_file named.")
     ] = None,
-    interval: Interval = 1.0,
-    run: Number = None,
-    options: Options = None,
-    as_json: Json = False,
+    interval: IntervalOption = 1.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print what a trial printed."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli.logs import print_logs
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.logs import logs
 
-        print_logs(found, trial, file, interval if follow else None, raw, as_json)
+        logs(run, trial, file=file, interval=interval if follow else None, raw=raw, as_json=as_json)
 
 
-@app.command()
-def show(
-    path: Where, trial: Trial, run: Number = None, options: Options = None, as_json: Json = False
+@app.command("show")
+def show_command(
+    path: PathArgument,
+    trial: TrialArgument,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Tell a trial's story, and why it stopped."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli import show as story
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.show import show
 
-        story.show(found, trial, as_json)
+        show(run, trial, as_json=as_json)
 
 
-@app.command()
-def export(
-    path: Where,
+@app.command("export")
+def export_command(
+    path: PathArgument,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
-    kind: Annotated[
+    file_format: Annotated[
         Format | None, Option("--format", help="Default: by the file's suffix, else csv.")
     ] = None,
-    every: Annotated[bool, Option("--all", help="Every result, not each trial's last.")] = False,
-    run: Number = None,
-    options: Options = None,
+    everything: Annotated[
+        bool, Option("--all", help="Every result, not each trial's last.")
+    ] = False,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
     as_json: Annotated[bool, Option("--json", help="The same as --format jsonl.")] = False,
 ) -> None:
     """Write results as CSV, JSON Lines or Parquet."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli import export as tables
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.export import export
 
-        if as_json and kind not in (None, Format.JSONL):
-            raise ValueError(f"--json and --format {kind} disagree. Leave one out.")
-        tables.export(found, output, "jsonl" if as_json else kind, every)
+        if as_json and file_format not in (None, Format.JSONL):
+            raise ValueError(f"--json and --format {file_format} disagree. Leave one out.")
+        if as_json:
+            file_format = Format.JSONL
+        export(run, target=output, file_format=file_format, all_results=everything)
 
 
-@app.command()
-def verify(path: Where, run: Number = None, options: Options = None, as_json: Json = False) -> None:
+@app.command("verify")
+def verify_command(
+    path: PathArgument,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Check the journal and every kept checkpoint.
 
     The exit status is 0 if all is whole, 1 for damage, and 2 if it could not check.
     """
-    with _explained():
-        from steadytune.cli import lookup
-        from steadytune.cli import verify as checking
+    with _errors_as_one_line():
+        from steadytune.cli.lookup import store_at
+        from steadytune.cli.verify import verify
 
-        is_whole = checking.verify(lookup.store_at(path, options), run, as_json)
+        is_whole = verify(store_at(path, options), run_number, as_json=as_json)
     raise typer.Exit(0 if is_whole else 1)
 
 
-@app.command()
-def clean(
-    path: Where,
+@app.command("clean")
+def clean_command(
+    path: PathArgument,
     num_to_keep: Annotated[
         int | None,
         Option(
@@ -237,33 +272,31 @@ def clean(
     force: Annotated[
         bool, Option("--force", help="In a bucket: go on though the last driver did not close.")
     ] = False,
-    run: Number = None,
-    options: Options = None,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
 ) -> None:
     """Delete the checkpoints that a tighter retention would not keep."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli import clean as cleaning
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.clean import Limits, clean
 
-        limits = cleaning.Limits(num_to_keep, keep_best_trials)
-        is_declined = not cleaning.clean(found, limits, yes=yes, dry_run=dry_run, force=force)
-    raise typer.Exit(int(is_declined))
+        limits = Limits(num_to_keep, keep_best_trials)
+        is_declined = not clean(run, limits, yes=yes, dry_run=dry_run, force=force)
+    raise typer.Exit(1 if is_declined else 0)
 
 
-@app.command()
-def report(
-    path: Where,
+@app.command("report")
+def report_command(
+    path: PathArgument,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The page.")] = Path(
         "report.html"
     ),
-    metric: Metric = None,
-    mode: Mode = None,
-    run: Number = None,
-    options: Options = None,
+    metric: MetricOption = None,
+    mode: ModeOption = None,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
 ) -> None:
     """Write a report as one HTML page, which works offline."""
-    with _opened(path, run, options) as found:
-        from steadytune.cli.output import say
-        from steadytune.display.report import write_report
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.report import report
 
-        write_report(found, output, metric=metric, mode=mode and mode.value)
-        say(f"Wrote {output}")
+        report(run, target=output, metric=metric, mode=mode.value if mode else None)

@@ -1,4 +1,4 @@
-"""`best`."""
+"""The verb `best`, which prints the best trial with its config and its checkpoint."""
 
 import contextlib
 from typing import Any
@@ -7,39 +7,45 @@ from steadytune.cli.output import say, say_json, table
 from steadytune.display.spelling import config_rows, whole
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import Winner, caveats
-from steadytune.results.grid import best_trial, last_value
 from steadytune.results.live import LiveRun
+from steadytune.results.ranking import best_trial, last_value
 from steadytune.results.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
 
-def best(run: Run, metric: str | None, mode: str | None, as_json: bool) -> None:
+def best(run: Run, *, metric: str | None, mode: str | None, as_json: bool) -> None:
     """With several objectives and no metric, show the best trial for each."""
-    sight = LiveRun(run)
-    view = RunView(run, sight.state)
-    metric = metric or sight.state.opened.metric
+    live_run = LiveRun(run)
+    view = RunView(run, live_run.state)
+    metric = metric or live_run.state.opened.metric
     if metric is None and not view.goals:
         raise ValueError("The run has no metric to rank by. Pass --metric and --mode.")
     if metric is None and mode:
         names = " and ".join(map(repr, view.goals))
         raise ValueError(f"The run has several objectives, {names}. --mode needs --metric.")
-    answers = [_Answer(sight, view, name, mode) for name in ([metric] if metric else view.goals)]
+    metrics = [metric] if metric else list(view.goals)
+    answers = [_BestByMetric(live_run, view, name, mode) for name in metrics]
     if as_json:
         documents = [answer.document() for answer in answers]
-        return say_json(documents[0] if metric else {"objectives": documents})
-    for place, answer in enumerate(answers):
-        if place:
+        say_json(documents[0] if metric else {"objectives": documents})
+        return
+    for answer in answers:
+        if answer is not answers[0]:
             say("")
         say(*table(answer.rows()))
 
 
-class _Answer:
-    """The best trial by one metric, with its checkpoint and the run's best."""
+class _BestByMetric:
+    """The best trial by one metric, with its latest checkpoint and the run's best checkpoint.
 
-    def __init__(self, sight: LiveRun, view: RunView, metric: str, mode: str | None) -> None:
-        self._sight = sight
+    The constructor raises ValueError, with advice, if there is no such trial.
+    """
+
+    def __init__(self, live_run: LiveRun, view: RunView, metric: str, mode: str | None) -> None:
+        self._live_run = live_run
         self._view = view
         self._metric = metric
+        # Any mode tells whether the metric was reported at all, which is the first thing to fix.
         if best_trial(view, metric, "max", finite=False) is None:
             steps = [trial.last for trial in view.state.listed() if trial.last]
             advice = metric_advice(metric, steps)
@@ -60,17 +66,19 @@ class _Answer:
         return self._view.run.store.locate(own[-1].key) if own else None
 
     def _best_checkpoint(self) -> dict[str, Any] | None:
+        """The path and score of the run's best checkpoint, which may be another trial's."""
         view = self._view
-        with contextlib.suppress(RuntimeError):  # None has the metric.
+        with contextlib.suppress(RuntimeError):  # No checkpoint has the metric.
             kept = view.readable(view.state.checkpoints.values())
             top = view.best_checkpoint(kept, self._metric, self._mode)
             return {"path": view.run.store.locate(top.key), "score": top.step.number(self._metric)}
         return None
 
     def document(self) -> dict[str, Any]:
+        """What `--json` prints."""
         winner = self._winner
         trial = winner.trial
-        return self._sight.identity(trial) | {
+        return self._live_run.identity(trial) | {
             "metric": self._metric,
             "mode": self._mode,
             "score": winner.score,
@@ -83,6 +91,7 @@ class _Answer:
         }
 
     def rows(self) -> list[tuple[str, str]]:
+        """The label and the text of each line that is printed without `--json`."""
         winner = self._winner
         trial = winner.trial
         basis = f", {winner.basis}" if winner.basis else ""
@@ -91,9 +100,12 @@ class _Answer:
             ("score", f"{self._metric}={whole(winner.score)} ({self._mode}){basis}"),
         ]
         for name, mode in self._view.state.opened.objectives.items():
-            if name != self._metric and (value := last_value(self._view, trial, name)) is not None:
+            if name == self._metric:
+                continue
+            value = last_value(self._view, trial, name)
+            if value is not None:
                 rows.append(("objective", f"{name}={whole(value)} ({mode})"))
-        rows.append(("status", ": ".join(self._sight.standing(trial))))
+        rows.append(("status", ": ".join(self._live_run.standing(trial))))
         rows += [("warning", text) for text in caveats(self._view.state, winner)]
         rows += [(f"config/{name}", text) for name, text in config_rows(decode(trial.config))]
         latest = self._latest_checkpoint()

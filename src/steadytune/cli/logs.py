@@ -1,4 +1,4 @@
-"""`logs`."""
+"""The verb `logs`, which prints what a trial printed, and can follow it as it grows."""
 
 import codecs
 import os
@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from steadytune.cli.lookup import find_trial
 from steadytune.cli.output import say_json, write
 from steadytune.display.text import safe
+from steadytune.experiment.state import TrialState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.results.live import LiveRun
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import CHUNK_BYTES, Disk, Store
 
-_USUAL = ("output.log", "stdout", "stderr")
+_USUAL_FILES = ("output.log", "stdout", "stderr")
 
 
 class _Tail:
@@ -24,9 +25,9 @@ class _Tail:
         self._store = store
         self._key = key
         self._offset = 0
-        self.decode = codecs.getincrementaldecoder("utf-8")("backslashreplace").decode
 
-    def news(self) -> Iterator[bytes]:
+    def new_chunks(self) -> Iterator[bytes]:
+        """The bytes that have been added since the last call."""
         if isinstance(self._store, Disk):
             with open(self._store.locate(self._key), "rb") as file:
                 file.seek(self._offset)
@@ -34,70 +35,97 @@ class _Tail:
                     self._offset += len(chunk)
                     yield chunk
             return
+        # A bucket's object is read from its start, and what was seen before is skipped.
         end = 0
         for chunk in self._store.chunks(self._key):
             end += len(chunk)
             if end > self._offset:
-                fresh = chunk[self._offset - end :]
+                unseen = end - self._offset
                 self._offset = end
-                yield fresh
+                yield chunk[-unseen:]
 
 
-def print_logs(
-    run: Run, word: str, file: str | None, interval: float | None, raw: bool, as_json: bool
+class _Printer:
+    """Prints the chunks of log files as raw bytes, as harmless text or as JSON."""
+
+    def __init__(self, *, raw: bool, as_json: bool, is_following: bool) -> None:
+        self._raw = raw
+        self._as_json = as_json
+        self._is_following = is_following
+        # Each file has its own decoder, because a chunk may end inside a character.
+        self._decoders: dict[str, codecs.IncrementalDecoder] = {}
+        self.texts: dict[str, str] = {}  # by file name, gathered for a single JSON document
+
+    def add(self, name: str, chunk: bytes) -> None:
+        """Take the next bytes of the file `name`. An empty chunk marks its end."""
+        if self._raw:
+            sys.stdout.buffer.write(chunk)
+            sys.stdout.buffer.flush()
+            return
+        if name not in self._decoders:
+            self._decoders[name] = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        text = self._decoders[name].decode(chunk, final=not chunk)
+        if not self._as_json:
+            write(_harmless(text))
+        elif not self._is_following:
+            self.texts[name] = self.texts.get(name, "") + text
+        elif text:
+            say_json({name: text}, one_line=True)
+
+
+def logs(
+    run: Run, word: str, *, file: str | None, interval: float | None, raw: bool, as_json: bool
 ) -> None:
-    """With an `interval`, go on until the trial has finished or the driver is gone."""
+    """Print the logs of the trial that `word` names.
+
+    With an `interval`, go on until the trial has finished or the driver is gone.
+    """
     if raw and as_json:
         raise ValueError("--raw and --json disagree. Leave one out: JSON keeps escape codes.")
     if file is not None and os.path.basename(file) != file:
         raise ValueError(f"--file takes a name in the trial's folder, not the path {file!r}.")
-    sight = LiveRun(run)
+    live_run = LiveRun(run)
     store = run.store
-    trial = find_trial(sight.state, word)
+    trial = find_trial(live_run.state, word)
     folder = trial.created.folder
-    is_local = isinstance(store, Disk)
+    wanted = (file,) if file else _USUAL_FILES
+    printer = _Printer(raw=raw, as_json=as_json, is_following=interval is not None)
     tails: dict[str, _Tail] = {}
-    texts: dict[str, str] = {}
-
-    def emit(name: str, chunk: bytes) -> None:
-        if raw:
-            sys.stdout.buffer.write(chunk)
-            sys.stdout.buffer.flush()
-            return
-        text = tails[name].decode(chunk, not chunk)
-        if not as_json:
-            write(_harmless(text))
-        elif interval is None:
-            texts[name] = texts.get(name, "") + text
-        elif text:
-            say_json({name: text}, one_line=True)
 
     while True:
-        # Before reading, so that the last words are not missed.
-        has_ended = sight.state.trials[trial.id].status in FINISHED
+        # The status is taken before the files are read, so that no last lines are missed.
+        has_ended = live_run.state.trials[trial.id].status in FINISHED
         present = store.children(folder)
-        for name in filter(present.__contains__, [file] if file else _USUAL):
-            for chunk in tails.setdefault(name, _Tail(store, f"{folder}/{name}")).news():
-                emit(name, chunk)
-        # A bucket gets a trial's last lines after its end, and surely only by the driver's.
-        if interval is None or sight.phase.is_over or (has_ended and is_local):
+        for name in wanted:
+            if name in present:
+                tail = tails.setdefault(name, _Tail(store, f"{folder}/{name}"))
+                for chunk in tail.new_chunks():
+                    printer.add(name, chunk)
+        # A bucket gets a trial's last lines later, and for certain only when the driver ends.
+        is_complete = live_run.phase.is_over or (has_ended and isinstance(store, Disk))
+        if interval is None or is_complete:
             break
         time.sleep(interval)
-        sight.refresh()
-    for name in tails:
-        emit(name, b"")
+        live_run.refresh()
+
     if not tails:
-        fix = "If log_to_file named another, pass --file."
-        if not trial.attempts:
-            fix = "It has not started."
-        elif not is_local and not sight.state.closed:
-            fix = "A bucket gets it when an attempt ends, and every SyncConfig.sync_period."
-        raise ValueError(f"Trial {trial.created.name} has no {file or 'log'}. {fix}")
+        advice = _advice_on_missing_log(live_run, trial)
+        raise ValueError(f"Trial {trial.created.name} has no {file or 'log'}. {advice}")
+    for name in tails:
+        printer.add(name, b"")
     if as_json and interval is None:
-        say_json(texts)
+        say_json(printer.texts)
+
+
+def _advice_on_missing_log(live_run: LiveRun, trial: TrialState) -> str:
+    if not trial.attempts:
+        return "It has not started."
+    if not isinstance(live_run.run.store, Disk) and not live_run.state.closed:
+        return "A bucket gets it when an attempt ends, and every SyncConfig.sync_period."
+    return "If log_to_file named another, pass --file."
 
 
 def _harmless(text: str) -> str:
-    """Lines and tabs stay. A progress bar's carriage returns become lines."""
+    """Spell out control characters but for newlines and tabs. A carriage return ends a line."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return "\n".join("\t".join(map(safe, line.split("\t"))) for line in lines)

@@ -1,4 +1,4 @@
-"""From what was typed to a store or a trial."""
+"""Finds the store or the trial that the command's arguments name."""
 
 import os
 
@@ -9,9 +9,10 @@ from steadytune.storage.stores.locations import open_store
 
 
 def store_at(path: str, options: list[str] | None) -> Store:
+    """Open the folder or bucket at `path`. `options` holds each `--storage-option KEY=VALUE`."""
     pairs = [option.partition("=") for option in options or ()]
     if not all(key and sign for key, sign, _ in pairs):
-        # Without the option itself, which may be a secret.
+        # The message does not repeat the option, which may be a secret.
         raise ValueError("--storage-option takes KEY=VALUE, as in region=us-east-1.")
     if pairs and "://" not in path:
         raise ValueError(f"--storage-option is for buckets, and {path!r} is a folder.")
@@ -23,12 +24,12 @@ def find_trial(state: RunState, word: str) -> TrialState:
     if word in state.trials:
         return state.trials[word]
     trials = list(state.trials.values())
-    folder = os.path.basename(word.rstrip("/"))
-    found = (
-        [trial for trial in trials if trial.created.name == word]
-        or [trial for trial in trials if trial.created.folder == folder]
-        or (trials[int(word) : int(word) + 1] if word.isdecimal() else [])
-    )
+    found = [trial for trial in trials if trial.created.name == word]
+    if not found:
+        folder = os.path.basename(word.rstrip("/"))
+        found = [trial for trial in trials if trial.created.folder == folder]
+    if not found and word.isdecimal() and int(word) < len(trials):
+        return trials[int(word)]
     if len(found) == 1:
         return found[0]
     if found:
@@ -37,8 +38,9 @@ def find_trial(state: RunState, word: str) -> TrialState:
         )
     if not trials:
         raise ValueError(f"There is no trial {word!r}: the run has none yet.")
-    near = "" if word.isdecimal() else did_you_mean(word, (t.created.name for t in trials))
+    names = (trial.created.name for trial in trials)
+    advice = "" if word.isdecimal() else did_you_mean(word, names)
     raise ValueError(
-        f"There is no trial {word!r}.{near} Give an id, a name, a folder, or an index from 0 to "
+        f"There is no trial {word!r}.{advice} Give an id, a name, a folder, or an index from 0 to "
         f"{len(trials) - 1}."
     )

@@ -1,4 +1,8 @@
-"""Plain lines and standard JSON. No text passes through here that a terminal would act on."""
+"""Prints plain lines, tables and standard JSON.
+
+A run holds whatever text its trials made. `say`, `table` and `say_json` spell out the control
+characters in it, so that no terminal acts on them.
+"""
 
 import json
 import math
@@ -9,12 +13,10 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from steadytune.display.spelling import LONGEST_INT_BITS
 from steadytune.display.text import duration, safe
 from steadytune.experiment.values import plain
-from steadytune.results.live import LiveRun
-from steadytune.results.liveness import Phase
-
-_LONGEST_INT_BITS = 4096  # Python refuses to write the largest in decimal
+from steadytune.results.live import LiveRun, Phase
 
 
 def write(text: str) -> None:
@@ -25,6 +27,7 @@ def write(text: str) -> None:
 
 
 def say(*lines: str) -> None:
+    """Print each line, with its control characters spelt out."""
     write("".join(f"{safe(line)}\n" for line in lines))
 
 
@@ -32,7 +35,8 @@ def table(rows: Iterable[Sequence[str]]) -> list[str]:
     """Rows as lines, in aligned columns."""
     cells = [list(map(safe, row)) for row in rows]
     # The last column needs no padding, and one long value there would cost it in every row.
-    widths = [max(map(cell_len, column)) for column in list(zip(*cells, strict=True))[:-1]]
+    padded_columns = list(zip(*cells, strict=True))[:-1]
+    widths = [max(map(cell_len, column)) for column in padded_columns]
     lines = []
     for *first, last in cells:
         sized = zip(first, widths, strict=True)
@@ -42,7 +46,7 @@ def table(rows: Iterable[Sequence[str]]) -> list[str]:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """JSON has no NaN or infinity, so those are the strings that most languages parse as them."""
+    """A value as standard JSON, in which NaN and the infinities are strings such as "NaN"."""
     return json.dumps(_standard(plain(value)), allow_nan=False, indent=indent)
 
 
@@ -51,13 +55,14 @@ def say_json(value: Any, *, one_line: bool = False) -> None:
 
 
 def _standard(value: Any) -> Any:
+    """A copy of plain data, with strings in place of the numbers that JSON cannot hold."""
     if isinstance(value, dict):
         return {key: _standard(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_standard, value))
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
-    if isinstance(value, int) and value.bit_length() > _LONGEST_INT_BITS:
+    if isinstance(value, int) and value.bit_length() > LONGEST_INT_BITS:
         return hex(value)
     return value
 
@@ -69,7 +74,7 @@ def date(seconds: float) -> str:
 def explain_phase(live_run: LiveRun) -> str:
     """Whether a run goes on, has ended or has lost its driver, with the evidence for that."""
     state = live_run.state
-    driver = live_run.state.opened.driver
+    driver = state.opened.driver
     if state.closed:
         return "finished" if state.closed.complete else f"stopped: {state.closed.reason}"
     age = duration(max(time.time() - state.time, 0))

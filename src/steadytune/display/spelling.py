@@ -8,13 +8,13 @@ from steadytune.experiment.state import TrialState
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
 
-_LONGEST_INT_BITS = 4096  # Python refuses to write the largest in decimal
+LONGEST_INT_BITS = 4096  # Python refuses to write the largest integers in decimal.
 
 
 def whole(value: Any) -> str:
     """A value with nothing cut, rounded or merged, on one line that no terminal acts on."""
     kind = type(value)
-    if kind is int and value.bit_length() > _LONGEST_INT_BITS:
+    if kind is int and value.bit_length() > LONGEST_INT_BITS:
         return hex(value)
     if kind is dict:
         items = (f"{whole(key)}: {whole(item)}" for key, item in value.items())

@@ -12,7 +12,7 @@ from steadytune.errors import StorageError
 from steadytune.experiment.records import Failure, Fault, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.winner import Winner, caveats, is_lone_job
-from steadytune.results.grid import best_trial
+from steadytune.results.ranking import best_trial
 from steadytune.results.result import RunView
 from steadytune.storage.run import Run
 

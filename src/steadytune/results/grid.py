@@ -1,4 +1,4 @@
-"""`ResultGrid`: the results of one run, and how its trials rank."""
+"""`ResultGrid`, which holds the results of one run, and `load`, which reads one from storage."""
 
 import math
 import os
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, overload
 from steadytune.checkpoint import Checkpoint, filesystem_of
 from steadytune.errors import TrialError, check_mode, log
 from steadytune.experiment import values
-from steadytune.experiment.metric_stats import mean
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.experiment.steps import Step, is_finite, is_nan, rank
-from steadytune.experiment.winner import Winner, caveats, choose
+from steadytune.experiment.steps import Step, rank
+from steadytune.experiment.winner import Winner, caveats
+from steadytune.results.ranking import SCOPES, best_trial, divergence_warnings, last_value
 from steadytune.results.result import Result, RunView, metric_advice, no_checkpoint
 from steadytune.storage.run import Run, find_run
 from steadytune.storage.stores.locations import open_store
@@ -24,14 +24,12 @@ if TYPE_CHECKING:
 
 __all__ = ["ResultGrid", "load"]
 
-_SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
-_WINDOWS = {"last-5-avg": 5, "last-10-avg": 10}
-
 
 class ResultGrid(Sequence[Result]):
     """One `Result` for each trial of a run, in the order that they were created.
 
-    `Tuner.fit` and `steadytune.load` return one.
+    `Tuner.fit` and `steadytune.load` return one. It can be indexed, sliced, iterated and pickled.
+    A trial that was restarted from scratch as a new one is left out.
 
         results = tuner.fit()
         print(results.get_best_result().config, results.num_errors)
@@ -43,8 +41,9 @@ class ResultGrid(Sequence[Result]):
         state: RunState,
         decode_config: Callable[[values.Json], Any] = values.decode,
     ) -> None:
+        # Users' pickles hold these two attributes by name.
         self._view = RunView(run, state, decode_config)
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, Result] = {}  # by trial id, each made when it is first asked for
 
     @cached_property
     def _trials(self) -> list[TrialState]:
@@ -52,6 +51,7 @@ class ResultGrid(Sequence[Result]):
 
     @cached_property
     def _warned(self) -> set[str]:
+        """The warnings given so far. An unpickled grid skips `__init__`, so this is a property."""
         return set()
 
     def _warn_once(self, texts: Iterable[str]) -> None:
@@ -110,10 +110,13 @@ class ResultGrid(Sequence[Result]):
         Under a `Repeater`, configs rank by the mean of their repeats, and this is the best repeat
         of the best config.
 
-        Raises RuntimeError if no trial has a value that counts.
+        Raises RuntimeError if no trial has a value that counts, and ValueError if neither the call
+        nor the run gives a metric and a mode.
+
+            best = results.get_best_result("accuracy", "max", scope="last-5-avg")
         """
-        if scope not in _SCOPES:
-            raise ValueError(f"scope must be one of {', '.join(_SCOPES)}, not {scope!r}.")
+        if scope not in SCOPES:
+            raise ValueError(f"scope must be one of {', '.join(SCOPES)}, not {scope!r}.")
         check_mode("mode", mode)
         view = self._view
         if len(self) == 1:
@@ -121,10 +124,14 @@ class ResultGrid(Sequence[Result]):
             self._warn_once(caveats(view.state, Winner(only, math.nan, (only,), repeats=1)))
             return self[0]
         metric, order = view.objective(metric, mode)
-        if best := best_trial(view, metric, order, scope, filter_nan_and_inf):
+        best = best_trial(view, metric, order, scope=scope, finite=filter_nan_and_inf)
+        if best:
             self._warn_once(caveats(view.state, best))
             if scope not in ("last", "all"):
-                self._warn_once(_diverged(view, best, metric, order, scope, filter_nan_and_inf))
+                warnings = divergence_warnings(
+                    view, best, metric, order, scope=scope, finite=filter_nan_and_inf
+                )
+                self._warn_once(warnings)
             return self._result(best.trial)
         self._require_reported(metric)
         raise RuntimeError(
@@ -143,14 +150,14 @@ class ResultGrid(Sequence[Result]):
         view = self._view
         state = self._view.state
         metric, order = view.objective(metric, mode)
-        if state.best and (metric, order) == (state.opened.metric, state.opened.mode):
-            for best in view.readable([state.best]):
-                return view.checkpoint(best)
+        is_runs_own_goal = (metric, order) == (state.opened.metric, state.opened.mode)
+        if state.best and is_runs_own_goal and view.readable([state.best]):
+            return view.checkpoint(state.best)
         checkpoints = view.readable(state.checkpoints.values())
         if not checkpoints:
             raise no_checkpoint("The run", sum(trial.checkpoints_made for trial in self._trials))
         best = view.best_checkpoint(checkpoints, metric, order)
-        if not rank(best.step.number(metric), order)[0]:
+        if not _has_number(best.step, metric, order):
             raise RuntimeError(f"No checkpoint is the best: {metric!r} is NaN in all that have it.")
         return view.checkpoint(best)
 
@@ -159,7 +166,9 @@ class ResultGrid(Sequence[Result]):
     ) -> "pandas.DataFrame":
         """One row for each trial that has reported: its last result, or with a filter its best.
 
-        Columns are flat, as in "val/loss" and "config/lr". "logdir" holds the trial's id.
+        Columns are flat, as in "val/loss" and "config/lr". "logdir" holds the trial's id. Given
+        one of `filter_metric` and `filter_mode`, the other defaults to the run's, but a metric that
+        the run does not go by needs its mode. A trial with no number for it keeps its last result.
 
             results.get_dataframe(filter_metric="accuracy", filter_mode="max")
         """
@@ -202,20 +211,25 @@ class ResultGrid(Sequence[Result]):
             metric = list(view.goals)
         if mode is None and isinstance(metric, list | tuple) and set(metric) <= view.goals.keys():
             mode = [view.goals[name] for name in metric]
-        Searcher(metric, mode)  # for its checks
+        Searcher(metric, mode)  # Its constructor refuses metrics and modes that do not match.
         pairs = zip(as_list(metric) or [None], as_list(mode) or [None], strict=True)
         goals = [view.objective(*pair) for pair in pairs]
-        for name, _ in goals if self.num_terminated else ():
-            self._require_reported(name)
+        if self.num_terminated:
+            for name, _ in goals:
+                self._require_reported(name)
 
         def scores_of(trial: TrialState) -> list[float]:
-            found = [v for name, _ in goals if (v := last_value(view, trial, name)) is not None]
-            return found if len(found) == len(goals) else []
+            """The trial's value for each objective, or nothing if it lacks one of them."""
+            latest = (last_value(view, trial, name) for name, _ in goals)
+            scores = [value for value in latest if value is not None]
+            return scores if len(scores) == len(goals) else []
 
         name = study_name or os.path.basename(self.experiment_path)
-        return study_of(name, self._trials, scores_of, [order for _, order in goals], storage)
+        modes = [order for _, order in goals]
+        return study_of(name, self._trials, scores_of, modes, storage=storage)
 
     def _best_steps(self, filter_metric: str | None, filter_mode: str | None) -> list[Step]:
+        """The best result of each trial that has reported, or its last if none has a number."""
         view = self._view
         opened = self._view.state.opened
         if filter_metric is None and opened.metric is None:
@@ -228,7 +242,7 @@ class ResultGrid(Sequence[Result]):
         for trial in self._trials:
             if trial.last:
                 best = max(view.history(trial), key=lambda step: rank(step.number(metric), mode))
-                steps.append(best if rank(best.number(metric), mode)[0] else trial.last)
+                steps.append(best if _has_number(best, metric, mode) else trial.last)
         if steps:
             self._require_reported(metric)
         return steps
@@ -238,7 +252,8 @@ class ResultGrid(Sequence[Result]):
         view = self._view
         if any(last_value(view, trial, metric) is not None for trial in self._trials):
             return
-        advice = metric_advice(metric, [step for t in self._trials for step in view.history(t)])
+        steps = [step for trial in self._trials for step in view.history(trial)]
+        advice = metric_advice(metric, steps)
         if not advice and self.num_errors:
             advice = f" {self.num_errors} of {len(self)} trials failed: see `errors`."
         raise RuntimeError(f"No trial has reported a number for {metric!r}.{advice}")
@@ -262,6 +277,7 @@ class ResultGrid(Sequence[Result]):
         return map(self._result, self._trials)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cached results, each of which would pickle a view of its own."""
         return {"_view": self._view, "_results": {}}
 
     def __repr__(self) -> str:
@@ -273,6 +289,12 @@ class ResultGrid(Sequence[Result]):
         from steadytune.results.notebook import as_html
 
         return as_html(self._view.state, self.experiment_path)
+
+
+def _has_number(step: Step, metric: str, mode: Mode) -> bool:
+    """Whether the result has a number for the metric, other than NaN."""
+    is_number, _ = rank(step.number(metric), mode)
+    return is_number
 
 
 def load(
@@ -293,69 +315,3 @@ def load(
     """
     found = find_run(open_store(path, storage_options, storage_filesystem), run)
     return ResultGrid(found, found.read())
-
-
-def best_trial(
-    view: RunView, metric: str, mode: Mode, scope: str = "last", finite: bool = True
-) -> Winner | None:
-    """The trial that ranks first, if any trial has a score."""
-    scores = {
-        trial.id: score
-        for trial in view.state.listed()
-        if (score := _score(view, trial, metric, mode, scope, finite)) is not None
-    }
-    return choose(view.state, scores, mode, finite)
-
-
-def _score(
-    view: RunView, trial: TrialState, metric: str, mode: Mode, scope: str, finite: bool
-) -> float | None:
-    if scope == "last":
-        return last_value(view, trial, metric)
-    series = _series(view, trial, metric)
-    if scope == "all":
-        usable = filter(is_finite, series) if finite else series
-        return max(usable, key=lambda value: rank(value, mode), default=None)
-    if not series:
-        return None
-    # A trial that diverged must not win by what it reported before.
-    return _average(series, scope, finite) if _counts(series[-1], finite) else series[-1]
-
-
-def _series(view: RunView, trial: TrialState, metric: str) -> list[float]:
-    return [value for step in view.history(trial) if (value := step.number(metric)) is not None]
-
-
-def _counts(value: float, finite: bool) -> bool:
-    return is_finite(value) if finite else not is_nan(value)
-
-
-def _average(series: list[float], scope: str, finite: bool) -> float:
-    window = series[-_WINDOWS.get(scope, 0) :]
-    return mean(value for value in window if _counts(value, finite))
-
-
-def _diverged(
-    view: RunView, best: Winner, metric: str, mode: Mode, scope: str, finite: bool
-) -> Iterator[str]:
-    """A sentence on the trials that would beat `best` on average, had they ended on a number."""
-    names = []
-    for trial in view.state.listed():
-        series = _series(view, trial, metric)
-        has_diverged = bool(series) and not _counts(series[-1], finite)
-        if has_diverged and rank(_average(series, scope, finite), mode) > rank(best.score, mode):
-            names.append(trial.created.name)
-    if names:
-        others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-        yield (
-            f"scope={scope!r} leaves out {names[0]}{others}, whose last {metric!r} is NaN or "
-            "infinite, though the mean of the numbers before is better than the best trial's."
-        )
-
-
-def last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
-    """The metric in the newest result that has it. Most often that needs no history."""
-    if trial.last and (value := trial.last.number(metric)) is not None:
-        return value
-    earlier = (step.number(metric) for step in reversed(view.history(trial)))
-    return next((value for value in earlier if value is not None), None)

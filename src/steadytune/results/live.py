@@ -1,61 +1,111 @@
-"""A run as a reader sees it now: its records, and what its driver's fate makes of them."""
+"""A run as a reader sees it at this moment, and whether its driver is still alive.
 
+A driver that was killed leaves a journal in which trials still run. So a reader judges the driver
+by the process that the last `Opened` names, and by the age of the journal's last entry. It never
+tries the run's lock: holding that for an instant could get a starting driver refused.
+"""
+
+import enum
 import os
+import socket
+import time
+from pathlib import Path
 from typing import Any
 
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState, fold
-from steadytune.results.liveness import Phase, phase_of
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Disk
 
+# The status that readers give a trial that was running when its driver was lost.
 INTERRUPTED = "INTERRUPTED"
+
+SILENCE_S = 180.0  # three of the driver's heartbeats
+_CLOCK_SLACK_S = 2.0  # how far off the computed start time of a process may be
+
+# Positions in /proc/PID/stat, counted from the field after the program's name.
+_STAT_STATE = 0
+_STAT_START_TICKS = 19
+
+
+class Phase(enum.StrEnum):
+    """What a reader can tell about a run and its driver."""
+
+    FINISHED = "finished"
+    STOPPED = "stopped"  # The driver closed the run with something left to do.
+    RUNNING = "running"
+    MAY_BE_RUNNING = "may be running"  # It wrote lately, but its process cannot be checked.
+    MAY_BE_DEAD = "may be dead"  # It has written nothing for `SILENCE_S`.
+    DEAD = "dead"  # Its process is gone, and it did not close the run.
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the driver is known to write no more."""
+        return self in (Phase.FINISHED, Phase.STOPPED, Phase.DEAD)
 
 
 class LiveRun:
+    """The `state` and `phase` of a run, as they were at the last call of `refresh`."""
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.state = RunState()
-        self.started_at = self._opened_at = 0.0
+        self.started_at = 0.0  # when the first driver opened the run
+        self._opened_at = 0.0  # when the latest driver did
         self._reader = run.reader()
-        self._sizes: dict[str, int] = {}
+        self._segment_sizes: dict[str, int] = {}  # in a folder, as of the last reading
         self.refresh()
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Note when drivers opened the run. `fold` calls this with each record."""
         if type(record) is r.Opened:
             self._opened_at = state.time
             self.started_at = self.started_at or state.time
 
     def refresh(self) -> None:
-        self._read()
+        """Catch up with the journal, and judge the driver again. This may replace `state`."""
+        self._read_journal()
         self.phase = phase_of(self.state, self._opened_at)
-        if self.phase is Phase.DEAD:  # it may have closed between the reading and the probe
-            self._read()
+        if self.phase is Phase.DEAD:
+            # The driver may have closed the run and exited just after the journal was read.
+            self._read_journal()
             self.phase = phase_of(self.state, self._opened_at)
 
-    def _read(self) -> None:
-        store = self.run.store
-        prefix = self._reader.prefix
-        if isinstance(store, Disk):  # whose segments grow, so a reader cannot go on where it was
-            keys = [f"{prefix}/{name}" for name in store.children(prefix) if name[-6:] == ".jsonl"]
-            sizes = {key: os.path.getsize(store.locate(key)) for key in keys}
-            if sizes == self._sizes:
+    def _read_journal(self) -> None:
+        """Fold into `state` whatever has been written since the last reading.
+
+        In a bucket the reader goes on where it was. In a folder segments grow, and a reader cannot
+        go on inside one, so any change means folding the whole journal again.
+        """
+        if isinstance(self.run.store, Disk):
+            sizes = self._measure_segments()
+            if sizes == self._segment_sizes:
                 return
-            self._sizes, self._reader, self.state = sizes, self.run.reader(), RunState()
+            self._segment_sizes = sizes
+            self._reader = self.run.reader()
+            self.state = RunState()
         fold(self._reader.entries(), [self], self.state)
 
+    def _measure_segments(self) -> dict[str, int]:
+        store = self.run.store
+        prefix = self._reader.prefix
+        keys = [f"{prefix}/{name}" for name in store.children(prefix) if name.endswith(".jsonl")]
+        return {key: os.path.getsize(store.locate(key)) for key in keys}
+
     def standing(self, trial: TrialState) -> tuple[str, str]:
-        """A trial's status and the reason for it."""
+        """A trial's status and the reason for it, allowing for a driver that has been lost."""
         if trial.status is Status.RUNNING and self.phase in (Phase.DEAD, Phase.MAY_BE_DEAD):
             if trial.decision:
                 return INTERRUPTED, f"it was about to end: {trial.decision.reason}"
-            is_sure = self.phase is Phase.DEAD
-            return INTERRUPTED, "its driver died" if is_sure else "its driver may be dead"
-        return trial.status.value, trial.decision.reason if trial.decision else trial.reason
+            if self.phase is Phase.DEAD:
+                return INTERRUPTED, "its driver died"
+            return INTERRUPTED, "its driver may be dead"
+        reason = trial.decision.reason if trial.decision else trial.reason
+        return trial.status.value, reason
 
     def identity(self, trial: TrialState) -> dict[str, Any]:
-        """What JSON says of a trial wherever it names one."""
+        """The fields that describe a trial in the JSON of `status`, `best` and `show`."""
         status, reason = self.standing(trial)
         return {
             "index": trial.index,
@@ -68,3 +118,41 @@ class LiveRun:
             "failures": trial.failures,
             "iteration": trial.last.iteration if trial.last else 0,
         }
+
+
+def phase_of(state: RunState, opened_at: float) -> Phase:
+    """Judge a run whose latest driver opened it at the time `opened_at`."""
+    if state.closed:
+        return Phase.FINISHED if state.closed.complete else Phase.STOPPED
+    lives = process_lives(state.opened.driver, opened_at)
+    if lives is False:
+        return Phase.DEAD
+    # Silence counts even if the process lives. It may be suspended, or be a notebook's kernel
+    # whose `fit` has failed.
+    if time.time() - state.time > SILENCE_S:
+        return Phase.MAY_BE_DEAD
+    return Phase.RUNNING if lives else Phase.MAY_BE_RUNNING
+
+
+def process_lives(process: r.Process, seen_at: float) -> bool | None:
+    """Whether the process that had this pid at `seen_at` still runs. None if that is unknown."""
+    if process.host != socket.gethostname() or os.name != "posix" or process.pid <= 0:
+        return None
+    try:
+        os.kill(process.pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass  # The process exists, and belongs to another user.
+    try:
+        stat = Path(f"/proc/{process.pid}/stat").read_bytes()
+        uptime = float(Path("/proc/uptime").read_text().split()[0])
+    except OSError:
+        return None
+    # The program's name stands in brackets, and may itself hold spaces and brackets.
+    fields = stat.rpartition(b")")[2].split()
+    booted_at = time.time() - uptime
+    started_at = booted_at + int(fields[_STAT_START_TICKS]) / os.sysconf("SC_CLK_TCK")
+    has_exited = fields[_STAT_STATE] in (b"Z", b"X")  # A zombie keeps its pid.
+    is_pid_reused = started_at > seen_at + _CLOCK_SLACK_S
+    return not has_exited and not is_pid_reused

@@ -15,50 +15,82 @@ _SHOWN_METRICS = 3
 
 
 def as_html(state: RunState, path: str) -> str:
+    """A heading that counts the trials of the run at `path`, above a table of the best few."""
     trials = state.listed()
-    metric = state.opened.metric
-    mode = state.opened.mode
-
-    def merit(trial: TrialState) -> tuple[bool, tuple[bool, float]]:
-        score = trial.scored.number(metric) if trial.scored and metric else None
-        return score is not None and is_finite(score), rank(score, mode)
-
-    is_ranked = bool(metric and mode)
-    shown = (sorted(trials, key=merit, reverse=True) if is_ranked else trials)[:_SHOWN_ROWS]
-    steps = [trial.scored or trial.last for trial in shown]
-    reported = [name for step in steps if step for name in step.names()]
-    metrics = [*dict.fromkeys([metric, *reported] if metric else reported)][:_SHOWN_METRICS]
-    params = [*dict.fromkeys(name for t in shown for name in t.created.varied)][:_SHOWN_PARAMS]
-    rows = [_html_row("th", ["trial", "status", *metrics, *params, "reason"])]
-    for trial, step in zip(shown, steps, strict=True):
-        config = values.flatten(values.decode(trial.config)) | searched(trial)
-        numbers = [step.get(name) if step else None for name in metrics]
-        cells = ["" if n is None else n for n in numbers] + [config.get(p, "") for p in params]
-        rows.append(_html_row("td", [trial.created.name, trial.status.value, *cells, trial.reason]))
-    counts = ", ".join(f"{n:,} {status}" for status, n in state.counts.items() if n) or "no trials"
-    notes = [f"{'Lowest' if mode == 'min' else 'Highest'} {metric} first."] * is_ranked
-    if is_ranked and state.opened.repeats > 1:
-        notes.append("These are single repeats; get_best_result ranks configs by their mean.")
-    notes += [f"Showing {len(shown)} of {len(trials):,} trials."] * (len(shown) < len(trials))
-    table = f"<table>{''.join(rows)}</table><p>{escape(' '.join(notes))}</p>" if shown else ""
+    ranked = _best_first(state, trials) if _is_ranked(state) else trials
+    shown = ranked[:_SHOWN_ROWS]
+    counts = ", ".join(f"{count:,} {status}" for status, count in state.counts.items() if count)
+    table = ""
+    if shown:
+        notes = _notes(state, len(shown), len(trials))
+        table = f"{_table(shown, state.opened.metric)}<p>{escape(notes)}</p>"
     # The classes keep MathJax from reading a value between dollar signs as a formula.
     return (
         '<div class="tex2jax_ignore mathjax_ignore"><p><b>ResultGrid</b>: '
-        f"{counts} in <code>{escape(values.clean(path))}</code></p>{table}</div>"
+        f"{counts or 'no trials'} in <code>{escape(values.clean(path))}</code></p>{table}</div>"
     )
+
+
+def _is_ranked(state: RunState) -> bool:
+    return bool(state.opened.metric and state.opened.mode)
+
+
+def _best_first(state: RunState, trials: list[TrialState]) -> list[TrialState]:
+    """The trials by the run's metric, with every finite score ahead of the others."""
+    metric = state.opened.metric
+
+    def merit(trial: TrialState) -> tuple[bool, tuple[bool, float]]:
+        score = trial.scored.number(metric) if trial.scored and metric else None
+        return score is not None and is_finite(score), rank(score, state.opened.mode)
+
+    return sorted(trials, key=merit, reverse=True)
+
+
+def _table(trials: list[TrialState], metric: str | None) -> str:
+    """A row for each trial, with the first few metrics and searched values."""
+    steps = [trial.scored or trial.last for trial in trials]
+    reported = [name for step in steps if step for name in step.names()]
+    if metric:
+        reported.insert(0, metric)
+    varied = [name for trial in trials for name in trial.created.varied]
+    metrics = list(dict.fromkeys(reported))[:_SHOWN_METRICS]
+    params = list(dict.fromkeys(varied))[:_SHOWN_PARAMS]
+
+    rows = [_html_row("th", ["trial", "status", *metrics, *params, "reason"])]
+    for trial, step in zip(trials, steps, strict=True):
+        config = values.flatten(values.decode(trial.config)) | searched(trial)
+        numbers = [step.get(name) if step else None for name in metrics]
+        cells = ["" if number is None else number for number in numbers]
+        cells += [config.get(name, "") for name in params]
+        rows.append(_html_row("td", [trial.created.name, trial.status.value, *cells, trial.reason]))
+    return f"<table>{''.join(rows)}</table>"
+
+
+def _notes(state: RunState, shown: int, total: int) -> str:
+    """Say how the table is ordered, and what it leaves out."""
+    opened = state.opened
+    notes = []
+    if _is_ranked(state):
+        notes.append(f"{'Lowest' if opened.mode == 'min' else 'Highest'} {opened.metric} first.")
+        if opened.repeats > 1:
+            notes.append("These are single repeats; get_best_result ranks configs by their mean.")
+    if shown < total:
+        notes.append(f"Showing {shown} of {total:,} trials.")
+    return " ".join(notes)
 
 
 def _html_row(tag: str, cells: list[Any]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, str):
-            return values.clean(value if len(value) <= 120 else f"{value[:117]}...")
-        try:
-            return f"{value:.5g}" if isinstance(value, float) else reprlib.repr(values.plain(value))
-        except ValueError:  # repr refuses the largest integers, at any depth
-            return "<too large to show>"
-
     inner = "".join(
-        f'<{tag} style="text-align:left;white-space:pre-wrap">{escape(text(c))}</{tag}>'
-        for c in cells
+        f'<{tag} style="text-align:left;white-space:pre-wrap">{escape(_cell_text(cell))}</{tag}>'
+        for cell in cells
     )
     return f"<tr>{inner}</tr>"
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return values.clean(value if len(value) <= 120 else f"{value[:117]}...")
+    try:
+        return f"{value:.5g}" if isinstance(value, float) else reprlib.repr(values.plain(value))
+    except ValueError:  # repr refuses the largest integers, at any depth.
+        return "<too large to show>"

@@ -29,7 +29,12 @@ _MAX_NAMES = 8  # of metrics, in a repr or an error
 
 
 class RunView:
-    """What the results of one run share: its state, and its histories once they are needed."""
+    """What the results of one run share: its state, and its histories once they are needed.
+
+    `decode_config` turns a stored config back into values. The default unpickles nothing, and the
+    driver passes one that gives back the user's own objects. Users' pickles hold the arguments of
+    the constructor, as `__reduce__` gives them.
+    """
 
     def __init__(
         self,
@@ -41,15 +46,15 @@ class RunView:
         self.run = run
         self.state = state
         self.decode_config = decode_config
-        self._histories = histories
+        self._histories = histories  # by trial id, or None until the journal is read for them
 
     def history(self, trial: TrialState) -> list[Step]:
         """A trial's results. The first call that needs the journal reads it for all trials."""
         if trial.length <= 1:
             return [trial.last] if trial.last else []
-        return self._read().get(trial.id, [])
+        return self._all_histories().get(trial.id, [])
 
-    def _read(self) -> dict[str, list[Step]]:
+    def _all_histories(self) -> dict[str, list[Step]]:
         if self._histories is None:
             histories = self.run.histories(entries=self.state.entries)
             if not histories and self.run.reader().is_empty():
@@ -69,7 +74,7 @@ class RunView:
         return RunView(self.run, state, self.decode_config, histories)
 
     def readable(self, checkpoints: Iterable[CheckpointState]) -> list[CheckpointState]:
-        """Without those that await upload, on a machine that the reader may not have."""
+        """The given checkpoints, less those that await upload on a machine that may be another."""
         store = self.run.store
         return [
             each
@@ -78,9 +83,11 @@ class RunView:
         ]
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
+        """The `Checkpoint` that a user gets for one that the state lists."""
         return stored_checkpoint(self.run.store, checkpoint.key, checkpoint.manifest)
 
     def row(self, step: Step) -> dict[str, Any]:
+        """A result with flat names, such as "val/loss" and "config/lr"."""
         return values.flatten(step.result(self.decode_config))
 
     def objective(self, metric: str | None, mode: str | None) -> tuple[str, Mode]:
@@ -113,7 +120,10 @@ class RunView:
     def best_checkpoint(
         self, among: Iterable[CheckpointState], metric: str, mode: Mode
     ) -> CheckpointState:
-        """Ties go to the earlier trial and then to the newer checkpoint, as in `RunState.best`."""
+        """The checkpoint with the best metric. Raises RuntimeError if none has a number for it.
+
+        Ties go to the earlier trial and then to the newer checkpoint, as in `RunState.best`.
+        """
         checkpoints = list(among)
         scored = [each for each in checkpoints if each.step.number(metric) is not None]
         if not scored:
@@ -131,7 +141,7 @@ class RunView:
 
         # A pickle may outlive the folder, so it takes the histories along if they are still there.
         with contextlib.suppress(StorageError):
-            self._read()
+            self._all_histories()
         # The decoder holds the configs' objects, such as lambdas, which plain pickle refuses.
         decoder = cloudpickle.dumps(self.decode_config)
         return _unpickle_view, (self.run, self.state, decoder, self._histories)
@@ -140,16 +150,19 @@ class RunView:
 def _unpickle_view(
     run: Run, state: RunState, decoder: bytes, histories: dict[str, list[Step]] | None
 ) -> RunView:
+    """Rebuild a `RunView`. Users' pickles name this function, so its name and arguments stay."""
     return RunView(run, state, pickle.loads(decoder), histories)
 
 
 class Result:
     """How one trial turned out. Get one from a `ResultGrid`, or with `Result.from_path`.
 
-    best = results.get_best_result()
-    print(best.config, best.metrics["loss"])
-    with best.checkpoint.as_directory() as folder:
-        ...
+    A pickled result takes the trial's history along, but not the files of its checkpoints.
+
+        best = results.get_best_result()
+        print(best.config, best.metrics["loss"])
+        with best.checkpoint.as_directory() as folder:
+            ...
     """
 
     def __init__(self, view: RunView, trial: TrialState) -> None:
@@ -167,6 +180,9 @@ class Result:
         """The result of the trial with this folder, which must be inside its experiment.
 
         Nothing is unpickled, so a config value that is not data shows as a description.
+        `storage_filesystem` and `storage_options` are as in `RunConfig`.
+
+        Raises StorageError if no run of the experiment has a trial with this folder.
         """
         store, name = split_store(open_store(path, storage_options, storage_filesystem))
         folder = store.locate(name)
@@ -193,6 +209,7 @@ class Result:
 
     @property
     def trial_id(self) -> str:
+        """The trial's id, which is also `metrics["trial_id"]`."""
         return self._trial.id
 
     @property
@@ -230,7 +247,7 @@ class Result:
 
     @cached_property
     def checkpoint(self) -> Checkpoint | None:
-        """The latest checkpoint, which need not be the best: see `get_best_checkpoint`."""
+        """The latest checkpoint, or None. It need not be the best: see `get_best_checkpoint`."""
         return self._view.checkpoint(self._checkpoints[-1]) if self._checkpoints else None
 
     @cached_property
@@ -258,11 +275,16 @@ class Result:
         if not checkpoints:
             raise no_checkpoint(f"Trial {self._trial.created.name}", self._trial.checkpoints_made)
         view = self._view
-        return view.checkpoint(view.best_checkpoint(checkpoints, *view.objective(metric, mode)))
+        metric, order = view.objective(metric, mode)
+        return view.checkpoint(view.best_checkpoint(checkpoints, metric, order))
 
     @cached_property
     def metrics_dataframe(self) -> "pandas.DataFrame":
-        """Every result of the trial as a row, with flat columns such as "val/loss"."""
+        """Every result of the trial as a row, with flat columns such as "val/loss".
+
+        Histories are read from storage when first needed. That raises StorageError if the
+        experiment has since been moved or deleted.
+        """
         import pandas
 
         return pandas.DataFrame([self._view.row(step) for step in self._view.history(self._trial)])
@@ -279,7 +301,8 @@ class Result:
             reported = values.flatten(values.decode(trial.last.metrics))
             names = [name for name in reported if name not in AUTO_KEYS]
             shown = [f"{_brief(name)}: {_brief(reported[name])}" for name in names[:_MAX_NAMES]]
-            shown += ["..."] * (len(names) > _MAX_NAMES)
+            if len(names) > _MAX_NAMES:
+                shown.append("...")
             parts.append(f"metrics={{{', '.join(shown)}}}")
         return f"Result({', '.join(parts)}, path={self.path!r})"
 
@@ -291,6 +314,7 @@ def _brief(value: Any) -> str:
 
 
 def no_checkpoint(owner: str, made: int) -> RuntimeError:
+    """The error for a trial or a run that has no checkpoint to give, after it made `made`."""
     if made:
         return RuntimeError(
             f"{owner} has no checkpoint left: they await upload, were lost, or were given up "
@@ -308,40 +332,51 @@ def metric_advice(metric: str, steps: Sequence[Step]) -> str:
         return " Report it as an int or a float."
     if not names:
         return ""
-    listed = ", ".join(map(repr, [*names][:_MAX_NAMES])) + ", ..." * (len(names) > _MAX_NAMES)
+    listed = ", ".join(map(repr, list(names)[:_MAX_NAMES]))
+    if len(names) > _MAX_NAMES:
+        listed += ", ..."
     return did_you_mean(metric, names) or f" The metrics are: {listed}."
 
 
 def trial_error(failure: Failure) -> TrialError:
-    """The failure as an exception, of those of its original classes that are already imported."""
-    # Not SystemExit and its kin: `raise result.error` must never end a script quietly.
+    """The failure as a `TrialError` that is also of the classes that the trial raised.
+
+    So `except ValueError` catches it if the trial raised a ValueError. Only classes that are
+    already imported take part. Users' pickles of errors name this function.
+    """
+    # SystemExit and its kin are left out: `raise result.error` must never end a script quietly.
     originals: list[type] = [
         original
         for original in map(_imported, failure.classes)
         if isinstance(original, type) and issubclass(original, Exception)
     ]
     # A class may refuse subclasses, or insist on its own arguments, in any way it likes.
+    # Each try that fails drops the most specific class that is left.
     for nearest in range(len(originals)):
         with contextlib.suppress(Exception):
-            error = _blend(*originals[nearest:])(failure.summary, failure.traceback)
+            error_class = _trial_error_class(*originals[nearest:])
+            error = error_class(failure.summary, failure.traceback)
             vars(error)["_failure"] = failure
             if isinstance(error, SyntaxError):
-                error.msg = str(error)  # which a traceback prints in place of str()
+                error.msg = str(error)  # A traceback prints `msg` in place of str().
             return error
     return TrialError(failure.summary, failure.traceback)
 
 
 def _imported(name: str) -> object:
+    """What a name such as "module:Outer.Inner" stands for, or None if it is not imported."""
     module, _, qualname = name.partition(":")
     found: object = sys.modules.get(module)
     for part in qualname.split("."):
-        # Not getattr, which makes a lazy module import things.
+        # Asking for the attribute itself would make a lazy module import things.
         found = getattr(found, "__dict__", {}).get(part)
     return found
 
 
 @functools.cache
-def _blend(*originals: type[Exception]) -> type[TrialError]:
+def _trial_error_class(*originals: type[Exception]) -> type[TrialError]:
+    """A subclass of `TrialError` and of `originals`, whose instances can be pickled."""
+
     def reduce(error: Any) -> tuple[Any, ...]:
         return trial_error, (error._failure,)
 
