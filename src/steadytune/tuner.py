@@ -40,9 +40,14 @@ from steadytune.worker.wrappers import wrap
 class Tuner:
     """Runs `trainable` with configs drawn from `param_space`.
 
-    tuner = Tuner(train, param_space={"lr": loguniform(1e-4, 1e-1)},
-                  tune_config=TuneConfig(metric="loss", mode="min", num_samples=20))
-    best = tuner.fit().get_best_result()
+    `trainable` is a function that takes a config and calls `report`, or a `Trainable` class.
+    `tune_config` says what to search for and how, and `run_config` where to store the run and when
+    to stop a trial. Without a `backend`, trials run on Ray if it is in use, and otherwise on this
+    machine. Settings that are wrong or contradict each other raise here, before anything is stored.
+
+        tuner = Tuner(train, param_space={"lr": loguniform(1e-4, 1e-1)},
+                      tune_config=TuneConfig(metric="loss", mode="min", num_samples=20))
+        best = tuner.fit().get_best_result()
     """
 
     def __init__(
@@ -66,61 +71,77 @@ class Tuner:
         self._tune_config = tune_config or TuneConfig()
         self._run_config = run_config or RunConfig()
         self._backend = backend
+        # `fit` and `restore` set these. `_restored` is the number of the run that `restore` found.
         self._store: Store | None = None
         self._run: Run | None = None
         self._restored: int | None = None
         self._results: ResultGrid | None = None
-        plan = self._plan()
-        TuningMethods(plan, plan.given_seed() or 0, Objects())  # for its checks
+        # These two are made here only for their checks. Each `fit` makes its own.
+        settings = self._settings()
+        TuningMethods(settings, settings.given_seed() or 0, Objects())
 
-    def _plan(self) -> RunSettings:
+    def _settings(self) -> RunSettings:
         return RunSettings(self._trainable, self._space, self._tune_config, self._run_config)
 
     def fit(self) -> ResultGrid:
-        """Run the search. Trials that fail do not make it raise: see `ResultGrid.errors`."""
-        fill_standard_descriptors()
-        plan = self._plan()
-        if self._restored is not None and self._store:
-            find_run(self._store, self._restored)  # or taking the lock would make a folder anew
-        with contextlib.ExitStack() as undo:
-            return self._fit(plan, self._store or self._new_store(undo))
+        """Run the search, and return its results.
 
-    def _fit(self, plan: RunSettings, store: Store) -> ResultGrid:
-        job = plan.worker_setup(self._run_config.name or os.path.basename(store.locate()), store)
+        A trial that fails does not make it raise, unless `fail_fast="raise"`: see
+        `ResultGrid.errors`. It raises `TuneError` if the run itself cannot go on. Ctrl-C stops the
+        run in order and then raises `KeyboardInterrupt`. `get_results` has the results so far.
+        """
+        fill_standard_descriptors()
+        settings = self._settings()
+        if self._restored is not None and self._store:
+            # Raise if the run has vanished. Taking the lock would make its folder anew.
+            find_run(self._store, self._restored)
+        with contextlib.ExitStack() as undo:
+            store = self._store or self._new_store(undo)
+            return self._fit(settings, store)
+
+    def _fit(self, settings: RunSettings, store: Store) -> ResultGrid:
+        experiment = self._run_config.name or os.path.basename(store.locate())
+        worker_setup = settings.worker_setup(experiment, store)
         backend = self._backend or (RayBackend() if is_ray_in_use() else LocalBackend())
-        workers = backend._open(job, plan.rules.request)
-        fitting = FitCall(plan, store, self._restored)
+        workers = backend._open(worker_setup, settings.controller.request)
+        call = FitCall(settings, store, self._restored)
         try:
-            fitting.fit(workers)
+            call.fit(workers)
         finally:
             workers.close(patient=False)
-            if fitting.run:
+            if call.run:
                 self._store = store
-                self._run = fitting.run
-                self._results = fitting.results
+                self._run = call.run
+                self._results = call.results
         results = self.get_results()
         failures = self._run_config.failure_config
-        if fitting.first_failed and failures and isinstance(failures.fail_fast, str):
-            folder = store.locate(fitting.first_failed.created.folder)
+        should_raise = failures and isinstance(failures.fail_fast, str)  # The only one is "raise".
+        if call.first_failed and should_raise:
+            folder = store.locate(call.first_failed.created.folder)
             raise next(each.error for each in results if each.error and each.path == folder)
         return results
 
     def _new_store(self, undo: contextlib.ExitStack) -> Store:
+        """The experiment's store. Without a name, it gets one from the trainable and the time.
+
+        A folder that is made for such a name is removed by `undo` if it stays empty.
+        """
         config = self._run_config
         root = config.storage_path or DEFAULT_STORAGE_PATH
-        named = functools.partial(
+        open_named = functools.partial(
             open_store, root, config.storage_options, config.storage_filesystem
         )
         if config.name:
-            return named(name=config.name)
+            return open_named(name=config.name)
         stem = re.sub(r"\W", "", self._trainable.__name__)[:50]
         stem += time.strftime("_%Y-%m-%d_%H-%M-%S")
-        store = named(name=stem)
+        store = open_named(name=stem)
+        if not isinstance(store, Disk):
+            # In a bucket no name can be claimed without writing, so add random digits.
+            return open_named(name=f"{stem}_{secrets.token_hex(2)}")
         counts = itertools.count(2)
-        if not isinstance(store, Disk):  # where no name can be claimed without writing
-            return named(name=f"{stem}_{secrets.token_hex(2)}")
         while not _claim(Path(store.locate()), undo):
-            store = named(name=f"{stem}_{next(counts)}")
+            store = open_named(name=f"{stem}_{next(counts)}")
         return store
 
     def get_results(self) -> ResultGrid:
@@ -148,7 +169,13 @@ class Tuner:
     ) -> "Tuner":
         """A Tuner whose `fit` continues the experiment at `path`, with its stored settings.
 
-        Those are unpickled, so restore only experiments that you trust.
+        Those are unpickled, so restore only experiments that you trust. `trainable` is not stored:
+        give it again, under the same name. A `param_space` replaces the stored one, and `run`
+        picks a run other than the newest.
+
+        Unfinished trials go on, unless `resume_unfinished` is false. Failed trials stay failed,
+        unless `resume_errored` continues them from their checkpoints, or `restart_errored` begins
+        them again. If both are given, they are continued.
 
             Tuner.restore("results/digits", train, resume_errored=True).fit()
         """
@@ -162,21 +189,24 @@ class Tuner:
                 "Pass that one, or run the script with RunConfig(resume=True) to change it."
             )
         space, tune_config, run_config = definition.load(found, state, param_space)
-        errored = ResumeType.RESTART if restart_errored else ResumeType.SKIP
-        resume = ResumeConfig(
-            unfinished=ResumeType.RESUME if resume_unfinished else ResumeType.SKIP,
-            errored=ResumeType.RESUME if resume_errored else errored,
+        if resume_errored:
+            errored = ResumeType.RESUME
+        elif restart_errored:
+            errored = ResumeType.RESTART
+        else:
+            errored = ResumeType.SKIP
+        unfinished = ResumeType.RESUME if resume_unfinished else ResumeType.SKIP
+        run_config = dataclasses.replace(
+            run_config,
+            name=_experiment_name(found.store),
+            resume=ResumeConfig(unfinished=unfinished, errored=errored),
+            storage_options=storage_options,
         )
-        experiment = "experiment"
-        with contextlib.suppress(ValueError):
-            experiment = RunConfig(os.path.basename(found.store.locate())).name or experiment
         tuner = cls(
             trainable,
             param_space=space,
             tune_config=tune_config,
-            run_config=dataclasses.replace(
-                run_config, name=experiment, resume=resume, storage_options=storage_options
-            ),
+            run_config=run_config,
             backend=backend,
         )
         tuner._store = found.store
@@ -197,12 +227,23 @@ class Tuner:
         return bool(runs_in(open_store(path, storage_options, storage_filesystem)))
 
     def __getattribute__(self, name: str) -> Any:
+        # Only an instance comes here, so `Tuner.restore` works and `tuner.restore` is refused.
         if name == "restore":
             raise AttributeError(
                 "restore makes a new Tuner, and would ignore this one's settings. "
                 "Call Tuner.restore(path, trainable), or use RunConfig(resume=True)."
             )
         return super().__getattribute__(name)
+
+
+def _experiment_name(store: Store) -> str:
+    """The name of the store's folder, or a stand-in if `RunConfig` would refuse that name."""
+    name = os.path.basename(store.locate())
+    try:
+        RunConfig(name=name)
+    except ValueError:
+        return "experiment"
+    return name
 
 
 def _claim(folder: Path, undo: contextlib.ExitStack) -> bool:

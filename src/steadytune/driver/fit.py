@@ -1,4 +1,4 @@
-"""One call of `fit`: real processes, threads, signals and a display around the engine."""
+"""One call of `fit`: it puts the lock, threads, signal handlers and a display around the loop."""
 
 import contextlib
 import errno
@@ -27,19 +27,22 @@ from steadytune.storage.stores.retrying import AbandonedError, RetryingBucket
 from steadytune.storage.writer.opening import fence_other_runs, open_writer
 
 
-class _Showing(Listener):
+class _DisplayUpdates(Listener):
+    """Feeds the display, and says once why the run has not ended yet after a signal."""
+
     def __init__(self, display: Display, signals: Signals) -> None:
         self._display = display
         self._signals = signals
-        self._has_told = False
+        self._has_announced_stop = False
 
     def observe(self, record: r.Record, state: RunState) -> None:
         self._display.observe(record, state)
 
     def tick(self, driver: Driver) -> None:
         self._display.refresh()
-        if (received := self._signals.received) and driver.state.running and not self._has_told:
-            self._has_told = True
+        received = self._signals.received
+        if received and driver.state.running and not self._has_announced_stop:
+            self._has_announced_stop = True
             log.warning(
                 "Stopping (%s): running trials end their step first. Ctrl-C exits at once.",
                 received.reason,
@@ -47,68 +50,93 @@ class _Showing(Listener):
 
 
 class FitCall:
-    def __init__(self, plan: RunSettings, store: Store, restored: int | None) -> None:
+    """Runs one driver, from opening the experiment to closing it.
+
+    What comes of it is left in attributes, so that the `Tuner` has it even if `fit` raises.
+    """
+
+    def __init__(self, settings: RunSettings, store: Store, restored: int | None) -> None:
         """`restored` is the number of the run that `Tuner.restore` found."""
-        self._plan = plan
+        self._settings = settings
         self._store = store
         self._restored = restored
-        self.run: Run | None = None  # once it has been written to
-        self.results: ResultGrid | None = None  # if the driver's state is the journal's
-        self.first_failed: TrialState | None = None  # which made fail_fast stop the run
+        self.run: Run | None = None  # set once the run has been written to
+        self.results: ResultGrid | None = None  # None if they have to be read from the journal
+        self.first_failed: TrialState | None = None  # the trial that made fail_fast stop the run
 
     def fit(self, workers: Workers) -> None:
-        plan = self._plan
-        with _explained(self._store), contextlib.ExitStack() as stack:
-            logs = log_files(plan.run.log_to_file)
-            sync = plan.sync
-            site = stack.enter_context(
+        """Open the run, build its parts, and drive it to its end."""
+        settings = self._settings
+        with _explaining_os_errors(self._store), contextlib.ExitStack() as stack:
+            writer = stack.enter_context(
                 open_writer(
-                    self._store, self._choose_run, logs, sync.sync_timeout, sync.sync_artifacts
+                    self._store,
+                    choose_run=self._choose_run,
+                    log_files=log_files(settings.run_config.log_to_file),
+                    timeout_s=settings.sync.sync_timeout,
+                    uploads_artifacts=settings.sync.sync_artifacts,
                 )
             )
-            stack.callback(workers.close, patient=False)  # before another driver can get in
-            resume = self._plan.run.resume
-            options = resume if isinstance(resume, ResumeConfig) else ResumeConfig()
-            exports = Exports(site.local_folder, _wants_events(plan.callbacks))
-            assembly = RunSetup(self._plan, site, exports, options, reopen=self._restored is None)
-            fence_other_runs(site.run)
+            # The workers must be gone before the writer closes and lets another driver in.
+            stack.callback(workers.close, patient=False)
+            resume = settings.run_config.resume
+            setup = RunSetup(
+                settings,
+                writer,
+                exports=Exports(writer.local_folder, _wants_events(settings.callbacks)),
+                resume=resume if isinstance(resume, ResumeConfig) else ResumeConfig(),
+                reopen=self._restored is None,  # A restored run has its stored limits.
+            )
+            fence_other_runs(writer.run)
             lanes = stack.enter_context(contextlib.closing(ThreadLanes(workers.wake)))
-            workers.attach(site, assembly.state)
-            driver = assembly.driver(workers, lanes)
+            workers.attach(writer, setup.state)
+            driver = setup.driver(workers, lanes)
             try:
-                self._drive(assembly, driver, workers)
+                self._drive(setup, driver, workers)
             finally:
-                assembly.parts.stops.mark_shown(driver.state)
-                if self.run and driver.is_recorded and (driver.state.closed or not site.is_remote):
-                    self.results = ResultGrid(self.run, driver.state, assembly.parts.objects.decode)
+                setup.methods.stop_rules.mark_shown(driver.state)
+                self._keep_results(setup, driver)
+
+    def _keep_results(self, setup: RunSetup, driver: Driver) -> None:
+        """Make the results from the driver's state, unless that may be ahead of the journal."""
+        # If the run was not closed, its last entries may not have reached the bucket.
+        may_lack_entries = driver.writer.is_remote and not driver.state.closed
+        if self.run and driver.is_recorded and not may_lack_entries:
+            self.results = ResultGrid(self.run, driver.state, setup.methods.objects.decode)
 
     def _choose_run(self, store: Store) -> Run:
         if self._restored is not None:
             return find_run(store, self._restored)
-        if self._plan.run.resume and (runs := runs_in(store)):
-            return runs[-1]
+        if self._settings.run_config.resume:
+            runs = runs_in(store)
+            if runs:
+                return runs[-1]
         return _new_run(store)
 
-    def _drive(self, assembly: RunSetup, driver: Driver, workers: Workers) -> None:
+    def _drive(self, setup: RunSetup, driver: Driver, workers: Workers) -> None:
+        """Run the loop with signal handlers and a display. Raises what cut the run short."""
+
         def interrupt(event: Interrupt) -> None:
+            # This runs in a signal handler, so it leaves the event for the loop to handle.
             workers.expect_sigterm()
             driver.inbox.append(event)
             workers.wake()
-            if isinstance(store := driver.writer.run.store, RetryingBucket):
+            store = driver.writer.run.store
+            if isinstance(store, RetryingBucket):
                 store.hurry(may_leave=lambda: driver.controller.awaits_only_the_store)
 
         signals = Signals(interrupt)
-        verbose = self._plan.run.verbose
+        verbose = self._settings.run_config.verbose
         with signals.handled(), _leaving_as_signalled(signals):
-            assembly.begin(driver)
-            self.run = Run(self._store, driver.writer.run.number, self._plan.run.name)
+            setup.begin(driver)
+            self.run = Run(self._store, driver.writer.run.number, self._settings.run_config.name)
             display = make_display(
                 self.run,
                 driver.state,
                 1 if verbose is None else verbose,
-                self._plan.run.progress_reporter,
+                self._settings.run_config.progress_reporter,
             )
-            driver.listeners = [*driver.listeners, _Showing(display, signals)]
+            driver.listeners = [*driver.listeners, _DisplayUpdates(display, signals)]
             try:
                 with display:
                     driver.run()
@@ -119,14 +147,16 @@ class FitCall:
                 raise
         display.summarise()
         stop = signals.received or driver.controller.stopping
-        if error_to_raise := (stop and stop.error) or assembly.parts.guard.error:
-            raise error_to_raise
+        if stop and stop.error:
+            raise stop.error
+        if setup.methods.guard.error:
+            raise setup.methods.guard.error
         self.first_failed = driver.controller.first_failed
 
 
 @contextlib.contextmanager
 def _leaving_as_signalled(signals: Signals) -> Iterator[None]:
-    """A driver that a signal stopped during an outage ends as that signal asks."""
+    """If a signal made the driver give up on a bucket that is down, raise the signal's error."""
     try:
         yield
     except AbandonedError as error:
@@ -137,7 +167,7 @@ def _leaving_as_signalled(signals: Signals) -> Iterator[None]:
 
 
 def _abort(driver: Driver, error: BaseException) -> None:
-    """Record that the trials have stopped. The next driver does if this cannot."""
+    """Record that the trials have stopped. If that fails, the next driver records it."""
     if driver.is_recorded and not driver.state.closed:
         name = "Ctrl-C" if isinstance(error, KeyboardInterrupt) else type(error).__name__
         driver.listeners = ()
@@ -147,16 +177,17 @@ def _abort(driver: Driver, error: BaseException) -> None:
 
 
 def _new_run(store: Store) -> Run:
+    """The run after the experiment's last. It warns if that one is unfinished."""
     try:
         runs = runs_in(store)
-        last = runs[-1].reader().skip_to_end() if runs else None
-    except DamagedError:  # what is wrong with an earlier run need not hold up a new one
+        last_entry = runs[-1].reader().skip_to_end() if runs else None
+    except DamagedError:  # What is wrong with an earlier run need not hold up a new one.
         return Run(store, run_numbers(store)[-1] + 1)
     if not runs:
         return Run(store, 1)
-    if not any(
-        type(record) is r.Closed and record.complete for record in (last.records if last else ())
-    ):
+    last_records = last_entry.records if last_entry else ()
+    is_complete = any(type(record) is r.Closed and record.complete for record in last_records)
+    if not is_complete:
         log.warning(
             "Run %d in %s is unfinished. It stays as it is, and a new run starts beside it. "
             "RunConfig(resume=True) continues the newest run instead of starting one; "
@@ -169,7 +200,7 @@ def _new_run(store: Store) -> Run:
 
 
 @contextlib.contextmanager
-def _explained(store: Store) -> Iterator[None]:
+def _explaining_os_errors(store: Store) -> Iterator[None]:
     """Turns the operating system's errors about the store into one that says what to do."""
     try:
         yield

@@ -9,42 +9,53 @@ from typing import Protocol, TypeAlias
 
 from steadytune.controller.checkpoints import MAX_STORING
 
-# What the driver's loop should do once the job has run, if anything.
+# A job runs on a lane. It returns what the driver's loop should do afterwards, if anything.
 FollowUp: TypeAlias = Callable[[], None] | None
 Job: TypeAlias = Callable[[], FollowUp]
 
 
 class Lane(enum.Enum):
-    JOURNAL = enum.auto()
-    STORE = enum.auto()
-    FETCH = enum.auto()
-    DELETE = enum.auto()
-    DISCARD = enum.auto()
-    MIRROR = enum.auto()
-    EXPORT = enum.auto()
-    SEARCH = enum.auto()
-    SNAPSHOT = enum.auto()
+    """A kind of slow work. The jobs of one lane begin in the order in which they were submitted."""
+
+    JOURNAL = enum.auto()  # syncs the journal
+    STORE = enum.auto()  # makes staged checkpoints durable
+    FETCH = enum.auto()  # gets an attempt's folder and checkpoint ready
+    DELETE = enum.auto()  # deletes from the store
+    DISCARD = enum.auto()  # drops local copies of what belongs in a bucket
+    UPLOAD = enum.auto()  # copies trials' other files to a bucket
+    EXPORT = enum.auto()  # writes result.json and similar files
+    SEARCH = enum.auto()  # calls a searcher, and trial_dirname_creator
+    SNAPSHOT = enum.auto()  # stores the state of users' callbacks and schedulers
 
 
+# How many jobs of a lane may run at once. Any other lane runs one at a time.
 WIDTHS = {Lane.STORE: MAX_STORING, Lane.FETCH: 16}
 
 
 class Lanes(Protocol):
-    def submit(self, lane: Lane, job: Job) -> None: ...
+    """Runs jobs beside the driver's loop. Only the loop's thread calls these methods."""
+
+    def submit(self, lane: Lane, job: Job) -> None:
+        """Queue a job, and return at once."""
 
     def finished(self) -> Iterator[Callable[[], None]]:
-        """What follows from the jobs that have run. Raises what a job raised."""
+        """Yield the follow-ups of the jobs that have run. If a job raised, this raises that."""
 
-    def is_busy(self, lane: Lane) -> bool: ...
+    def is_busy(self, lane: Lane) -> bool:
+        """Whether the lane has a job that `finished` has not yet accounted for."""
 
 
 class ThreadLanes:
-    """Daemon threads, unlike an executor's: a frozen mount or searcher must not block the exit."""
+    """Runs each lane on threads that start when they are first needed.
+
+    They are daemon threads, unlike an executor's, so that a frozen mount or searcher cannot keep
+    the process from exiting. `wake` is called after each job, to end the loop's wait.
+    """
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._queues: dict[Lane, queue.SimpleQueue[Job | None]] = {}
-        self._threads = dict.fromkeys(Lane, 0)
+        self._thread_counts = dict.fromkeys(Lane, 0)
         self._unfinished = dict.fromkeys(Lane, 0)
         self._done: deque[tuple[Lane, FollowUp | BaseException]] = deque()
         self._is_closed = False
@@ -53,13 +64,16 @@ class ThreadLanes:
         jobs = self._queues.setdefault(lane, queue.SimpleQueue())
         self._unfinished[lane] += 1
         jobs.put(job)
-        if self._threads[lane] < min(self._unfinished[lane], WIDTHS.get(lane, 1)):
-            self._threads[lane] += 1
+        if self._thread_counts[lane] < min(self._unfinished[lane], WIDTHS.get(lane, 1)):
+            self._thread_counts[lane] += 1
             name = f"steadytune-{lane.name.lower()}"
             threading.Thread(target=self._work, args=(lane, jobs), name=name, daemon=True).start()
 
     def _work(self, lane: Lane, jobs: "queue.SimpleQueue[Job | None]") -> None:
-        while (job := jobs.get()) and not self._is_closed:
+        while True:
+            job = jobs.get()
+            if job is None or self._is_closed:
+                return
             try:
                 self._done.append((lane, job()))
             except BaseException as error:
@@ -68,19 +82,19 @@ class ThreadLanes:
 
     def finished(self) -> Iterator[Callable[[], None]]:
         while self._done:
-            lane, then = self._done.popleft()
+            lane, outcome = self._done.popleft()
             self._unfinished[lane] -= 1
-            if isinstance(then, BaseException):
-                raise then
-            if then:
-                yield then
+            if isinstance(outcome, BaseException):
+                raise outcome
+            if outcome:
+                yield outcome
 
     def is_busy(self, lane: Lane) -> bool:
         return self._unfinished[lane] > 0
 
     def close(self) -> None:
-        """Drop the jobs that have not begun."""
+        """Drop the jobs that have not begun, and tell each thread to end."""
         self._is_closed = True
         for lane, jobs in self._queues.items():
-            for _ in range(self._threads[lane]):
+            for _ in range(self._thread_counts[lane]):
                 jobs.put(None)

@@ -1,4 +1,24 @@
-"""The driver's loop: it feeds events to the controller and carries out its commands, in order."""
+"""The driver's loop: it feeds events to the controller and carries out its commands, in order.
+
+One turn of the loop (`Driver.turn`) does this:
+
+1. It waits for messages from workers, at most until the next tick, and handles each as an event.
+2. It runs the follow-ups of the jobs that lanes have finished, and handles the events they add.
+3. About ten times a second it ticks. The controller learns that time has passed, the journal is
+   synced if that is due, and the listeners do their regular work.
+4. It starts to delete what the controller has released.
+
+To handle an event is to pass it to `Controller.handle`, and to execute the commands that come back.
+If the event changed the run, the first command is `Append`. So an entry is appended to the journal
+before any listener sees it, and before any worker gets its reply.
+
+Only the loop's thread changes the controller and the state. While that thread waits, no worker gets
+a reply, so slow work goes to a lane: a queue with threads of its own (see `lanes`). A job on a lane
+never calls the controller. It returns a follow-up, which the loop runs in step 2.
+
+The clock, the workers, the lanes and the writer are passed in. The tests' simulator runs this same
+loop with fakes for them.
+"""
 
 import functools
 import time
@@ -9,7 +29,7 @@ from typing import Protocol
 from msgspec import structs
 
 from steadytune.backends.base import Workers
-from steadytune.controller import events as e
+from steadytune.controller import events
 from steadytune.controller.controller import Controller
 from steadytune.controller.guard import UserCodeGuard
 from steadytune.driver.lanes import FollowUp, Lane, Lanes
@@ -22,24 +42,29 @@ from steadytune.storage.writer.base import FETCHED, RunWriter
 from steadytune.worker.messages import Answer, AttemptMessage, Delayed, Gone, Start
 
 TICK_S = 0.1
-SYNC_S = 0.5
-FLUSH_S = 1.0  # in a bucket, where each costs a request
+SYNC_S = 0.5  # the least time between timed syncs of a journal in a folder
+FLUSH_S = 1.0  # the same in a bucket, where each sync costs a request
 
 
 class Clock(Protocol):
+    """The `time` module, or a simulated clock."""
+
     def time(self) -> float: ...
 
     def monotonic(self) -> float: ...
 
 
 class Listener:
-    """Something outside the controller that follows the run, and may have work of its own."""
+    """Follows the run from outside the controller. Its methods run on the loop's thread."""
 
     def observe(self, record: r.Record, state: RunState) -> None:
         """Take note of a record that is in the journal. `state` includes its whole entry."""
 
-    def turn(self, driver: "Driver", has_begun: bool) -> None:
-        """Called before and after each turn of the loop."""
+    def before_turn(self, driver: "Driver") -> None:
+        """Called at the start of each turn of the loop."""
+
+    def after_turn(self, driver: "Driver") -> None:
+        """Called at the end of each turn of the loop."""
 
     def tick(self, driver: "Driver") -> None:
         """Called about ten times a second."""
@@ -49,10 +74,12 @@ class Listener:
 
 
 class Driver:
+    """Connects the controller to the workers, the journal, the search and the listeners."""
+
     def __init__(
         self,
         controller: Controller,
-        site: RunWriter,
+        writer: RunWriter,
         workers: Workers,
         trial_factory: TrialFactory,
         objects: Objects,
@@ -62,10 +89,10 @@ class Driver:
     ) -> None:
         self.controller = controller
         self.state = controller.state
-        self.writer = site
+        self.writer = writer
         self.lanes = lanes
         self.listeners: Sequence[Listener] = ()
-        self.inbox: deque[e.Event] = deque()  # listeners and signal handlers may add to it
+        self.inbox: deque[events.Event] = deque()  # listeners and signal handlers may add to it
         self.to_save: set[str] = set()  # trials that a callback wants a checkpoint of
         self.is_recorded = True  # whether the journal has all that the state has
         self._workers = workers
@@ -73,10 +100,14 @@ class Driver:
         self._objects = objects
         self._guard = guard
         self._clock = clock
+        # The clock's reading at which the run would have begun, had it never been interrupted.
         self._epoch = clock.monotonic() - self.state.elapsed
-        self._next_tick = self._next_sync = 0.0
+        self._next_tick = 0.0
+        self._next_sync = 0.0
+        # The (trial, attempt) pairs that a lane is preparing, and that have no worker yet.
         self._launching: set[tuple[str, int]] = set()
-        self._to_delete: list[str] = []
+        self._to_delete: list[str] = []  # keys that wait for the delete lane
+        # By trial, the local copy of the checkpoint that its attempt started from.
         self._fetched: dict[str, list[str]] = {}
 
     @property
@@ -90,111 +121,125 @@ class Driver:
             self.turn()
         for listener in self.listeners:
             listener.finish(self)
-        # A suggestion or a fetch that is still on its way is of no more use.
-        lanes = set(Lane) - {Lane.SEARCH, Lane.FETCH}
-        while self._to_delete or any(map(self.lanes.is_busy, lanes)):
-            self._start_deleting()
-            self._workers.wait(TICK_S)
-            self._collect()
-        self.writer.journal.sync()  # so that the last entry vouches for all before it
-        self.handle(e.Close())
+        self._wait_for_lanes()
+        # An entry says how much of the journal was durable, so sync before the last one too.
+        self.writer.journal.sync()
+        self.handle(events.Close())
         self.writer.journal.sync()
 
+    def _wait_for_lanes(self) -> None:
+        # A suggestion or a fetch that is still on its way is of no more use.
+        needed = set(Lane) - {Lane.SEARCH, Lane.FETCH}
+        while self._to_delete or any(map(self.lanes.is_busy, needed)):
+            self._start_deleting()
+            self._workers.wait(TICK_S)
+            self._collect_from_lanes()
+
     def turn(self) -> None:
+        """Wait for something to happen, at most until the next tick, and deal with it."""
         for listener in self.listeners:
-            listener.turn(self, False)
-        wait = 0 if self.inbox else max(0.0, self._next_tick - self._clock.monotonic())
-        for mail in self._workers.wait(wait):
-            self.handle(mail)
-        self._collect()
-        if self._workers.pool.has_grown:
+            listener.before_turn(self)
+        timeout = 0 if self.inbox else max(0.0, self._next_tick - self._clock.monotonic())
+        for message in self._workers.wait(timeout):
+            self.handle(message)
+        self._collect_from_lanes()
+        if self._workers.pool.has_grown:  # Waiting trials may fit, so do not wait for the tick.
             self._workers.pool.has_grown = False
-            self.handle(e.Tick())
-        if (now := self._clock.monotonic()) >= self._next_tick:
+            self.handle(events.Tick())
+        now = self._clock.monotonic()
+        if now >= self._next_tick:
             self._next_tick = now + TICK_S
             self._tick(now)
         if self._to_delete:
             self._start_deleting()
         for listener in self.listeners:
-            listener.turn(self, True)
+            listener.after_turn(self)
 
-    def _collect(self) -> None:
-        for then in self.lanes.finished():
-            then()
+    def _collect_from_lanes(self) -> None:
+        for follow_up in self.lanes.finished():
+            follow_up()
         self._drain()
 
     def _tick(self, now: float) -> None:
         journal = self.writer.journal
-        journal.check()  # so that a driver which is overtaken stops even if it has nothing to write
-        self.handle(e.Tick())
-        if (
-            now >= self._next_sync
-            and not journal.is_synced
-            and not self.lanes.is_busy(Lane.JOURNAL)
-        ):
+        # A driver that has lost the run to another must stop, even if it has nothing to write.
+        journal.check()
+        self.handle(events.Tick())
+        is_sync_due = now >= self._next_sync and not journal.is_synced
+        if is_sync_due and not self.lanes.is_busy(Lane.JOURNAL):
             self._next_sync = now + (FLUSH_S if self.writer.is_remote else SYNC_S)
             self.lanes.submit(Lane.JOURNAL, journal.sync)
         for listener in self.listeners:
             listener.tick(self)
 
-    def handle(self, event: e.Event) -> None:
+    def handle(self, event: events.Event) -> None:
         """Handle an event, after any that wait in the inbox and with all that follow from it."""
         self.inbox.append(event)
         self._drain()
 
     def _drain(self) -> None:
+        """Handle events until the inbox is empty. An error in users' code or the pool goes first."""
         while True:
             error = self._guard.error or self._workers.pool.error
             if error and not self.controller.stopping:
                 reason = f"interrupted: {str(error).splitlines()[0]}"
-                self.inbox.appendleft(e.Interrupt(reason, error))
+                self.inbox.appendleft(events.Interrupt(reason, error))
             if not self.inbox:
                 return
             event = self.inbox.popleft()
-            clock = self._clock
+            # The controller changes the state, which is ahead of the journal until `_append`.
             self.is_recorded = False
-            now = round(clock.time() * 1000) / 1000, round(self.elapsed * 1000) / 1000
-            commands = self.controller.handle(event, *now)
-            self.is_recorded = not commands or type(commands[0]) is not e.Append
+            now = round(self._clock.time() * 1000) / 1000
+            elapsed = round(self.elapsed * 1000) / 1000
+            commands = self.controller.handle(event, now, elapsed)
+            self.is_recorded = not commands or type(commands[0]) is not events.Append
             for command in commands:
                 self._execute(command)
 
-    def _execute(self, command: e.Command) -> None:
+    def _execute(self, command: events.Command) -> None:
+        """Carry out one command. Whatever comes of it reaches the controller as a later event."""
         match command:
-            case e.Append(entry):
+            case events.Append(entry):
                 self._append(entry)
-            case e.Reply(trial, attempt, answer, once_durable):
+            case events.Reply(trial, attempt, answer, once_durable):
                 if trial in self.to_save and answer is not Answer.ROOM:
                     self.to_save.remove(trial)
                     answer = Answer.SAVE
                 if once_durable:
-                    self.lanes.submit(
-                        Lane.JOURNAL, lambda: self._answer_late(trial, attempt, answer)
-                    )
+                    job = functools.partial(self._answer_once_durable, trial, attempt, answer)
+                    self.lanes.submit(Lane.JOURNAL, job)
                 else:
                     self._workers.answer(trial, attempt, answer)
-            case e.Launch():
+            case events.Launch():
                 self._launch(command)
-            case e.Suggest(index):
-                if self._trial_factory.is_quick:
-                    self.inbox.append(self._trial_factory.propose(index))
-                else:
-                    ask = self._trial_factory.prepare(index)
-                    self.lanes.submit(Lane.SEARCH, lambda: self.later(ask()))
-            case e.StoreCheckpoint(checkpoint, is_inherited):
+            case events.Suggest(index):
+                self._suggest(index)
+            case events.StoreCheckpoint(checkpoint, is_inherited):
                 self.lanes.submit(Lane.STORE, lambda: self._store(checkpoint, is_inherited))
-            case e.Delete(keys):
+            case events.Delete(keys):
                 self.delete(keys)
-            case e.Kill(trial, attempt):
-                if (trial, attempt) in self._launching:
-                    self._launching.remove((trial, attempt))
-                    self.inbox.append(AttemptMessage(trial, attempt, Gone()))
-                else:
-                    self._workers.kill(trial, attempt)
-            case e.Warn(text):
+            case events.Kill(trial, attempt):
+                self._kill(trial, attempt)
+            case events.Warn(text):
                 log.warning("%s", text)
 
-    def _answer_late(self, trial: str, attempt: int, answer: Answer) -> FollowUp:
+    def _suggest(self, index: int) -> None:
+        if self._trial_factory.is_quick:
+            self.inbox.append(self._trial_factory.suggest(index))
+        else:
+            suggest = self._trial_factory.suggest_later(index)
+            self.lanes.submit(Lane.SEARCH, lambda: self.later(suggest()))
+
+    def _kill(self, trial: str, attempt: int) -> None:
+        if (trial, attempt) in self._launching:
+            # The attempt has no worker that could be seen to exit, so say here that it is gone.
+            self._launching.remove((trial, attempt))
+            self.inbox.append(AttemptMessage(trial, attempt, Gone()))
+        else:
+            self._workers.kill(trial, attempt)
+
+    def _answer_once_durable(self, trial: str, attempt: int, answer: Answer) -> FollowUp:
+        """On the journal lane: sync the journal, and only then let the loop answer the worker."""
         self.writer.journal.sync()
 
         def send() -> None:
@@ -203,11 +248,12 @@ class Driver:
 
         return send
 
-    def later(self, event: e.Event) -> FollowUp:
+    def later(self, event: events.Event) -> FollowUp:
         """For a job on a lane to return, so that the loop handles `event`."""
         return functools.partial(self.inbox.append, event)
 
     def _append(self, entry: r.Entry) -> None:
+        """Write an entry with the new pickles that it names, and show its records to listeners."""
         while self._objects.unsaved:
             key, data = self._objects.unsaved.popitem()
             self.writer.journal.attach(self.writer.run.object_key(key), data)
@@ -215,7 +261,9 @@ class Driver:
         self.is_recorded = True
         for record in entry.records:
             if type(record) is r.Opened:
-                self.writer.journal.sync()  # or a power cut could hide that there is a mess to sweep
+                # If a power cut lost this record, the next driver would not know that this one
+                # ran, and would not tidy up after it.
+                self.writer.journal.sync()
             elif type(record) is r.Exited:
                 trial = self.state.trials[record.trial]
                 self._discard(self._fetched.pop(trial.id, []))
@@ -223,11 +271,13 @@ class Driver:
             for listener in self.listeners:
                 listener.observe(record, self.state)
 
-    def _launch(self, launch: e.Launch) -> None:
+    def _launch(self, launch: events.Launch) -> None:
+        """Start an attempt: at once, or after a lane has fetched what it needs from the store."""
         trial = launch.trial
-        site = self.writer
+        writer = self.writer
         assert trial.attempt is not None
-        attempt = (trial.id, trial.attempts)
+        # Read the trial's state here. It may have changed by the time that a lane runs `prepare`.
+        attempt = trial.attempts
         created = trial.created
         config = trial.config
         checkpoint = self.state.checkpoints.get(trial.attempt.checkpoint or "")
@@ -235,49 +285,64 @@ class Driver:
         resources = trial.resources
 
         def prepare() -> Start:
+            """Get the trial's folder and checkpoint ready, and make the worker's first message."""
             start = Start(
-                *attempt,
-                created.name,
-                site.local_folder(created.folder),
-                config,
-                self._objects.pickles(config),
-                resources,
-                next_checkpoint,
+                trial=created.trial,
+                attempt=attempt,
+                name=created.name,
+                folder=writer.local_folder(created.folder),
+                config=config,
+                pickles=self._objects.pickles(config),
+                resources=resources,
+                next_checkpoint=next_checkpoint,
             )
-            if folder := site.prepare(created.folder, start.attempt, checkpoint, launch.grant):
-                assert checkpoint is not None
-                step = checkpoint.step
-                counters = {"iteration": step.iteration, "total": step.total}
-                return structs.replace(start, checkpoint=folder, metrics=step.metrics, **counters)
-            return start
+            folder = writer.prepare(created.folder, attempt, checkpoint, launch.grant)
+            if not folder:
+                return start
+            assert checkpoint is not None
+            step = checkpoint.step
+            return structs.replace(
+                start,
+                checkpoint=folder,
+                metrics=step.metrics,
+                iteration=step.iteration,
+                total=step.total,
+            )
 
         def prepare_on_lane() -> FollowUp:
-            self._objects.pickles(
-                config
-            )  # so that no fault of theirs is taken for the checkpoint's
+            # Load the config's pickles outside the try. A missing one also raises DamagedError,
+            # which would be blamed on the checkpoint, and a good checkpoint would be deleted.
+            self._objects.pickles(config)
+            outcome: Start | events.CheckpointDamaged
             try:
-                return functools.partial(prepared, prepare())
+                outcome = prepare()
             except DamagedError as error:
                 key = checkpoint.key if checkpoint else ""
-                return functools.partial(prepared, e.CheckpointDamaged(key, str(error), trial.id))
+                outcome = events.CheckpointDamaged(key, str(error), trial.id)
+            return functools.partial(self._finish_launch, launch, attempt, outcome)
 
-        def prepared(outcome: Start | e.CheckpointDamaged) -> None:
-            if attempt in self._launching:  # or it was killed meanwhile
-                self._launching.remove(attempt)
-                if isinstance(outcome, Start):
-                    self._workers.start(outcome, launch.grant)
-                else:
-                    self.handle(outcome)
-
-        if checkpoint or site.is_remote:
+        if checkpoint or writer.is_remote:
             if checkpoint:
-                self._fetched[trial.id] = [f"{created.folder}/{FETCHED}{trial.attempts}"]
-            self._launching.add(attempt)
+                self._fetched[trial.id] = [f"{created.folder}/{FETCHED}{attempt}"]
+            self._launching.add((trial.id, attempt))
             self.lanes.submit(Lane.FETCH, prepare_on_lane)
         else:
             self._workers.start(prepare(), launch.grant)
 
+    def _finish_launch(
+        self, launch: events.Launch, attempt: int, outcome: Start | events.CheckpointDamaged
+    ) -> None:
+        key = (launch.trial.id, attempt)
+        if key not in self._launching:  # The attempt was killed while the lane prepared it.
+            return
+        self._launching.remove(key)
+        if isinstance(outcome, Start):
+            self._workers.start(outcome, launch.grant)
+        else:
+            self.handle(outcome)
+
     def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> FollowUp:
+        """On the store lane: make a staged checkpoint durable."""
         if self.writer.is_remote:
             # Record first. A checkpoint in the bucket that the journal lacks then proves that the
             # journal has lost entries, and is never mere garbage.
@@ -285,19 +350,24 @@ class Driver:
         try:
             self.writer.store_checkpoint(checkpoint, is_inherited)
         except DamagedError as error:
-            return self.later(e.CheckpointDamaged(checkpoint.key, str(error)))
-        return self.later(e.CheckpointStored(checkpoint.key))
+            return self.later(events.CheckpointDamaged(checkpoint.key, str(error)))
+        return self.later(events.CheckpointStored(checkpoint.key))
 
     def delete(self, keys: list[str]) -> None:
+        """Drop the local copies of these keys, and delete them once the journal is durable."""
         self._to_delete += keys
         self._discard(keys)
 
     def _discard(self, keys: list[str]) -> None:
-        """Staging must drain even while the store is down, so this waits for no flush."""
+        """Drop the local copies of keys that belong in a bucket.
+
+        This does not wait for the journal to be synced, because staged checkpoints must make room
+        for new ones even while the bucket is down.
+        """
 
         def discard() -> FollowUp:
             self.writer.discard(keys)
-            return self.later(e.Discarded(keys))
+            return self.later(events.Discarded(keys))
 
         if keys and self.writer.is_remote:
             self.lanes.submit(Lane.DISCARD, discard)
@@ -309,6 +379,7 @@ class Driver:
             self.lanes.submit(Lane.DELETE, functools.partial(self._delete, keys))
 
     def _delete(self, keys: list[str]) -> None:
-        # Record first: no release may be forgotten after this, or be news to a later driver.
+        # Sync first. Otherwise a crash could lose the entry that released these keys, and the
+        # next driver would count on files that are gone.
         self.writer.journal.sync()
         self.writer.delete(keys)

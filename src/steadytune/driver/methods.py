@@ -15,46 +15,57 @@ from steadytune.space.unreached_ranges import parameter_warnings, stray_warnings
 
 
 class TuningMethods:
-    """The parts that decide. Making them checks their settings, and touches no store."""
+    """The parts that decide which trials to make, and which to stop.
 
-    def __init__(self, plan: RunSettings, seed: int, objects: Objects) -> None:
+    Making them checks their settings and touches no store, so `Tuner` also makes them just for
+    that. `warnings` are shown when the run begins.
+    """
+
+    def __init__(self, settings: RunSettings, seed: int, objects: Objects) -> None:
         self.guard = UserCodeGuard()
         self.objects = objects
-        self.setting = PolicyContext(
-            plan.metric,
-            plan.mode,
-            seed,
-            objects,
-            self.guard.call,
-            has_searcher=plan.has_searcher,
-            is_unbounded=plan.tune.num_samples == -1 and not plan.rules.max_concurrent,
+        num_samples = settings.tune_config.num_samples
+        limit = settings.controller.max_concurrent
+
+        self.policy_context = PolicyContext(
+            metric=settings.metric,
+            mode=settings.mode,
+            seed=seed,
+            objects=objects,
+            call=self.guard.call,
+            has_searcher=settings.has_searcher,
+            is_unbounded=num_samples == -1 and not limit,
         )
-        self.policy = plan.scheduler._make_policy(self.setting)
+        self.policy = settings.scheduler._make_policy(self.policy_context)
         self.warnings = list(self.policy.warnings)
-        limit = plan.rules.max_concurrent
-        samples = plan.tune.num_samples
-        self.is_group_capped = bool(limit and self.policy.compares_groups and limit < samples)
+        # Whether the limit on concurrency shrinks the groups of trials that the scheduler compares.
+        self.is_group_capped = bool(limit and self.policy.compares_groups and limit < num_samples)
         if self.is_group_capped:
             self.warnings.append(
                 f"max_concurrent_trials={limit} counts paused trials too, so "
-                f"{type(plan.scheduler).__name__} compares only {limit} at a time. To run few at "
-                "once and still compare all, leave it out and ask for more in with_resources."
+                f"{type(settings.scheduler).__name__} compares only {limit} at a time. To run few "
+                "at once and still compare all, leave it out and ask for more in with_resources."
             )
-        self.stops = StopRules(plan.run.stop, self.objects, self.guard)
+
+        self.stop_rules = StopRules(settings.run_config.stop, objects, self.guard)
+
         self.source = make_source(
-            plan.search,
-            space=plan.space,
-            num_samples=plan.tune.num_samples,
+            settings.search,
+            space=settings.space,
+            num_samples=num_samples,
             seed=seed,
-            metric=plan.metric,
-            mode=plan.mode,
-            warm_start=plan.warm_start,
-            is_seed_given=plan.given_seed() is not None,
+            metric=settings.metric,
+            mode=settings.mode,
+            warm_start=settings.warm_start,
+            is_seed_given=settings.given_seed() is not None,
         )
-        self.warnings += parameter_warnings(plan.trainable.parameters)
-        if isinstance(core_of(plan.search), BasicVariantGenerator | OptunaSearch):
-            self.warnings += stray_warnings(plan.space)  # a user's searcher may know such ranges
+        self.warnings += parameter_warnings(settings.trainable.parameters)
+        # Only the built-in searches are known to miss such ranges. A user's may well draw them.
+        if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch):
+            self.warnings += stray_warnings(settings.space)
+        # The source again, if it wraps a `Searcher`, which has to be told of results.
         self.searcher = self.source if isinstance(self.source, SearcherSource) else None
-        searched = self.searcher.metrics if self.searcher else ()
-        metrics = dict.fromkeys((plan.metric, *self.policy.metrics, *searched))
-        self.watch = MetricWatch(filter(None, metrics))
+
+        searcher_metrics = self.searcher.metrics if self.searcher else ()
+        needed_metrics = dict.fromkeys((settings.metric, *self.policy.metrics, *searcher_metrics))
+        self.metric_watch = MetricWatch(filter(None, needed_metrics))

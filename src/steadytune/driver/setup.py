@@ -1,4 +1,11 @@
-"""Puts a run's parts together, and brings them up to date with its journal."""
+"""Puts a run's parts together, and brings them up to date with its journal.
+
+A new run and a resumed one take the same three steps, since a new run only has an empty journal:
+
+1. `RunSetup(...)` replays the journal into the state, the scheduler, the search and the stop rules.
+2. `RunSetup.driver` builds the controller, and the loop with its listeners.
+3. `RunSetup.begin` takes the run over and appends this driver's first entry.
+"""
 
 import dataclasses
 import os
@@ -6,7 +13,6 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Callable
 
 from steadytune._version import __version__
 from steadytune.backends.base import Workers
@@ -17,18 +23,13 @@ from steadytune.controller.events import Begin
 from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.settings import ControllerSettings
 from steadytune.driver import definition
-from steadytune.driver.exporting import FileUploader
-from steadytune.driver.hooks.callbacks import Callbacks, states_of
+from steadytune.driver.exporting import Exporting, FileUploader
+from steadytune.driver.hooks.callbacks import Callbacks, with_state
 from steadytune.driver.hooks.scheduler import UserPolicy, has_hooks
 from steadytune.driver.hooks.searcher import SearcherUpdates
-from steadytune.driver.hooks.snapshots import (
-    Exporting,
-    IdleScheduler,
-    Snapshots,
-    load_snapshot,
-    pickled,
-)
+from steadytune.driver.hooks.snapshots import Saver, Snapshots, load_snapshot, pickling_saver
 from steadytune.driver.hooks.trials import TrialViews
+from steadytune.driver.idle_scheduler import IdleSchedulerWarning
 from steadytune.driver.lanes import Lanes
 from steadytune.driver.loop import Clock, Driver, Listener
 from steadytune.driver.methods import TuningMethods
@@ -50,237 +51,335 @@ from steadytune.storage.writer.leftovers import unused_pickles
 
 
 class RunSetup:
-    """A run that has been read. Nothing is written to it before `begin`."""
+    """A run that has been read. Nothing is written to it before `begin`.
+
+    `resume` says what becomes of the run's earlier trials. `reopen` says whether the script may
+    have raised its limits, so that trials which stopped at the old ones should go on.
+    """
 
     def __init__(
         self,
-        plan: RunSettings,
-        site: RunWriter,
+        settings: RunSettings,
+        writer: RunWriter,
         exports: Exports,
         resume: ResumeConfig,
         reopen: bool,
     ) -> None:
+        self._settings = settings
+        self._writer = writer
         self._exports = exports
-        self._plan = plan
-        self._site = site
         self._resume = resume
         self._reopen = reopen
-        run = site.run
-        first = run.reader().first_entry()
-        stored = first.records[0] if first and isinstance(first.records[0], r.Opened) else None
-        given = plan.given_seed()
-        if stored and given not in (None, stored.seed):
-            raise _cannot_change("seed", stored.seed, given)
-        self._seed = stored.seed if stored else fresh_seed() if given is None else given
-        self._run_id = stored.run_id if stored else self._new_run_id()
-        self.parts = parts = TuningMethods(plan, self._seed, Objects(run.read_object))
-        stored_tune = dataclasses.replace(plan.tune, warm_start=plan.warm_start or None)
-        self._definition = definition.dump(plan.space, stored_tune, plan.run)
+
+        first_opened = self._first_opened()
+        self._is_new = first_opened is None
+        self._seed = self._choose_seed(first_opened)
+        self._run_id = first_opened.run_id if first_opened else self._new_run_id()
+        self.methods = TuningMethods(settings, self._seed, Objects(writer.run.read_object))
+        self._definition = self._dump_definition()
         self.state = RunState()
-        self._is_new = stored is None
-        self._name = clean(plan.trainable.__name__)
-        self._views = TrialViews(self.state, self._name, parts.objects, site, exports)
-        self._snapshots: dict[str, r.Snapshot] | None = None  # once a plug-in has asked for its own
-        self._savers: dict[str, Callable[[], bytes | None]] = {}
-        adapter = self._adapt_scheduler() if has_hooks(plan.scheduler) else None
-        observers: list[Observer] = [parts.policy, parts.stops, parts.watch]
-        if parts.searcher:
-            self._start_searcher(parts.searcher)
-            observers.append(parts.searcher)
-        self._reader = self._read(self.state, observers)
-        if self._snapshots not in (None, self.state.snapshots):
-            # A rival has written between the two passes, so the plug-ins began from old states.
-            raise started_together(run.store)
-        if adapter:
-            adapter.end_replay()
-        parts.stops.end_replay(self.state, resume, self._replay)
-        parts.source.begin(self.state)
-        self._constants = Constants(plan.whole_space(), self.state)
+        self._trainable_name = clean(settings.trainable.__name__)
+        self._views = TrialViews(
+            state=self.state,
+            trainable_name=self._trainable_name,
+            objects=self.methods.objects,
+            writer=writer,
+            exports=exports,
+        )
+        # Each plug-in's last snapshot. It is None until a plug-in has asked for its own.
+        self._snapshots: dict[str, r.Snapshot] | None = None
+        self._savers: dict[str, Saver] = {}  # for the plug-ins that `Snapshots` is to save
+
+        self._reader = self._catch_up()
+        self._constants = Constants(settings.whole_space(), self.state)
         if self._constants.warning:
-            parts.warnings.append(self._constants.warning)
-        for name, callback in states_of(plan.callbacks).items():
-            self._savers[name] = pickled(callback.get_state)
+            self.methods.warnings.append(self._constants.warning)
+        self._restore_callbacks()
+        if self.methods.guard.error:
+            raise self.methods.guard.error
+
+    def _first_opened(self) -> r.Opened | None:
+        """The record of the run's first driver, if it has had one."""
+        entry = self._writer.run.reader().first_entry()
+        if entry and isinstance(entry.records[0], r.Opened):
+            return entry.records[0]
+        return None
+
+    def _choose_seed(self, first_opened: r.Opened | None) -> int:
+        given = self._settings.given_seed()
+        if first_opened is None:
+            return fresh_seed() if given is None else given
+        if given not in (None, first_opened.seed):
+            raise _cannot_change("seed", first_opened.seed, given)
+        return first_opened.seed
+
+    def _dump_definition(self) -> bytes:
+        settings = self._settings
+        # Store the warm start as resolved locations, and not as the user gave it.
+        warm_start = settings.warm_start or None
+        tune_config = dataclasses.replace(settings.tune_config, warm_start=warm_start)
+        return definition.dump(settings.space, tune_config, settings.run_config)
+
+    def _catch_up(self) -> Reader:
+        """Replay the journal into the state and the tuning methods. Returns a reader at its end."""
+        methods = self.methods
+        user_policy = self._adapt_scheduler() if has_hooks(self._settings.scheduler) else None
+        observers: list[Observer] = [methods.policy, methods.stop_rules, methods.metric_watch]
+        if methods.searcher:
+            self._start_searcher(methods.searcher)
+            observers.append(methods.searcher)
+        reader = self._read(self.state, observers)
+        if self._snapshots not in (None, self.state.snapshots):
+            # Another driver has written between the pass that found the snapshots and this one,
+            # so the plug-ins began from old states.
+            raise started_together(self._writer.run.store)
+        if user_policy:
+            user_policy.end_replay()
+        methods.stop_rules.end_replay(self.state, self._resume, self._replay)
+        methods.source.begin(self.state)
+        return reader
+
+    def _restore_callbacks(self) -> None:
+        for name, callback in with_state(self._settings.callbacks).items():
+            self._savers[name] = pickling_saver(callback.get_state)
             if snapshot := self.state.snapshots.get(name):
                 with self._views.relinked():
-                    callback.set_state(load_snapshot(run, snapshot))
-        if parts.guard.error:
-            raise parts.guard.error
+                    callback.set_state(load_snapshot(self._writer.run, snapshot))
 
     def _read(self, state: RunState, observers: list[Observer]) -> Reader:
         """Fold the whole journal into `state`, and see to it that no other driver adds more."""
-        site = self._site
-        reader = site.run.reader()
+        writer = self._writer
+        reader = writer.run.reader()
         fold(reader.entries(), observers, state)
         self._check_goal(state)
-        site.claim(reader, state, lambda: fold(reader.entries(), observers, state))
+        writer.claim(reader, state, lambda: fold(reader.entries(), observers, state))
         if state.drivers and self._is_new:
-            raise started_together(site.run.store)
+            raise started_together(writer.run.store)
         return reader
 
     def _replay(self, observers: list[Observer]) -> None:
-        """Only the entries that were read: in a bucket, a rival may have added more since."""
-        self._site.run.read(observers, self.state.entries)
+        """Show `observers` the entries that the state was folded from, and no more.
+
+        In a bucket, another driver may have added some since.
+        """
+        self._writer.run.read(observers, self.state.entries)
 
     def _saved_state(self, plugin: str) -> tuple[int, bytes] | None:
         """How many entries the plug-in had been told of when it was last saved, and its state."""
         if self._snapshots is None:
             # A plug-in's replay starts from its last snapshot, which takes a pass to find.
-            self._read(final := RunState(), [])
+            final = RunState()
+            self._read(final, [])
             self._snapshots = final.snapshots
         snapshot = self._snapshots.get(plugin)
         if snapshot is None:
             return None
-        return snapshot.entries, load_snapshot(self._site.run, snapshot, bytes)
+        return snapshot.entries, load_snapshot(self._writer.run, snapshot, bytes)
 
     def _start_searcher(self, searcher: SearcherSource) -> None:
-        plan = self._plan
-        run = self._site.run
+        settings = self._settings
         saved = self._saved_state(searcher.name) if searcher.name else None
-        samples = plan.tune.num_samples
-        spec = {"stop": plan.run.stop, "num_samples": samples, "total_num_samples": samples}
-        searcher.start(run, saved, self.parts.objects.decode, spec, plan.rules.max_concurrent)
+        spec = {
+            "stop": settings.run_config.stop,
+            "num_samples": settings.tune_config.num_samples,
+            "total_num_samples": settings.tune_config.num_samples,
+        }
+        decode = self.methods.objects.decode
+        searcher.start(self._writer.run, saved, decode, spec, settings.controller.max_concurrent)
 
     def _adapt_scheduler(self) -> UserPolicy:
-        plan = self._plan
-        parts = self.parts
-        adapter = parts.policy = UserPolicy(
-            plan.scheduler,
-            parts.policy,
-            parts.setting,
-            plan.search,
-            self._views,
-            parts.guard,
+        """Replace the policy with one that calls the hooks of the user's scheduler."""
+        methods = self.methods
+        policy = UserPolicy(
+            scheduler=self._settings.scheduler,
+            built_in=methods.policy,
+            context=methods.policy_context,
+            search_alg=self._settings.search,
+            views=self._views,
+            guard=methods.guard,
         )
-        self._savers[adapter.name] = adapter.save
-        if saved := self._saved_state(adapter.name):
-            adapter.start_from(*saved)
-        return adapter
+        methods.policy = policy
+        self._savers[policy.name] = policy.save
+        if saved := self._saved_state(policy.name):
+            entries, snapshot = saved
+            policy.start_from(entries, snapshot)
+        return policy
 
     def _new_run_id(self) -> str:
-        names = self._site.run.store.children("")
+        """Five hex digits that no trial folder of the experiment has in its name."""
+        names = self._writer.run.store.children("")
         while True:
             run_id = secrets.token_hex(3)[:5]
             if not any(f"_{run_id}_" in name for name in names):
                 return run_id
 
     def _check_goal(self, state: RunState) -> None:
+        """Refuse a resume that changes the metric or the mode that has steered the run."""
         old = state.opened
-        plan = self._plan
-        if (old.metric, old.mode) == (plan.metric, plan.mode) or old.metric is None:
+        settings = self._settings
+        if (old.metric, old.mode) == (settings.metric, settings.mode) or old.metric is None:
             return
         # A metric that was misspelt has steered nothing, so it may be put right.
         watch = MetricWatch([old.metric])
-        self._site.run.read([watch], state.entries)
+        self._writer.run.read([watch], state.entries)
         if not watch.unseen:
-            name = "metric" if old.metric != plan.metric else "mode"
-            raise _cannot_change(name, getattr(old, name), getattr(plan, name))
+            name = "metric" if old.metric != settings.metric else "mode"
+            raise _cannot_change(name, getattr(old, name), getattr(settings, name))
 
-    def _rules(self) -> ControllerSettings:
-        rules = self._plan.rules
-        if not self._site.is_remote:
-            return rules
-        limit = self._plan.sync.max_staged_bytes
-        limit = limit or shutil.disk_usage(self._site.local_folder("")).free // 2 + 1
-        return dataclasses.replace(rules, max_staged_bytes=limit)
+    def _controller_settings(self) -> ControllerSettings:
+        """Add the limit on staged checkpoints for a bucket. The default is half the free disk."""
+        settings = self._settings.controller
+        if not self._writer.is_remote:
+            return settings
+        limit = self._settings.sync.max_staged_bytes
+        if not limit:
+            limit = shutil.disk_usage(self._writer.local_folder("")).free // 2 + 1
+        return dataclasses.replace(settings, max_staged_bytes=limit)
 
     def driver(self, workers: Workers, lanes: Lanes, clock: Clock = time) -> Driver:
-        plan = self._plan
-        parts = self.parts
-        site = self._site
-        state = self.state
-        views = self._views
-        exports = self._exports
-        naming = Naming(
-            self._run_id, self._name, plan.tune.trial_name_creator, plan.tune.trial_dirname_creator
-        )
-        self._trial_factory = TrialFactory(
-            parts.source,
-            naming,
-            plan.request,
-            parts.policy,
-            parts.objects,
-            views,
-            site,
-            parts.guard,
-            self._constants,
-        )
+        """Build the controller and the loop around it. This calls the callbacks' `setup`."""
+        methods = self.methods
+        self._trial_factory = self._make_trial_factory()
         controller = Controller(
-            state, self._rules(), parts.policy, parts.stops, parts.watch, workers.pool
+            self.state,
+            self._controller_settings(),
+            methods.policy,
+            methods.stop_rules,
+            methods.metric_watch,
+            workers.pool,
         )
         driver = Driver(
-            controller, site, workers, self._trial_factory, parts.objects, lanes, parts.guard, clock
+            controller=controller,
+            writer=self._writer,
+            workers=workers,
+            trial_factory=self._trial_factory,
+            objects=methods.objects,
+            lanes=lanes,
+            guard=methods.guard,
+            clock=clock,
         )
-        listeners: list[Listener] = [SearcherUpdates(self._trial_factory)] if parts.searcher else []
-        listeners.append(Exporting(exports))
-        # One warning that the scheduler can do little is enough.
-        if isinstance(plan.scheduler, Ranking) and not parts.is_group_capped:
-            listeners.append(IdleScheduler(type(plan.scheduler).__name__, parts.policy))
-        if plan.callbacks:
-            callbacks = Callbacks(
-                plan.callbacks, driver, views, exports, parts.guard, plan.rules.can_save
-            )
-            callbacks.setup(
-                stop=plan.run.stop,
-                num_samples=plan.tune.num_samples,
-                total_num_samples=parts.source.planned,
-            )
-            listeners.append(callbacks)
-        if self._savers:
-            listeners.append(Snapshots(self._savers, parts.guard))
-        if isinstance(site, BucketWriter):
-            listeners.append(FileUploader(site, exports, plan.sync, state))
-        driver.listeners = listeners
+        driver.listeners = self._make_listeners(driver)
         return driver
+
+    def _make_trial_factory(self) -> TrialFactory:
+        tune_config = self._settings.tune_config
+        methods = self.methods
+        naming = Naming(
+            run_id=self._run_id,
+            trainable=self._trainable_name,
+            name_creator=tune_config.trial_name_creator,
+            dirname_creator=tune_config.trial_dirname_creator,
+        )
+        return TrialFactory(
+            source=methods.source,
+            naming=naming,
+            request=self._settings.request,
+            policy=methods.policy,
+            objects=methods.objects,
+            views=self._views,
+            writer=self._writer,
+            guard=methods.guard,
+            constants=self._constants,
+        )
+
+    def _make_listeners(self, driver: Driver) -> list[Listener]:
+        """The listeners, in the order in which they are called.
+
+        The order matters: callbacks read the exported files, snapshots save what callbacks have
+        learnt, and the uploader sends the files that the others have written.
+        """
+        settings = self._settings
+        methods = self.methods
+        listeners: list[Listener] = []
+        if methods.searcher:
+            listeners.append(SearcherUpdates(self._trial_factory))
+        listeners.append(Exporting(self._exports))
+        # A scheduler whose groups are capped has had its warning already, and one is enough.
+        if isinstance(settings.scheduler, Ranking) and not methods.is_group_capped:
+            name = type(settings.scheduler).__name__
+            listeners.append(IdleSchedulerWarning(name, methods.policy))
+        if settings.callbacks:
+            listeners.append(self._set_up_callbacks(driver))
+        if self._savers:
+            listeners.append(Snapshots(self._savers, methods.guard))
+        if isinstance(self._writer, BucketWriter):
+            listeners.append(FileUploader(self._writer, self._exports, settings.sync, self.state))
+        return listeners
+
+    def _set_up_callbacks(self, driver: Driver) -> Callbacks:
+        settings = self._settings
+        callbacks = Callbacks(
+            callbacks=settings.callbacks,
+            driver=driver,
+            views=self._views,
+            exports=self._exports,
+            guard=self.methods.guard,
+            can_save=settings.controller.can_save,
+        )
+        callbacks.setup(
+            stop=settings.run_config.stop,
+            num_samples=settings.tune_config.num_samples,
+            total_num_samples=self.methods.source.planned,
+        )
+        return callbacks
 
     def begin(self, driver: Driver) -> None:
         """Take the run over, tidy up after the last driver, and record this one."""
-        plan = self._plan
-        parts = self.parts
-        site = self._site
+        writer = self._writer
         state = self.state
-        run = site.run
         restarts = self._trial_factory.restarts(state, recovery.to_restart(state, self._resume))
-        key = run.new_pickle_key("definition")
-        opened = r.Opened(
-            run_id=self._run_id,
-            driver=r.Process(clean(socket.gethostname()), os.getpid()),
-            version=__version__,
-            trainable=self._name,
-            seed=self._seed,
-            metric=plan.metric,
-            mode=plan.mode,
-            retention=plan.retention,
-            planned=parts.source.planned,
-            time_budget_s=plan.time_budget_s(parts.stops.time_budget_s),
-            searcher=type(plan.search).__name__ if plan.tune.search_alg else "",
-            scheduler=type(plan.scheduler).__name__,
-            definition=key,
-            objectives=parts.searcher.objectives if parts.searcher else {},
-            repeats=plan.repeats,
+        definition_key = writer.run.new_pickle_key("definition")
+        begin = Begin(
+            opened=self._opened_record(definition_key),
+            resume=self._resume,
+            request=self._current_request,
+            restarts=restarts,
+            reopen=self._reopen,
         )
-        begin = Begin(opened, self._resume, self._request, restarts, self._reopen)
-        site.take_over(self._reader, state, key)
-        # These go only once this driver is recorded. Until then, entries that an earlier one kept
-        # on its machine may yet reach the journal, and name them.
-        old_pickles = unused_pickles(run, state)
+        writer.take_over(self._reader, state, definition_key)
+        # These are deleted only once this driver is recorded. Until then, entries that an earlier
+        # one kept on its machine may yet reach the journal, and name them.
+        old_pickles = unused_pickles(writer.run, state)
         if state.opened.definition:
             old_pickles.append(state.opened.definition)
         is_at_limit = driver.controller.is_at_limit
         self._exports.rebuild(
-            state, self._replay, lambda t: recovery.reopens(t, begin, is_at_limit)
+            state, self._replay, lambda trial: recovery.reopens(trial, begin, is_at_limit)
         )
-        site.journal.attach(key, self._definition)
-        for warning in parts.warnings:
+        writer.journal.attach(definition_key, self._definition)
+        for warning in self.methods.warnings:
             log.warning("%s", warning)
         driver.handle(begin)
         driver.delete(old_pickles)
 
-    def _request(self, trial: TrialState) -> r.Resources | None:
-        plan = self._plan
-        parts = self.parts
-        return plan.rules.request or parts.guard.call(
-            plan.request, parts.objects.decode(trial.config)
+    def _opened_record(self, definition_key: str) -> r.Opened:
+        settings = self._settings
+        methods = self.methods
+        return r.Opened(
+            run_id=self._run_id,
+            driver=r.Process(clean(socket.gethostname()), os.getpid()),
+            version=__version__,
+            trainable=self._trainable_name,
+            seed=self._seed,
+            metric=settings.metric,
+            mode=settings.mode,
+            retention=settings.retention,
+            planned=methods.source.planned,
+            time_budget_s=settings.time_budget_s(methods.stop_rules.time_budget_s),
+            searcher=type(settings.search).__name__ if settings.tune_config.search_alg else "",
+            scheduler=type(settings.scheduler).__name__,
+            definition=definition_key,
+            objectives=methods.searcher.objectives if methods.searcher else {},
+            repeats=settings.repeats,
         )
+
+    def _current_request(self, trial: TrialState) -> r.Resources | None:
+        """The resources that the script asks for an earlier trial, or None if asking raised."""
+        if self._settings.controller.request:
+            return self._settings.controller.request
+        config = self.methods.objects.decode(trial.config)
+        request: r.Resources | None = self.methods.guard.call(self._settings.request, config)
+        return request
 
 
 def _cannot_change(name: str, old: object, new: object) -> TuneError:

@@ -10,7 +10,7 @@ def fill_standard_descriptors() -> None:
     replace it, and whatever a library prints would be written into it.
     """
     while True:
-        descriptor = os.open(os.devnull, os.O_RDWR)  # which takes the lowest free number
+        descriptor = os.open(os.devnull, os.O_RDWR)  # This takes the lowest free number.
         if descriptor > 2:
             os.close(descriptor)
             return

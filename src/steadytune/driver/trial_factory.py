@@ -26,6 +26,8 @@ from steadytune.storage.writer.base import RunWriter
 
 @dataclass(frozen=True)
 class Naming:
+    """How a run names its trials and their folders. The two creators are the user's."""
+
     run_id: str
     trainable: str
     name_creator: Callable[[Trial], str] | None = None
@@ -43,6 +45,13 @@ class Naming:
 
 
 class TrialFactory:
+    """Answers the controller's `Suggest` with the `Created` record of a new trial.
+
+    If it `is_quick`, the loop calls `suggest` itself. Otherwise suggestions are made on the search
+    lane. A searcher learns of results and is saved on that lane too, which has one thread, so the
+    searcher never gets two calls at once.
+    """
+
     def __init__(
         self,
         source: ConfigSource,
@@ -51,7 +60,7 @@ class TrialFactory:
         policy: Policy,
         objects: Objects,
         views: TrialViews,
-        site: RunWriter,
+        writer: RunWriter,
         guard: UserCodeGuard,
         constants: Constants,
     ) -> None:
@@ -62,22 +71,23 @@ class TrialFactory:
         self._policy = policy
         self._objects = objects
         self._views = views
-        self._site = site
+        self._writer = writer
         self._guard = guard
+        # A folder that the user names has to be checked against the store, which takes a while.
         self.is_quick = source.is_quick and not naming.dirname_creator
         self.observe = source.observe
-        self._taken: set[str] | None = None
+        self._taken_folders: set[str] | None = None  # folder names in use, case-folded
         self._searcher = source if isinstance(source, SearcherSource) else None
         self._is_broken = False  # the searcher is no longer in step with the journal
         self.is_closed = False  # the driver has left, so nothing more may be stored
 
     @property
     def needs_advance(self) -> bool:
-        """Whether there is something that the searcher has not heard yet."""
+        """Whether the journal has something that the searcher has not been told of."""
         return self._searcher is not None and self._searcher.needs_advance and not self._is_broken
 
     def deliver(self, entries: int) -> None:
-        """Tell the searcher of the journal's first `entries` entries, on the search lane."""
+        """On the search lane: tell the searcher of the journal's first `entries` entries."""
         if self._searcher and not self._is_broken:
             try:
                 self._searcher.deliver(entries)
@@ -85,7 +95,7 @@ class TrialFactory:
                 self._fail("Telling the searcher of a result", error)
 
     def snapshot(self, entries: int) -> r.Snapshot | None:
-        """Store the state of a user's searcher, on the search lane."""
+        """On the search lane: store the state of a user's searcher, and return its record."""
         if not self._searcher or self._is_broken:
             return None
         try:
@@ -95,7 +105,7 @@ class TrialFactory:
             return None
         if data is None or self.is_closed:
             return None
-        run = self._site.run
+        run = self._writer.run
         key = run.new_pickle_key("searcher")
         run.store.put(key, data)
         return r.Snapshot(self._searcher.name, key, entries)
@@ -104,28 +114,38 @@ class TrialFactory:
         self._is_broken = True
         self._guard.fail(f"{what} failed. {type(error).__name__}: {error}", error)
 
-    def prepare(self, index: int) -> Callable[[], Suggested]:
-        """`propose`, for a thread to call."""
-        return functools.partial(self._propose_after, self._views.state.entries, index)
+    def suggest_later(self, index: int) -> Callable[[], Suggested]:
+        """A call for the search lane, which suggests a trial from the entries recorded so far."""
+        return functools.partial(self._suggest_after, self._views.state.entries, index)
 
-    def _propose_after(self, entries: int, index: int) -> Suggested:
+    def _suggest_after(self, entries: int, index: int) -> Suggested:
         self.deliver(entries)
-        suggested = Suggested(None) if self._is_broken else self.propose(index)
+        if self._is_broken:
+            return Suggested(None)
+        suggested = self.suggest(index)
         snapshot = self.snapshot(entries) if suggested.created else None
-        # A trial is recorded only with the state of the searcher that knows of it.
-        return Suggested(None) if self._is_broken else structs.replace(suggested, snapshot=snapshot)
+        if self._is_broken:
+            # A trial is recorded only with the state of the searcher that knows of it.
+            return Suggested(None)
+        return structs.replace(suggested, snapshot=snapshot)
 
-    def propose(self, index: int) -> Suggested:
+    def suggest(self, index: int) -> Suggested:
+        """Make the run's trial number `index`. An error stops the run in order, by the guard."""
         try:
             suggestion = self._source.suggest(self._naming.trial_id(index))
             if isinstance(suggestion, NoSuggestion):
-                return Suggested(None, suggestion is NoSuggestion.FINISHED)
+                return Suggested(None, finished=suggestion is NoSuggestion.FINISHED)
             config = self._policy.complete(suggestion.config, index)
-            encode = self._objects.encode
-            draft = r.Created("", "", "", encode(config), encode(suggestion.varied))
-            origin = suggestion.origin | self._constants.note()
-            draft = structs.replace(draft, origin=origin, resources=self._request(config))
-            return Suggested(self._name_trial(draft, index))
+            unnamed = r.Created(
+                trial="",
+                name="",
+                folder="",
+                config=self._objects.encode(config),
+                varied=self._objects.encode(suggestion.varied),
+                origin=suggestion.origin | self._constants.note(),
+                resources=self._request(config),
+            )
+            return Suggested(self._name_trial(unnamed, index))
         except Exception as error:
             self._fail(f"Making trial {index}", error)
             return Suggested(None)
@@ -138,6 +158,7 @@ class TrialFactory:
         ]
 
     def _name_trial(self, draft: r.Created, index: int) -> r.Created:
+        """Fill in the id, the name and the folder. The user's creators see the default ones."""
         naming = self._naming
         trial_id = naming.trial_id(index)
         name = f"{naming.trainable}_{trial_id}"
@@ -153,15 +174,25 @@ class TrialFactory:
         return created
 
     def _preview(self, created: r.Created, index: int) -> Trial:
-        return Trial(TrialState(index, created, created.config, created.resources, 0), self._views)
+        """A `Trial` for the user's creators to look at, before the trial is recorded."""
+        state = TrialState(
+            index=index,
+            created=created,
+            config=created.config,
+            resources=created.resources,
+            driver=0,
+        )
+        return Trial(state, self._views)
 
     def _unused(self, folder: str, trial_id: str) -> str:
         """The folder, with the trial's id added if this run or another has it already."""
-        if self._taken is None:
-            ours = (trial.created.folder for trial in list(self._views.state.trials.values()))
-            names = (RUNS, LOCK, *self._site.run.store.children(""), *ours)
-            self._taken = {name.casefold() for name in names}
-        while folder.casefold() in self._taken:
+        if self._taken_folders is None:
+            # Copy the trials first, because the loop's thread may add one meanwhile.
+            trials = list(self._views.state.trials.values())
+            ours = (trial.created.folder for trial in trials)
+            names = (RUNS, LOCK, *self._writer.run.store.children(""), *ours)
+            self._taken_folders = {name.casefold() for name in names}
+        while folder.casefold() in self._taken_folders:
             folder = f"{folder}_{trial_id}"
-        self._taken.add(folder.casefold())
+        self._taken_folders.add(folder.casefold())
         return folder

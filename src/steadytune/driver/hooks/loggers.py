@@ -9,7 +9,7 @@ from steadytune.callback import Callback
 from steadytune.errors import log
 from steadytune.logger import LoggerCallback
 
-SLOW_S = 10.0
+SLOW_S = 10.0  # A logger gets one warning if a hook takes this long.
 
 
 class Hooks:
@@ -25,6 +25,7 @@ class Hooks:
         self._has_been_slow = False
 
     def overrides(self, name: str) -> bool:
+        """Whether the callback has a hook of this name other than `Callback`'s empty one."""
         hook = getattr(self._callback, name)
         return getattr(hook, "__func__", None) is not getattr(Callback, name)
 
@@ -32,9 +33,10 @@ class Hooks:
         hook: Callable[..., None] = getattr(self._callback, name)
         if name == "setup" or not isinstance(self._callback, LoggerCallback):
             return hook
-        return functools.partial(self._forgive, name, hook)
+        return functools.partial(self._call_logger, name, hook)
 
-    def _forgive(self, name: str, hook: Callable[..., None], /, **arguments: Any) -> None:
+    def _call_logger(self, name: str, hook: Callable[..., None], /, **arguments: Any) -> None:
+        """Call a logger's hook. Warn of its first error, and of its first slow call."""
         began = time.monotonic()
         try:
             hook(**arguments)

@@ -35,15 +35,22 @@ from steadytune.schedulers.policy import (
 from steadytune.storage.plugin_state import PluginState, is_users
 
 _HOOKS = [name for name in vars(TrialScheduler) if name.startswith(("on_", "choose_"))]
-_PENDING_AHEAD = 200  # as in Ray, whose schedulers expect to be told of trials before they run
+# How many trials are made ahead. Schedulers for Ray Tune expect to hear of trials before they run.
+_PENDING_AHEAD = 200
 
 
 def has_hooks(scheduler: TrialScheduler) -> bool:
+    """Whether the user has overridden a hook, so that the scheduler needs a `UserPolicy`."""
     return any(is_users(scheduler, hook) for hook in _HOOKS)
 
 
 class UserPolicy(Policy):
-    """Also the `tune_controller` that the hooks get. `built_in` is the policy of its base class."""
+    """Answers the controller's questions by calling the hooks of a user's scheduler.
+
+    It is also the `tune_controller` that those hooks get: see `get_trials` and what follows it.
+    `built_in` is the policy of the scheduler's base class. That one is asked first, and its answer
+    is what `super().on_trial_result()` returns in the user's code.
+    """
 
     owns_pauses = True
 
@@ -51,7 +58,7 @@ class UserPolicy(Policy):
         self,
         scheduler: TrialScheduler,
         built_in: Policy,
-        setting: PolicyContext,
+        context: PolicyContext,
         search_alg: Any,
         views: TrialViews,
         guard: UserCodeGuard,
@@ -64,32 +71,37 @@ class UserPolicy(Policy):
         self.name = f"scheduler.{type(scheduler).__name__}"
         self.metrics = built_in.metrics
         self.holds_trials = built_in.holds_trials
-        self.lookahead = max(built_in.lookahead, 1 if setting.has_searcher else _PENDING_AHEAD)
-        if scheduler.set_search_properties(setting.metric, setting.mode) is False:
+        self.lookahead = max(built_in.lookahead, 1 if context.has_searcher else _PENDING_AHEAD)
+        if scheduler.set_search_properties(context.metric, context.mode) is False:
             raise ValueError(
                 f"{type(scheduler).__name__} refuses the run's metric and mode. "
                 "Give them once: to it, or in TuneConfig."
             )
         self._saver = PluginState(scheduler, self._name_of, self._by_name)
+        # A snapshot that the replay has not reached yet, and after how many entries it was taken.
         self._snapshot: tuple[int, bytes] | None = None
         self._is_replaying = True
-        self._live: dict[str, Trial] = {}
-        self._ended: set[str] = set()  # those whose end it was told of
-        self._unrecorded: set[str] = set()  # those with a result that only it knows of
+        self._live: dict[str, Trial] = {}  # the trials that have not ended
+        self._ended: set[str] = set()  # trials whose end or failure the scheduler was told of
+        self._unrecorded: set[str] = set()  # trials with a result that the journal lacks so far
+        # The scheduler's calls of `pause_trial` and `stop_trial` that have yet to take effect.
         self._actions: deque[tuple[TrialState, Decision]] = deque()
-        self._waiting: Collection[TrialState] = ()
-        self._chosen: TrialState | None = None
-        self._built_in_says: Decision = CONTINUE
-        self._has_warned = False  # of a change to a config
+        self._waiting: Collection[TrialState] = ()  # what `choose` was last given
+        self._chosen: TrialState | None = None  # the scheduler's choice, until a trial starts
+        self._built_in_says: Decision = CONTINUE  # about the result that is being judged
+        self._has_warned_of_change = False
 
     def _name_of(self, value: Any) -> str | None:
-        return value.trial_id if type(value) is Trial else "controller" if value is self else None
+        """The name that stands for a live object in a snapshot, or None for any other value."""
+        if type(value) is Trial:
+            return value.trial_id
+        return "controller" if value is self else None
 
     def _by_name(self, name: str) -> Any:
         return self if name == "controller" else self._views.of(name)
 
     def save(self) -> bytes | None:
-        """Its state, unless that is ahead of the journal."""
+        """The scheduler's state, or None while that is ahead of the journal."""
         return None if self._unrecorded or self._actions else self._saver.dump()
 
     def start_from(self, entries: int, snapshot: bytes) -> None:
@@ -100,19 +112,24 @@ class UserPolicy(Policy):
         self._is_replaying = False
 
     def _tell(self, hook: Any, trial: TrialState, *more: Any) -> Any:
+        """Call a hook about a trial, unless the snapshot to come already includes that call."""
         if self._snapshot:
             return None
         return self._call(hook, self, self._views.of(trial.id), *more)
 
     def _call(self, hook: Any, *arguments: Any) -> Any:
-        with self._views.lending() as lent:
+        with self._views.tracking_configs() as configs:
             answer = self._guard.call(hook, *arguments)
-        if any(is_changed(config, original) for config, original in lent):
+        if any(is_changed(config, original) for config, original in configs):
             self._warn_of_change()
         return answer
 
     def _add(self, trial: TrialState) -> None:
-        """Tell of a new trial. Copies of a config share its objects, so those are watched too."""
+        """Tell the scheduler of a new trial.
+
+        Copies of a config share the objects in it, so comparing copies would miss a change to one
+        of those. Their outlines are compared instead.
+        """
         nodes = () if self._is_replaying else pickled_nodes(trial.config)
         objects = [self._views.decode(node) for node in nodes]
         before = outline(objects)
@@ -121,8 +138,8 @@ class UserPolicy(Policy):
             self._warn_of_change()
 
     def _warn_of_change(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if not self._has_warned_of_change:
+            self._has_warned_of_change = True
             log.warning(
                 "%s changed trial.config, but a trial keeps the config that it was made with. Set "
                 "the value in param_space, with sample_from or in a searcher. To change it during "
@@ -130,15 +147,18 @@ class UserPolicy(Policy):
                 type(self._scheduler).__name__,
             )
 
-    def _flat(self, step: Step | None) -> dict[str, Any]:
+    def _flat_result(self, step: Step | None) -> dict[str, Any]:
         return flatten(step.result(self._views.decode)) if step else {}
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Call the hook that belongs to a record. A replay loads the snapshot on its way."""
         self._built_in.observe(record, state)
-        if self._snapshot and state.entries > self._snapshot[0]:
-            with self._views.relinked():
-                self._guard.call(self._saver.load, self._snapshot[1])
-            self._snapshot = None
+        if self._snapshot:
+            entries, data = self._snapshot
+            if state.entries > entries:
+                with self._views.relinked():
+                    self._guard.call(self._saver.load, data)
+                self._snapshot = None
         if not isinstance(record, r.TrialRecord):
             return
         scheduler = self._scheduler
@@ -146,7 +166,8 @@ class UserPolicy(Policy):
         if isinstance(record, (r.Reported, r.Exited)):
             self._unrecorded.discard(trial.id)
         if type(record) is r.Reported and self._is_replaying and not record.done:
-            self._tell(scheduler.on_trial_result, trial, self._flat(trial.last))
+            # In a live run, `judge` tells of a result before it is recorded.
+            self._tell(scheduler.on_trial_result, trial, self._flat_result(trial.last))
         elif type(record) is r.Created:
             self._live[trial.id] = self._views.of(trial.id)
             self._add(trial)
@@ -159,22 +180,26 @@ class UserPolicy(Policy):
             self._decided(trial, record)
 
     def _decided(self, trial: TrialState, record: r.Decided) -> None:
+        """Tell the scheduler that a trial has ended, or that one which had ended goes on."""
         scheduler = self._scheduler
-        is_known = trial.id not in self._ended
+        had_ended = trial.id in self._ended
         if record.status not in FINISHED:
             self._live[trial.id] = self._views.of(trial.id)
-            if not is_known:
+            if had_ended:
                 self._ended.remove(trial.id)
                 self._tell(scheduler.on_trial_add, trial)
             return
         self._live.pop(trial.id, None)
         self._ended.add(trial.id)
-        if is_known and trial.attempt:
-            result = self._flat(trial.last)
+        if had_ended:
+            return
+        if trial.attempt:
+            result = self._flat_result(trial.last)
             if self._is_replaying and record.cause is Cause.PRUNED and result.get("done"):
+                # The result was judged before it was marked as done, so `observe` has skipped it.
                 self._tell(scheduler.on_trial_result, trial, result | {"done": False})
             self._tell(scheduler.on_trial_complete, trial, result | {"done": True})
-        elif is_known:
+        else:
             self._tell(scheduler.on_trial_remove, trial)
 
     def complete(self, config: dict[Any, Any], index: int) -> dict[Any, Any]:
@@ -187,15 +212,19 @@ class UserPolicy(Policy):
         return self._built_in.why_idle(state)
 
     def judge(
-        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+        self, trial: TrialState, step: Step, resumable: bool, view: ControllerView
     ) -> Decision:
+        """Call `on_trial_result`, and turn its answer into a decision."""
         scheduler = self._scheduler
         name = type(self._scheduler).__name__
-        self._built_in_says = self._built_in.judge(trial, step, resumable, scene)
+        self._built_in_says = self._built_in.judge(trial, step, resumable, view)
         self._unrecorded.add(trial.id)
-        answer = self._tell(scheduler.on_trial_result, trial, self._flat(step))
+        answer = self._tell(scheduler.on_trial_result, trial, self._flat_result(step))
+        # The hook may have called `pause_trial` or `stop_trial` for this very trial.
         own = [decision for target, decision in self._actions if target is trial]
-        self._actions = deque(action for action in self._actions if action[0] is not trial)
+        self._actions = deque(
+            (target, decision) for target, decision in self._actions if target is not trial
+        )
         if answer == scheduler.STOP and not isinstance(self._built_in_says, Stop):
             return Stop(f"stopped by {name}")
         if own:
@@ -214,8 +243,8 @@ class UserPolicy(Policy):
     def has_plans(self) -> bool:
         return bool(self._actions)
 
-    def plan(self, scene: ControllerView) -> Plan:
-        yield from self._built_in.plan(scene)
+    def plan(self, view: ControllerView) -> Plan:
+        yield from self._built_in.plan(view)
         while self._actions:
             trial, decision = self._actions.popleft()
             if trial.next_status not in FINISHED:
@@ -250,10 +279,12 @@ class UserPolicy(Policy):
         self._act(trial, Stop(f"stopped by {type(self._scheduler).__name__}"))
 
     def _act(self, trial: Trial, decision: Decision) -> None:
-        if not self._is_replaying:  # or its effect is among the records
+        # In a replay, the effect of the call is already among the records.
+        if not self._is_replaying:
             self._actions.append((self._views.state.trials[trial.trial_id], decision))
 
     def _built_in_answer(self, scheduler: TrialScheduler) -> str:
+        """The built-in decision in Ray Tune's words. `TrialScheduler.on_trial_result` calls it."""
         if scheduler is not self._scheduler:
             if type(scheduler)._make_policy is TrialScheduler._make_policy:
                 return scheduler.CONTINUE
@@ -267,6 +298,7 @@ class UserPolicy(Policy):
         return scheduler.STOP if isinstance(says, Stop) else scheduler.PAUSE
 
     def _next_in_line(self) -> Trial | None:
+        """The default of `choose_trial_to_run`: the first waiting trial, a PENDING one if any."""
         waiting = [trial for trial in self._waiting if trial.is_runnable]
         first = min(waiting, key=lambda trial: trial.status is not Status.PENDING, default=None)
         return self._views.of(first.id) if first else None

@@ -9,10 +9,13 @@ from steadytune.driver.loop import Driver, Listener
 from steadytune.driver.trial_factory import TrialFactory
 from steadytune.experiment.records import Snapshot
 
-_PATIENCE_S = 5.0  # for a busy searcher when the run is cut short; a resume tells it the rest
+# How long a run that is cut short waits for a busy searcher. A resume tells it what it has missed.
+_PATIENCE_S = 5.0
 
 
 class SearcherUpdates(Listener):
+    """Tells the searcher of new results whenever the search lane is idle."""
+
     def __init__(self, trial_factory: TrialFactory) -> None:
         self._trial_factory = trial_factory
 
@@ -22,6 +25,7 @@ class SearcherUpdates(Listener):
             driver.lanes.submit(Lane.SEARCH, deliver)
 
     def finish(self, driver: Driver) -> None:
+        """Tell the searcher of the last results, and record its final snapshot."""
         trial_factory = self._trial_factory
         entries = driver.state.entries
         is_over = threading.Event()
@@ -36,12 +40,13 @@ class SearcherUpdates(Listener):
 
         driver.lanes.submit(Lane.SEARCH, last_job)
         while not is_over.wait(_PATIENCE_S):
-            if driver.controller.stopping or driver.inbox:  # where a signal would be
+            # The loop is not running, so a signal that comes meanwhile waits in the inbox.
+            if driver.controller.stopping or driver.inbox:
                 break
         trial_factory.is_closed = True
         snapshot = saved[0] if saved else None
         # The snapshot knows of any suggestion that was on its way, so that is recorded first.
-        for then in driver.lanes.finished():
-            then()
+        for follow_up in driver.lanes.finished():
+            follow_up()
         if snapshot:
             driver.handle(Snapshotted(snapshot))

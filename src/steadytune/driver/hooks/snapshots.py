@@ -1,77 +1,46 @@
-"""The driver's standing chores: exported files, and snapshots of users' plug-ins."""
+"""Saves the state of users' callbacks and schedulers, so that a resume can give it back.
+
+A snapshot is a pickle in the store, and a `Snapshot` record that names it. The pickle is stored
+first, so the journal never names one that is missing.
+"""
 
 import functools
 import pickle
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from steadytune.controller.events import Snapshotted
 from steadytune.controller.guard import UserCodeGuard
 from steadytune.driver.lanes import FollowUp, Lane
 from steadytune.driver.loop import Driver, Listener
-from steadytune.errors import DamagedError, log
+from steadytune.errors import DamagedError
 from steadytune.experiment import records as r
-from steadytune.experiment.state import RunState
-from steadytune.schedulers.policy import Policy
-from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.run import Run
 
 _SNAPSHOT_TICKS = 10
 
-
-class Exporting(Listener):
-    def __init__(self, exports: Exports) -> None:
-        self._exports = exports
-
-    def observe(self, record: r.Record, state: RunState) -> None:
-        self._exports.observe(record, state)
-
-    def tick(self, driver: Driver) -> None:
-        if self._exports.is_far_behind:
-            self._exports.write_now()  # rather than let memory grow
-        elif not driver.lanes.is_busy(Lane.EXPORT) and self._exports.seal():
-            driver.lanes.submit(Lane.EXPORT, self._exports.write_sealed)
-
-    def finish(self, driver: Driver) -> None:
-        self._exports.write_now()
-
-
-class IdleScheduler(Listener):
-    """Says so at the end if the scheduler's settings kept it from ever acting."""
-
-    def __init__(self, name: str, policy: Policy) -> None:
-        self._name = name
-        self._policy = policy
-
-    def finish(self, driver: Driver) -> None:
-        state = driver.state
-        trials = state.trials.values()
-        has_run = any(trial.last and trial.driver == state.drivers for trial in trials)
-        has_acted = any(trial.cause is r.Cause.PRUNED or trial.clones for trial in trials)
-        has_failures = state.counts[r.Status.ERROR] > 0  # which may be why none came far enough
-        if not has_run or has_acted or has_failures or driver.controller.stopping:
-            return
-        if why := self._policy.why_idle(state):
-            log.warning("%s had no chance to act on a poor trial: %s", self._name, why)
+# Returns a plug-in's state, or None if there is nothing to save for now.
+Saver: TypeAlias = Callable[[], bytes | None]
 
 
 class Snapshots(Listener):
     """Saves each plug-in's state about once a second, if it has changed, and at the end."""
 
-    def __init__(
-        self, savers: Mapping[str, Callable[[], bytes | None]], guard: UserCodeGuard
-    ) -> None:
+    def __init__(self, savers: Mapping[str, Saver], guard: UserCodeGuard) -> None:
         self._savers = savers
         self._guard = guard
-        self._saved: dict[str, bytes] = {}
+        self._saved: dict[str, bytes] = {}  # each plug-in's last snapshot
         self._ticks = 0
 
     def tick(self, driver: Driver) -> None:
         self._ticks += 1
         if self._ticks % _SNAPSHOT_TICKS == 0 and not driver.lanes.is_busy(Lane.SNAPSHOT):
-            self.finish(driver)
+            self._save_changed(driver)
 
     def finish(self, driver: Driver) -> None:
+        self._save_changed(driver)
+
+    def _save_changed(self, driver: Driver) -> None:
         state = driver.state
         for plugin, save in self._savers.items():
             data = self._guard.call(save)
@@ -87,9 +56,10 @@ def _put(driver: Driver, snapshot: r.Snapshot, data: bytes) -> FollowUp:
     return driver.later(Snapshotted(snapshot))
 
 
-def pickled(get_state: Callable[[], object]) -> Callable[[], bytes | None]:
+def pickling_saver(get_state: Callable[[], object]) -> Saver:
     """A saver for `Snapshots`, from a function that returns a plug-in's state or None."""
 
+    # The wrapper takes the name of `get_state`, which is then the one that an error message gives.
     @functools.wraps(get_state)
     def save() -> bytes | None:
         import cloudpickle
@@ -103,6 +73,7 @@ def pickled(get_state: Callable[[], object]) -> Callable[[], bytes | None]:
 def load_snapshot(
     run: Run, snapshot: r.Snapshot, loads: Callable[[bytes], Any] = pickle.loads
 ) -> Any:
+    """Read a plug-in's saved state. Any failure is a `DamagedError` that names the file."""
     try:
         return loads(run.store.get(snapshot.key))
     except Exception as error:

@@ -1,6 +1,7 @@
 """The `Trial` objects that users' hooks get. Each trial has one, for as long as the driver runs."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -18,28 +19,32 @@ from steadytune.storage.writer.base import RunWriter
 
 
 class TrialViews:
-    """Implements `TrialSource`."""
+    """Hands out `Trial` objects, and answers their questions from the live run.
+
+    A `Trial` holds only a trial's state. This is the `TrialSource` that it asks for the rest.
+    """
 
     def __init__(
         self,
         state: RunState,
         trainable_name: str,
         objects: Objects,
-        site: RunWriter,
+        writer: RunWriter,
         exports: Exports,
     ) -> None:
         self.state = state
         self.trainable_name = trainable_name
         self.decode = objects.decode
-        self._site = site
+        self._writer = writer
         self._exports = exports
         self._by_id: dict[str, Trial] = {}
         self._all: list[Trial] = []
         self._objects = objects
-        self._analyses: dict[str, _Analysis] = {}
-        # A queue to another process pickles a trial on a thread of its own.
+        self._analyses: dict[str, _AnalysisSoFar] = {}
+        # A user may put a trial in a queue to another process, whose own thread then pickles it,
+        # and so asks for its analysis.
         self._analysing = threading.Lock()
-        self._hook = threading.local()
+        self._this_thread = threading.local()  # has `configs` within `tracking_configs`
 
     def of(self, trial_id: str) -> Trial:
         if trial_id not in self._by_id:
@@ -47,41 +52,46 @@ class TrialViews:
         return self._by_id[trial_id]
 
     def relinked(self) -> contextlib.AbstractContextManager[None]:
-        """For loading a plug-in's state: the trials that it pickled itself are live again."""
+        """While a plug-in's state is loaded in this block, the trials in it become live ones."""
         trials = self.state.trials
         return relinking(lambda trial_id: self.of(trial_id) if trial_id in trials else None)
 
     def all(self) -> list[Trial]:
-        if missing := len(self.state.trials) - len(self._all):
-            newest = zip(range(missing), reversed(self.state.trials), strict=False)
-            self._all += reversed([self.of(trial_id) for _, trial_id in newest])
+        """Every trial, oldest first. It is called for each hook, so it adds only the new ones."""
+        missing = len(self.state.trials) - len(self._all)
+        if missing:
+            newest_first = itertools.islice(reversed(self.state.trials), missing)
+            self._all += reversed([self.of(trial_id) for trial_id in newest_first])
         return self._all
 
     def config(self, trial: TrialState) -> Any:
         config = self.decode(trial.config)
-        lent = getattr(self._hook, "lent", None)
-        if lent is not None:
-            lent.append((config, copied(config)))
+        configs = getattr(self._this_thread, "configs", None)
+        if configs is not None:
+            configs.append((config, copied(config)))
         return config
 
     @contextlib.contextmanager
-    def lending(self) -> Iterator[list[tuple[Any, Any]]]:
-        """Lists each `Trial.config` that this thread reads meanwhile, beside what it was then."""
-        outer = getattr(self._hook, "lent", None)
-        self._hook.lent = []
+    def tracking_configs(self) -> Iterator[list[tuple[Any, Any]]]:
+        """List each `Trial.config` that this thread reads in the block, beside a copy of it.
+
+        Comparing the two afterwards shows whether a hook has tried to change a config.
+        """
+        outer = getattr(self._this_thread, "configs", None)
+        self._this_thread.configs = []
         try:
-            yield self._hook.lent
+            yield self._this_thread.configs
         finally:
-            self._hook.lent = outer
+            self._this_thread.configs = outer
 
     def path(self, trial: TrialState) -> str:
-        return self._site.run.store.locate(trial.created.folder)
+        return self._writer.run.store.locate(trial.created.folder)
 
     def local_path(self, trial: TrialState) -> str:
-        return self._site.local_folder(trial.created.folder)
+        return self._writer.local_folder(trial.created.folder)
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
-        return self._site.checkpoint(checkpoint)
+        return self._writer.checkpoint(checkpoint)
 
     def resources(self, trial: TrialState) -> PlacementGroupFactory:
         return as_factory(trial.resources)
@@ -89,17 +99,22 @@ class TrialViews:
     def metric_analysis(self, trial: TrialState) -> dict[str, dict[str, float]]:
         with self._analysing:
             last = trial.last
-            # A callback may still change the last result, so that one is never taken for good.
+            # A callback may still change the last result, so that one is added only to a copy.
             analysis = self._analysis(trial, rows=max(trial.length - 1, 0)).copy()
         if last:
             analysis.add(last.result())
         return analysis.summary()
 
     def _analysis(self, trial: TrialState, rows: int) -> Analysis:
-        """The driver holds no history, so this reads on in the trial's exported results."""
+        """The analysis of the trial's first `rows` results.
+
+        The driver holds no history, so this reads on in the trial's `result.json`.
+        """
         known = self._analyses.get(trial.id)
         if known is None or known.attempts != trial.attempts or known.analysis.rows > rows:
-            known = self._analyses[trial.id] = _Analysis(trial.attempts)
+            # A new attempt may have rolled the history back, so begin again.
+            known = _AnalysisSoFar(trial.attempts)
+            self._analyses[trial.id] = known
         if known.analysis.rows < rows:
             results, known.offset = self._exports.read(
                 trial.created.folder, known.offset, start=known.analysis.rows, end=rows
@@ -109,6 +124,7 @@ class TrialViews:
         return known.analysis
 
     def detached(self, trial: TrialState) -> Detached:
+        """All that a copied or pickled `Trial` needs in order to do without the run."""
         latest = trial.latest_checkpoint
         configs = [trial.config, trial.created.varied, trial.last and trial.last.attempt.config]
         return Detached(
@@ -122,7 +138,7 @@ class TrialViews:
         )
 
 
-class _Analysis:
+class _AnalysisSoFar:
     """How far one attempt's exported results have been analysed."""
 
     def __init__(self, attempts: int) -> None:
@@ -134,6 +150,7 @@ class _Analysis:
 def is_changed(value: Any, original: Any) -> bool:
     """Whether a value differs from what `copied` made of it. Shared leaves, even NaN, are equal."""
     try:
+        # Lists compare their items by identity first, which makes a NaN equal to itself.
         return [value] != [original]
     except Exception:  # An array has taken the place of some value.
         return True
