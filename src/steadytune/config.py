@@ -37,8 +37,15 @@ def _check_count(name: str, value: object, least: int) -> None:
 
 def check_file_name(what: str, name: object) -> None:
     """Raise ValueError unless `name` names something directly inside a folder."""
-    is_name = isinstance(name, str) and name not in ("", ".", "..") and name.isprintable()
-    if not is_name or {"/", "\\"} & set(str(name)) or len(str(name).encode()) > 200:
+    is_valid = (
+        isinstance(name, str)
+        and name not in ("", ".", "..")
+        and name.isprintable()
+        and "/" not in name
+        and "\\" not in name
+        and len(name.encode()) <= 200
+    )
+    if not is_valid:
         raise ValueError(
             f"{what} must be a name of at most 200 bytes with no path separator, not {name!r}."
         )
@@ -49,7 +56,15 @@ def check_file_name(what: str, name: object) -> None:
 class TuneConfig:
     """What to search for, and how.
 
-    TuneConfig(metric="loss", mode="min", num_samples=50, scheduler=ASHAScheduler())
+    `metric` and `mode` ("min" or "max") say which result is best. `search_alg` chooses configs, and
+    `scheduler` stops or pauses poor trials. Each is an instance or a name. By default configs are
+    drawn at random and every trial runs to its end.
+
+    `num_samples` is how often the space is sampled. Each sample covers the whole grid, and -1 sets
+    no limit. `max_concurrent_trials` counts paused trials too. `time_budget_s` counts over all of a
+    run's resumes. `warm_start` names earlier experiments for the search to learn from.
+
+        TuneConfig(metric="loss", mode="min", num_samples=50, scheduler=ASHAScheduler())
     """
 
     mode: str | None = None
@@ -84,7 +99,12 @@ class TuneConfig:
 class CheckpointConfig:
     """Which checkpoints to keep, and when a `Trainable` class saves one.
 
-    CheckpointConfig(num_to_keep=2, checkpoint_score_attribute="accuracy")
+    `num_to_keep` limits each trial's checkpoints, ranked by `checkpoint_score_attribute` or else by
+    age. `keep_best_trials` limits how many finished trials keep theirs. `checkpoint_frequency` and
+    `checkpoint_at_end` are for classes: a function saves with `report(metrics, checkpoint=...)`.
+    With `upload="blocking"`, a report returns only once its checkpoint is stored.
+
+        CheckpointConfig(num_to_keep=2, checkpoint_score_attribute="accuracy")
     """
 
     num_to_keep: int | None = None
@@ -111,7 +131,11 @@ class CheckpointConfig:
 class FailureConfig:
     """What happens when a trial fails.
 
-    FailureConfig(max_failures=3, stall_timeout_s=600)
+    It is retried from its last checkpoint up to `max_failures` times, or without end for -1.
+    `fail_fast=True` stops the run at the first failure instead, and "raise" also makes `fit` raise
+    the trial's error. A trial that stays silent for `stall_timeout_s` counts as failed.
+
+        FailureConfig(max_failures=3, stall_timeout_s=600)
     """
 
     max_failures: int = 0
@@ -134,7 +158,12 @@ class FailureConfig:
 class SyncConfig:
     """How a run reaches an object store. In a folder, everything is in place as it is written.
 
-    SyncConfig(sync_timeout=3600, sync_artifacts=True, max_staged_bytes=20 * 2**30)
+    A running trial's logs and exported results are uploaded every `sync_period` seconds, and with
+    `sync_artifacts` so is its working folder. `sync_timeout` is how long an outage may last.
+    `max_staged_bytes` limits the checkpoints that wait on the local disk for their upload. By
+    default that is half of the free space.
+
+        SyncConfig(sync_timeout=3600, sync_artifacts=True, max_staged_bytes=20 * 2**30)
     """
 
     sync_period: float = 300
@@ -150,10 +179,12 @@ class SyncConfig:
         if self.max_staged_bytes is not None:
             check_number("max_staged_bytes", self.max_staged_bytes, least=1)
 
+    # `refuses_unknown_arguments` warns of these keywords, and passes them to `_take_old`.
     _OLD_SPELLINGS: ClassVar = {
         "upload_dir": "RunConfig(storage_path=...)",
         "sync_to_driver": "RunConfig(storage_path=...) alone: results always reach it",
     }
+    # An instance may have its own, for `RunConfig` to read. As a ClassVar it is not a field.
     _upload_dir: ClassVar[str | None] = None
 
     def _take_old(self, name: str, value: Any) -> None:
@@ -161,11 +192,13 @@ class SyncConfig:
             vars(self)["_upload_dir"] = value
 
     def __getstate__(self) -> dict[str, Any]:
-        # Where a run is, which may hold keys, is never stored with it.
+        # A run's location may hold credentials, so it is left out of the stored definition.
         return {name: value for name, value in vars(self).items() if name != "_upload_dir"}
 
 
 class ResumeType(enum.Enum):
+    """Whether a resume continues a trial, runs its config as a new trial, or leaves it."""
+
     RESUME = "resume"
     RESTART = "restart"
     SKIP = "skip"
@@ -187,8 +220,9 @@ class ResumeConfig:
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
+            lowered = value.lower() if isinstance(value, str) else value
             try:
-                setattr(self, name, ResumeType(value.lower() if isinstance(value, str) else value))
+                setattr(self, name, ResumeType(lowered))
             except ValueError:
                 raise ValueError(
                     f'ResumeConfig.{name} must be "resume", "restart" or "skip", not {value!r}.'
@@ -230,18 +264,23 @@ class CLIReporter:
         check_mode("mode", self.mode)
 
     def add_metric_column(self, metric: str, representation: str | None = None) -> None:
+        """Show this metric too, under the title `representation` if that is given."""
         self.metric_columns = titles(self.metric_columns) | {metric: representation or metric}
 
     def add_parameter_column(self, parameter: str, representation: str | None = None) -> None:
+        """Show this parameter too, under the title `representation` if that is given."""
         added = {parameter: representation or parameter}
         self.parameter_columns = titles(self.parameter_columns) | added
 
 
-JupyterNotebookReporter = CLIReporter  # the display finds out by itself where it is
+JupyterNotebookReporter = CLIReporter  # The display finds out by itself if it is in a notebook.
 
 
 def titles(columns: Columns) -> dict[str, str]:
-    return dict(columns) if isinstance(columns, Mapping) else {name: name for name in columns or ()}
+    """Each column's title, by its name."""
+    if isinstance(columns, Mapping):
+        return dict(columns)
+    return {name: name for name in columns or ()}
 
 
 @refuses_unknown_arguments
@@ -249,7 +288,14 @@ def titles(columns: Columns) -> dict[str, str]:
 class RunConfig:
     """Where a run is stored, when its trials stop, and who hears of them.
 
-    RunConfig(name="digits", storage_path="results", stop={"training_iteration": 20})
+    The experiment is the folder `name` in `storage_path`, which is a local path or a bucket's URI.
+    With `resume`, the newest run there is continued if there is one. Otherwise a new run starts
+    beside the earlier ones.
+
+    `stop` is a dict of limits on metrics, a function of a trial's id and a result, a `Stopper`, or
+    a list of stoppers. `callbacks` are `Callback` instances. `verbose=0` turns the display off.
+
+        RunConfig(name="digits", storage_path="results", stop={"training_iteration": 20})
     """
 
     name: str | None = None
@@ -279,7 +325,9 @@ class RunConfig:
         _check_type("callbacks", self.callbacks, list | tuple, "a list of Callbacks")
         _check_type("resume", self.resume, bool | ResumeConfig, "True, False or a ResumeConfig")
         if self.name is not None:
-            for part in self.name.split("/") if isinstance(self.name, str) else [self.name]:
+            # A name may lead into subfolders, as "team/digits" does.
+            parts = self.name.split("/") if isinstance(self.name, str) else [self.name]
+            for part in parts:
                 check_file_name("RunConfig.name", part)
         if self.resume and self.name is None:
             raise ValueError("resume needs a name to find the experiment by: RunConfig(name=...).")
@@ -287,10 +335,11 @@ class RunConfig:
             raise ValueError(f"verbose must be 0, 1, 2 or 3, not {self.verbose!r}.")
         self.sync_config = self.sync_config or SyncConfig()
         _check_type("sync_config", self.sync_config, SyncConfig, "a SyncConfig")
-        if not isinstance(self.storage_options, Mapping | None):  # and it is not shown
+        # `_check_type` would show the value, which may hold credentials.
+        if not isinstance(self.storage_options, Mapping | None):
             raise TypeError("storage_options must be a dict.")
         _check_type("progress_reporter", self.progress_reporter, CLIReporter, "a CLIReporter")
-        log_files(self.log_to_file)
+        log_files(self.log_to_file)  # only for its checks
         if self.sync_config._upload_dir:
             self._store_at("SyncConfig(upload_dir=...)", self.sync_config._upload_dir)
 

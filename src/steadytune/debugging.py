@@ -6,24 +6,27 @@ import tempfile
 import time
 from typing import Any, Literal
 
+from msgspec import structs
+
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import check_number
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import Point
+from steadytune.experiment.state import CheckpointState, Point
 from steadytune.experiment.steps import Attempt, Step
 from steadytune.results.result import Result
-from steadytune.worker import session as sessions
+from steadytune.storage.layout import WORKING
+from steadytune.worker import session
 from steadytune.worker.messages import Answer, Report, Reserve, Start
 from steadytune.worker.runner import Runner
 from steadytune.worker.setup import WorkerSetup
 from steadytune.worker.wrappers import wrap
 
 
-class _StandIn:
+class _StandInDriver:
     """Answers as a driver would, and keeps the reports instead of storing them."""
 
     def __init__(self, until: int) -> None:
-        self.reports: list[tuple[Report, float]] = []
+        self.reports: list[tuple[Report, float]] = []  # candidate with the time when it came
         self._until = until
         self._answer = Answer.CONTINUE
 
@@ -61,55 +64,95 @@ def rerun(
     if until is not None:
         check_number("until", until, least=1, whole=True)
     wrapped = wrap(trainable)
+    wrapped.check_signature()
     view = result._view
     trial = result._trial
-    wrapped.check_signature()
     point = _starting_point(result, checkpoint)
     stored = view.state.checkpoints.get(point.checkpoint or "")
-    base = (stored.step.iteration, stored.step.total) if stored else (0, 0.0)
+    if until is None:
+        last_iteration = trial.last.iteration if trial.last else 0
+        until = max(last_iteration, stored.step.iteration if stored else 0) + 1
     objects = Objects(view.run.read_object)
-    launch_dir = os.getcwd()
-    job = WorkerSetup(
-        wrapped.trainable,
-        os.path.basename(view.run.store.locate()),
-        launch_dir,
-        wrapped.parameters,
+    setup = WorkerSetup(
+        trainable=wrapped.trainable,
+        experiment=os.path.basename(view.run.store.locate()),
+        launch_dir=os.getcwd(),
+        parameters=wrapped.parameters,
         takes_checkpoint_dir=wrapped.takes_checkpoint_dir,
     )
-    driver = _StandIn(until or max(trial.last.iteration if trial.last else 0, base[0]) + 1)
+    driver = _StandInDriver(until)
     with tempfile.TemporaryDirectory(prefix="steadytune-rerun-") as folder:
-        os.mkdir(files := os.path.join(folder, "files"))
-        # A copy, since code that is being debugged may well write into it.
-        copy = view.checkpoint(stored).to_directory(f"{folder}/restored") if stored else None
-        names = trial.id, 1, trial.created.name, folder
-        metrics = stored.step.metrics if stored else {}
-        start = Start(*names, point.config, {}, trial.resources, 0, copy, *base, metrics)
-        runner = Runner(lambda: job, driver, job.log_files, "")
-        outer = sessions.current
-        with contextlib.chdir(files if chdir_to_trial_dir else launch_dir):
+        working_folder = os.path.join(folder, WORKING)
+        os.mkdir(working_folder)
+        start = _start_message(result, point, stored, folder)
+        runner = Runner(lambda: setup, driver, setup.log_files, "")
+        outer_session = session.current
+        with contextlib.chdir(working_folder if chdir_to_trial_dir else setup.launch_dir):
             try:
-                runner.train(sessions.Session(job, start, driver), objects.decode(point.config))
+                runner.train(session.Session(setup, start, driver), objects.decode(point.config))
                 runner.close()
             finally:
-                sessions.current = outer
-    attempt = Attempt(trial.id, 1, point.config, None, *base, runner.process)
-    return [
-        Step(each.metrics, each.iteration, each.took, each.total, at, each.is_last, attempt).result(
-            objects.decode
-        )
-        for each, at in driver.reports
-    ]
+                session.current = outer_session
+    attempt = Attempt(
+        trial=trial.id,
+        number=start.attempt,
+        config=point.config,
+        checkpoint=None,
+        iteration=start.iteration,
+        total=start.total,
+        worker=runner.process,
+    )
+    steps = [_as_step(report, received_at, attempt) for report, received_at in driver.reports]
+    return [step.result(objects.decode) for step in steps]
+
+
+def _start_message(
+    result: Result, point: Point, stored: CheckpointState | None, folder: str
+) -> Start:
+    """What a driver would send a worker, to run the trial in `folder` from `stored`."""
+    trial = result._trial
+    start = Start(
+        trial=trial.id,
+        attempt=1,
+        name=trial.created.name,
+        folder=folder,
+        config=point.config,
+        pickles={},
+        resources=trial.resources,
+        next_checkpoint=0,
+    )
+    if not stored:
+        return start
+    # Start from a copy, since code that is being debugged may well write into its checkpoint.
+    copy = result._view.checkpoint(stored).to_directory(f"{folder}/restored")
+    step = stored.step
+    return structs.replace(
+        start, checkpoint=copy, iteration=step.iteration, total=step.total, metrics=step.metrics
+    )
+
+
+def _as_step(report: Report, received_at: float, attempt: Attempt) -> Step:
+    return Step(
+        metrics=report.metrics,
+        iteration=report.iteration,
+        took=report.took,
+        total=report.total,
+        time=received_at,
+        done=report.is_last,
+        attempt=attempt,
+    )
 
 
 def _starting_point(result: Result, checkpoint: object) -> Point:
+    """The place in the trial's history that `rerun`'s `checkpoint` argument stands for."""
     view = result._view
     trial = result._trial
     kept = view.readable(view.state.checkpoints[key] for key in trial.points)
     if checkpoint is None or (checkpoint == "latest" and not kept):
-        return Point(None, trial.created.config, 0, None)
-    for each in reversed(kept):
-        if checkpoint in ("latest", view.checkpoint(each)):
-            return trial.points[each.key]
+        return Point(checkpoint=None, config=trial.created.config, length=0, last=None)
+    for candidate in reversed(kept):
+        if checkpoint in ("latest", view.checkpoint(candidate)):
+            return trial.points[candidate.key]
     raise ValueError(
         f'checkpoint must be "latest", None or one that {trial.created.name} has kept, such as '
         f"result.get_best_checkpoint(), not {checkpoint!r}."

@@ -48,6 +48,7 @@ class TrialError(Exception):
         return f"TrialError({self.summary!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # The class that mixes in the original exception's has no name that a pickle could import.
         return TrialError, (self.summary, self.traceback)
 
 
@@ -55,11 +56,13 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the known name nearest to `name`, or ""."""
     import difflib
 
+    lowered = name.lower()
     by_lower = {option.lower(): option for option in known}
-    near = difflib.get_close_matches(name.lower(), by_lower, n=1) or sorted(
-        (option for option in by_lower if name.lower() in option or option in name.lower()),
-        key=lambda option: abs(len(option) - len(name)),
-    )
+    near = difflib.get_close_matches(lowered, by_lower, n=1)
+    if not near:
+        # A part of a name, such as "score" of "validation_score", may be too short to count as close.
+        near = [option for option in by_lower if lowered in option or option in lowered]
+        near.sort(key=lambda option: abs(len(option) - len(name)))
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
 
 
@@ -70,12 +73,15 @@ def refuses_unknown_arguments(cls: _Class) -> _Class:
     """
     init: Callable[..., None] = cls.__init__  # type: ignore[misc]
     code = init.__code__
-    known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    known = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]  # without self
     spellings: dict[str, str] = getattr(cls, "_OLD_SPELLINGS", {})
 
     @functools.wraps(init)
     def checked(self: Any, *args: Any, **kwargs: Any) -> None:
-        old = {name: kwargs.pop(name) for name in spellings if name in kwargs} if spellings else {}
+        old = {}
+        for name in spellings:
+            if name in kwargs:
+                old[name] = kwargs.pop(name)
         for name in kwargs:
             if name not in known:
                 fix = did_you_mean(name, known) or f" It takes: {', '.join(known) or 'nothing'}."
@@ -104,8 +110,9 @@ def check_number(
     if is_number and least <= value <= most and value > above:
         return
     bounds = {"of at least": least, "above": above, "at most": most}
-    wanted = " and".join(f" {words} {at:g}" for words, at in bounds.items() if math.isfinite(at))
-    raise ValueError(f"{name} must be a {'whole ' if whole else ''}number{wanted}, not {value!r}.")
+    phrases = [f" {words} {bound:g}" for words, bound in bounds.items() if math.isfinite(bound)]
+    noun = "whole number" if whole else "number"
+    raise ValueError(f"{name} must be a {noun}{' and'.join(phrases)}, not {value!r}.")
 
 
 def check_mode(name: str, mode: object) -> None:

@@ -18,6 +18,10 @@ class LoggerCallback(Callback):
 
     An exception in `setup` keeps the run from starting. One in any later hook is a warning, and
     the run goes on. Trials wait while a hook runs, so give requests to a server a timeout.
+
+        class Printer(LoggerCallback):
+            def log_trial_result(self, iteration, trial, result):
+                print(trial, result["loss"])
     """
 
     def log_trial_start(self, trial: Trial) -> None:
@@ -77,6 +81,7 @@ class TBXLoggerCallback(LoggerCallback):
 
 
 def _wants_events(callbacks: Iterable[Callback]) -> bool:
+    """Whether trials get TensorBoard event files. This does not import tensorboardX."""
     return (
         any(isinstance(callback, TBXLoggerCallback) for callback in callbacks)
         or sys.modules.get("tensorboardX") is not None

@@ -20,7 +20,8 @@ class PlacementGroupFactory:
     """
 
     def __init__(self, bundles: Sequence[Mapping[str, float]], strategy: str = "PACK") -> None:
-        if not isinstance(bundles, Sequence) or not all(isinstance(b, Mapping) for b in bundles):
+        is_list = isinstance(bundles, Sequence)
+        if not is_list or not all(isinstance(bundle, Mapping) for bundle in bundles):
             raise ValueError(f'bundles must be a list such as [{{"CPU": 1}}], not {bundles!r}.')
         if strategy not in _STRATEGIES:
             raise ValueError(f"strategy must be one of {', '.join(_STRATEGIES)}, not {strategy!r}.")
@@ -50,6 +51,7 @@ class PlacementGroupFactory:
 
 
 def _bundle(request: Mapping[str, Any]) -> dict[str, float]:
+    """Check one bundle, and give it one form: flat, with "CPU" and "GPU", and without zeros."""
     amounts = {**request, **(request.get("custom_resources") or {})}
     amounts.pop("custom_resources", None)
     bundle = {}
@@ -78,4 +80,5 @@ def as_resources(request: object) -> Resources:
 
 
 def as_factory(resources: Resources) -> PlacementGroupFactory:
+    """A request from the journal, as users see it."""
     return PlacementGroupFactory(resources.bundles, resources.strategy)

@@ -27,6 +27,15 @@ class Stopper:
     """Subclass this, and implement both methods.
 
     A resume shows a stopper the stored results again, in order, which rebuilds its state.
+
+        class GoodEnough(Stopper):
+            def __call__(self, trial_id, result):
+                return result["loss"] < 0.01
+
+            def stop_all(self):
+                return False
+
+        RunConfig(stop=GoodEnough())
     """
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -82,13 +91,18 @@ class TimeoutStopper(NoopStopper):
         self._began: float | None = None
 
     def stop_all(self) -> bool:
-        # Only a stopper that wraps this one gets here: the engine keeps the time itself.
+        # A run makes `timeout` its time budget, and does not call this. Only a user's stopper
+        # that wraps this one does.
         self._began = self._began or time.time()
         return time.time() - self._began >= self.timeout
 
 
 class _Remembering(NoopStopper):
-    """Keeps one immutable value per trial, which a rollback can put back."""
+    """A built-in stopper that keeps one immutable value for each trial, its memory of that trial.
+
+    When a trial goes back to a checkpoint, the controller puts back the memory that the stopper had
+    then. So results that were rolled back do not count.
+    """
 
     def __init__(self) -> None:
         self._forget()
@@ -97,6 +111,7 @@ class _Remembering(NoopStopper):
         self._trials: dict[str, Any] = {}
 
     def _put_back(self, trial_id: str, memory: Any) -> None:
+        """Set the memory of a trial. None means that the stopper has not seen it."""
         if memory is None:
             self._trials.pop(trial_id, None)
         else:
@@ -147,17 +162,19 @@ class TrialPlateauStopper(_Remembering):
         self._threshold = metric_threshold
         self._mode = mode
         self._window = num_results
-        self._wait = max(num_results, grace_period)
+        self._wait = max(num_results, grace_period)  # how many results it needs at least
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         value = _number(result, self._metric)
         if value is None or is_nan(value):
             return False
         count, recent = self._trials.get(trial_id, (0, ()))
-        count, recent = self._trials[trial_id] = count + 1, (*recent, value)[-self._window :]
+        count += 1
+        recent = (*recent, value)[-self._window :]
+        self._trials[trial_id] = (count, recent)
         if self._threshold is not None:
-            short = value > self._threshold if self._mode == "min" else value < self._threshold
-            if short:
+            is_worse = value > self._threshold if self._mode == "min" else value < self._threshold
+            if is_worse:
                 return False
         return count >= self._wait and _deviation(recent) < self._std
 
@@ -186,8 +203,10 @@ class ExperimentPlateauStopper(_Remembering):
 
     def _forget(self) -> None:
         super()._forget()
-        self._top: tuple[float, ...] = ()
-        self._streak = 0
+        # A score is a value times `_sign`, so that higher is better. A trial's memory is its own
+        # best scores, from which the run's can be found again after a rollback.
+        self._top: tuple[float, ...] = ()  # the run's best scores
+        self._streak = 0  # for how many results in a row there has been a plateau
 
     def _best(self, *values: float) -> tuple[float, ...]:
         return tuple(sorted(values)[-self._size :])
@@ -195,7 +214,8 @@ class ExperimentPlateauStopper(_Remembering):
     def _put_back(self, trial_id: str, memory: Any) -> None:
         if self._trials.get(trial_id) != memory:
             super()._put_back(trial_id, memory)
-            self._top = self._best(*(value for top in self._trials.values() for value in top))
+            scores = [score for top in self._trials.values() for score in top]
+            self._top = self._best(*scores)
             self._streak = 0
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -208,6 +228,7 @@ class ExperimentPlateauStopper(_Remembering):
         return False
 
     def has_plateaued(self) -> bool:
+        """Whether there are `top` results, and the best so many deviate by `std` or less."""
         return len(self._top) == self._size and _deviation(self._top) <= self._std
 
     def stop_all(self) -> bool:
@@ -215,6 +236,7 @@ class ExperimentPlateauStopper(_Remembering):
 
 
 def _number(result: dict[str, Any], metric: str) -> float | None:
+    """A metric's value, also by a nested name such as "val/loss", or None if it is no number."""
     value = result[metric] if metric in result else flatten(result).get(metric)
     return value if isinstance(value, int | float) else None
 

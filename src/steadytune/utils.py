@@ -23,6 +23,8 @@ def validate_save_restore(trainable_cls: Any, config: dict[Any, Any] | None = No
     """Train a `Trainable` class for three steps here, save it, and go on in a new instance.
 
     The checkpoint is moved in between, as a resume elsewhere would. Returns True, or raises.
+
+        validate_save_restore(Model, config={"lr": 0.1})
     """
     wrapped = wrap(trainable_cls)
     if not wrapped.is_class:
@@ -36,7 +38,8 @@ def validate_save_restore(trainable_cls: Any, config: dict[Any, Any] | None = No
             with tempfile.TemporaryDirectory() as folder:
                 first.save(folder).checkpoint.to_directory(moved)
             second.restore(moved)
-            wanted, found = (each.train()["training_iteration"] for each in (first, second))
+            wanted = first.train()["training_iteration"]
+            found = second.train()["training_iteration"]
     finally:
         first.stop()
         second.stop()

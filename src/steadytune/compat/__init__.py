@@ -1,1 +1,5 @@
-"""`tune.run` and `ExperimentAnalysis`, over `Tuner` and `ResultGrid`. The core never imports it."""
+"""Ray Tune's older interface, built on `Tuner` and `ResultGrid`.
+
+- `run` is `tune.run`, which sorts its many keywords into the config classes.
+- `analysis` is the `ExperimentAnalysis` that it returns.
+"""

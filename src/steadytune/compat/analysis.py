@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _Stored:
-    """Implements `TrialSource`, for a run that no driver holds."""
+    """The `TrialSource` of a stored run: it answers a `Trial`'s questions with no driver."""
 
     def __init__(self, view: RunView) -> None:
         self._view = view
@@ -32,6 +32,7 @@ class _Stored:
         return self.decode(trial.config)
 
     def detached(self, trial: TrialState) -> "_Stored":
+        # Nothing here is tied to a driver, so a copy of a trial can keep this source.
         return self
 
     def path(self, trial: TrialState) -> str:
@@ -57,6 +58,9 @@ class ExperimentAnalysis:
     """What `tune.run` returns. Given a path, it opens a stored experiment, as `load` does.
 
     The `best_` attributes go by the default metric and mode, which are the run's unless given.
+
+        analysis = ExperimentAnalysis("results/digits")
+        print(analysis.best_config, analysis.best_result["loss"])
     """
 
     def __init__(
@@ -78,8 +82,9 @@ class ExperimentAnalysis:
 
     @cached_property
     def _trials(self) -> dict[str, tuple[Trial, Result]]:
+        """Each trial as a `Trial` and as a `Result`, by its id."""
         stored = _Stored(self._grid._view)
-        return {each.trial_id: (Trial(each._trial, stored), each) for each in self._grid}
+        return {result.trial_id: (Trial(result._trial, stored), result) for result in self._grid}
 
     @property
     def trials(self) -> list[Trial]:
@@ -91,7 +96,8 @@ class ExperimentAnalysis:
 
     def _goal(self, metric: str | None, mode: str | None) -> tuple[str, str]:
         view = self._grid._view
-        # The view knows the run's mode, and puts an objective's own before it.
+        # Pass on the default mode only if it is not the run's. The view falls back on the run's by
+        # itself, but first looks whether the metric is an objective with a mode of its own.
         default_mode = None if self.default_mode == view.state.opened.mode else self.default_mode
         return view.objective(metric or self.default_metric, mode or default_mode)
 
@@ -103,9 +109,10 @@ class ExperimentAnalysis:
         filter_nan_and_inf: bool = True,
     ) -> Trial | None:
         """The trial that `ResultGrid.get_best_result` picks, or None with a warning."""
-        goal = (metric, mode) if len(self._grid) == 1 else self._goal(metric, mode)
+        if len(self._grid) != 1:  # An only trial is the best even with no metric to rank by.
+            metric, mode = self._goal(metric, mode)
         try:
-            best = self._grid.get_best_result(*goal, scope, filter_nan_and_inf)
+            best = self._grid.get_best_result(metric, mode, scope, filter_nan_and_inf)
         except RuntimeError as error:
             log.warning("%s", error)
             return None
@@ -114,6 +121,7 @@ class ExperimentAnalysis:
     def get_best_config(
         self, metric: str | None = None, mode: str | None = None, scope: str = "last"
     ) -> dict[Any, Any] | None:
+        """The config of the trial that `get_best_trial` picks."""
         trial = self.get_best_trial(metric, mode, scope)
         return trial.config if trial else None
 
@@ -127,7 +135,8 @@ class ExperimentAnalysis:
         if not (metric or self.default_metric):
             metric = "training_iteration"
             mode = mode or "max"
-        return result.get_best_checkpoint(*self._goal(metric, mode))
+        metric, mode = self._goal(metric, mode)
+        return result.get_best_checkpoint(metric, mode)
 
     def get_last_checkpoint(
         self, trial: Trial | None = None, metric: str = "training_iteration", mode: str = "max"
@@ -138,8 +147,8 @@ class ExperimentAnalysis:
 
     @property
     def _best(self) -> Result:
-        goal = self._goal(None, None)
-        return self._grid.get_best_result(*goal)
+        metric, mode = self._goal(None, None)
+        return self._grid.get_best_result(metric, mode)
 
     @property
     def best_trial(self) -> Trial:
@@ -161,6 +170,7 @@ class ExperimentAnalysis:
 
     @property
     def best_result_df(self) -> "pandas.DataFrame":
+        """`best_result` as a frame of one row."""
         return _by_trial([self.best_result])
 
     @property
@@ -171,16 +181,17 @@ class ExperimentAnalysis:
     @property
     def results(self) -> dict[str, dict[str, Any]]:
         """Each trial's last result, by its id."""
-        return {each.trial_id: each.metrics for each in self._grid}
+        return {result.trial_id: result.metrics for result in self._grid}
 
     @property
     def results_df(self) -> "pandas.DataFrame":
+        """`results` as a frame, with a row for each trial."""
         return _by_trial(list(self.results.values()))
 
     @property
     def trial_dataframes(self) -> "dict[str, pandas.DataFrame]":
         """Every result of each trial, by its id."""
-        return {each.trial_id: each.metrics_dataframe for each in self._grid}
+        return {result.trial_id: result.metrics_dataframe for result in self._grid}
 
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> "pandas.DataFrame":
         """As `ResultGrid.get_dataframe`."""
@@ -189,8 +200,8 @@ class ExperimentAnalysis:
     def get_all_configs(self, prefix: bool = False) -> dict[str, dict[Any, Any]]:
         """Each trial's config, by its id. With `prefix`, flat and under "config/"."""
         return {
-            each.trial_id: flatten({"config": each.config}) if prefix else each.config
-            for each in self._grid
+            result.trial_id: flatten({"config": result.config}) if prefix else result.config
+            for result in self._grid
         }
 
 

@@ -92,8 +92,8 @@ class FileUploader(Listener):
             self._submit(driver)
 
     def finish(self, driver: Driver) -> None:
-        # The loop no longer ticks, so sync the last entries here. Otherwise they would wait until
-        # all uploads and deletes have ended.
+        # The loop no longer ticks, so sync the last entries here. Otherwise they would wait
+        # until all uploads and deletes have ended.
         driver.lanes.submit(Lane.JOURNAL, self._writer.journal.sync)
         self._due |= self._changed
         self._submit(driver)

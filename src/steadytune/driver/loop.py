@@ -178,7 +178,7 @@ class Driver:
         self._drain()
 
     def _drain(self) -> None:
-        """Handle events until the inbox is empty. An error in users' code or the pool goes first."""
+        """Handle all events in the inbox. An error in a plug-in or the pool becomes the first."""
         while True:
             error = self._guard.error or self._workers.pool.error
             if error and not self.controller.stopping:
