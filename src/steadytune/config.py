@@ -99,10 +99,13 @@ class TuneConfig:
 class CheckpointConfig:
     """Which checkpoints to keep, and when a `Trainable` class saves one.
 
-    `num_to_keep` limits each trial's checkpoints, ranked by `checkpoint_score_attribute` or else by
-    age. `keep_best_trials` limits how many finished trials keep theirs. `checkpoint_frequency` and
-    `checkpoint_at_end` are for classes: a function saves with `report(metrics, checkpoint=...)`.
-    With `upload="blocking"`, a report returns only once its checkpoint is stored.
+    A trial keeps its latest checkpoint, and its best `num_to_keep` by `checkpoint_score_attribute`.
+    Without that attribute the newest count as the best. With `keep_best_trials`, TERMINATED trials
+    outside the best so many give theirs up. The run's best checkpoint is kept in any case.
+
+    `checkpoint_frequency` and `checkpoint_at_end` are for classes. A function saves its own, with
+    `report(metrics, checkpoint=...)`. With `upload="blocking"`, a report returns only once its
+    checkpoint is stored.
 
         CheckpointConfig(num_to_keep=2, checkpoint_score_attribute="accuracy")
     """
@@ -367,6 +370,8 @@ def log_files(log_to_file: bool | str | Sequence[str]) -> tuple[str, str]:
         raise ValueError(f"log_to_file must be True, a file name or two, not {log_to_file!r}.")
     for name in names:
         check_file_name("Each file of log_to_file", name)
+        # "files" is `storage.layout.WORKING`. The controller imports this module, and must not
+        # reach the storage package.
         if name in ("params.json", "result.json", "progress.csv", "error.txt", "files"):
             raise ValueError(f"steadytune writes {name!r} itself. Give log_to_file another name.")
     return names[0], names[1]

@@ -60,7 +60,7 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower = {option.lower(): option for option in known}
     near = difflib.get_close_matches(lowered, by_lower, n=1)
     if not near:
-        # A part of a name, such as "score" of "validation_score", may be too short to count as close.
+        # A part of a name, as "loss" is of "validation_loss", may be too short to count as close.
         near = [option for option in by_lower if lowered in option or option in lowered]
         near.sort(key=lambda option: abs(len(option) - len(name)))
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""

@@ -100,6 +100,7 @@ class Tuner:
             return self._fit(settings, store)
 
     def _fit(self, settings: RunSettings, store: Store) -> ResultGrid:
+        """Get workers from the backend, run one driver, and keep its results even if it raises."""
         experiment = self._run_config.name or os.path.basename(store.locate())
         worker_setup = settings.worker_setup(experiment, store)
         backend = self._backend or (RayBackend() if is_ray_in_use() else LocalBackend())

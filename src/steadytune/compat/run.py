@@ -144,7 +144,9 @@ def _checkpoint_config(given: Any, old: dict[str, Any]) -> CheckpointConfig:
             raise TypeError(f"run({name}=...) is not offered. {_NOT_OFFERED[name]}")
         if name in _OLD_CHECKPOINTING and value is not None:
             new = _OLD_CHECKPOINTING[name]
-            old_spelling(f"run({name}=...)", f"checkpoint_config=CheckpointConfig({new}=...)", stacklevel=4)
+            old_spelling(
+                f"run({name}=...)", f"checkpoint_config=CheckpointConfig({new}=...)", stacklevel=4
+            )
             if name == "checkpoint_score_attr":
                 settings["checkpoint_score_order"] = "min" if value.startswith("min-") else "max"
                 value = value.removeprefix("min-")

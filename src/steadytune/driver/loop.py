@@ -38,7 +38,8 @@ from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.writer.base import FETCHED, RunWriter
+from steadytune.storage.layout import FETCHED
+from steadytune.storage.writer.base import RunWriter
 from steadytune.worker.messages import Answer, AttemptMessage, Delayed, Gone, Start
 
 TICK_S = 0.1

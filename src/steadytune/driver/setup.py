@@ -241,12 +241,12 @@ class RunSetup:
         methods = self.methods
         self._trial_factory = self._make_trial_factory()
         controller = Controller(
-            self.state,
-            self._controller_settings(),
-            methods.policy,
-            methods.stop_rules,
-            methods.metric_watch,
-            workers.pool,
+            state=self.state,
+            settings=self._controller_settings(),
+            policy=methods.policy,
+            stops=methods.stop_rules,
+            watch=methods.metric_watch,
+            pool=workers.pool,
         )
         driver = Driver(
             controller=controller,

@@ -104,6 +104,7 @@ class Callbacks(Listener):
         self._iteration += 1
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Call the hooks for a record. A trial that a restart has replaced gets no ending hook."""
         if not isinstance(record, r.TrialRecord):
             return
         trial = state.trials[record.trial]
