@@ -17,6 +17,8 @@ def train(tmp_path):
 
 @pytest.fixture
 def refused(tmp_path):
+    """Expects a short error with these phrases, and that no trial ran and nothing was stored."""
+
     @contextlib.contextmanager
     def check(kind, *phrases):
         with pytest.raises(kind) as caught:
@@ -30,13 +32,13 @@ def refused(tmp_path):
     return check
 
 
-def test_a_missing_mode(fit, train, refused):
+def test_a_metric_without_a_mode_is_refused(fit, train, refused):
     with refused(ValueError, "'loss'", 'mode="min"'):
         fit(train, metric="loss")
 
 
 @pytest.mark.parametrize("draw", [tune.uniform, tune.loguniform, tune.randint])
-def test_reversed_bounds(fit, train, refused, draw):
+def test_reversed_bounds_are_refused(fit, train, refused, draw):
     with refused(ValueError, "9", "2", "lower"):
         fit(train, {"x": draw(9, 2)})
 
@@ -52,7 +54,7 @@ def test_reversed_bounds(fit, train, refused, draw):
         (tune.LocalBackend, "cpus", "num_cpus"),
     ],
 )
-def test_an_unknown_argument(refused, cls, wrong, right):
+def test_an_unknown_argument_is_answered_with_the_nearest_one(refused, cls, wrong, right):
     with refused(TypeError, repr(wrong), f"Did you mean {right!r}?"):
         cls(**{wrong: 1})
 
@@ -70,12 +72,12 @@ def test_an_unknown_argument(refused, cls, wrong, right):
         (2, ['{"cpu": 2']),
     ],
 )
-def test_an_impossible_request(fit, train, refused, request_, phrases):
+def test_an_impossible_request_for_resources_is_refused(fit, train, refused, request_, phrases):
     with refused(ValueError, *phrases):
         fit(tune.with_resources(train, request_), backend=tune.LocalBackend(num_gpus=0))
 
 
-def test_r7_a_lock_two_attributes_deep_is_named(fit, refused):
+def test_a_lock_two_attributes_deep_is_named(fit, refused):
     model = types.SimpleNamespace(size=3, cache=types.SimpleNamespace(guard=threading.Lock()))
 
     def train(config):
@@ -88,24 +90,24 @@ def test_r7_a_lock_two_attributes_deep_is_named(fit, refused):
     for trainable in (train, Train, tune.with_parameters(lambda config, model: 0, model=model)):
         with refused(TypeError, "`model.cache.guard`", "Create it inside the trainable"):
             fit(trainable)
-    assigned_later = 1
+    assigned_later = 1  # Until here `train` has an empty cell, which the search must get past.
 
 
-def test_a_trainable_that_cannot_take_a_config(fit, refused):
+def test_a_trainable_that_cannot_take_a_config_is_refused(fit, refused):
     with refused(ValueError, "'data'", "with_parameters"):
         fit(lambda config, data: 0)
     with refused(TypeError, "subclass of steadytune.Trainable"):
         fit(dict)
 
 
-def test_a_folder_below_a_file(fit, train, refused, tmp_path):
+def test_a_storage_path_below_a_file_is_refused(fit, train, refused, tmp_path):
     (tmp_path / "file").touch()
     with refused(tune.StorageError, str(tmp_path / "file"), "storage_path"):
         fit(train, storage_path=tmp_path / "file" / "results")
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
-def test_a_read_only_folder(fit, train, refused, tmp_path):
+def test_a_read_only_storage_path_is_refused(fit, train, refused, tmp_path):
     (tmp_path / "locked").mkdir(0o555)
     with refused(tune.StorageError, "Permission denied", "storage_path"):
         fit(train, storage_path=tmp_path / "locked")

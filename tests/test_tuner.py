@@ -19,8 +19,9 @@ def echo(config):
         "{name: tune.grid_search(list(range(10))) for name in 'abcdefghi'}, 1",
         "{'x': tune.uniform(0, 1)}, -1",
     ],
+    ids=["huge grid", "no limit"],
 )
-def test_r2_an_endless_search_starts_at_once_in_flat_memory(tmp_path, search):
+def test_an_endless_search_starts_at_once_in_flat_memory(tmp_path, search):
     output = run_script(
         tmp_path,
         f"""
@@ -32,14 +33,27 @@ def test_r2_an_endless_search_starts_at_once_in_flat_memory(tmp_path, search):
                 if trial is trials[0]:
                     self.at_first = len(trials), tracemalloc.get_traced_memory()[1]
 
-        Tuner, watch = tune.Tuner, Watch()
+        class HundredTrials(tune.Stopper):
+            results = 0
+
+            def __call__(self, trial_id, result):
+                self.results += 1
+                return False
+
+            def stop_all(self):
+                return self.results >= 100
+
+        Tuner = tune.Tuner  # Its imports are not to be measured.
+        watch = Watch()
         space, samples = {search}
         tracemalloc.start()
         results = Tuner(
             lambda config: 0,
             param_space=space,
-            tune_config=tune.TuneConfig(num_samples=samples, time_budget_s=3),
-            run_config=tune.RunConfig(storage_path=".", verbose=0, callbacks=[watch]),
+            tune_config=tune.TuneConfig(num_samples=samples),
+            run_config=tune.RunConfig(
+                storage_path=".", verbose=0, callbacks=[watch], stop=HundredTrials()
+            ),
         ).fit()
         peak = tracemalloc.get_traced_memory()[1]
         print(json.dumps([*watch.at_first, peak, len(results), results.num_terminated]))
@@ -47,7 +61,8 @@ def test_r2_an_endless_search_starts_at_once_in_flat_memory(tmp_path, search):
     )
     made_first, peak_first, peak, made, ended = json.loads(output)
     assert made_first == 1
-    assert made - 2 <= ended > 0
+    assert made >= 100
+    assert ended >= made - 2
     assert peak_first < 5_000_000
     assert peak < 6_000_000 + 10_000 * made
 

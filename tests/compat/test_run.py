@@ -12,9 +12,12 @@ def run(tmp_path):
 
 
 def curve(config):
-    for step in range(state_of(tune.get_checkpoint(), 0), 3):
+    """Reports three losses. If `x` is `fails`, its first attempt raises after the first."""
+    start = state_of(tune.get_checkpoint(), 0)
+    for step in range(start, 3):
         report_with(step + 1, {"loss": config["x"] * [2, 1, 3][step]})
-        assert config["x"] != config.get("fails") or step or "_2" in tune.get_checkpoint().path[-2:]
+        if config["x"] == config.get("fails") and start == 0:
+            raise RuntimeError("a bad batch")
 
 
 def test_the_analysis_has_the_best_trial_and_the_frames(run):

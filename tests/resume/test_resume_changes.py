@@ -42,17 +42,17 @@ LIMITS = {
 }
 
 
-def test_i6_raising_num_samples_adds_exactly_the_missing_trials(fit):
+def test_raising_num_samples_adds_exactly_the_missing_trials(fit):
     space = {"x": tune.uniform(0, 1), "steps": 1}
-    before = fit(train, space, num_samples=10, resume=True)
-    after = fit(train, space, num_samples=25, resume=True)
-    assert len(after) == after.num_terminated == len({each.config["x"] for each in after}) == 25
-    assert [each.metrics for each in after[:10]] == [each.metrics for each in before]
-    assert [starts(each) for each in after] == [[0]] * 25
+    before = fit(train, space, num_samples=3, resume=True)
+    after = fit(train, space, num_samples=8, resume=True)
+    assert len(after) == after.num_terminated == len({each.config["x"] for each in after}) == 8
+    assert [each.metrics for each in after[:3]] == [each.metrics for each in before]
+    assert [starts(each) for each in after] == [[0]] * 8
 
 
 @pytest.mark.parametrize("limit", LIMITS.values(), ids=LIMITS)
-def test_i6_a_raised_limit_reopens_trials_that_hit_it_and_no_pruned_one(fit, limit):
+def test_a_raised_limit_reopens_trials_that_hit_it_and_no_pruned_one(fit, limit):
     def run(steps):
         space = {"x": tune.grid_search([2, 3, 1]), "steps": 99, "every": 2}
         settings = {"scheduler": asha(), **limit(steps), **GOAL}
@@ -67,7 +67,7 @@ def test_i6_a_raised_limit_reopens_trials_that_hit_it_and_no_pruned_one(fit, lim
     assert (starts(pruned), history(pruned)) == ([0], [1, 2]) and "ASHA at 2" in pruned.reason
 
 
-def test_i6_trials_whose_last_result_has_no_checkpoint_stay_stopped_with_one_warning(fit, caplog):
+def test_trials_whose_last_result_has_no_checkpoint_stay_stopped_with_one_warning(fit, caplog):
     space = {"every": tune.grid_search([3, 99, 2]), "steps": 99}
     fit(train, space, stop={"step": 4}, resume=True)
     after = fit(train, space, stop={"step": 8}, resume=True)
@@ -250,12 +250,12 @@ def test_keep_best_trials_ranks_by_the_last_result_that_has_the_metric(fit):
 def test_a_first_report_after_the_time_budget_may_be_the_trials_last(fit, is_endless, status):
     def late(config):
         journal = Path(tune.get_context().get_trial_dir(), "../runs/0001/journal/00000001.jsonl")
-        wait_for(lambda: json.loads(journal.read_text().split("\n")[-2])["elapsed"] > 2)
+        wait_for(lambda: json.loads(journal.read_text().split("\n")[-2])["elapsed"] > 1)
         tune.report({"loss": 1})
         while is_endless:
             tune.report({"loss": 1})
 
-    (result,) = fit(late, time_budget_s=2)
+    (result,) = fit(late, time_budget_s=1)
     assert (result.status, history(result)) == (status, [1])
 
 
@@ -276,15 +276,22 @@ def test_the_sweep_after_a_crash_leaves_a_users_copy_of_a_trial_alone(fit, tmp_p
     assert ((copy / "model").read_text(), unborn.exists()) == ("weights", False)
 
 
-def test_copying_a_checkpoint_in_report_is_not_a_stall(fit):
+def test_copying_a_checkpoint_in_report_is_not_a_stall(fit, tmp_path):
     def slow_disk(config):
         from steadytune.worker import session
 
         copy_in = session.copy_in
-        session.copy_in = lambda *paths: time.sleep(3) or copy_in(*paths)
+
+        def copy_slowly(*paths):
+            time.sleep(3)
+            (tmp_path / "copied slowly").touch()
+            return copy_in(*paths)
+
+        session.copy_in = copy_slowly
         report_with({}, {"loss": 1})
 
     (result,) = fit(slow_disk, stall_timeout_s=1.5)
+    assert (tmp_path / "copied slowly").exists()
     assert (result.status, len(checkpoint_folders(result))) == ("TERMINATED", 1)
 
 

@@ -51,7 +51,7 @@ class Saving(tune.Trainable):
     ("returns", "name"),
     [("dict", None), ("file", "save-2.data"), ("prefix", "save-2"), ("folder", ""), ("none", "")],
 )
-def test_f4_load_checkpoint_gets_what_was_returned_in_the_new_folder(fit, tmp_path, returns, name):
+def test_load_checkpoint_gets_what_was_returned_in_the_new_folder(fit, tmp_path, returns, name):
     cut_short(fit, {"returns": returns}, at=2, trainable=Saving)
     (tmp_path / "exp").rename(tmp_path / "moved")
     (result,) = tune.Tuner.restore(tmp_path / "moved", Saving).fit()
@@ -66,7 +66,7 @@ def test_f4_load_checkpoint_gets_what_was_returned_in_the_new_folder(fit, tmp_pa
 
 
 @pytest.mark.parametrize("returns", ["outside", "escaping", "number"])
-def test_f4_a_path_outside_or_another_type_is_a_value_error(fit, returns):
+def test_a_path_outside_or_another_type_is_a_value_error(fit, returns):
     (result,) = fit(Saving, {"returns": returns})
     assert isinstance(result.error, ValueError) and "a path inside" in result.reason
     assert result.checkpoint is None
@@ -122,7 +122,7 @@ except tune.TuneError:
 
 
 @pytest.mark.heavy
-def test_f4_a_tensorflow_saver_resumes_in_a_moved_folder(tmp_path):
+def test_a_tensorflow_saver_resumes_in_a_moved_folder(tmp_path):
     here = Path(__file__).parent
     output = run_script(tmp_path, SAVER, env={"PYTHONPATH": f"{here}{os.pathsep}{here.parent}"})
     assert (tmp_path / "new").exists(), output

@@ -29,7 +29,7 @@ def segments(tmp_path):
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_i7_a_trial_falls_back_from_a_damaged_checkpoint(fit, tmp_path, caplog, damage):
+def test_a_trial_falls_back_from_a_damaged_checkpoint(fit, tmp_path, caplog, damage):
     cut_short(fit, at=3)
     damage(next(tmp_path.glob("exp/*/checkpoint_000002/state.json")))
     (result,) = fit(train, resume=True)
@@ -40,7 +40,7 @@ def test_i7_a_trial_falls_back_from_a_damaged_checkpoint(fit, tmp_path, caplog, 
     assert "checkpoint_000002" not in checkpoint_folders(result)
 
 
-def test_i7_a_trial_with_no_whole_checkpoint_starts_over(fit, tmp_path, caplog):
+def test_a_trial_with_no_whole_checkpoint_starts_over(fit, tmp_path, caplog):
     cut_short(fit, at=3, num_to_keep=1)
     flip(*tmp_path.glob("exp/*/checkpoint_*/state.json"))
     (result,) = fit(train, resume=True)
@@ -50,7 +50,7 @@ def test_i7_a_trial_with_no_whole_checkpoint_starts_over(fit, tmp_path, caplog):
     assert "starts over" in warning
 
 
-def test_i8_a_torn_last_entry_is_set_aside_at_each_resume(fit, tmp_path):
+def test_a_torn_last_entry_is_set_aside_at_each_resume(fit, tmp_path):
     for step in (2, 4):
         cut_short(fit, at=step, resume=True)
         # What a crash leaves while the entry of the last result is being written.
@@ -62,7 +62,7 @@ def test_i8_a_torn_last_entry_is_set_aside_at_each_resume(fit, tmp_path):
     assert starts(result) == [0, 1, 3] and len(checkpoint_folders(result)) == 6
 
 
-def test_i8_damage_in_the_synced_part_is_refused_by_file_and_line(fit, tmp_path):
+def test_damage_in_the_synced_part_is_refused_by_file_and_line(fit, tmp_path):
     cut_short(fit, at=3)
     (segment,) = segments(tmp_path)
     flip(segment, sum(map(len, segment.read_bytes().splitlines(keepends=True)[:3])) + 30)

@@ -98,7 +98,11 @@ def test_verify_finds_lost_trials_whose_folders_the_user_named(fit, tmp_path, se
 
 
 def test_lost_results_are_found_without_any_checkpoint(fit, tmp_path, segment):
-    fit(lambda config: [tune.report({"step": step}) for step in range(3)] and None)
+    def never_saves(config):
+        for step in range(3):
+            tune.report({"step": step})
+
+    fit(never_saves)
     cut_before(segment, "reported", 1)
     assert list(signs(tmp_path / "exp").values()) == ["the journal lacks its iteration 3"]
 

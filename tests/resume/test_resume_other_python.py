@@ -70,7 +70,7 @@ def reader(request, tmp_path):
     return python, [folder]
 
 
-def test_i13_another_python_reads_results_without_the_users_modules(fit, tmp_path, reader):
+def test_another_python_reads_results_without_the_users_modules(fit, tmp_path, reader):
     space = {"x": tune.grid_search([6, 3]), "shape": (2, 3), "model": Cut}
     fit(train, space, metric="loss", mode="min")
     python, libraries = reader

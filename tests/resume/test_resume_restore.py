@@ -12,8 +12,6 @@ from support import chain, history, report_with, state_of, wait_for
 import steadytune as tune
 from steadytune.backends import LocalBackend
 
-FOUR = {"num_cpus": 4}
-
 
 def one_of_ten_fails(config):
     """Until `fixed` exists, trial 3 raises once the first four have a checkpoint each."""
@@ -45,16 +43,16 @@ def one_of_ten_fails(config):
     ],
     ids=str,
 )
-def test_f2_a_restore_after_fail_fast_runs_the_rest(fit, tmp_path, options, failed_starts):
+def test_a_restore_after_fail_fast_runs_the_rest(fit, tmp_path, options, failed_starts):
     space = {"index": tune.grid_search(range(10)), "folder": str(tmp_path), "steps": 3}
-    before = fit(one_of_ten_fails, space, fail_fast=True, backend=LocalBackend(**FOUR))
+    before = fit(one_of_ten_fails, space, fail_fast=True, backend=LocalBackend(num_cpus=4))
     assert [each.status for each in before[:4]] == ["PAUSED"] * 3 + ["ERROR"]
     assert all("fail_fast" in each.reason for each in before[:3])
     assert before.num_terminated == 0
 
     (tmp_path / "fixed").touch()
     after = tune.Tuner.restore(
-        tmp_path / "exp", one_of_ten_fails, **options, backend=LocalBackend(**FOUR)
+        tmp_path / "exp", one_of_ten_fails, **options, backend=LocalBackend(num_cpus=4)
     ).fit()
     after = sorted(after, key=lambda each: each.config["index"])
     assert [each.config["index"] for each in after] == list(range(10))
@@ -75,7 +73,7 @@ def test_f2_a_restore_after_fail_fast_runs_the_rest(fit, tmp_path, options, fail
         assert (after[3].path == before[3].path) == ("resume_errored" in options)
 
 
-def test_i11_a_moved_and_renamed_folder_resumes_by_a_relative_path(fit, tmp_path, monkeypatch):
+def test_a_moved_and_renamed_folder_resumes_by_a_relative_path(fit, tmp_path, monkeypatch):
     cut_short(fit, at=3, storage_path=tmp_path / "old")
     (tmp_path / "new").mkdir()
     (tmp_path / "old/exp").rename(tmp_path / "new/re named")

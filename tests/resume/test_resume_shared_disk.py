@@ -126,11 +126,11 @@ def test_a_searcher_never_goes_on_from_a_snapshot_that_a_rival_has_outdated(
         settings = {"storage_path": bucket.uri, "resume": True, "num_samples": trials}
         return fit(lambda config: config, search_alg=Counting(), **settings)
 
-    def read_after_a_rival(assembly, state, observers):
+    def read_after_a_rival(setup, state, observers):
         if observers:  # the pass that replays, after the one that found the snapshots
             monkeypatch.setattr(RunSetup, "_read", read)
             search(2)
-        return read(assembly, state, observers)
+        return read(setup, state, observers)
 
     search(1)
     read = RunSetup._read

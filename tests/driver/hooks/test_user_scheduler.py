@@ -15,7 +15,8 @@ GOAL = {"metric": "score", "mode": "max"}
 def count(config):
     for step in range(state_of(tune.get_checkpoint(), 0) + 1, 5):
         report_with(step, {"score": config.get("x", 0), "deep": {"step": step}})
-        assert step != config.get("fails_at") or tune.get_checkpoint().path[-2] == "_"
+        if step == config.get("fails_at"):  # A retry starts after this step.
+            raise RuntimeError("a bad batch")
 
 
 class Halving(TrialScheduler):
@@ -50,9 +51,9 @@ def test_a_ray_style_scheduler_pauses_stops_and_chooses(fit):
 
 
 @pytest.mark.parametrize("wait_for_snapshot", [False, True])
-def test_it_remembers_everything_after_a_kill(tmp_path, wait_for_snapshot):
+def test_a_users_scheduler_remembers_everything_after_a_kill(tmp_path, wait_for_snapshot):
     script = f"""
-        import os, sys, time
+        import os, sys
         import steadytune as tune
         sys.path.insert(0, {str(Path(__file__).parent)!r})
         from test_user_scheduler import GOAL, Halving, count
@@ -60,8 +61,8 @@ def test_it_remembers_everything_after_a_kill(tmp_path, wait_for_snapshot):
 
         def train(config):
             if config["x"] == 4 and {wait_for_snapshot} and sys.argv[1] == "die":
-                pickles = os.path.join(tune.get_context().get_trial_dir(), "../runs/0001/journal")
-                wait_for(lambda: '"snapshot"' in open(pickles + "/00000001.jsonl").read())
+                journal = os.path.join(tune.get_context().get_trial_dir(), "../runs/0001/journal")
+                wait_for(lambda: '"snapshot"' in open(journal + "/00000001.jsonl").read())
             count(config)
 
         class Die(tune.Callback):
@@ -82,7 +83,7 @@ def test_it_remembers_everything_after_a_kill(tmp_path, wait_for_snapshot):
     assert [len(history(r)) for r in tune.load(tmp_path / "exp")] == [2, 2, 4, 4, 4, 2]
 
 
-def test_it_hears_of_adds_retries_and_ends_in_rays_order(fit):
+def test_a_users_scheduler_hears_of_adds_retries_and_ends_in_rays_order(fit):
     class Listening(FIFOScheduler):
         heard = ()
 
@@ -104,7 +105,7 @@ def test_it_hears_of_adds_retries_and_ends_in_rays_order(fit):
     assert scheduler.heard == ("add", 1, "error", "add", 2, ("complete", 3, True))
 
 
-def test_a_resume_restores_its_state_and_keeps_the_scripts_new_settings(fit):
+def test_a_resume_restores_a_schedulers_state_and_keeps_the_scripts_new_settings(fit):
     class Budget(FIFOScheduler):
         def __init__(self, steps):
             self.steps = steps
@@ -121,7 +122,7 @@ def test_a_resume_restores_its_state_and_keeps_the_scripts_new_settings(fit):
     assert ([len(history(result)) for result in results], second.spent) == ([3, 2], 5)
 
 
-def test_its_own_save_and_restore_are_used(fit):
+def test_a_schedulers_own_save_and_restore_are_used(fit):
     class Saving(FIFOScheduler):
         added = 0
 
@@ -135,7 +136,8 @@ def test_its_own_save_and_restore_are_used(fit):
             self.added = json.loads(Path(checkpoint_path).read_text())
 
     fit(count, scheduler=Saving(), resume=True)
-    fit(count, scheduler=(second := Saving()), resume=True, num_samples=2)
+    second = Saving()
+    fit(count, scheduler=second, resume=True, num_samples=2)
     assert second.added == 101
 
 
