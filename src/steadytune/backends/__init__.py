@@ -1,4 +1,13 @@
-"""Backends start and end workers, and carry their messages."""
+"""Backends start and end workers, and carry messages between them and the driver.
+
+A backend decides where a trial runs, and nothing else. The controller decides what runs and when,
+and `steadytune.worker` is the code inside a trial's process, which is the same on every backend.
+
+    base.py      the interfaces that a backend implements, and how the driver calls them
+    local/       `LocalBackend`: a process on this machine for each trial
+    ray/         `RayBackend`: an actor on a Ray cluster for each trial
+    orphans.py   finds and kills the processes that a trial leaves behind, for both of them
+"""
 
 from steadytune.backends.local import LocalBackend
 from steadytune.backends.ray import RayBackend

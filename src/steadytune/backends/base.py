@@ -1,4 +1,35 @@
-"""What the engine asks of a backend."""
+"""The interfaces that a backend implements.
+
+A backend has three parts:
+
+- A `Backend` holds the user's settings. `Tuner.fit` calls its `_open` to get the other two.
+- A `Pool` (see `steadytune.controller.pool`) tells the controller whether there is room for a
+  trial. What its `take` returns is a grant. A grant may be any object: the controller only passes
+  it to `Workers.start`, and later to the pool's `give_back`.
+- `Workers` start and kill processes, and carry their messages.
+
+The driver makes these calls, all from one thread but for `wake` and `expect_sigterm`:
+
+    workers = backend._open(setup, request)
+    workers.attach(writer, state)
+    until the run is over:
+        workers.wait(timeout)                    # the driver's loop sleeps here
+        workers.start(start, grant)              # these three as the controller commands
+        workers.answer(trial, attempt, answer)
+        workers.kill(trial, attempt)
+    workers.close(patient)
+
+In a worker's process, make a `steadytune.worker.runner.Runner` and call its `run` with each
+`Start`. The runner needs a function that loads the `WorkerSetup`, and an object whose `send` and
+`receive` reach the driver. `steadytune.worker.process.main` is a short example.
+
+`steadytune.worker.messages` describes the conversation. The runner does the worker's part of it,
+and the backend adds messages of its own. It must add `Gone`. It may add `Delayed`, `Draining` and
+`Signalled`. A worker that dies is no error of the backend's: report it as a `Gone` with a
+`Failure`, and the controller decides whether to try again.
+
+The tests in `tests/backends/ray/test_cluster_contract.py` must pass on every backend.
+"""
 
 import abc
 from typing import TYPE_CHECKING, Any, Protocol
@@ -9,45 +40,71 @@ from steadytune.experiment.state import RunState
 from steadytune.worker.messages import Answer, AttemptMessage, Start
 from steadytune.worker.setup import WorkerSetup
 
-if TYPE_CHECKING:  # a template imports this module, and would wait for the whole writer
+# Each template process imports this module, and would start more slowly if it imported the writer.
+if TYPE_CHECKING:
     from steadytune.storage.writer.base import RunWriter
 
-CLEANUP_S = 60.0  # how long a worker that is told to leave has for its `cleanup`
+CLEANUP_S = 60.0  # how long a worker that is told to leave has for its trainable's `cleanup`
 
 
 class Workers(Protocol):
-    """The workers of one driver. Only `wait` and `close` may block."""
+    """The workers of one driver.
+
+    Only `wait` and `close` may block, because one loop serves every trial. An attempt is named by
+    its trial's id and its number.
+    """
 
     @property
-    def pool(self) -> Pool: ...
+    def pool(self) -> Pool:
+        """The room that there is for these workers."""
 
-    def attach(self, site: "RunWriter", state: RunState) -> None:
-        """Learn where the run is, before any attempt starts."""
+    def attach(self, writer: "RunWriter", state: RunState) -> None:
+        """Learn where the run is stored. This is called once, before any attempt starts."""
 
     def start(self, start: Start, grant: Any) -> None:
-        """Begin an attempt. Whatever happens, `wait` brings exactly one `Gone` for it, last."""
+        """Send `start` to a new or an idle worker that has the resources of `grant`.
 
-    def answer(self, trial: str, attempt: int, answer: Answer) -> None: ...
+        Whatever happens, even if no worker can be made, `wait` must later return exactly one
+        `Gone` for this attempt, as its last message.
+        """
+
+    def answer(self, trial: str, attempt: int, answer: Answer) -> None:
+        """Send an answer to the worker that waits for it. Do nothing if the attempt is gone."""
 
     def kill(self, trial: str, attempt: int) -> None:
-        """End an attempt's process and all that it started."""
+        """End an attempt's process and all that it started. Do nothing if the attempt is gone."""
 
     def wait(self, timeout: float) -> list[AttemptMessage]:
-        """The messages that have come. Returns early if there are some, or on `wake`."""
+        """Return the messages that have come, each attempt's in order.
+
+        If there are none, wait up to `timeout` seconds for one, or until `wake` is called.
+        Returning early with an empty list is harmless.
+        """
 
     def wake(self) -> None:
-        """Cut a `wait` short, from any thread or a signal handler."""
+        """Cut a `wait` short. This may be called from any thread or a signal handler."""
 
     def expect_sigterm(self) -> None:
-        """Note that the driver got a signal, so workers that get it too should end their step."""
+        """Note that the driver got a stop signal. This may be called from a signal handler.
+
+        A batch system signals every process of a job. Workers that get the signal too should
+        finish their step, because the driver is about to stop them in order.
+        """
 
     def close(self, patient: bool) -> None:
-        """End every process. If `patient`, idle workers may clean up first."""
+        """End every process. This may be called more than once, and without `attach`.
+
+        If `patient` is true, idle workers get `CLEANUP_S` seconds to clean up first.
+        """
 
 
 class Backend(abc.ABC):
     """Where trials run: `Tuner(backend=...)`."""
 
     @abc.abstractmethod
-    def _open(self, job: WorkerSetup, request: Resources | None) -> Workers:
-        """Get ready to run `job`. `request` is what every trial asks for, if all ask alike."""
+    def _open(self, setup: WorkerSetup, request: Resources | None) -> Workers:
+        """Get ready to run trials, or raise an error that tells the user why they cannot run.
+
+        `setup` holds the trainable and whatever else every worker needs. `request` is what each
+        trial asks for, or None if that depends on its config.
+        """

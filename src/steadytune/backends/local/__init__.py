@@ -1,4 +1,22 @@
-"""`LocalBackend`: trials in processes on this machine."""
+"""`LocalBackend` runs trials in processes on this machine.
+
+    driver --starts--> template --forks--> worker, worker, ...
+
+The driver does not fork workers itself, since they would inherit its threads and all its state.
+It starts a template: a fresh interpreter that imports the script's libraries once, and then forks
+a worker whenever the driver asks. So each trial gets a clean process without waiting for imports.
+With `start_method="spawn"`, the template imports no libraries, and each fork becomes a new
+interpreter.
+
+Each worker has a socket to the driver, and its messages do not pass through the template. The
+template tells the driver how each worker exited, and kills them all if the driver dies.
+
+    workers.py    the driver's side: starts templates and attempts, and reads all their sockets
+    template.py   the code that runs in a template process
+    failures.py   turns a worker's exit code into a `Failure`
+    machine.py    finds the CPUs and the memory, and counts which resources are free
+    gpus.py       finds the GPUs, and makes some of them visible to a trial
+"""
 
 import os
 import sys
@@ -42,12 +60,14 @@ class LocalBackend(Backend):
             raise ValueError(f'start_method must be "fork" or "spawn", not {self.start_method!r}.')
 
     def _pool(self) -> machine.LocalPool:
+        """Take each amount from the settings, else from the environment, else from the machine."""
         cpus = self.num_cpus
-        gpus = self.num_gpus
         if cpus is None:
             cpus = machine.from_environment("STEADYTUNE_NUM_CPUS")
-        if gpus is None and (count := machine.from_environment("STEADYTUNE_NUM_GPUS")) is not None:
-            gpus = int(count)
+        gpus = self.num_gpus
+        if gpus is None:
+            declared = machine.from_environment("STEADYTUNE_NUM_GPUS")
+            gpus = None if declared is None else int(declared)
         capacity = {
             "CPU": machine.count_cpus() if cpus is None else cpus,
             "memory": machine.count_memory(),
@@ -55,13 +75,15 @@ class LocalBackend(Backend):
         }
         return machine.LocalPool(capacity, lambda: find_gpus(gpus))
 
-    def _open(self, job: WorkerSetup, request: Resources | None) -> Workers:
+    def _open(self, setup: WorkerSetup, request: Resources | None) -> Workers:
         if os.name != "posix":
             raise TuneError("Local trials need Linux or macOS. On Windows, run under WSL.")
         from steadytune.backends.local.workers import LocalWorkers
 
         pool = self._pool()
-        if request and (problem := pool.problem(request)):
+        problem = pool.problem(request) if request else None
+        if problem:
             raise ValueError(problem)
-        fork = self.start_method == "fork" if self.start_method else sys.platform == "linux"
-        return LocalWorkers(job, pool, fork, request)
+        default_method = "fork" if sys.platform == "linux" else "spawn"
+        method = self.start_method or default_method
+        return LocalWorkers(setup, pool, fork=method == "fork", request=request)

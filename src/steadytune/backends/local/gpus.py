@@ -40,33 +40,44 @@ def environment_for(gpus: Sequence[str]) -> dict[str, str]:
     names = ",".join(gpus)
     variable = _naming_variable()
     if variable == _ROCR:
-        inner = [name for name in (_HIP, _CUDA) if name in os.environ]
-        return {_ROCR: names} | dict.fromkeys(inner, ",".join(map(str, range(len(gpus)))))
-    return {_CUDA: names, _HIP: names} if variable == _HIP else {_CUDA: names}
+        # The inner variables count among the devices that ROCR picks, so they start from 0.
+        indices = ",".join(str(index) for index in range(len(gpus)))
+        inner = {name: indices for name in (_HIP, _CUDA) if name in os.environ}
+        return {_ROCR: names} | inner
+    if variable == _HIP:
+        return {_CUDA: names, _HIP: names}
+    return {_CUDA: names}
 
 
 def _naming_variable() -> str | None:
-    """The variable whose names are handed out."""
+    """The variable that lists the GPUs to hand out, or None if none of the three is set."""
     inner = next((name for name in (_HIP, _CUDA) if os.environ.get(name)), None)
     if inner is None:
-        if os.environ.get(_CUDA) == "" or os.environ.get(_HIP) == "":
-            return _CUDA if _CUDA in os.environ else _HIP  # which hides them all
+        for name in (_CUDA, _HIP):
+            if name in os.environ:  # it is empty, which hides every GPU
+                return name
         return _ROCR if _ROCR in os.environ else None
-    # SLURM sets the variables of all vendors to the same list. Such names are no indices into
-    # ROCR's, and only the kernel's driver tells whose GPUs they are.
+    # SLURM sets the variables of all vendors to the same list. The inner list then holds no
+    # indices into ROCR's, and only AMD's device file tells which vendor's variable counts.
     is_copied = os.environ.get(_ROCR) == os.environ[inner]
     return _ROCR if is_copied and os.path.exists("/dev/kfd") else inner
 
 
 def _names_in(variable: str) -> list[str]:
-    """Indices, UUIDs or MIG ids. The runtimes read no further than the first invalid one."""
+    """The indices, UUIDs or MIG ids in a variable, without repeats.
+
+    Like the GPU runtimes, this reads no further than the first invalid one.
+    """
     names = (name.strip() for name in os.environ[variable].split(","))
     valid = itertools.takewhile(lambda name: name not in ("", "-1", "NoDevFiles"), names)
     return list(dict.fromkeys(valid))
 
 
 def _listed_by_nvidia() -> list[str]:
-    """A GPU that is split by MIG cannot be used whole, so each of its instances counts as one."""
+    """The GPUs that `nvidia-smi` lists, or none if it is not installed.
+
+    A GPU that is split by MIG cannot be used whole, so each of its instances counts as one.
+    """
     listing = ""
     with contextlib.suppress(FileNotFoundError, PermissionError):
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout

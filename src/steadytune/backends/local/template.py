@@ -1,7 +1,16 @@
-"""The template process: it imports libraries once, then starts, reaps and guards the workers.
+"""The template process, which imports libraries once, then forks, reaps and guards the workers.
 
 It runs none of the user's code, so it can always act. When the driver goes, however that happens,
 it kills every worker and whatever the workers started.
+
+The driver and the template talk over a control socket, in pairs of integers:
+
+    to the template    (number, START)       with the new worker's end of its socket attached
+                       (number, KILL)
+    to the driver      (READY, 0)            once, when the imports are done
+                       (number, exit code)   when a worker has exited, or could not be made
+
+The driver gives each worker its number. A negative exit code is the signal that killed the worker.
 """
 
 import contextlib
@@ -26,16 +35,18 @@ from steadytune.worker.script.state import generators
 from steadytune.worker.session import flush_output
 from steadytune.worker.setup_file import GPU_DEVICES, SetupFile
 
-# Each way, a message is a worker's number and an order, or the worker's exit code.
 MESSAGE = struct.Struct("!qq")
 START = 1
 KILL = 2
 READY = -1  # in place of a worker's number
 UNSTARTED = 1000  # plus an errno, in place of the exit code of a worker that could not be made
-OUTSIDE_SIGNALS = (signal.SIGKILL, *STOP_SIGNALS)
+OUTSIDE_SIGNALS = (signal.SIGKILL, *STOP_SIGNALS)  # a death by these is not the template's fault
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
+# Options of Linux's prctl.
+_PR_SET_PDEATHSIG = 1  # send this process a signal when its parent dies
+_PR_SET_CHILD_SUBREAPER = 36  # make this process the parent of its orphaned descendants
+
+_POLL_MS = 200  # how often an idle template checks that the driver is alive
 
 
 def command(entry: str, *arguments: int) -> list[str]:
@@ -52,7 +63,10 @@ def command(entry: str, *arguments: int) -> list[str]:
 
 @contextlib.contextmanager
 def signals_held() -> Iterator[None]:
-    """Start a template in this, so that a batch system's signal waits until it has handlers."""
+    """Block the stop signals. A template that is started inside the block inherits that.
+
+    A batch system's signal then waits until the template has handlers, instead of killing it.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -61,17 +75,27 @@ def signals_held() -> Iterator[None]:
 
 
 def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None:
-    """The template's entry point."""
-    handle_stop_signals(lambda *_: None)
-    _Template(socket.socket(fileno=control), parcel, alarm, driver).serve(bool(fork))
+    """The template's entry point.
+
+    `control` is the descriptor of the control socket, and `parcel` that of the setup file. `alarm`
+    is that of the socket on which workers and the driver tell each other of signals. `driver` is
+    the driver's pid. If `fork` is 0, each worker is a fresh interpreter.
+    """
+    handle_stop_signals(lambda *_: None)  # the template stays until the driver has gone
+    template = _Template(socket.socket(fileno=control), parcel, alarm, driver)
+    template.serve(bool(fork))
 
 
 def work(channel: int, parcel: int, alarm: int) -> None:
-    """The entry point of a worker that is a fresh interpreter."""
+    """The entry point of a worker that is a fresh interpreter.
+
+    `channel` is the descriptor of its socket to the driver. The others are as for `serve`.
+    """
     process.main(channel, SetupFile(parcel), alarm)
 
 
 def _linux_prctl() -> Callable[[int, int], object]:
+    """A function that sets an option of this process. Outside Linux it does nothing."""
     if sys.platform != "linux":
         return lambda option, value: None
     import ctypes
@@ -90,68 +114,83 @@ def _touched_gpu() -> bool:
 
 
 def _children() -> set[int]:
+    """The pids of this process's children. Without `/proc`, it finds none."""
     listing = Path(f"/proc/self/task/{os.getpid()}/children")
     if listing.exists():
         return set(map(int, listing.read_bytes().split()))
-    children = set()  # some kernels are built without that file
-    for stat in (Path(folder, "stat") for folder in glob.glob("/proc/[0-9]*")):
+    # Some kernels are built without that file, so look at the parent of every process.
+    children = set()
+    for folder in glob.glob("/proc/[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.add(int(stat.parent.name))
+            # The file reads "pid (name) state parent ...", and the name may hold any character.
+            after_name = Path(folder, "stat").read_bytes().rpartition(b")")[2]
+            parent = int(after_name.split()[1])
+            if parent == os.getpid():
+                children.add(int(os.path.basename(folder)))
     return children
 
 
 def _kill(pid: int) -> None:
+    """Kill a process, and the group that it leads if there is one."""
     for send in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             send(pid, signal.SIGKILL)
 
 
 class _Template:
-    def __init__(self, control: socket.socket, parcel: int, alarm: int, driver: int) -> None:
+    """The loop of a template process, and what it knows of its children."""
+
+    def __init__(
+        self, control: socket.socket, setup_descriptor: int, alarm: int, driver_pid: int
+    ) -> None:
         self._control = control
         self._alarm = alarm
-        self._driver = driver
-        self._parcel_descriptor = parcel
-        self._parcel = SetupFile(parcel)
-        self._workers: dict[int, int] = {}  # pid: number
-        self._unsent = bytearray(MESSAGE.pack(READY, 0))
+        self._driver_pid = driver_pid
+        self._setup_descriptor = setup_descriptor
+        self._setup_file = SetupFile(setup_descriptor)
+        self._workers: dict[int, int] = {}  # each worker's number, by its pid
+        self._unsent = bytearray(MESSAGE.pack(READY, 0))  # messages for the driver
         self._prctl = _linux_prctl()
-        self._strangers: set[int] = set()
-        self._unseeded: list[object] = []
+        self._library_children: set[int] = set()  # started by the imports, and so left alone
+        self._unseeded: list[object] = []  # random generators that each worker must reseed
 
     def serve(self, fork: bool) -> None:
+        """Carry out the driver's orders until it has gone, then kill the workers and exit."""
         if fork:
             self._preload()
         self._fork = fork and not _touched_gpu()
-        self._strangers = _children()  # what the imports started
+        self._library_children = _children()
         # Orphans come here instead of to init, even those that left their process group.
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        # A child's exit makes `_woken` readable. Python writes to it only for a handled signal.
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
         try:
+            is_connected = True
             # A child that the driver forked may hold the socket open, so watch the driver too.
-            while os.getppid() == self._driver and self._turn():
-                pass
+            while is_connected and os.getppid() == self._driver_pid:
+                is_connected = self._turn()
         finally:
             for pid in self._workers:
                 _kill(pid)
             with contextlib.suppress(ChildProcessError):
-                while self._workers or _children() - self._strangers:
+                while self._workers or _children() - self._library_children:
                     self._reap(0)
             os._exit(0)
 
     def _preload(self) -> None:
-        sys.argv[:] = self._parcel.header.argv
+        """Import the script's libraries, so that every fork has them already."""
+        sys.argv[:] = self._setup_file.header.argv
         gc.disable()
         with generators.unseeded_made() as self._unseeded:
-            for name in self._parcel.header.preload:
-                if os.getppid() != self._driver:
+            for name in self._setup_file.header.preload:
+                if os.getppid() != self._driver_pid:
                     os._exit(0)
                 if name not in sys.modules:
-                    with contextlib.suppress(BaseException):  # a trial that needs it will say so
+                    # A trial that needs this module will import it again, and report the error.
+                    with contextlib.suppress(BaseException):
                         importlib.import_module(name)
         ending.forget_inherited_exit_handlers()
         process.prepare()
@@ -159,43 +198,64 @@ class _Template:
         gc.enable()
 
     def _turn(self) -> bool:
-        poller = select.poll()  # select() refuses the high descriptors that a busy driver hands on
-        poller.register(self._control, select.POLLIN | (select.POLLOUT if self._unsent else 0))
-        poller.register(self._woken, select.POLLIN)
-        readable = {number for number, events in poller.poll(200) if events & ~select.POLLOUT}
+        """Wait for an order or an exit, and act on it. Returns False if the driver has hung up."""
+        readable = self._poll()
         if self._unsent:
             with contextlib.suppress(BlockingIOError):
-                del self._unsent[: self._control.send(self._unsent, socket.MSG_DONTWAIT)]
+                sent = self._control.send(self._unsent, socket.MSG_DONTWAIT)
+                del self._unsent[:sent]
         if self._woken.fileno() in readable:
             self._woken.recv(4096)
             with contextlib.suppress(ChildProcessError):
-                while self._reap(os.WNOHANG):
-                    pass
+                has_reaped = True
+                while has_reaped:
+                    has_reaped = self._reap(os.WNOHANG)
         if self._control.fileno() in readable:
             data, descriptors, _, _ = socket.recv_fds(self._control, MESSAGE.size, 1)
             if not data:
                 return False
             number, order = MESSAGE.unpack(data)
-            if order == START and descriptors:
-                self._start(number, descriptors[0])
-            elif order == START:  # the system drops a descriptor that there is no room for
-                self._unsent += MESSAGE.pack(number, UNSTARTED + errno.EMFILE)
-            for pid in self._workers if order == KILL else ():
-                if self._workers[pid] == number:
-                    _kill(pid)
+            self._obey(number, order, descriptors)
         return True
 
+    def _poll(self) -> set[int]:
+        """Wait until there is something to do, and return the descriptors that can be read."""
+        poller = select.poll()  # select() refuses the high descriptors that a busy driver hands on
+        control_events = select.POLLIN
+        if self._unsent:
+            control_events |= select.POLLOUT
+        poller.register(self._control, control_events)
+        poller.register(self._woken, select.POLLIN)
+        ready = poller.poll(_POLL_MS)
+        return {descriptor for descriptor, events in ready if events & ~select.POLLOUT}
+
+    def _obey(self, number: int, order: int, descriptors: list[int]) -> None:
+        if order == START and descriptors:
+            self._start(number, channel=descriptors[0])
+        elif order == START:  # the system drops a descriptor that there is no room for
+            self._unsent += MESSAGE.pack(number, UNSTARTED + errno.EMFILE)
+        elif order == KILL:
+            for pid, its_number in self._workers.items():
+                if its_number == number:
+                    _kill(pid)
+
     def _reap(self, flags: int) -> bool:
-        for orphan in _children() - self._workers.keys() - self._strangers:
+        """Kill the orphans of dead workers, and collect one child. Returns whether one had exited.
+
+        `flags` are those of `os.waitpid`.
+        """
+        for orphan in _children() - self._workers.keys() - self._library_children:
             _kill(orphan)
         pid, status = os.waitpid(-1, flags)
         if pid in self._workers:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
-            self._unsent += MESSAGE.pack(self._workers.pop(pid), os.waitstatus_to_exitcode(status))
+            number = self._workers.pop(pid)
+            self._unsent += MESSAGE.pack(number, os.waitstatus_to_exitcode(status))
         return pid != 0
 
     def _start(self, number: int, channel: int) -> None:
+        """Fork a worker that talks to the driver over the descriptor `channel`."""
         flush_output()
         try:
             pid = os.fork()
@@ -207,21 +267,28 @@ class _Template:
             self._workers[pid] = number
             os.close(channel)
             return
+        # This is the child, which must never return to the template's loop.
         try:
-            os.setpgid(0, 0)
-            self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            # Its orphans stay with it while it lives, so that they are not taken for leftovers.
-            self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for sock in (self._control, self._woken, self._waker):
-                sock.close()
+            self._leave_template()
             if self._fork:
-                process.main(channel, self._parcel, self._alarm, self._unseeded)
-            os.set_inheritable(channel, True)
-            signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-            os.execv(sys.executable, command("work", channel, self._parcel_descriptor, self._alarm))
+                process.main(channel, self._setup_file, self._alarm, self._unseeded)
+            else:
+                os.set_inheritable(channel, True)
+                signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until it has handlers
+                arguments = command("work", channel, self._setup_descriptor, self._alarm)
+                os.execv(sys.executable, arguments)
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
             os._exit(1)
+
+    def _leave_template(self) -> None:
+        """In a new worker, take a process group, and drop the template's handler and sockets."""
+        os.setpgid(0, 0)
+        self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # The worker adopts its own orphans while it lives, or the template would kill them.
+        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for inherited in (self._control, self._woken, self._waker):
+            inherited.close()

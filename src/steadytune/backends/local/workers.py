@@ -1,4 +1,9 @@
-"""The driver's side of local workers: one selector over their sockets and their templates'."""
+"""The driver's side of local workers.
+
+One selector watches a socket for each worker and for each template. Every socket is registered
+with the function that reads it, and `wait` calls those functions. They collect the messages that
+`wait` then returns.
+"""
 
 import contextlib
 import errno
@@ -17,13 +22,13 @@ from dataclasses import dataclass
 from steadytune.backends import orphans
 from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.local import gpus, template
+from steadytune.backends.local.failures import describe_exit, failure_from_exit, failure_to_start
 from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.errors import TuneError
-from steadytune.experiment.records import Failure, Fault, Resources
-from steadytune.worker import setup_file as parcel
+from steadytune.experiment.records import Resources
+from steadytune.worker import setup_file
 from steadytune.worker.channel import Channel
-from steadytune.worker.faults.failures import explain_crash
-from steadytune.worker.faults.interruptions import NOTE, STOP_SIGNALS
+from steadytune.worker.faults.interruptions import NOTE
 from steadytune.worker.faults.output import Output
 from steadytune.worker.messages import (
     Answer,
@@ -40,36 +45,41 @@ from steadytune.worker.setup import WorkerSetup
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ = selectors.EVENT_READ
 _WRITE = selectors.EVENT_WRITE
+# These errors mean that the system has run out of processes, memory or descriptors.
 _SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS
 
 
-class _Template:
-    """A template process. Libraries size their thread pools on import, so each size has one."""
+class _TemplateHandle:
+    """The driver's handle on a template process, which it starts.
 
-    def __init__(self, threads: str, parcel: int, alarm: int, fork: bool) -> None:
-        self.threads = threads
+    Libraries size their thread pools on import, so there is one template for each size.
+    """
+
+    def __init__(self, threads: str, setup_descriptor: int, alarm: int, fork: bool) -> None:
+        self.threads = threads  # its value of OMP_NUM_THREADS
         self._mark = secrets.token_hex(16)
-        self.is_ready = False
-        self.unread = bytearray()
-        self.workers: dict[int, _Worker] = {}
+        self.is_ready = False  # whether it has finished its imports
+        self.unread = bytearray()  # the part of a message that has come from it
+        self.workers: dict[int, _Worker] = {}  # by number
         with contextlib.ExitStack() as on_error:
             self.output = on_error.enter_context(tempfile.TemporaryFile())
             self.control, theirs = socket.socketpair()
             on_error.enter_context(self.control)
             with theirs:
-                self.process = self._launch(theirs, parcel, alarm, fork)
+                self.process = self._launch(theirs, setup_descriptor, alarm, fork)
             on_error.pop_all()
 
     def _launch(
-        self, theirs: socket.socket, parcel: int, alarm: int, fork: bool
+        self, theirs: socket.socket, setup_descriptor: int, alarm: int, fork: bool
     ) -> subprocess.Popen[bytes]:
+        arguments = theirs.fileno(), setup_descriptor, alarm, os.getpid(), int(fork)
         with template.signals_held():
             return subprocess.Popen(
-                template.command("serve", theirs.fileno(), parcel, alarm, os.getpid(), int(fork)),
+                template.command("serve", *arguments),
                 stdin=subprocess.DEVNULL,
                 stdout=self.output,
                 stderr=self.output,
-                pass_fds=(theirs.fileno(), parcel, alarm),
+                pass_fds=(theirs.fileno(), setup_descriptor, alarm),
                 env={
                     **os.environ,
                     "OMP_NUM_THREADS": self.threads,
@@ -80,10 +90,12 @@ class _Template:
             )
 
     def order(self, number: int, order: int, *descriptors: int) -> None:
+        """Send `START` or `KILL` for the worker with this number."""
         with contextlib.suppress(ConnectionError):  # reading will tell that it has died
             socket.send_fds(self.control, [template.MESSAGE.pack(number, order)], descriptors)
 
     def close(self) -> None:
+        """Hang up, so that the template kills its workers and exits. Kill it if it does not."""
         with contextlib.suppress(OSError):
             self.control.shutdown(socket.SHUT_RDWR)
         self.control.close()
@@ -94,60 +106,75 @@ class _Template:
         self.process.kill()
         self.process.wait()
         self.output.close()
-        if self.is_ready and self.process.returncode:  # it was killed, so it could not end them
+        if self.is_ready and self.process.returncode:
+            # The template was killed, so it could not kill what its workers had started.
             orphans.end_marked(_MARK, self._mark)
 
 
 @dataclass(eq=False)
 class _Worker:
-    number: int
-    template: _Template
+    """What the driver knows of one worker's process."""
+
+    number: int  # by which its template knows it
+    template: _TemplateHandle
     channel: Channel
     gpus: tuple[str, ...]
-    attempt: tuple[str, int] | None = None
-    pid: int | None = None
-    output: Output | None = None  # of its attempt, until that is known to be over
+    attempt: tuple[str, int] | None = None  # the trial's id and the attempt's number, unless idle
+    pid: int | None = None  # known once it has last_output `Began`
+    output: Output | None = None  # to explain a crash with; None once the attempt is to end anyway
     signal: int = 0  # the one from outside that its attempt has got, if any
     watched: int = 0  # the selector events that it is registered for
 
 
 class LocalWorkers:
-    """Implements `Workers`."""
+    """Implements `Workers` with processes that are forked from templates."""
 
     def __init__(
-        self, job: WorkerSetup, pool: LocalPool, fork: bool, request: Resources | None
+        self, setup: WorkerSetup, pool: LocalPool, fork: bool, request: Resources | None
     ) -> None:
         self.pool = pool
         self._fork = fork
-        self._log_files = job.log_files
-        own = [str(getattr(job.trainable, "__module__", "")).partition(".")[0]]
-        self._parcel = parcel.pack(job, parcel.imported_libraries(own) if fork else [])
+        self._log_files = setup.log_files
+        trainable_package = str(getattr(setup.trainable, "__module__", "")).partition(".")[0]
+        preload = setup_file.imported_libraries([trainable_package]) if fork else []
+        self._setup_file = setup_file.pack(setup, preload)
         self._selector = selectors.DefaultSelector()
+        # `wake` writes to this pair, to end a wait.
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         self._selector.register(self._woken, _READ, lambda: self._woken.recv(4096))
-        self._alarm, self._alarm_bell = socket.socketpair()
-        self._alarm_bell.setblocking(False)
-        self._selector.register(self._alarm_bell, _READ, self._read_notes)
-        self._templates: dict[str, _Template] = {}
-        self._busy: dict[tuple[str, int], _Worker] = {}
+        # All workers share one end of this pair. They write a note to it when they get a signal,
+        # and the driver writes to the other end when it gets one.
+        self._workers_alarm, self._driver_alarm = socket.socketpair()
+        self._driver_alarm.setblocking(False)
+        self._selector.register(self._driver_alarm, _READ, self._read_signal_notes)
+        self._templates: dict[str, _TemplateHandle] = {}  # by their `threads`
+        self._busy: dict[tuple[str, int], _Worker] = {}  # by their `attempt`
         self._idle: list[_Worker] = []
         self._numbers = itertools.count()
-        self._mail: list[AttemptMessage] = []
+        self._messages: list[AttemptMessage] = []  # for the next `wait` to return
         if request:
-            with contextlib.suppress(OSError):  # the first start tries again
-                self._template(threads_for(request))  # it imports while the driver gets ready
+            # Start the template early, so that it imports while the driver gets ready.
+            with contextlib.suppress(OSError):  # the first attempt tries again
+                self._template_for(threads_for(request))
 
-    def _template(self, threads: int) -> _Template:
+    def _template_for(self, threads: int) -> _TemplateHandle:
+        """Find or start the template for so many threads. The user's OMP_NUM_THREADS wins."""
         key = os.environ.get("OMP_NUM_THREADS") or str(threads)
         if key not in self._templates:
-            made = _Template(key, self._parcel.fileno(), self._alarm.fileno(), self._fork)
-            self._templates[key] = made
-            self._selector.register(made.control, _READ, functools.partial(self._hear, made))
+            handle = _TemplateHandle(
+                threads=key,
+                setup_descriptor=self._setup_file.fileno(),
+                alarm=self._workers_alarm.fileno(),
+                fork=self._fork,
+            )
+            self._templates[key] = handle
+            read = functools.partial(self._read_template, handle)
+            self._selector.register(handle.control, _READ, read)
         return self._templates[key]
 
-    def attach(self, site: object, state: object) -> None:
-        """Local workers write where the driver says."""
+    def attach(self, writer: object, state: object) -> None:
+        """Do nothing, since a local worker can write to the folder that its `Start` names."""
 
     def start(self, start: Start, grant: Grant) -> None:
         try:
@@ -155,9 +182,8 @@ class LocalWorkers:
         except OSError as error:
             if error.errno not in _SHORTAGES:
                 raise
-            self._mail.append(
-                AttemptMessage(start.trial, start.attempt, Gone(_unstarted(error.errno)))
-            )
+            gone = Gone(failure_to_start(error.errno))
+            self._messages.append(AttemptMessage(start.trial, start.attempt, gone))
             return
         worker.attempt = start.trial, start.attempt
         worker.output = Output(start.folder, self._log_files, start.attempt)
@@ -166,21 +192,23 @@ class LocalWorkers:
         self._send(worker, (gpus.environment_for(grant.gpus), start))
 
     def _worker_for(self, grant: Grant) -> _Worker:
-        source = self._template(grant.threads)
-        fitting = (w for w in self._idle if w.template is source and w.gpus == grant.gpus)
-        if worker := next(fitting, None):
-            self._idle.remove(worker)
-            return worker
-        self._retire_idle()  # they may hold what this trial was granted
+        """Take an idle worker with the same threads and GPUs, or else order a new one."""
+        handle = self._template_for(grant.threads)
+        for worker in self._idle:
+            if worker.template is handle and worker.gpus == grant.gpus:
+                self._idle.remove(worker)
+                return worker
+        self._retire_idle()  # they may still hold the resources that this trial was granted
         number = next(self._numbers)
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_error:
             on_error.callback(ours.close)
-            source.order(number, template.START, theirs.fileno())
+            handle.order(number, template.START, theirs.fileno())
             on_error.pop_all()
         ours.setblocking(False)
-        source.workers[number] = _Worker(number, source, Channel.to_worker(ours), grant.gpus)
-        return source.workers[number]
+        worker = _Worker(number, handle, Channel.to_worker(ours), grant.gpus)
+        handle.workers[number] = worker
+        return worker
 
     def answer(self, trial: str, attempt: int, answer: Answer) -> None:
         if worker := self._busy.get((trial, attempt)):
@@ -191,17 +219,18 @@ class LocalWorkers:
     def kill(self, trial: str, attempt: int) -> None:
         if worker := self._busy.get((trial, attempt)):
             worker.output = None
-            self._watch(worker, 0)  # so that it cannot be taken for idle
+            self._watch(worker, 0)  # if its `Gone` were read, it would be reused as an idle worker
             worker.template.order(worker.number, template.KILL)
-            if not worker.template.is_ready:  # do not wait for the imports
-                self._ended(worker, -signal.SIGKILL)
+            if not worker.template.is_ready:  # it would not reply until its imports are done
+                self._on_worker_exit(worker, -signal.SIGKILL)
 
     def wait(self, timeout: float) -> list[AttemptMessage]:
-        for key, _ in self._selector.select(0 if self._mail else timeout):
-            key.data()
-        mail = self._mail
-        self._mail = []
-        return mail
+        for key, _ in self._selector.select(0 if self._messages else timeout):
+            serve_socket = key.data
+            serve_socket()
+        messages = self._messages
+        self._messages = []
+        return messages
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):
@@ -209,44 +238,54 @@ class LocalWorkers:
 
     def expect_sigterm(self) -> None:
         with contextlib.suppress(OSError):
-            self._alarm_bell.send(b"!", socket.MSG_DONTWAIT)
+            self._driver_alarm.send(b"!", socket.MSG_DONTWAIT)
 
     def close(self, patient: bool) -> None:
-        if self._parcel.closed:
+        if self._setup_file.closed:
             return
         try:
             self._retire_idle()
             deadline = time.monotonic() + CLEANUP_S
             while patient and time.monotonic() < deadline:
-                if not any(source.workers for source in self._templates.values()):
+                if not any(handle.workers for handle in self._templates.values()):
                     break
                 self.wait(0.1)
         finally:
-            for source in self._templates.values():
-                source.close()
-                for worker in source.workers.values():
+            for handle in self._templates.values():
+                handle.close()
+                for worker in handle.workers.values():
                     worker.channel.socket.close()
             self._selector.close()
-            for file in (self._parcel, self._woken, self._waker, self._alarm, self._alarm_bell):
+            for file in (
+                self._setup_file,
+                self._woken,
+                self._waker,
+                self._workers_alarm,
+                self._driver_alarm,
+            ):
                 file.close()
 
     def _retire_idle(self) -> None:
+        """Hang up on the idle workers, which then clean up and exit."""
         while self._idle:
             with contextlib.suppress(OSError):
-                self._idle.pop().channel.socket.shutdown(socket.SHUT_WR)
+                worker = self._idle.pop()
+                worker.channel.socket.shutdown(socket.SHUT_WR)
 
     def _send(self, worker: _Worker, message: object) -> None:
         worker.channel.send(message)
         self._watch(worker, _READ | _WRITE if worker.channel.unsent else _READ)
 
     def _watch(self, worker: _Worker, events: int) -> None:
-        if events != worker.watched:
-            if worker.watched:
-                self._selector.unregister(worker.channel.socket)
-            if events:
-                serve = functools.partial(self._serve, worker)
-                self._selector.register(worker.channel.socket, events, serve)
-            worker.watched = events
+        """Set the events for which the selector watches a worker's socket. 0 means none."""
+        if events == worker.watched:
+            return
+        if worker.watched:
+            self._selector.unregister(worker.channel.socket)
+        if events:
+            serve = functools.partial(self._serve, worker)
+            self._selector.register(worker.channel.socket, events, serve)
+        worker.watched = events
 
     def _serve(self, worker: _Worker) -> bool:
         """Write to a worker and read from it. Returns whether there may be more to read."""
@@ -257,73 +296,86 @@ class LocalWorkers:
             channel.flush()
             self._watch(worker, worker.watched if channel.unsent else _READ)
         try:
-            got = channel.fill()
+            has_read = channel.fill()
         except EOFError:
             self._watch(worker, 0)  # its template will say how it ended
             return False
-        while worker.attempt and (message := channel.pop()) is not None:
-            self._mail.append(AttemptMessage(*worker.attempt, message))
+        while worker.attempt:
+            message = channel.pop()
+            if message is None:
+                break
+            self._messages.append(AttemptMessage(*worker.attempt, message))
             if type(message) is Began:
                 worker.pid = message.worker.pid
             elif type(message) in (Returned, Raised):
                 worker.output = None
-            elif type(message) is Gone:
+            elif type(message) is Gone:  # a worker says this itself only if it can be reused
                 del self._busy[worker.attempt]
                 worker.attempt = None
                 self._idle.append(worker)
-        return got
+        return has_read
 
-    def _read_notes(self) -> None:
+    def _read_signal_notes(self) -> None:
         """Learn which workers have got a signal. Each note was written, and so is read, whole."""
         try:
-            notes = self._alarm_bell.recv(1024 * NOTE.size)
+            notes = self._driver_alarm.recv(1024 * NOTE.size)
         except BlockingIOError:
             return
-        for worker in [worker for worker in self._busy.values() if worker.pid is None]:
-            self._serve(worker)  # it says its pid before the trial runs
+        without_pid = [worker for worker in self._busy.values() if worker.pid is None]
+        for worker in without_pid:
+            self._serve(worker)  # a worker sends its pid before the trial runs, so it may be there
         by_pid = {worker.pid: worker for worker in self._busy.values()}
-        for pid, number, is_heeded in NOTE.iter_unpack(notes):
-            if (sender := by_pid.get(pid)) and sender.attempt:
-                sender.signal = number
-                if is_heeded:  # before any report that followed the signal
-                    self._mail.insert(0, AttemptMessage(*sender.attempt, Signalled()))
+        for pid, signal_number, is_heeded in NOTE.iter_unpack(notes):
+            sender = by_pid.get(pid)
+            if sender and sender.attempt:
+                sender.signal = signal_number
+                if is_heeded:
+                    # The controller must learn of the signal before any report that followed it.
+                    self._messages.insert(0, AttemptMessage(*sender.attempt, Signalled()))
 
-    def _hear(self, source: _Template) -> None:
+    def _read_template(self, handle: _TemplateHandle) -> None:
+        """Read from a template that it is ready, or which workers have exited."""
         try:
-            data = source.control.recv(2**16)
+            data = handle.control.recv(2**16)
         except ConnectionError:
             data = b""
         if not data:
-            self._lose(source)
-        source.unread += data
-        while len(source.unread) >= template.MESSAGE.size:
-            number, code = template.MESSAGE.unpack_from(source.unread)
-            del source.unread[: template.MESSAGE.size]
-            source.is_ready = True
-            if number in source.workers:
-                self._ended(source.workers[number], code)
+            self._on_template_death(handle)
+        handle.unread += data
+        while len(handle.unread) >= template.MESSAGE.size:
+            number, code = template.MESSAGE.unpack_from(handle.unread)
+            del handle.unread[: template.MESSAGE.size]
+            handle.is_ready = True
+            if number in handle.workers:
+                self._on_worker_exit(handle.workers[number], code)
 
-    def _lose(self, source: _Template) -> None:
-        """A template died. Its workers go with it, and the next start makes a new one."""
-        del self._templates[source.threads]
-        self._selector.unregister(source.control)
-        for worker in list(source.workers.values()):
+    def _on_template_death(self, handle: _TemplateHandle) -> None:
+        """End the workers of a template that has died. The next attempt starts a new template.
+
+        Raises `TuneError` if its imports crashed it, since they would crash the next one too.
+        """
+        del self._templates[handle.threads]
+        self._selector.unregister(handle.control)
+        for worker in list(handle.workers.values()):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 if worker.pid:
                     os.killpg(worker.pid, signal.SIGKILL)
-            self._ended(worker, -signal.SIGKILL)
-        source.output.seek(0)
-        said = source.output.read()[-1000:].decode(errors="replace")
-        source.close()
-        if not source.is_ready and -source.process.returncode not in template.OUTSIDE_SIGNALS:
+            self._on_worker_exit(worker, -signal.SIGKILL)
+        handle.output.seek(0)
+        last_output = handle.output.read()[-1000:].decode(errors="replace")
+        handle.close()
+        code = handle.process.returncode
+        if not handle.is_ready and -code not in template.OUTSIDE_SIGNALS:
             raise TuneError(
-                f"The process that starts trials {_ending(source.process.returncode)} while "
-                f'importing. Try Tuner(backend=LocalBackend(start_method="spawn")).\n{said}'
+                f"The process that starts trials {describe_exit(code)} while "
+                f'importing. Try Tuner(backend=LocalBackend(start_method="spawn")).\n{last_output}'
             )
 
-    def _ended(self, worker: _Worker, code: int) -> None:
-        while self._serve(worker):  # it may have said more before it exited
-            pass
+    def _on_worker_exit(self, worker: _Worker, code: int) -> None:
+        """Forget a worker whose process has exited, and report its attempt as gone."""
+        may_have_more = True  # it may have sent messages just before it exited
+        while may_have_more:
+            may_have_more = self._serve(worker)
         self._watch(worker, 0)
         worker.channel.socket.close()
         del worker.template.workers[worker.number]
@@ -331,34 +383,7 @@ class LocalWorkers:
             self._idle.remove(worker)
         if worker.attempt:
             if worker.output:
-                self._read_notes()
+                self._read_signal_notes()  # a signal may explain the exit
             del self._busy[worker.attempt]
-            self._mail.append(AttemptMessage(*worker.attempt, Gone(_failure(worker, code))))
-
-
-def _failure(worker: _Worker, code: int) -> Failure:
-    """What to call the end of a worker's process, if its attempt was not over."""
-    if code >= template.UNSTARTED:
-        return _unstarted(code - template.UNSTARTED)
-    summary = f"The trial's process {_ending(code)}"
-    if -code in STOP_SIGNALS:
-        failure = Failure(Fault.SIGNALLED, f"{summary}.")
-    elif worker.signal:
-        ending = "was killed" if code == -signal.SIGKILL else _ending(code)
-        name = signal.Signals(worker.signal).name
-        failure = Failure(Fault.SIGNALLED, f"The trial's process {ending} after {name}.")
-    else:
-        failure = Failure(Fault.CRASH, f"{summary}.")
-    return explain_crash(failure, worker.output) if worker.output else failure
-
-
-def _unstarted(number: int) -> Failure:
-    return Failure(Fault.EXHAUSTED, f"The trial's process could not start: {os.strerror(number)}.")
-
-
-def _ending(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-    likely = ", most likely because memory ran out" if code == -signal.SIGKILL else ""
-    return f"was killed by {name}{likely}"
+            failure = failure_from_exit(code, worker.signal, worker.output)
+            self._messages.append(AttemptMessage(*worker.attempt, Gone(failure)))
