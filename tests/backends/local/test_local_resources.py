@@ -39,7 +39,7 @@ def meeting(tmp_path):
     return make
 
 
-def test_r5_fractions_of_the_visible_gpus(fit, meeting, monkeypatch):
+def test_fractions_of_the_visible_gpus(fit, meeting, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     peak = Peak()
     results = fit(tune.with_resources(meeting(4), {"gpu": 0.4}), num_samples=7, callbacks=[peak])
@@ -57,7 +57,7 @@ def test_custom_resources_limit_how_many_run(fit, meeting):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_r6_an_affinity_of_one_cpu(tmp_path):
+def test_an_affinity_of_one_cpu(tmp_path):
     script = """
         import os
         import steadytune as tune
@@ -100,7 +100,7 @@ def v1(quota):
         ("", {}, 8),
     ],
 )
-def test_r6_a_cgroups_quota_limits_the_cpus(tmp_path, monkeypatch, listing, files, cpus):
+def test_a_cgroups_quota_limits_the_cpus(tmp_path, monkeypatch, listing, files, cpus):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in {"proc/self/cgroup": listing, **tree}.items():

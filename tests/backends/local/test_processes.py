@@ -143,7 +143,7 @@ def test_a_driver_with_a_thousand_open_files_runs_trials(tmp_path):
     assert run_script(tmp_path, script) == "7\n"
 
 
-def test_r7_captured_data_is_not_copied_to_disk_per_trial(fit, backend, tmp_path):
+def test_captured_data_is_not_copied_to_disk_per_trial(fit, backend, tmp_path):
     data = np.ones(25_000_000)
 
     def train(config):
@@ -167,7 +167,7 @@ def test_r7_captured_data_is_not_copied_to_disk_per_trial(fit, backend, tmp_path
 
 
 @pytest.mark.parametrize("library", ["numpy", pytest.param("torch", marks=pytest.mark.heavy)])
-def test_r9_trials_draw_differently_unless_seeded(tmp_path, method, library):
+def test_trials_draw_differently_unless_seeded(tmp_path, method, library):
     (tmp_path / "draws.py").write_text(
         "import random, numpy.random\n"
         + ("import torch\n" if library == "torch" else "torch = None\n")
@@ -269,7 +269,7 @@ def test_a_trial_imports_nothing_to_make_its_first_torch_optimizer(tmp_path):
 
 
 @pytest.mark.heavy
-def test_r10_a_data_loader_with_workers(tmp_path, method):
+def test_a_data_loader_with_workers(tmp_path, method):
     script = """
         import sys
         import torch

@@ -242,7 +242,7 @@ def tell_resources(config):
 
 
 def actor_states():
-    """Of the trials' actors and the couriers, in the whole cluster."""
+    """Of the trials' actors and the file actors, in the whole cluster."""
     import ray
 
     actors = ray._private.state.actors().values()
@@ -312,7 +312,7 @@ def search_with_module(folder, path):
         sys.path.remove(str(folder))
 
 
-def courier_pids():
+def file_actor_pids():
     import ray
 
     actors = ray._private.state.actors().values()

@@ -27,14 +27,14 @@ def test_a_driver_clears_its_own_files_and_earlier_ones_but_not_a_later_drivers(
     assert not (tmp_path / "run").exists()
 
 
-def test_a_courier_is_not_idle_during_a_long_call(monkeypatch):
+def test_a_file_actor_is_not_idle_during_a_long_call(monkeypatch):
     from steadytune.backends.ray import nodes
 
     calls = []
     killed = []
     done = threading.Event()
     node = nodes.Node("node", False, "root", ())
-    node.courier = "courier"
+    node.file_actor = "file_actor"
     monkeypatch.setattr(node, "send", lambda *call: calls.append(call))
     monkeypatch.setattr(nodes.ray, "get", lambda _: done.wait(60))
     monkeypatch.setattr(nodes.ray, "kill", killed.append)
@@ -46,7 +46,7 @@ def test_a_courier_is_not_idle_during_a_long_call(monkeypatch):
     done.set()
     caller.join()
     node.dismiss(if_idle_s=0)
-    assert killed == ["courier"]
+    assert killed == ["file_actor"]
 
 
 def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice():
@@ -55,7 +55,7 @@ def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice(
     actor = TrialActor.__new__(TrialActor)
     actor._inbox = queue.SimpleQueue()
     actor._outbox = queue.SimpleQueue()
-    actor._last = (0, b"")
+    actor._last_call = 0
     first = Reserve("a", 0)
     second = Reserve("b", 0)
     actor.send(first)
@@ -67,13 +67,13 @@ def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice(
     assert [actor.receive(), actor.receive()] == [7, 8]
 
 
-def test_only_a_dead_courier_means_a_lost_node_and_a_closed_node_starts_none(monkeypatch):
+def test_only_a_dead_file_actor_means_a_lost_node_and_a_closed_node_starts_none(monkeypatch):
     from ray.exceptions import ActorDiedError, ObjectStoreFullError
 
     from steadytune.backends.ray import nodes
 
     node = nodes.Node("node", False, "root", ())
-    node.courier = mock.Mock()
+    node.file_actor = mock.Mock()
     outcomes = [ObjectStoreFullError("full"), "read", ActorDiedError()]
     monkeypatch.setattr(nodes, "ray", mock.Mock(get=mock.Mock(side_effect=outcomes)))
     assert (node.call("read"), node.is_lost) == ("read", False)
@@ -93,8 +93,8 @@ def test_a_checkpoint_that_arrives_changed_is_refused(tmp_path):
     weights.parent.mkdir(parents=True)
     weights.write_text("right")
     saved = Saved(weights.parent.name, survey(weights.parent))
-    courier = FileActor(str(tmp_path / "node"), None, 1)
-    node = SimpleNamespace(root="", call=lambda name, *given: getattr(courier, name)(*given))
+    file_actor = FileActor(str(tmp_path / "node"), None, 1)
+    node = SimpleNamespace(root="", call=lambda name, *given: getattr(file_actor, name)(*given))
     weights.write_text("wrong")
     with pytest.raises(DamagedError, match="'weights' has changed"):
         Relay(node, str(tmp_path / "run/trial"), []).pull_checkpoint(saved)

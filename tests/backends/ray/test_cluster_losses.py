@@ -26,7 +26,7 @@ def stored_steps(path):
     return {key for key, checkpoint in state.checkpoints.items() if checkpoint.stored}
 
 
-def test_f5_a_node_dies_under_its_trials(
+def test_a_node_dies_under_its_trials(
     request, cluster, node, add_node, driver, other_driver, storage, signals
 ):
     path = storage.path
@@ -100,7 +100,7 @@ def test_a_node_lost_while_it_fetches_a_checkpoint_uses_no_retry(
 
 
 @only("shared")
-def test_c1_a_frozen_worker_that_wakes_adds_nothing(cluster, node, storage, signals):
+def test_a_frozen_worker_that_wakes_adds_nothing(cluster, node, storage, signals):
     """No kill reaches it, as on a node that is cut off.
 
     It reports step 3 before the new worker does, or its report would be dropped as a mere repeat.
@@ -131,7 +131,7 @@ def test_c1_a_frozen_worker_that_wakes_adds_nothing(cluster, node, storage, sign
 
 
 @only("bucket")
-def test_c2_a_drained_nodes_trials_move_and_use_no_retry(
+def test_a_drained_nodes_trials_move_and_use_no_retry(
     cluster, node, add_node, driver, other_driver, storage, signals, tmp_path
 ):
     """One trial moves at a checkpoint. The other is in mid-step until the node goes."""
@@ -160,9 +160,7 @@ def test_c2_a_drained_nodes_trials_move_and_use_no_retry(
 
 
 @only("bucket")
-def test_c5_a_lost_clusters_experiment_resumes_on_a_new_one(
-    s3_server, node, driver, storage, signals
-):
+def test_a_lost_clusters_experiment_resumes_on_a_new_one(s3_server, node, driver, storage, signals):
     space = {"signals": signals, "steps": 4, "holds": [2]}
     with clusters.Cluster(s3_server.endpoint, [Path(__file__).parent]) as doomed:
         first = doomed.driver()
@@ -177,7 +175,7 @@ def test_c5_a_lost_clusters_experiment_resumes_on_a_new_one(
 
 
 @only("driver-only")
-def test_c5_a_run_goes_from_a_laptop_to_a_cluster_and_back_and_a_killed_drivers_actors_end(
+def test_a_run_goes_from_a_laptop_to_a_cluster_and_back_and_a_killed_drivers_actors_end(
     cluster, node, driver, storage, signals
 ):
     space = {"signals": signals, "steps": 3, "holds": [1, 2]}
@@ -210,7 +208,7 @@ def test_a_kill_by_rays_memory_monitor_is_named_in_the_reason(odd_node, driver, 
 
 
 @only("bucket", "driver-only")
-def test_a_couriers_death_on_a_living_node_costs_nothing(
+def test_a_file_actors_death_on_a_living_node_costs_nothing(
     node, driver, other_driver, storage, signals
 ):
     space = {"signals": signals, "steps": 6, "holds": [1, 2, 3, 4, 5]}
@@ -218,7 +216,9 @@ def test_a_couriers_death_on_a_living_node_costs_nothing(
     killed = set()
     for step in space["holds"]:
         signals.reached(f"trial-{step}", driver)
-        [pid] = wait_for(lambda: set(other_driver.call(jobs.courier_pids)) - killed, "a courier")
+        [pid] = wait_for(
+            lambda: set(other_driver.call(jobs.file_actor_pids)) - killed, "a file actor"
+        )
         os.kill(pid, signal.SIGKILL)
         killed.add(pid)
         signals.open(f"trial-{step}")

@@ -39,7 +39,7 @@ def test_a_trials_tasks_run_in_its_bundles_which_are_then_freed(node, driver, tm
     wait_for(lambda: set(driver.call(jobs.placement_groups)) == {"REMOVED"})
 
 
-def test_c4_trials_wait_as_demand_with_one_message_until_a_node_joins(
+def test_trials_wait_as_demand_with_one_message_until_a_node_joins(
     odd_node, driver, other_driver, tmp_path
 ):
     settings = {"resources": {"CPU": 1, "rare": 1}, "num_samples": 20, "reuse_actors": True}
@@ -54,7 +54,7 @@ def test_c4_trials_wait_as_demand_with_one_message_until_a_node_joins(
     wait_for(lambda: not driver.call(jobs.actor_states), "every actor's end")
 
 
-def test_c6_two_experiments_share_a_cluster_and_a_trial_calls_ray_tasks(
+def test_two_experiments_share_a_cluster_and_a_trial_calls_ray_tasks(
     node, driver, other_driver, signals, tmp_path
 ):
     driver.start(search, jobs.use_tasks, {"signals": signals, "name": "tasks"}, tmp_path / "a")

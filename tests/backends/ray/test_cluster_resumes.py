@@ -51,12 +51,12 @@ def test_a_trial_on_a_node_gets_its_artifacts_back_from_the_bucket(node, driver,
 
 @pytest.fixture
 def relay(tmp_path):
-    """A relay between `run/trial` and `node/trial`, with its courier in this process."""
+    """A relay between `run/trial` and `node/trial`, with its file actor in this process."""
     from steadytune.backends.ray.file_actor import FileActor
     from steadytune.backends.ray.relay import Relay
 
-    courier = FileActor(str(tmp_path / "node"), None, 1)
-    node = SimpleNamespace(root="", call=lambda name, *given: getattr(courier, name)(*given))
+    file_actor = FileActor(str(tmp_path / "node"), None, 1)
+    node = SimpleNamespace(root="", call=lambda name, *given: getattr(file_actor, name)(*given))
     (tmp_path / "run/trial/files").mkdir(parents=True)
     return Relay(node, str(tmp_path / "run/trial"), ["output.log"])
 

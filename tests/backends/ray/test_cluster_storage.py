@@ -45,7 +45,7 @@ def test_checkpoints_go_from_the_nodes_to_the_bucket_and_not_by_the_driver(
     assert not proxy.count(is_upload)
 
 
-def test_f1_asha_stops_trials_in_mid_upload_and_deletes_hold_up_no_upload(
+def test_asha_stops_trials_in_mid_upload_and_deletes_hold_up_no_upload(
     node, driver, bucket, proxy, signals
 ):
     def state():
@@ -93,7 +93,7 @@ def test_f1_asha_stops_trials_in_mid_upload_and_deletes_hold_up_no_upload(
 
 
 @pytest.mark.parametrize("storage", ["driver-only"], indirect=True)
-def test_c3_checkpoints_travel_to_the_driver_and_back(node, driver, storage, tmp_path):
+def test_checkpoints_travel_to_the_driver_and_back(node, driver, storage, tmp_path):
     space = {"path": storage.path}
     driver.call(search, jobs.save_big_then_fail, space, storage.path, max_failures=1)
     jobs.fill(tmp_path)

@@ -4,38 +4,52 @@ import math
 
 from steadytune.experiment.records import Resources
 
-Amounts = dict[str, float]
+Amounts = dict[str, float]  # by the name of each resource
 
 
-def _holds(node: Amounts, needs: Amounts) -> int:
+def _times_held(node: Amounts, needs: Amounts) -> int:
+    """How many times `needs` fit into `node`."""
     return min(math.floor(node.get(name, 0) / amount + 1e-6) for name, amount in needs.items())
 
 
 class Capacity:
+    """The total resources of some nodes."""
+
     def __init__(self, nodes: list[Amounts]) -> None:
         self._nodes = nodes
-        self._known: dict[str, int] = {}
+        self._counts: dict[str, int] = {}  # earlier answers, by the repr of their request
 
     def fits(self, request: Resources) -> int:
-        """An upper bound, since packing unlike bundles is left to Ray."""
+        """How many trials with this request the nodes could hold.
+
+        This is an upper bound, since packing unlike bundles is left to Ray.
+        """
         key = repr(request)
-        if key not in self._known:
-            self._known[key] = self._count(request)
-        return self._known[key]
+        if key not in self._counts:
+            self._counts[key] = self._count(request)
+        return self._counts[key]
 
     def _count(self, request: Resources) -> int:
-        nodes = self._nodes
         total = request.total
         bundles = [bundle for bundle in request.bundles if bundle]
         if len(bundles) == 1 or request.strategy == "STRICT_PACK":
-            return sum(_holds(node, total) for node in nodes)
-        is_spread = request.strategy == "STRICT_SPREAD"
-        bounds = [_holds({name: sum(n.get(name, 0) for n in nodes) for name in total}, total)]
-        hosts: set[int] = set()
-        for bundle in {repr(bundle): bundle for bundle in bundles}.values():
-            places = [_holds(node, bundle) for node in nodes]
-            alike = bundles.count(bundle)
-            own_hosts = [index for index, count in enumerate(places) if count]
-            bounds.append(0 if is_spread and len(own_hosts) < alike else sum(places) // alike)
-            hosts.update(own_hosts)
-        return 0 if is_spread and len(hosts) < len(bundles) else min(bounds)
+            return sum(_times_held(node, total) for node in self._nodes)
+
+        # The bundles may lie on several nodes. The sum of all nodes gives one bound, and each kind
+        # of bundle gives another.
+        needs_node_per_bundle = request.strategy == "STRICT_SPREAD"
+        cluster = {name: sum(node.get(name, 0) for node in self._nodes) for name in total}
+        bounds = [_times_held(cluster, total)]
+        usable_nodes: set[int] = set()
+        kinds = {repr(bundle): bundle for bundle in bundles}
+        for bundle in kinds.values():
+            copies = bundles.count(bundle)
+            room = [_times_held(node, bundle) for node in self._nodes]
+            hosts = [index for index, count in enumerate(room) if count]
+            if needs_node_per_bundle and len(hosts) < copies:
+                return 0
+            bounds.append(sum(room) // copies)
+            usable_nodes.update(hosts)
+        if needs_node_per_bundle and len(usable_nodes) < len(bundles):
+            return 0
+        return min(bounds)

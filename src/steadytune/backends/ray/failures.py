@@ -29,6 +29,7 @@ def never_starts(error: RayError) -> bool:
 
 
 def cannot_start(error: RayError) -> TuneError:
+    """The error that stops a run whose actors cannot start."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     cause = next((line for line in reversed(lines) if "Error" in line), lines[0])
     return TuneError(
@@ -38,12 +39,17 @@ def cannot_start(error: RayError) -> TuneError:
 
 
 def failure_from(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:
-    failure = _told_by(error, node, is_draining, has_begun)
-    # error.txt holds the traceback alone, and Ray's text is no first thing to read.
+    """The failure of an attempt whose actor has died on the node with the id `node`.
+
+    `is_draining` says that the node had announced its end, and `has_begun` that the actor had
+    replied at least once in this attempt.
+    """
+    failure = _classify(error, node, is_draining, has_begun)
+    # The trial's error.txt shows only the traceback, so that must begin with the summary too.
     return Failure(failure.fault, failure.summary, f"{failure.summary}\nRay says: {error}\n")
 
 
-def _told_by(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:
+def _classify(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:
     name = f"Its node, {node[:8]},"
     if isinstance(error, OutOfMemoryError):
         return Failure(
@@ -60,7 +66,7 @@ def _told_by(error: RayError, node: str, is_draining: bool, has_begun: bool) -> 
         return Failure(Fault.PREEMPTED, f"{name} was lost before the trial began.")
     if is_node_lost:
         return Failure(Fault.NODE_LOST, f"{name} was lost.")
-    if "receives a SIGTERM" in str(error):  # which an actor takes every stop signal for
+    if "receives a SIGTERM" in str(error):  # an actor treats every stop signal as SIGTERM
         return Failure(Fault.SIGNALLED, "The trial's process was ended by a signal.")
     return Failure(
         Fault.CRASH,

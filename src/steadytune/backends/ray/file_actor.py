@@ -1,7 +1,12 @@
-"""The actor that looks after a node's files.
+"""The actor that looks after a run's files on one node.
 
-It is a process of its own, so that a trial's crash costs no staged checkpoint, a slot is free
-while its last checkpoint uploads, and no trial forks a process that has used a store's client.
+It is a process apart from the trials' actors, for three reasons. A trial's crash then costs no
+staged checkpoint. A trial's resources are free while its last checkpoint uploads. And no trial
+forks a process that has used a store's client.
+
+Each driver has its own workspace on the node, and a key is a path below it:
+
+    <scratch folder>/<run>-<node>/<driver's number>-<random>/<trial's folder>/...
 """
 
 import contextlib
@@ -24,6 +29,8 @@ from steadytune.storage.writer.file_sync import is_copy
 
 
 class Version(NamedTuple):
+    """Enough about a file to tell that it has changed, and to copy it."""
+
     size: int
     changed_ns: int
     is_executable: bool
@@ -35,28 +42,30 @@ class Version(NamedTuple):
 
 
 class FileActor:
-    """Moves files between a node's workspace and the driver or the bucket. Any call may repeat."""
+    """Moves files between a node's workspace and the driver or the bucket.
+
+    Ray restarts this actor if it dies, and the driver then calls again. So each method must be
+    safe to repeat. `open_store` is None unless the run is in a bucket.
+    """
 
     def __init__(
         self, root: str, open_store: Callable[[], Bucket] | None, timeout_s: float
     ) -> None:
         self._root = Path(root)
         self._folder = Folder(root)
-        self._store = open_store and RetryingBucket(open_store(), timeout_s)
-        # A checkpoint that an earlier driver left staged may still be wanted.
-        for other in self._earlier_roots():
-            staged = other.glob("*/checkpoint_*") if open_store else ()
-            _empty(other, but_for={path.relative_to(other).as_posix() for path in staged})
+        self._store = RetryingBucket(open_store(), timeout_s) if open_store else None
+        # Remove what earlier drivers left, but for checkpoints that may still await their upload.
+        for earlier in self._earlier_roots():
+            staged = earlier.glob("*/checkpoint_*") if open_store else ()
+            _empty(earlier, but_for={path.relative_to(earlier).as_posix() for path in staged})
 
     def _earlier_roots(self) -> list[Path]:
-        """The folders of this run's earlier drivers. One that has taken over keeps its own."""
-        driver = self._root.name.partition("-")[0]
-        return [
-            each for each in self._root.parent.glob("*") if each.name.partition("-")[0] < driver
-        ]
+        """The workspaces of earlier drivers. A later driver's is in use, and must be left alone."""
+        own_number = _driver_number(self._root)
+        return [root for root in self._root.parent.glob("*") if _driver_number(root) < own_number]
 
     def look(self, key: str) -> list[str]:
-        """What this node finds below a key of the bucket, at one try."""
+        """List what this node finds below a key of the bucket, without retrying."""
         assert self._store is not None
         return self._store.bucket.children(key)
 
@@ -65,6 +74,7 @@ class FileActor:
         upload_checkpoint(self._store, self._root, key, manifest)
 
     def download(self, key: str, manifest: Manifest, copy: str) -> None:
+        """Download the checkpoint at the bucket's `key` to the workspace's key `copy`."""
         assert self._store is not None
         self._store.retry(download, self._store.bucket, key, manifest, self._root / copy)
 
@@ -84,11 +94,12 @@ class FileActor:
         return chunks
 
     def write(self, pieces: list[tuple[str, int, bytes]]) -> None:
+        """For each key, offset and data, write those bytes."""
         for key, offset, data in pieces:
             write_at(self._root / key, offset, data)
 
     def complete(self, folders: list[str], programs: list[str]) -> None:
-        """Add what `write` does not carry."""
+        """Add what `write` does not carry: empty folders, and the right to execute files."""
         for key in folders:
             (self._root / key).mkdir(parents=True, exist_ok=True)
         for key in programs:
@@ -98,7 +109,7 @@ class FileActor:
         self._folder.delete(keys)
 
     def tidy(self, folder: str, keeps_checkpoints: bool) -> None:
-        """Remove what an attempt has left in its folder."""
+        """Remove what an attempt has left in its folder, if need be but for its checkpoints."""
         names = self._folder.children(folder)
         staged = [name for name in names if keeps_checkpoints and CHECKPOINT_NAME.fullmatch(name)]
         self.delete([f"{folder}/{name}" for name in names if name not in staged])
@@ -109,6 +120,11 @@ class FileActor:
             _empty(root, but_for=set(staged))
         with contextlib.suppress(OSError):
             self._root.parent.rmdir()
+
+
+def _driver_number(root: Path) -> str:
+    """The number of a workspace's driver. It is padded with zeros, so it sorts as text."""
+    return root.name.partition("-")[0]
 
 
 def _empty(root: Path, but_for: set[str]) -> None:
@@ -122,6 +138,8 @@ def _empty(root: Path, but_for: set[str]) -> None:
 
 
 def upload_checkpoint(store: RetryingBucket, root: Path, key: str, manifest: Manifest) -> None:
+    """Upload the checkpoint at `key` below `root` to the same key of the bucket."""
+
     def send(name: str) -> None:
         store.upload(f"{key}/{name}", str(root / key / name))
 
@@ -131,13 +149,20 @@ def upload_checkpoint(store: RetryingBucket, root: Path, key: str, manifest: Man
 
 
 def versions_below(root: Path, is_deep: bool, is_checkpoint: bool = False) -> dict[str, Version]:
-    """The files of a checkpoint, or those of a trial's folder outside its checkpoints."""
+    """The files of a checkpoint, or those of a trial's folder outside its checkpoints.
+
+    Unless `is_deep`, subfolders are left out.
+    """
     found = {}
     for place, folders, files in os.walk(root):
-        has_copies = Path(place) == root and not is_checkpoint
-        folders[:] = [name for name in folders if is_deep and not (has_copies and is_copy(name))]
-        names = [name for name in files if not (has_copies and is_copy(name))]
-        for path in (Path(place, name) for name in names if is_portable(name)):
+        # `os.walk` descends only into what is left in `folders`.
+        if not is_deep:
+            folders.clear()
+        if Path(place) == root and not is_checkpoint:
+            folders[:] = [name for name in folders if not is_copy(name)]
+            files[:] = [name for name in files if not is_copy(name)]
+        for name in filter(is_portable, files):
+            path = Path(place, name)
             with contextlib.suppress(FileNotFoundError):
                 if path.is_file():
                     found[path.relative_to(root).as_posix()] = Version.of(path)
@@ -145,6 +170,7 @@ def versions_below(root: Path, is_deep: bool, is_checkpoint: bool = False) -> di
 
 
 def write_at(path: Path, offset: int, data: bytes) -> None:
+    """Write one piece of a file. The piece at offset 0 begins the file anew."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "r+b" if offset else "wb") as file:
         file.seek(offset)

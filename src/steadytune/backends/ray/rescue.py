@@ -1,4 +1,4 @@
-"""Uploading a checkpoint that an earlier driver left staged on a node."""
+"""Uploads a checkpoint that an earlier driver left staged on a node."""
 
 import contextlib
 import os
@@ -31,20 +31,25 @@ def rescue(store: RetryingBucket, checkpoint: CheckpointState) -> bool:
     worker = checkpoint.step.attempt.worker
     if worker is None:
         return False
-    arguments = store.with_secrets(), store.timeout_s, checkpoint.key, checkpoint.manifest
-    # Not by the node's id, which is another once Ray has been started anew on that machine.
+    open_store = store.with_secrets()
     for node in ray.nodes():
-        is_same = worker.host == node["NodeManagerHostname"]
-        if not node["Alive"] or not (is_same or worker.ip == node["NodeManagerAddress"]):
+        # A node's id changes when Ray is started anew on it, so compare names and addresses.
+        has_same_name = worker.host == node["NodeManagerHostname"]
+        has_same_address = worker.ip == node["NodeManagerAddress"]
+        if not node["Alive"] or not (has_same_name or has_same_address):
             continue
         place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        # With one call for each process, no trial later runs in one that has used a client.
+        # `max_calls` ends the process, so that no trial runs in one that has used a client.
         task = ray.remote(num_cpus=0, max_calls=1)(_upload_if_here)
         try:
-            if ray.get(task.options(scheduling_strategy=place).remote(*arguments)):
+            has_uploaded = task.options(scheduling_strategy=place).remote(
+                open_store, store.timeout_s, checkpoint.key, checkpoint.manifest
+            )
+            if ray.get(has_uploaded):
                 return True
         except RayTaskError as error:
-            if isinstance(error.cause, StorageError):  # which says nothing against the checkpoint
+            # If the bucket fails, the checkpoint must not be given up as lost.
+            if isinstance(error.cause, StorageError):
                 raise error.cause from None
         except RayError:
             continue  # the node has gone
@@ -54,6 +59,7 @@ def rescue(store: RetryingBucket, checkpoint: CheckpointState) -> bool:
 def _upload_if_here(
     open_store: Callable[[], Bucket], timeout_s: float, key: str, manifest: Manifest
 ) -> bool:
+    """On a node, look for a whole copy of the checkpoint in the run's workspaces, and upload it."""
     store = RetryingBucket(open_store(), timeout_s)
     home = Path(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
     for root in home.glob(f"{folder_stem(store.locate())}-*/*"):

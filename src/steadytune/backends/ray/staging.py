@@ -1,4 +1,4 @@
-"""A run in a bucket whose checkpoints go between the nodes and the bucket, not by the driver."""
+"""For a run in a bucket, has the nodes upload and download checkpoints instead of the driver."""
 
 import contextlib
 import time
@@ -14,32 +14,42 @@ from steadytune.experiment.state import CheckpointState
 from steadytune.storage.stores.client_errors import RefusedError
 from steadytune.storage.writer.staging import LocalStaging
 
-_MAX_DENIALS = 3
+_MAX_DENIALS = 3  # how often a node may be refused, or see other files, before the run stops
 
 
 class NodeStaging(LocalStaging):
-    """Falls back on the driver's own workspace, for what a local driver left staged there."""
+    """Stages each checkpoint in the workspace of the node that saved it.
+
+    What an earlier driver left staged is looked for in this machine's workspace, and then on the
+    nodes.
+    """
 
     def __init__(self, fallback: LocalStaging) -> None:
         super().__init__(fallback.store, fallback.local)
-        self.holders: dict[str, Node] = {}  # by checkpoint: where it is staged, or being written
+        # By a checkpoint's key, the node on which it is staged or is being written.
+        self.holders: dict[str, Node] = {}
         self._checked: set[Node] = set()
-        self._doubted: set[Node] = set()
+        self._warned_of: set[Node] = set()
 
     def check(self, node: Node, marker: str, timeout_s: float) -> None:
-        """Raise `StorageError` unless the node finds the key `marker`, which this driver wrote."""
+        """Raise `StorageError` unless the node finds the key `marker`, which this driver wrote.
+
+        A node that cannot reach the bucket has `timeout_s` seconds to recover.
+        """
         folder, _, name = marker.rpartition("/")
         denials = 0
         deadline = time.monotonic() + timeout_s
-        # The driver looks first, and so sits out an outage that is not the node's own.
+        # The driver's own listing comes first. It waits out an outage of the whole bucket, which
+        # must not be blamed on the node.
         while node not in self._checked and name in self.store.children(folder):
             try:
                 if name in node.call("look", folder):
                     break
-                denials = denials + 1
+                denials += 1
                 problem = "It finds other files there than the driver does."
             except UnavailableError as error:
-                denials = denials + isinstance(error, RefusedError)
+                if isinstance(error, RefusedError):
+                    denials += 1
                 problem = str(error)
             text = (
                 f"Node {node.id[:8]} cannot use {self.store.locate()}. {problem}\nGive every node "
@@ -47,8 +57,8 @@ class NodeStaging(LocalStaging):
             )
             if denials >= _MAX_DENIALS or time.monotonic() > deadline:
                 raise StorageError(text)
-            if not denials and node not in self._doubted:
-                self._doubted.add(node)
+            if not denials and node not in self._warned_of:
+                self._warned_of.add(node)
                 log.warning("%s Until then it gets no trial.", text)
             time.sleep(0.5 if denials else 2)
         self._checked.add(node)
@@ -69,7 +79,7 @@ class NodeStaging(LocalStaging):
             raise FileNotFoundError(checkpoint.key) from None
 
     def _upload_inherited(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
-        """An earlier driver left it in this machine's workspace, or on the node that saved it."""
+        """Upload what an earlier driver left in this machine's workspace, or on a node."""
         try:
             super().upload(checkpoint, is_inherited)
         except (DamagedError, FileNotFoundError):
@@ -81,7 +91,8 @@ class NodeStaging(LocalStaging):
 
     def fetch(self, checkpoint: CheckpointState, copy: str, grant: Any) -> str:
         node: Node = grant.node
-        with contextlib.suppress(NodeLostError):  # no damage: the attempt will find the node gone
+        # A lost node is no fault of the checkpoint's. The attempt fails when it finds it gone.
+        with contextlib.suppress(NodeLostError):
             node.call("download", checkpoint.key, checkpoint.manifest, copy)
         return f"{node.root}/{copy}"
 
@@ -89,8 +100,9 @@ class NodeStaging(LocalStaging):
         super().discard(keys)
         by_node: defaultdict[Node, list[str]] = defaultdict(list)
         for key in keys:
-            if node := self.holders.get(key):
-                by_node[node] += key, key + PARTIAL
+            node = self.holders.get(key)
+            if node:
+                by_node[node].extend([key, key + PARTIAL])
         for node, held in by_node.items():
             with contextlib.suppress(NodeLostError):
                 node.call("delete", held)
