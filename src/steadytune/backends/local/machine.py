@@ -151,6 +151,7 @@ class LocalPool:
         return None
 
     def ceiling(self, request: Resources) -> tuple[float, str]:
+        """Divide each resource among such trials. The scarcest one sets the limit."""
         need = self._need(request)
         fits: dict[str, float] = {
             name: self._capacity.get(name, 0) // amount for name, amount in need.amounts

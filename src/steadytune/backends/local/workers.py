@@ -72,6 +72,7 @@ class _TemplateHandle:
     def _launch(
         self, theirs: socket.socket, setup_descriptor: int, alarm: int, fork: bool
     ) -> subprocess.Popen[bytes]:
+        """Start the process, in its own session so that Ctrl-C at a terminal does not reach it."""
         arguments = theirs.fileno(), setup_descriptor, alarm, os.getpid(), int(fork)
         with template.signals_held():
             return subprocess.Popen(
@@ -241,6 +242,7 @@ class LocalWorkers:
             self._driver_alarm.send(b"!", socket.MSG_DONTWAIT)
 
     def close(self, patient: bool) -> None:
+        """Hang up on the idle workers, wait for them if `patient`, then end the templates."""
         if self._setup_file.closed:
             return
         try:

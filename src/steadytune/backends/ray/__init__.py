@@ -72,6 +72,7 @@ class RayBackend(Backend):
             raise TypeError(f'address must be "auto" or "host:port", not {self.address!r}.')
 
     def _open(self, setup: WorkerSetup, request: Resources | None) -> Workers:
+        """Pickle the setup, and connect to the cluster unless this process is connected."""
         try:
             import ray
         except ImportError:

@@ -50,6 +50,7 @@ def failure_from(error: RayError, node: str, is_draining: bool, has_begun: bool)
 
 
 def _classify(error: RayError, node: str, is_draining: bool, has_begun: bool) -> Failure:
+    """Choose the fault and its summary. Ray tells most causes only in its error's text."""
     name = f"Its node, {node[:8]},"
     if isinstance(error, OutOfMemoryError):
         return Failure(

@@ -76,7 +76,8 @@ class FileActor:
     def download(self, key: str, manifest: Manifest, copy: str) -> None:
         """Download the checkpoint at the bucket's `key` to the workspace's key `copy`."""
         assert self._store is not None
-        self._store.retry(download, self._store.bucket, key, manifest, self._root / copy)
+        target = self._root / copy
+        self._store.retry(download, self._store.bucket, key, manifest, target)
 
     def versions(self, key: str, is_deep: bool, is_checkpoint: bool = False) -> dict[str, Version]:
         return versions_below(self._root / key, is_deep, is_checkpoint)

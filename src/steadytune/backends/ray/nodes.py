@@ -81,6 +81,7 @@ class Node:
                 self._used_at = time.monotonic()
 
     def _call_with_retries(self, method: str, *arguments: Any) -> Any:
+        """Repeat a call until it is answered, or until Ray's error shows that it never will be."""
         odd_failures = 0
         while True:
             try:

@@ -13,9 +13,9 @@ from pathlib import Path
 from steadytune.backends.ray.file_actor import Version, versions_below, write_at
 from steadytune.backends.ray.nodes import Node
 from steadytune.storage.exports.trial_files import EXPORTS
+from steadytune.storage.layout import FETCHED
 from steadytune.storage.manifest import make_executable, restore_folders, verify, walk
 from steadytune.storage.stores.folder import Folder
-from steadytune.storage.writer.base import FETCHED
 from steadytune.worker.messages import Saved
 
 CHUNK_BYTES = 8 * 2**20

@@ -1,13 +1,9 @@
 """Uploads a checkpoint that an earlier driver left staged on a node."""
 
 import contextlib
-import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import ray
-import xxhash
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -16,14 +12,10 @@ from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Manifest
 from steadytune.experiment.state import CheckpointState
 from steadytune.storage.manifest import verify
+from steadytune.storage.scratch import scratch_folder, scratch_stem
 from steadytune.storage.stores.base import Bucket
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.retrying import RetryingBucket
-
-
-def folder_stem(location: str) -> str:
-    """How the names of the nodes' folders for the experiment at `location` begin."""
-    return xxhash.xxh3_64_hexdigest(location.encode(errors="replace"))
 
 
 def rescue(store: RetryingBucket, checkpoint: CheckpointState) -> bool:
@@ -61,8 +53,7 @@ def _upload_if_here(
 ) -> bool:
     """On a node, look for a whole copy of the checkpoint in the run's workspaces, and upload it."""
     store = RetryingBucket(open_store(), timeout_s)
-    home = Path(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
-    for root in home.glob(f"{folder_stem(store.locate())}-*/*"):
+    for root in scratch_folder().glob(f"{scratch_stem(store.locate())}-*/*"):
         if not (root / key).is_dir():
             continue
         with contextlib.suppress(DamagedError, FileNotFoundError):

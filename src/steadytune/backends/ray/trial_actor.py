@@ -12,7 +12,6 @@ import pickle
 import queue
 import signal
 import sys
-import tempfile
 import threading
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from typing import Any
 import ray
 
 from steadytune.backends.orphans import start_guard
+from steadytune.storage.scratch import scratch_folder
 from steadytune.worker.faults.interruptions import handle_stop_signals
 from steadytune.worker.messages import Gone, Report, Reserve, Saved
 from steadytune.worker.pickling import unpickle_setup
@@ -108,7 +108,7 @@ class TrialActor:
         is_shared = False
         if marker:
             is_shared = os.access(marker, os.F_OK) and os.access(Path(marker).parent, os.W_OK)
-        scratch = os.path.join(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
+        scratch = str(scratch_folder())
         os.makedirs(scratch, mode=0o700, exist_ok=True)
         return ray.get_runtime_context().get_node_id(), is_shared, scratch
 

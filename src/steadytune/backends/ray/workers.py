@@ -26,12 +26,12 @@ from steadytune.backends.ray.loop_queue import LoopQueue
 from steadytune.backends.ray.nodes import RETRY_S, Node, NodeLostError
 from steadytune.backends.ray.pool import RayPool, Slot
 from steadytune.backends.ray.relay import Relay
-from steadytune.backends.ray.rescue import folder_stem
 from steadytune.backends.ray.staging import NodeStaging
 from steadytune.backends.ray.trial_actor import ASKS, RUNS, SPENT
 from steadytune.errors import TuneError, log
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.state import RunState
+from steadytune.storage.scratch import scratch_stem
 from steadytune.storage.writer.base import RunWriter
 from steadytune.storage.writer.bucket import BucketWriter
 from steadytune.worker.faults.failures import explain_crash, failure_of
@@ -121,7 +121,7 @@ class RayWorkers:
 
     def _node_of(self, node_id: str, is_shared: bool, scratch: str) -> Node:
         if node_id not in self._nodes:
-            stem = folder_stem(self._writer.run.store.locate())
+            stem = scratch_stem(self._writer.run.store.locate())
             root = f"{scratch}/{stem}-{node_id[:8]}/{self._workspace_name}"
             settings = self._setup.open_store, self._setup.sync_timeout
             self._nodes[node_id] = Node(node_id, is_shared, root, settings)
@@ -151,6 +151,7 @@ class RayWorkers:
             self._loop.off_loop(prepare, then)
 
     def start(self, start: Start, grant: Slot) -> None:
+        """Send `start` to the slot's actor, after any files that its node does not have."""
         node = grant.node
         assert node is not None
         relay = None if node.is_shared else Relay(node, start.folder, self._setup.log_files)
