@@ -207,12 +207,12 @@ def test_a_missing_library_is_named(monkeypatch, module, package):
 
 
 def test_bad_settings_name_the_fix():
-    from steadytune.integration._reporting import Boosting, chosen, hook_names
+    from steadytune.integration._reporting import Boosting, choose_metrics, hook_names
 
     with pytest.raises(ValueError, match="Did you mean 'epoch_end'"):
         hook_names("on", "on_epoch_end", ["epoch_end", "train_end"])
     with pytest.raises(ValueError, match="Did you mean 'eval-rmse'"):
-        chosen({"loss": "eval_rmse"}, {"eval-rmse": 1})
+        choose_metrics({"loss": "eval_rmse"}, {"eval-rmse": 1})
     with pytest.raises(ValueError, match="frequency must be a whole number"):
         Boosting(None, "model", -1, True, None)
     for filename in ("../model", "..", ""):

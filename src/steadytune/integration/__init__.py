@@ -1,4 +1,14 @@
-"""Callbacks for training frameworks and trackers. Each module needs its own library."""
+"""Callbacks for training frameworks and trackers. Each module needs its own library.
+
+A framework's callback runs inside a trial, where it calls `report` for the user:
+
+    keras.py, lightgbm.py, pytorch_lightning.py, xgboost.py   one for each framework
+    _reporting.py                                             what those have in common
+
+A tracker's callback runs in the driver, and sends results elsewhere:
+
+    mlflow/   `MLflowLoggerCallback`
+"""
 
 from steadytune._imports import refuser
 

@@ -8,7 +8,7 @@ from steadytune.errors import missing_extra, refuses_unknown_arguments
 from steadytune.integration._reporting import (
     Hooks,
     Metrics,
-    chosen,
+    choose_metrics,
     hook_names,
     metric_names,
     report_saving,
@@ -18,7 +18,7 @@ try:
     from keras.callbacks import Callback
 except ModuleNotFoundError as error:
     if (error.name or "").partition(".")[0] != "keras":
-        raise  # Keras is there, and says which backend it lacks
+        raise  # Keras is installed, and its error names the backend that is missing
     raise missing_extra("keras", __name__, "keras") from error
 
 __all__ = ["TuneReportCheckpointCallback"]
@@ -51,18 +51,21 @@ class TuneReportCheckpointCallback(Callback):
     def _handle(self, logs: dict[str, Any] | None, when: str) -> None:
         if when in self._saves_on or when in self._reports_on:
             save = self.model.save if when in self._saves_on else None
-            report_saving(chosen(self._names, logs or {}), "model.keras", save)
+            report_saving(choose_metrics(self._names, logs or {}), "model.keras", save)
 
 
 def _hook(when: str) -> Callable[..., None]:
-    def counted(self: TuneReportCheckpointCallback, index: int, logs: Any = None) -> None:
+    """Make the method for one hook. Keras passes an index to those of epochs and batches."""
+
+    def with_index(self: TuneReportCheckpointCallback, index: int, logs: Any = None) -> None:
         self._handle(logs, when)
 
-    def single(self: TuneReportCheckpointCallback, logs: Any = None) -> None:
+    def without_index(self: TuneReportCheckpointCallback, logs: Any = None) -> None:
         self._handle(logs, when)
 
-    return counted if "epoch" in when or "batch" in when else single
+    return with_index if "epoch" in when or "batch" in when else without_index
 
 
+# Give the callback a method for every hook, such as `on_epoch_end`.
 for _when in _HOOKS:
     setattr(TuneReportCheckpointCallback, f"on_{_when}", _hook(_when))

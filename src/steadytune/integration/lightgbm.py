@@ -37,7 +37,11 @@ class TuneReportCheckpointCallback:
         results_postprocessing_fn: Postprocessing = None,
     ) -> None:
         self._boosting = Boosting(
-            metrics, filename, frequency, checkpoint_at_end, results_postprocessing_fn
+            metrics,
+            filename,
+            frequency,
+            at_end=checkpoint_at_end,
+            postprocess=results_postprocessing_fn,
         )
 
     @classmethod
@@ -47,17 +51,25 @@ class TuneReportCheckpointCallback:
             return Booster(model_file=path)
 
     def __call__(self, env: CallbackEnv) -> None:
-        logged: dict[str, float | None] = {}
-        for data, metric, value, _, *spread in env.evaluation_result_list or ():
-            if spread:
-                logged[f"{data}-{metric}-mean"] = value
-                logged[f"{data}-{metric}-stdv"] = spread[0]
-            else:
-                logged[f"{data}-{metric}"] = value
+        logged = _logged_in(env)
         boosting = self._boosting
-        rounds = env.iteration + 1
-        saves = boosting.is_due(rounds) or (boosting.at_end and rounds == env.end_iteration)
-        if not isinstance(env.model, Booster):
+        if isinstance(env.model, Booster):
+            rounds = env.iteration + 1
+            is_last = rounds == env.end_iteration
+            saves = boosting.is_due(rounds) or (boosting.at_end and is_last)
+            boosting.report(logged, env.model.save_model if saves else None)
+        else:  # `lightgbm.cv` has a booster for each fold
             boosting.warn_of_folds()
-            saves = False
-        boosting.report(logged, env.model.save_model if saves else None)
+            boosting.report(logged, None)
+
+
+def _logged_in(env: CallbackEnv) -> dict[str, float | None]:
+    """The evaluations of a round. Those of a cross-validation come with their deviation."""
+    logged: dict[str, float | None] = {}
+    for data, metric, value, _, *deviation in env.evaluation_result_list or ():
+        if deviation:
+            logged[f"{data}-{metric}-mean"] = value
+            logged[f"{data}-{metric}-stdv"] = deviation[0]
+        else:
+            logged[f"{data}-{metric}"] = value
+    return logged

@@ -12,9 +12,9 @@ from steadytune.integration._reporting import (
     Hooks,
     Metrics,
     check_filename,
+    describe_unlogged,
     hook_names,
     metric_names,
-    not_logged,
     report_saving,
 )
 
@@ -23,21 +23,29 @@ __all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]
 __getattr__ = refuser(__name__, __all__)
 
 
-def _base() -> Any:
-    """Lightning comes under two names, and the trainer of each takes only its own callbacks."""
+def _make_base_class() -> Any:
+    """A class that derives from the `Callback` of each Lightning that is installed.
+
+    Lightning comes under two names, and the trainer of each takes only its own callbacks.
+    """
     bases = []
     for name in ("lightning.pytorch", "pytorch_lightning"):
         with contextlib.suppress(ModuleNotFoundError):
             bases.append(importlib.import_module(name).Callback)
     if not bases:
         raise missing_extra("lightning", __name__, "lightning")
-    return type("_Callback", tuple(dict.fromkeys(bases)), {"__module__": __name__})
+    distinct_bases = tuple(dict.fromkeys(bases))
+    return type("_Callback", distinct_bases, {"__module__": __name__})
 
 
-_Callback = _base()
+_Callback = _make_base_class()
 # Saving calls the first of these, so a report there would never end.
 _NO_HOOKS = ("on_save_checkpoint", "on_load_checkpoint")
-_HOOKS = [name[3:] for name in dir(_Callback) if name.startswith("on_") and name not in _NO_HOOKS]
+_HOOKS = [
+    name.removeprefix("on_")
+    for name in dir(_Callback)
+    if name.startswith("on_") and name not in _NO_HOOKS
+]
 
 
 @refuses_unknown_arguments
@@ -65,14 +73,17 @@ class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc, valid-type]
         if when not in self._on or trainer.sanity_checking:
             return
         logged = trainer.callback_metrics
+        names = self._names or {name: name for name in logged}
         metrics = {}
-        for key, name in (self._names or {name: name for name in logged}).items():
+        for key, name in names.items():
             if name in logged:
                 metrics[key] = logged[name]
-            else:  # what is logged at an epoch's end is not there for the first validation
-                warnings.warn(not_logged(name, logged), stacklevel=1)
+            else:
+                # This is no error: what is logged at an epoch's end misses the first validation.
+                warnings.warn(describe_unlogged(name, logged), stacklevel=1)
         if metrics:
-            report_saving(metrics, self._filename, trainer.save_checkpoint if self._saves else None)
+            save = trainer.save_checkpoint if self._saves else None
+            report_saving(metrics, self._filename, save)
 
 
 @refuses_unknown_arguments
@@ -90,5 +101,6 @@ def _hook(when: str) -> Callable[..., None]:
     return hook
 
 
+# Give the callback a method for every hook, such as `on_validation_end`.
 for _when in _HOOKS:
     setattr(TuneReportCheckpointCallback, f"on_{_when}", _hook(_when))

@@ -44,10 +44,14 @@ class TuneReportCheckpointCallback(TrainingCallback):
     ) -> None:
         super().__init__()
         self._boosting = Boosting(
-            metrics, filename, frequency, checkpoint_at_end, results_postprocessing_fn
+            metrics,
+            filename,
+            frequency,
+            at_end=checkpoint_at_end,
+            postprocess=results_postprocessing_fn,
         )
         self._history: TrainingCallback.EvalsLog = {}
-        self._saved_rounds = 0
+        self._saved_rounds = 0  # how many rounds the last checkpoint holds
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Booster:
@@ -65,19 +69,21 @@ class TuneReportCheckpointCallback(TrainingCallback):
     def before_iteration(
         self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog
     ) -> bool:
-        self._history = evals_log  # a callback that stops early may keep us from the round's end
+        # XGBoost skips `after_iteration` if an earlier callback stops the training, so keep the
+        # log from here. XGBoost fills it in place.
+        self._history = evals_log
         return False
 
     def after_iteration(self, model: Any, epoch: int, evals_log: TrainingCallback.EvalsLog) -> bool:
-        # `epoch` starts at 0 again after a resume.
+        # Count the booster's own rounds, because `epoch` starts at 0 again after a resume.
         is_due = isinstance(model, Booster) and self._boosting.is_due(model.num_boosted_rounds())
-        self._report(model, is_due)
+        self._report(model, saves=is_due)
         return False
 
     def after_training(self, model: Any) -> Any:
         is_unsaved = isinstance(model, Booster) and model.num_boosted_rounds() != self._saved_rounds
         if self._boosting.at_end and is_unsaved:
-            self._report(model, True)
+            self._report(model, saves=True)
         return model
 
     def _report(self, model: Any, saves: bool) -> None:
@@ -106,6 +112,7 @@ def _named(name: str, score: float | tuple[float, float]) -> dict[str, float]:
     """A score as numbers. Those of a cross-validation are named as the columns of its result."""
     if not isinstance(score, tuple):
         return {name: score}
-    mean = _FoldMean(score[0])
-    mean.deviation = score[1]
-    return {name: mean, f"{name}-mean": score[0], f"{name}-std": score[1]}
+    mean, deviation = score
+    fold_mean = _FoldMean(mean)
+    fold_mean.deviation = deviation
+    return {name: fold_mean, f"{name}-mean": mean, f"{name}-std": deviation}

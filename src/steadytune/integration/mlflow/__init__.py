@@ -1,4 +1,14 @@
-"""Logs each trial as one MLflow run."""
+"""Logs each trial as one MLflow run.
+
+The callback's hooks run in the driver, and must not wait for a server. So they only add an `Update`
+to a backlog, and a thread sends that. MLflow's runs carry a tag that names their trial, by which a
+resumed experiment finds them again and sends what they are missing.
+
+    _backlog.py    the updates that wait to be sent
+    _sender.py     the thread, with its retries and warnings
+    _runs.py       the requests to MLflow
+    _settings.py   gives that thread its own token and timeouts
+"""
 
 import contextlib
 import functools
@@ -17,7 +27,7 @@ from steadytune._imports import refuser
 from steadytune.errors import TuneError, check_number, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
-from steadytune.integration.mlflow._backlog import Ending, News, Subject
+from steadytune.integration.mlflow._backlog import Ending, TrialInfo, Update
 from steadytune.integration.mlflow._runs import Point, Runs
 from steadytune.integration.mlflow._sender import FLUSH_S, SILENCE_S, Sender
 from steadytune.logger import LoggerCallback
@@ -48,7 +58,7 @@ class MLflowLoggerCallback(LoggerCallback):
     `Tuner.restore` takes them from MLflow's environment variables.
     """
 
-    # Stored callbacks may lack these.
+    # Defaults for a callback that an earlier version has pickled without these attributes.
     _flush_timeout: float | None = None
     _sender: Sender | None = None
 
@@ -72,17 +82,20 @@ class MLflowLoggerCallback(LoggerCallback):
             check_number("flush_timeout", flush_timeout, least=0)
         given = {"tracking_uri": tracking_uri, "registry_uri": registry_uri}
         self._uris = {name: os.fspath(uri) for name, uri in given.items() if uri}
-        self._withheld: list[str] = []
+        self._withheld: list[str] = []  # the names of the URIs that were left out of its pickle
         self._experiment_name = experiment_name
         self._token = tracking_token
         self._tags = {str(key): str(value) for key, value in (tags or {}).items()}
         self._saves_artifacts = save_artifact
         self._params_at_end = log_params_on_trial_end
         self._flush_timeout = flush_timeout
-        self._subjects: dict[str, Subject] = {}  # of the trials whose runs this driver keeps open
+        # By their ids, the trials whose runs this driver keeps open.
+        self._subjects: dict[str, TrialInfo] = {}
+        # The ids of the trials that this driver has seen start or end.
         self._heard_of: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave out the secrets, and all that belongs to one driver."""
         secret = [name for name, uri in self._uris.items() if _HAS_PASSWORD.search(uri)]
         return vars(self) | {
             "_uris": {name: uri for name, uri in self._uris.items() if name not in secret},
@@ -94,8 +107,10 @@ class MLflowLoggerCallback(LoggerCallback):
         }
 
     def setup(self, *args: Any, **info: Any) -> None:
+        """Start the sender. Raises `TuneError` if a setting is missing or soon proves wrong."""
         for name in self._withheld:
-            if not os.environ.get(variable := f"MLFLOW_{name.upper()}"):
+            variable = f"MLFLOW_{name.upper()}"
+            if not os.environ.get(variable):
                 raise TuneError(
                     f"MLflowLoggerCallback's {name} has a password, so it was not stored. "
                     f"Set {variable}, or run the script again with RunConfig(resume=True)."
@@ -103,7 +118,7 @@ class MLflowLoggerCallback(LoggerCallback):
         import mlflow
 
         if self._sender:
-            self._sender.abandon()  # its run ended with an exception
+            self._sender.abandon()  # an earlier `fit` may have raised before it could flush
         uri = self._uris.get("tracking_uri") or mlflow.get_tracking_uri()
         connect = functools.partial(Runs, self._uris, self._experiment_name, self._tags)
         self._subjects = {}
@@ -115,77 +130,88 @@ class MLflowLoggerCallback(LoggerCallback):
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        # A subclass may leave a trial out on purpose, which the end of the run must not undo.
+        # Note the trial here, since a subclass's `log_trial_start` may skip it on purpose. The end
+        # of the run must not then take it for one that an earlier driver failed to send.
         self._heard_of.add(trial.trial_id)
         super().on_trial_start(iteration, trials, trial, **info)
 
     def log_trial_start(self, trial: Trial) -> None:
-        self._send(self._news_of(trial))
+        self._send(self._update_for(trial))
 
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
-        news = self._news_of(trial)
-        news.points.append(Point.of(result, time.time()))
-        self._send(news)
+        update = self._update_for(trial)
+        update.points.append(Point.of(result, time.time()))
+        self._send(update)
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
-        self._send(self._last_news_of(trial, "FAILED" if failed else "FINISHED"))
+        self._send(self._last_update_for(trial, "FAILED" if failed else "FINISHED"))
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
         """Close the runs that are open, send what earlier drivers did not, and wait for that."""
-        doubtful = []
+        unconfirmed = []  # trials of earlier drivers, which MLflow may or may not have in full
         for trial in trials:
             status = _STATUSES.get(trial.status, "KILLED")
             if trial.trial_id in self._subjects:
-                self._send(self._last_news_of(trial, status))
+                self._send(self._last_update_for(trial, status))
             elif trial._state.attempts and trial.trial_id not in self._heard_of:
-                doubtful.append(self._last_news_of(trial, status))
+                unconfirmed.append(self._last_update_for(trial, status))
         assert self._sender is not None
         if self._flush_timeout is not None:
-            self._sender.flush(doubtful, self._flush_timeout, silence_s=self._flush_timeout)
+            self._sender.flush(unconfirmed, self._flush_timeout, silence_s=self._flush_timeout)
         elif all(trial.is_finished() for trial in trials):
-            self._sender.flush(doubtful, FLUSH_S, SILENCE_S)
-        else:  # a job that is preempted has little time left
-            self._sender.flush(doubtful, SILENCE_S, SILENCE_S)
+            self._sender.flush(unconfirmed, timeout_s=FLUSH_S, silence_s=SILENCE_S)
+        else:  # the run was interrupted, and a preempted job has little time left
+            self._sender.flush(unconfirmed, timeout_s=SILENCE_S, silence_s=SILENCE_S)
 
-    def _send(self, news: News) -> None:
+    def _send(self, update: Update) -> None:
         assert self._sender is not None
-        self._sender.backlog.add(news)
+        self._sender.backlog.add(update)
 
-    def _news_of(self, trial: Trial) -> News:
-        if subject := self._subjects.get(trial.trial_id):
-            return News(subject)
-        subject = self._subjects[trial.trial_id] = _subject(trial)
+    def _update_for(self, trial: Trial) -> Update:
+        """An empty update for a trial. The first one in this driver also carries its config."""
+        trial_info = self._subjects.get(trial.trial_id)
+        if trial_info:
+            return Update(trial_info)
+        trial_info = _trial_info(trial)
+        self._subjects[trial.trial_id] = trial_info
         params = {} if self._params_at_end else _params(trial)
         # An earlier driver may have ended before it had sent all of the trial's results.
-        return News(subject, params, has_gaps=trial._state.length > 0)
+        return Update(trial_info, params, has_gaps=trial._state.length > 0)
 
-    def _last_news_of(self, trial: Trial, status: str) -> News:
-        news = self._news_of(trial)
+    def _last_update_for(self, trial: Trial, status: str) -> Update:
+        """The update that closes a trial's run. "KILLED" is for a trial that may yet resume."""
+        update = self._update_for(trial)
         del self._subjects[trial.trial_id]
         self._heard_of.add(trial.trial_id)
         uploads = self._saves_artifacts and status != "KILLED"
         checkpoint = trial.checkpoint if uploads else None
-        news.ending = Ending(status, int(1000 * time.time()), uploads, checkpoint)
+        update.ending = Ending(
+            status, millis=int(1000 * time.time()), uploads=uploads, checkpoint=checkpoint
+        )
         if status != "KILLED":
-            news.params = _params(trial)
-        return news
+            update.params = _params(trial)
+        return update
 
 
-def _subject(trial: Trial) -> Subject:
-    site = getattr(trial._surroundings, "_site", None)  # which a copy of a trial lacks
+def _trial_info(trial: Trial) -> TrialInfo:
+    writer = getattr(trial._surroundings, "_site", None)  # a copied trial has none
     stored_points = functools.partial(
         _stored_points,
-        Path(trial.local_path, RESULTS),
-        site.run.store if site else None,
-        f"{trial._state.created.folder}/{RESULTS}",
+        path=Path(trial.local_path, RESULTS),
+        store=writer.run.store if writer else None,
+        key=f"{trial._state.created.folder}/{RESULTS}",
     )
-    return Subject(_key(trial), str(trial), trial.local_path, stored_points)
+    return TrialInfo(
+        key=_key(trial), name=str(trial), folder=trial.local_path, stored_points=stored_points
+    )
 
 
 def _key(trial: Trial) -> str:
-    """Names a trial wherever its experiment is moved. Ids alone recur among many searches."""
-    born = json.dumps([trial._state.created.folder, trial._state.created.config], sort_keys=True)
-    return f"{trial.trial_id}-{hashlib.sha256(born.encode()).hexdigest()[:12]}"
+    """A name for a trial that stays if its experiment moves. Its id alone may recur in others."""
+    created = trial._state.created
+    origin = json.dumps([created.folder, created.config], sort_keys=True)
+    digest = hashlib.sha256(origin.encode()).hexdigest()
+    return f"{trial.trial_id}-{digest[:12]}"
 
 
 def _params(trial: Trial) -> dict[str, str]:
@@ -205,5 +231,6 @@ def _stored_points(path: Path, store: Store | None, key: str) -> Iterator[Point]
 def _parsed(lines: Iterable[bytes]) -> Iterator[Point]:
     for line in lines:
         with contextlib.suppress(ValueError):  # the last line may be half written
-            if isinstance(result := json.loads(line), dict):
+            result = json.loads(line)
+            if isinstance(result, dict):
                 yield Point.of(result, result.get("timestamp"))

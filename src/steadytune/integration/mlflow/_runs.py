@@ -12,10 +12,10 @@ from steadytune.checkpoint import Checkpoint
 from steadytune.errors import TuneError
 from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
 from steadytune.storage.exports.tensorboard import numbers, step_of
-from steadytune.storage.writer.base import FETCHED
+from steadytune.storage.layout import FETCHED
 
-_TAG = "steadytune.trial"
-_MARK = "training_iteration"  # is in every result, so its history tells which steps are logged
+_TAG = "steadytune.trial"  # holds the key of the trial that a run belongs to
+_MARK = "training_iteration"  # every result has it, so its history tells which steps are logged
 _BATCH_VALUES = 1000  # the most that MLflow takes in one request
 
 
@@ -29,6 +29,7 @@ class Point:
 
     @classmethod
     def of(cls, result: dict[str, Any], when: object) -> "Point":
+        """`when` is the result's time in seconds. If it is not a number, the present is used."""
         seconds = when if isinstance(when, int | float) else time.time()
         return cls(step_of(result), int(1000 * seconds), dict(numbers(result)))
 
@@ -43,7 +44,7 @@ class Run:
 
 
 class Runs:
-    """The runs of one experiment. Making this opens the store, and finds or makes that."""
+    """The runs of one MLflow experiment. The constructor connects, and finds or makes that."""
 
     def __init__(self, uris: Mapping[str, str], name: str | None, tags: dict[str, str]) -> None:
         from mlflow import MlflowClient
@@ -56,8 +57,10 @@ class Runs:
     def _find_experiment(self) -> str:
         if not self._name:
             found = self._client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID", "0"))
-        elif (found := self._client.get_experiment_by_name(self._name)) is None:
-            return str(self._client.create_experiment(self._name))
+        else:
+            found = self._client.get_experiment_by_name(self._name)
+            if found is None:
+                return str(self._client.create_experiment(self._name))
         if found.lifecycle_stage != "active":
             raise TuneError(
                 f"MLflow's experiment {found.name!r} is deleted. "
@@ -85,17 +88,20 @@ class Runs:
         while True:
             page = self._client.search_runs([self._experiment], condition, view, page_token=token)
             yield from page
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return
 
     def open(self, key: str, trial_name: str) -> Run:
-        """A trial's run. It is looked for first, as a request that failed may have made it."""
+        """Find or make a trial's run. An earlier driver or a failed request may have made it."""
         from mlflow.entities import ViewType
 
-        if found := next(self._search(f"tags.`{_TAG}` = '{key}'", ViewType.ACTIVE_ONLY), None):
-            self._client.update_run(found.info.run_id, status="RUNNING")
-            marks = self._client.get_metric_history(found.info.run_id, _MARK)
-            return Run(found.info.run_id, {mark.step for mark in marks}, set(found.data.params))
+        found = next(self._search(f"tags.`{_TAG}` = '{key}'", ViewType.ACTIVE_ONLY), None)
+        if found:
+            run_id = found.info.run_id
+            self._client.update_run(run_id, status="RUNNING")
+            marks = self._client.get_metric_history(run_id, _MARK)
+            return Run(run_id, steps={mark.step for mark in marks}, params=set(found.data.params))
         tags = self._tags | {"trial_name": trial_name, _TAG: key}
         name = tags.get("mlflow.runName", trial_name)
         made = self._client.create_run(self._experiment, tags=tags, run_name=name)
@@ -104,8 +110,9 @@ class Runs:
     def log_params(self, run: Run, params: Mapping[str, str]) -> None:
         from mlflow.entities import Param
 
-        named = {_name(key): value for key, value in params.items()}
-        if new := [Param(key, value) for key, value in named.items() if key not in run.params]:
+        named = {_allowed_name(key): value for key, value in params.items()}
+        new = [Param(key, value) for key, value in named.items() if key not in run.params]
+        if new:
             self._client.log_batch(run.id, params=new, synchronous=True)
             run.params.update(named)
 
@@ -116,12 +123,16 @@ class Runs:
         for point in points:
             # The mark goes last, as a large result takes several requests and may be cut short.
             for key in sorted(point.values, key=lambda key: key == _MARK):
-                metrics.append(Metric(_name(key), point.values[key], point.millis, point.step))
+                metrics.append(
+                    Metric(_allowed_name(key), point.values[key], point.millis, point.step)
+                )
         self._client.log_batch(run.id, metrics=metrics, synchronous=True)
         run.steps.update(metric.step for metric in metrics)
 
     def upload(self, run: Run, folder: str, checkpoint: Checkpoint | None) -> None:
-        # Checkpoints in the folder may be on their way out, or only in the bucket.
+        """Send the files in a trial's folder, and one checkpoint, as the run's artifacts."""
+        # Skip the checkpoints in the folder: they may be about to be deleted, and the one that is
+        # wanted may be only in the bucket.
         for path in sorted(Path(folder).glob("*")):
             if CHECKPOINT_NAME.match(path.name) or path.name.startswith(FETCHED):
                 continue
@@ -155,7 +166,7 @@ def batches(run: Run, points: Iterable[Point]) -> Iterator[list[Point]]:
         yield list(batch.values())
 
 
-def _name(key: str) -> str:
-    """`key` in the characters that MLflow allows. It also refuses names that are odd paths."""
+def _allowed_name(key: str) -> str:
+    """`key` as a name that MLflow accepts: no odd characters, and no empty or dotted folders."""
     parts = re.sub(r"[^\w\-. /]", "_", key)[:240].split("/")
     return "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)

@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from steadytune.errors import DamagedError, TuneError, log
-from steadytune.integration.mlflow._backlog import Backlog, Ending, News
+from steadytune.integration.mlflow._backlog import Backlog, Ending, Update
 from steadytune.integration.mlflow._runs import Run, Runs, batches
 from steadytune.integration.mlflow._settings import settings
 
-START_S = 3.0  # how long the first trial waits to hear of a wrong setting
+START_S = 3.0  # how long a run's start waits to learn whether a setting is wrong
 SILENCE_S = 10.0  # how long the end of a run waits for a store that does not answer
-FLUSH_S = 60.0  # and for one that does
+FLUSH_S = 60.0  # how long it waits in all
 
 _GATHER_S = 0.2  # lets results gather, so that quick trials cause few requests
-_LONGEST_PAUSE_S = 2.0
+_LONGEST_PAUSE_S = 2.0  # between tries during an outage
 _BLIP_S = 1.0  # a shorter outage is not worth a warning
 _UPLOAD_TRIES = 3
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
@@ -51,22 +51,24 @@ class Sender:
         self._uri = uri
         self._token = token
         self._runs: Runs | None = None
-        self._open: dict[str, Run] = {}
-        self._doubtful: list[News] = []
-        self._failed_uploads: Counter[str] = Counter()
+        self._open: dict[str, Run] = {}  # by their trials' keys
+        self._unconfirmed: list[Update] = []  # see `flush`
+        self._failed_uploads: Counter[str] = Counter()  # by the id of the run
         self._has_tried = threading.Event()
         self._abandoned = threading.Event()
         self._error: Exception | None = None  # of the last try
         self._answered_at = time.monotonic()
-        self._is_in_long_request = False
+        self._is_in_long_request = False  # in which the store's silence is no outage
         self._warned_of: set[str] = set()
 
     def start(self) -> None:
-        """Raises if a setting soon proves to be wrong, but not if the store fails to answer."""
+        """Start the thread. Raise if a setting soon proves wrong, but not if the store is down."""
         threading.Thread(target=self._work, name="steadytune-mlflow", daemon=True).start()
         self._has_tried.wait(START_S)
         error = self._error
-        if error and (isinstance(error, TuneError | ImportError) or _code(error) in _REJECTED):
+        if error and (
+            isinstance(error, TuneError | ImportError) or _error_code(error) in _REJECTED
+        ):
             self.abandon()
             if isinstance(error, TuneError):
                 raise error
@@ -75,17 +77,23 @@ class Sender:
                 f"{_advice(error)}"
             ) from None
 
-    def flush(self, doubtful: list[News], timeout_s: float, silence_s: float) -> None:
-        """Wait for the backlog to be sent, and for what MLflow lacks of `doubtful`. Then end."""
+    def flush(self, unconfirmed: list[Update], timeout_s: float, silence_s: float) -> None:
+        """Wait until the backlog is sent, then end the thread.
+
+        `unconfirmed` are the last updates of earlier drivers' trials. Each is sent only if its run
+        does not have that status yet. The wait ends after `timeout_s` seconds, or once the store
+        has not answered for `silence_s`.
+        """
         began = time.monotonic()
         try:
             with self.backlog.changed:
-                self._doubtful = doubtful
+                self._unconfirmed = unconfirmed
                 self.backlog.changed.notify_all()
                 while self._has_work():
                     now = time.monotonic()
                     is_busy = self._is_in_long_request and not self._error
-                    is_silent = not is_busy and now - max(began, self._answered_at) >= silence_s
+                    silent_for = now - max(began, self._answered_at)
+                    is_silent = not is_busy and silent_for >= silence_s
                     if is_silent or now - began >= timeout_s:
                         self._warn_of_unsent(now - began)
                         return
@@ -100,9 +108,10 @@ class Sender:
             self.backlog.changed.notify_all()
 
     def _has_work(self) -> bool:
-        return bool(self._doubtful) or not self.backlog.is_empty
+        return bool(self._unconfirmed) or not self.backlog.is_empty
 
     def _work(self) -> None:
+        """The thread's loop: send, pause for longer after each failure, and sleep while idle."""
         # MLflow's own retries take minutes, in which it would miss the server's return.
         values: dict[str, Any] = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": 0, **_timeout(_REQUEST_S)}
         if self._token:
@@ -114,7 +123,7 @@ class Sender:
                 if not self._error:
                     failing_since = time.monotonic()
                     pause = _GATHER_S
-                self._try()
+                self._try_step()
                 if self._error:
                     if time.monotonic() - failing_since >= _BLIP_S:
                         self._warn_of_outage(self._error)
@@ -122,13 +131,13 @@ class Sender:
                     pause = min(2 * pause, _LONGEST_PAUSE_S)
                 elif not self._has_work():
                     with self.backlog.changed:
-                        self.backlog.changed.wait_for(self._is_wanted)
+                        self.backlog.changed.wait_for(self._should_wake)
                     self._abandoned.wait(_GATHER_S)
 
-    def _is_wanted(self) -> bool:
+    def _should_wake(self) -> bool:
         return self._has_work() or self._abandoned.is_set()
 
-    def _try(self) -> None:
+    def _try_step(self) -> None:
         try:
             self._step()
             self._error = None
@@ -137,22 +146,24 @@ class Sender:
         self._has_tried.set()
 
     def _step(self) -> None:
+        """Connect or send one update, and then look at any unconfirmed trials."""
         if self._runs is None:
             # The first use of a SQLite file runs all of MLflow's migrations.
             with self._request(is_long=self._uri.startswith("sqlite")):
                 self._runs = self._connect()
-        elif news := self.backlog.take():
+        elif update := self.backlog.take():
             is_sent = False
             try:
-                self._send(self._runs, news)
+                self._send(self._runs, update)
                 is_sent = True
             finally:
-                self.backlog.settle(news, is_sent)
-        if self._doubtful:
-            self._compare(self._runs)
+                self.backlog.settle(update, is_sent)
+        if self._unconfirmed:
+            self._queue_unconfirmed(self._runs)
 
     @contextlib.contextmanager
     def _request(self, is_long: bool = False) -> Iterator[None]:
+        """Wraps each request, to note when the store last answered and to stop if abandoned."""
         if self._abandoned.is_set():
             raise _AbandonedError
         self._is_in_long_request = is_long
@@ -163,63 +174,66 @@ class Sender:
             self._is_in_long_request = False
 
     @contextlib.contextmanager
-    def _rejectable(self, news: News, what: str) -> Iterator[None]:
-        """A request that is dropped if MLflow objects to its content."""
+    def _rejectable(self, update: Update, what: str) -> Iterator[None]:
+        """Wraps a request that is given up, with a warning, if MLflow objects to its content."""
         try:
             with self._request():
                 yield
         except Exception as error:
-            if _code(error) not in _REJECTED:
+            if _error_code(error) not in _REJECTED:
                 raise
             self._answered_at = time.monotonic()
-            self._warn_of_loss(news, what, error)
+            self._warn_of_loss(update, what, error)
 
-    def _compare(self, runs: Runs) -> None:
+    def _queue_unconfirmed(self, runs: Runs) -> None:
         """Queue the trials of earlier drivers whose runs were not closed as they should be."""
         with self._request():
-            statuses = runs.statuses(news.subject.key for news in self._doubtful)
+            statuses = runs.statuses(update.trial_info.key for update in self._unconfirmed)
         with self.backlog.changed:
-            for news in self._doubtful:
-                assert news.ending is not None
-                if statuses.get(news.subject.key) not in (news.ending.status, "DELETED"):
-                    self.backlog.add(news)
-            self._doubtful = []
+            for update in self._unconfirmed:
+                assert update.ending is not None
+                if statuses.get(update.trial_info.key) not in (update.ending.status, "DELETED"):
+                    self.backlog.add(update)
+            self._unconfirmed = []
 
-    def _send(self, runs: Runs, news: News) -> None:
-        subject = news.subject
-        if subject.key not in self._open:
+    def _send(self, runs: Runs, update: Update) -> None:
+        """Send one update. If this raises, sending the same update again is safe."""
+        trial_info = update.trial_info
+        if trial_info.key not in self._open:
             with self._request():
-                self._open[subject.key] = runs.open(subject.key, subject.name)
-        run = self._open[subject.key]
-        if news.params:
-            with self._rejectable(news, "the config"):
-                runs.log_params(run, news.params)
-        stored = subject.stored_points() if news.has_gaps else ()
-        for batch in batches(run, itertools.chain(news.points, stored)):
-            with self._rejectable(news, "some results"):
+                self._open[trial_info.key] = runs.open(trial_info.key, trial_info.name)
+        run = self._open[trial_info.key]
+        if update.params:
+            with self._rejectable(update, "the config"):
+                runs.log_params(run, update.params)
+        stored = trial_info.stored_points() if update.has_gaps else ()
+        for batch in batches(run, itertools.chain(update.points, stored)):
+            with self._rejectable(update, "some results"):
                 runs.log_points(run, batch)
-        if ending := news.ending:
+        if ending := update.ending:
             if ending.uploads:
-                self._upload(runs, run, news, ending)
+                self._upload(runs, run, update, ending)
             # This goes last, so that the status tells a resume that nothing is missing.
-            with self._rejectable(news, "the status"):
+            with self._rejectable(update, "the status"):
                 runs.close(run, ending.status, ending.millis)
-            del self._open[subject.key]
+            del self._open[trial_info.key]
 
-    def _upload(self, runs: Runs, run: Run, news: News, ending: Ending) -> None:
+    def _upload(self, runs: Runs, run: Run, update: Update, ending: Ending) -> None:
+        """Send a trial's files. If only that keeps failing, give the files up with a warning."""
         try:
             with self._request(is_long=True), settings(_timeout(_UPLOAD_S)):
-                runs.upload(run, news.subject.folder, ending.checkpoint)
+                runs.upload(run, update.trial_info.folder, ending.checkpoint)
         except (DamagedError, ImportError) as error:
-            self._warn_of_loss(news, "some files", error)
+            self._warn_of_loss(update, "some files", error)
         except Exception as error:
-            # Artifacts may have a store of their own, which must not keep the run open for ever.
+            # Artifacts may have a store of their own, whose failure must not keep the run open for
+            # ever. During an outage of MLflow itself, `check` raises and this try is not counted.
             with self._request():
                 runs.check()
             self._failed_uploads[run.id] += 1
             if self._failed_uploads[run.id] < _UPLOAD_TRIES:
                 raise
-            self._warn_of_loss(news, "some files", error)
+            self._warn_of_loss(update, "some files", error)
 
     def _warn_of_outage(self, error: Exception) -> None:
         self._warn_once(
@@ -228,15 +242,15 @@ class Sender:
             f"on, and what is held back is sent once that works again. {_advice(error)}",
         )
 
-    def _warn_of_loss(self, news: News, what: str, error: Exception) -> None:
+    def _warn_of_loss(self, update: Update, what: str, error: Exception) -> None:
         self._warn_once(
             "loss",
-            f"MLflow will lack {what} of trial {news.subject.name} ({_describe(error)}). "
+            f"MLflow will lack {what} of trial {update.trial_info.name} ({_describe(error)}). "
             "The run goes on. Further losses of this kind are not told.",
         )
 
     def _warn_of_unsent(self, waited_s: float) -> None:
-        count = len(self.backlog.unsent()) + len(self._doubtful)
+        count = len(self.backlog.unsent()) + len(self._unconfirmed)
         cause = f" ({_describe(self._error)})" if self._error else ""
         self._warn_once(
             "unsent",
@@ -257,14 +271,14 @@ def _timeout(seconds: int) -> dict[str, int]:
     return {} if _TIMEOUT in os.environ else {_TIMEOUT: seconds}
 
 
-def _code(error: Exception) -> str | None:
+def _error_code(error: Exception) -> str | None:
     return getattr(error, "error_code", None)
 
 
 def _advice(error: Exception) -> str:
     if isinstance(error, ImportError):
         return "Install what it lacks. For SQLite that is `pip install alembic sqlalchemy`."
-    if _code(error) in _DENIED:
+    if _error_code(error) in _DENIED:
         return "Check tracking_token, or MLflow's variables for credentials."
     return "Check tracking_uri and the experiment, and that the store is up."
 

@@ -28,6 +28,7 @@ def settings(values: Mapping[str, Any]) -> Iterator[None]:
 
 @functools.cache
 def _intercept(name: str) -> None:
+    """Make MLflow's reader of one variable ask this thread's values first."""
     from mlflow import environment_variables
 
     variable = getattr(environment_variables, name)
