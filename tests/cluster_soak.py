@@ -50,7 +50,7 @@ def search(uri, steps):
         train,
         param_space={"steps": steps},
         tune_config=tune.TuneConfig(
-            "max", "score", scheduler=scheduler, num_samples=TRIALS, reuse_actors=True
+            mode="max", metric="score", scheduler=scheduler, num_samples=TRIALS, reuse_actors=True
         ),
         run_config=tune.RunConfig(
             name="soak",
@@ -63,7 +63,10 @@ def search(uri, steps):
 
 
 def check(results, steps, keys):
-    """Follow each trial's weights from the start, through its clones, to its last checkpoint."""
+    """Follow each trial's weights from the start, through its clones, to its last checkpoint.
+
+    Returns the checkpoints among the bucket's `keys` that retention should have deleted.
+    """
     assert [result.status for result in results] == ["TERMINATED"] * TRIALS
     rows = {each.trial_id: each.metrics_dataframe.to_dict("records") for each in results}
     for result in results:
@@ -77,7 +80,7 @@ def check(results, steps, keys):
             assert row["step"] == row["training_iteration"] == step + 1, row
             assert row["before"] in starts, row
             assert row["weights"] == weights_after(row["before"], step + 1, row["config/rate"]), row
-            step = step + 1
+            step += 1
             starts = {row["weights"]}
         if len(rows[result.trial_id]) not in clones:  # or it was cloned from a final checkpoint
             assert step == steps, result
@@ -115,8 +118,8 @@ def main():
         while not driver.has_returned():
             time.sleep(0.1)
             if time.monotonic() - replaced_at >= REPLACE_EVERY_S:
-                replaced_at = replaced_at + REPLACE_EVERY_S
-                replaced = replaced + 1
+                replaced_at += REPLACE_EVERY_S
+                replaced += 1
                 cluster.kill(rng.choice(cluster.nodes))
                 cluster.add_node(SLOTS)
             if kills_at and time.monotonic() >= kills_at[0]:

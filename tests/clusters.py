@@ -60,7 +60,9 @@ class Process:
         self._output_from = 0
 
     def start(self, function, *args, **keywords):
-        self.is_busy, self._output_from = True, os.path.getsize(self._log)
+        """Begin a call, and return at once. `result` waits for it."""
+        self.is_busy = True
+        self._output_from = os.path.getsize(self._log)
         self._pipe.send((function, args, keywords))
 
     def has_returned(self):
@@ -95,6 +97,7 @@ class Process:
 
 
 def _serve(descriptor):
+    """The loop of a `Process`: make each call, and send back its value or its error."""
     os.set_inheritable(descriptor, False)
     with Connection(descriptor) as pipe, contextlib.suppress(EOFError, BrokenPipeError):
         while True:
@@ -108,6 +111,7 @@ def _serve(descriptor):
 
 
 def _join_only(node_id):
+    """In a driver, make `ray.init` attach to this node and no other."""
     from ray._private import services
 
     def find_node(gcs_address, *args, **keywords):
@@ -125,7 +129,7 @@ def _hiding(folder):
 
 @functools.cache
 def why_folders_cannot_be_hidden():
-    """None where they can."""
+    """The reason to skip a test that hides a folder from a node, or None if that works here."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             tried = subprocess.run([*_hiding(folder), "true"], capture_output=True, text=True)
@@ -141,7 +145,7 @@ class Node:
 
 
 class Cluster:
-    """Starts with a head that has no CPUs.
+    """A cluster that starts as a head without CPUs, so trials run only on the nodes added to it.
 
     `s3_endpoint` is the test server that its nodes and drivers have the keys of, `python_path`
     the folders that they import from, and `dashboard` is needed for `ray job submit`.
@@ -221,7 +225,7 @@ class Cluster:
 
 # The rest runs in the keeper.
 _cluster = None
-_raylet = {"prefix": []}
+_raylet = {"prefix": []}  # what the command line of the next node's raylet begins with
 
 
 def _start_head(system_config, dashboard):
@@ -238,7 +242,8 @@ def _start_head(system_config, dashboard):
 
     services.start_ray_process = start_process
     has_tokens = "enable_token_auth" in inspect.signature(cluster_utils.Cluster).parameters
-    _cluster = cluster_utils.Cluster(**{"enable_token_auth": False} if has_tokens else {})
+    options = {"enable_token_auth": False} if has_tokens else {}
+    _cluster = cluster_utils.Cluster(**options)
     _cluster.add_node(
         num_cpus=0,
         object_store_memory=OBJECT_STORE_BYTES,
@@ -266,7 +271,7 @@ def _add_node(hide, variables, **options):
 
 
 def _kill(node_id):
-    """None means every node."""
+    """Kill all processes of one node, or of every node if `node_id` is None."""
     import psutil  # Ray's own copy
 
     nodes = [node for node in _cluster.list_all_nodes() if node_id in (None, node.node_id)]
@@ -274,9 +279,11 @@ def _kill(node_id):
         started = [info.process for infos in node.all_processes.values() for info in infos]
         doomed = []
         # All stop before any dies, so that none can tell of another's death.
-        for popen in (popen for popen in started if popen.poll() is None):
-            popen.send_signal(signal.SIGSTOP)
-            doomed += [own := psutil.Process(popen.pid), *own.children(recursive=True)]
+        for popen in started:
+            if popen.poll() is None:
+                popen.send_signal(signal.SIGSTOP)
+                parent = psutil.Process(popen.pid)
+                doomed += [parent, *parent.children(recursive=True)]
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in doomed:
                 with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,3 +1,5 @@
+"""How the local backend shares CPUs, GPUs and custom resources among trials."""
+
 import collections
 import os
 
@@ -6,8 +8,6 @@ from support import run_script, wait_for
 
 import steadytune as tune
 from steadytune.backends.local import machine
-
-pytestmark = pytest.mark.real_preload
 
 
 class Peak(tune.Callback):
@@ -39,7 +39,7 @@ def meeting(tmp_path):
     return make
 
 
-def test_fractions_of_the_visible_gpus(fit, meeting, monkeypatch):
+def test_trials_share_the_visible_gpus_in_fractions(fit, meeting, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5")
     peak = Peak()
     results = fit(tune.with_resources(meeting(4), {"gpu": 0.4}), num_samples=7, callbacks=[peak])
@@ -57,7 +57,7 @@ def test_custom_resources_limit_how_many_run(fit, meeting):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_an_affinity_of_one_cpu(tmp_path):
+def test_an_affinity_of_one_cpu_runs_one_trial_at_a_time_and_refuses_a_larger_one(tmp_path):
     script = """
         import os
         import steadytune as tune
@@ -80,7 +80,7 @@ def test_an_affinity_of_one_cpu(tmp_path):
     assert "needs 4 CPU, and 1 is available" in output
 
 
-def v1(quota):
+def cgroup_v1_files(quota):
     folder = "cpu,cpuacct/job"
     return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": "100000"}
 
@@ -94,9 +94,13 @@ def v1(quota):
         ("0::/", {"cpu.max": "6400000 100000"}, 8),
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "350000 100000"}, 3),
         ("0::/seen/from/the/host", {"cpu.max": "200000 100000"}, 2),
-        ("4:memory:/job\n3:cpu,cpuacct:/job", v1("100000"), 1),
-        ("3:cpu,cpuacct:/job", v1("-1"), 8),
-        ("3:cpuacct,cpu:/job", {k.replace(",cpuacct", ""): v for k, v in v1("200000").items()}, 2),
+        ("4:memory:/job\n3:cpu,cpuacct:/job", cgroup_v1_files("100000"), 1),
+        ("3:cpu,cpuacct:/job", cgroup_v1_files("-1"), 8),
+        (
+            "3:cpuacct,cpu:/job",
+            {k.replace(",cpuacct", ""): v for k, v in cgroup_v1_files("200000").items()},
+            2,
+        ),
         ("", {}, 8),
     ],
 )
@@ -109,6 +113,7 @@ def test_a_cgroups_quota_limits_the_cpus(tmp_path, monkeypatch, listing, files, 
     assert machine.count_cpus(tmp_path) == cpus
 
 
+@pytest.mark.real_preload
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize(("preset", "threads"), [("", [1, 1, 2]), ("1", [1, 1, 1])])
 def test_each_configs_cpus_limit_its_blas(fit, monkeypatch, method, preset, threads):

@@ -9,8 +9,6 @@ import pytest
 import steadytune as tune
 from steadytune.backends.local import gpus, machine
 
-pytestmark = pytest.mark.real_preload
-
 CUDA, HIP, ROCR = (f"{runtime}_VISIBLE_DEVICES" for runtime in ("CUDA", "HIP", "ROCR"))
 
 

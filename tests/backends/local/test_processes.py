@@ -1,3 +1,5 @@
+"""How local workers start and end, and what they inherit and leave behind."""
+
 import contextlib
 import glob
 import json
@@ -144,11 +146,12 @@ def test_a_driver_with_a_thousand_open_files_runs_trials(tmp_path):
 
 
 def test_captured_data_is_not_copied_to_disk_per_trial(fit, backend, tmp_path):
-    data = np.ones(25_000_000)
+    data = np.ones(4_000_000)
 
     def train(config):
         with open("/proc/self/maps") as maps:
             rows = [line.split() for line in maps]
+        # Each row has a range of addresses, and the inode of the file that is mapped there.
         spans = {tuple(int(end, 16) for end in row[0].split("-")): row[4] for row in rows}
         (inode,) = (inode for (low, high), inode in spans.items() if low <= data.ctypes.data < high)
         io = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
@@ -269,7 +272,7 @@ def test_a_trial_imports_nothing_to_make_its_first_torch_optimizer(tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_data_loader_with_workers(tmp_path, method):
+def test_a_trial_can_use_a_data_loader_with_workers(tmp_path, method):
     script = """
         import sys
         import torch

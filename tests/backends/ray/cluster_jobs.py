@@ -87,6 +87,7 @@ def folder_name(trial):
 
 
 def assert_whole(result, steps):
+    """Check that a trial took each of its steps exactly once, from the right checkpoints."""
     assert result.status == "TERMINATED", (result.reason, result.error)
     assert history(result, "digest") == [expected_digest(n) for n in range(1, steps + 1)]
     assert history(result) == list(range(1, steps + 1))
@@ -108,7 +109,7 @@ def modules():
 
 
 def where():
-    """The node, or "local"."""
+    """The id of the node that this process runs on, or "local" outside Ray."""
     ray = sys.modules.get("ray")
     return ray.get_runtime_context().get_node_id() if ray and ray.is_initialized() else "local"
 
@@ -242,7 +243,7 @@ def tell_resources(config):
 
 
 def actor_states():
-    """Of the trials' actors and the file actors, in the whole cluster."""
+    """The states of the living trial actors and file actors in the whole cluster."""
     import ray
 
     actors = ray._private.state.actors().values()

@@ -33,7 +33,7 @@ def test_a_file_actor_is_not_idle_during_a_long_call(monkeypatch):
     calls = []
     killed = []
     done = threading.Event()
-    node = nodes.Node("node", False, "root", ())
+    node = nodes.Node("node", is_shared=False, root="root", settings=())
     node.file_actor = "file_actor"
     monkeypatch.setattr(node, "send", lambda *call: calls.append(call))
     monkeypatch.setattr(nodes.ray, "get", lambda _: done.wait(60))
@@ -72,8 +72,9 @@ def test_only_a_dead_file_actor_means_a_lost_node_and_a_closed_node_starts_none(
 
     from steadytune.backends.ray import nodes
 
-    node = nodes.Node("node", False, "root", ())
+    node = nodes.Node("node", is_shared=False, root="root", settings=())
     node.file_actor = mock.Mock()
+    monkeypatch.setattr(nodes, "RETRY_S", 0)
     outcomes = [ObjectStoreFullError("full"), "read", ActorDiedError()]
     monkeypatch.setattr(nodes, "ray", mock.Mock(get=mock.Mock(side_effect=outcomes)))
     assert (node.call("read"), node.is_lost) == ("read", False)

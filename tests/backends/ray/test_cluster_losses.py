@@ -17,7 +17,11 @@ from steadytune.storage.run import find_run
 from steadytune.storage.stores.locations import open_store
 
 pytestmark = pytest.mark.heavy
-only = lambda *kinds: pytest.mark.parametrize("storage", kinds, indirect=True)  # noqa: E731
+
+
+def only(*kinds):
+    """Run a test with these kinds of storage, instead of all three."""
+    return pytest.mark.parametrize("storage", kinds, indirect=True)
 
 
 def stored_steps(path):
@@ -108,8 +112,9 @@ def test_a_frozen_worker_that_wakes_adds_nothing(cluster, node, storage, signals
     driver = cluster.driver()
     space = {"signals": signals, "steps": 4, "holds": [2], "unsaved": {"trial": [3]}}
     space["holds_on_resume"] = True
-    job = {"ray.kill": jobs.nothing}, jobs.walk, space, storage.path
-    driver.start(jobs.search_with, *job, max_failures=1, stall_timeout_s=8)
+    changes = {"ray.kill": jobs.nothing}
+    settings = {"max_failures": 1, "stall_timeout_s": 8}
+    driver.start(jobs.search_with, changes, jobs.walk, space, storage.path, **settings)
     frozen = signals.reached("trial-2", driver)
     os.kill(frozen, signal.SIGSTOP)
     try:

@@ -144,8 +144,10 @@ def test_synced_artifacts_leave_the_node_with_each_checkpoint(
 ):
     changes = {"steadytune.backends.ray.workers._LOGS_S": 600}
     settings = {"max_failures": 1, "sync_config": tune.SyncConfig(sync_artifacts=True)}
-    job = changes, odd.append_and_fail_once, {"signals": signals}, storage.path
-    driver.start(jobs.search_with, *job, **settings)
+    space = {"signals": signals}
+    driver.start(
+        jobs.search_with, changes, odd.append_and_fail_once, space, storage.path, **settings
+    )
     signals.reached("step-1", driver)
     if storage.kind == "bucket":
         bucket = request.getfixturevalue("bucket")
