@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct, field, structs
 
+from steadytune.errors import DamagedError
 from steadytune.experiment import records as r
 from steadytune.experiment import transitions
 from steadytune.experiment.ladder import Ladder, Rung, remove_sorted
@@ -212,6 +213,12 @@ class RunState(Struct):
         trial.reason = reason
         trial.driver = self.drivers
 
+    def _out_of_order(self, trial: TrialState, problem: str) -> DamagedError:
+        return DamagedError(
+            f"The journal's records are in an impossible order: in entry {self.entries}, "
+            f"trial {trial.id} {problem}."
+        )
+
     def _opened(self, record: r.Opened) -> None:
         self.opened = record
         self.closed = None
@@ -250,7 +257,8 @@ class RunState(Struct):
     def _reported(self, record: r.Reported) -> None:
         trial = self.trials[record.trial]
         attempt = trial.attempt
-        assert attempt is not None
+        if attempt is None:
+            raise self._out_of_order(trial, "reports a result, but it is not running")
         if record.worker:
             attempt.worker = record.worker
         trial.length += 1
@@ -272,7 +280,8 @@ class RunState(Struct):
 
     def _amended(self, record: r.Amended) -> None:
         trial = self.trials[record.trial]
-        assert trial.last is not None
+        if trial.last is None:
+            raise self._out_of_order(trial, "has its last result amended, but it has no result")
         old = trial.last
         new = structs.replace(trial.last, metrics=record.metrics)
         trial.last = new
@@ -289,7 +298,8 @@ class RunState(Struct):
     def _staged(self, record: r.Staged) -> None:
         trial = self.trials[record.trial]
         key = record.checkpoint
-        assert trial.last is not None
+        if trial.last is None:
+            raise self._out_of_order(trial, "saves a checkpoint, but it has no result")
         checkpoint = CheckpointState(
             key, trial.id, trial.checkpoints_made, record.manifest, trial.last
         )
@@ -354,8 +364,9 @@ class RunState(Struct):
     def _settled(self, record: r.Settled) -> None:
         trial = self.trials[record.trial]
         decision = trial.decision
+        if decision is None:
+            raise self._out_of_order(trial, "changes its status, but none was decided")
         trial.decision = None
-        assert decision is not None
         self._move(trial, decision.status, decision.cause, decision.reason)
 
     def _rewound(self, record: r.Rewound) -> None:

@@ -1,0 +1,27 @@
+"""The fold over a journal's records."""
+
+import pytest
+
+from steadytune.errors import DamagedError
+from steadytune.experiment import records as r
+from steadytune.experiment.state import fold
+
+STARTED = r.Started("a", attempt=1)
+REPORTED = r.Reported("a", {}, iteration=1, took=0.0, total=0.0)
+
+
+@pytest.mark.parametrize(
+    ("records", "complaint"),
+    [
+        ([REPORTED], "reports a result, but it is not running"),
+        ([STARTED, r.Exited("a"), REPORTED], "reports a result, but it is not running"),
+        ([STARTED, r.Amended("a", {})], "has its last result amended, but it has no result"),
+        ([STARTED, r.Staged("a", "a/0", r.Manifest({}))], "saves a checkpoint, but it has no"),
+        ([r.Settled("a")], "changes its status, but none was decided"),
+    ],
+)
+def test_records_in_an_impossible_order_are_damage(records, complaint):
+    created = r.Created("a", name="a", folder="a", config={})
+    entries = [r.Entry(0.0, 0.0, [created]), r.Entry(0.0, 0.0, records)]
+    with pytest.raises(DamagedError, match=f"in entry 2, trial a {complaint}"):
+        fold(entries)
