@@ -67,11 +67,13 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_relative_links_lead_to_a_file_and_a_heading(page):
+    broken = []
     for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", prose(page)):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page
-        assert target.exists(), link
-        assert not anchor or anchor in anchors(target), link
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
 
 
 def test_the_submodules_that_the_migration_page_lists_can_be_imported():
