@@ -1,4 +1,11 @@
-"""Schedulers decide which trials continue, pause, stop or are cloned."""
+"""Schedulers decide which trials continue, pause, stop or are cloned.
+
+- `policy`: what the controller asks of a scheduler. Start here to add one.
+- `trial_scheduler`: the public base class with Ray Tune's hooks, and `FIFOScheduler`.
+- `async_hyperband`, `hyperband`, `median_stopping_rule`, `pbt`: one scheduler and its policy each.
+- `mutations`, `config_copy`: how Population Based Training changes a config.
+- `names`: the names that `create_scheduler` and `TuneConfig(scheduler=...)` take.
+"""
 
 from steadytune import _imports
 from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler

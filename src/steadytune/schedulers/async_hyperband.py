@@ -54,8 +54,8 @@ class AsyncHyperBandScheduler(Ranking):
         self._brackets = brackets
         self._stop_last_trials = stop_last_trials
 
-    def _make_policy(self, setting: PolicyContext) -> Policy:
-        return _Halving(self, setting)
+    def _make_policy(self, context: PolicyContext) -> Policy:
+        return _Halving(self, context)
 
 
 ASHAScheduler = AsyncHyperBandScheduler
@@ -66,16 +66,29 @@ class _Arrival(NamedTuple):
 
     rung: int
     lateness: int  # how many factors of `SAME_TIME` it came after the rung
-    score: float
+    score: float  # signed so that greater is better
+
+
+class _Mark(NamedTuple):
+    """An arrival, and how many results its trial had then, so that a rewind can take it back."""
+
+    length: int
+    arrival: _Arrival
 
 
 class _Rung:
-    """The scores at one rung, so kept that none is compared with those of longer training."""
+    """The scores at one rung of one bracket.
+
+    A trial that reports seldom arrives late, after more training than the rung stands for. The
+    scores are grouped by lateness, so that no trial is compared with ones that trained longer.
+    """
 
     def __init__(self) -> None:
-        self._until: dict[int, list[float]] = {}  # by lateness: all that are no later, sorted
+        # For each lateness seen: the sorted scores of all arrivals that were no later.
+        self._until: dict[int, list[float]] = {}
 
     def scores_until(self, lateness: int) -> list[float]:
+        """The sorted scores of the arrivals that were no later than this."""
         nearest = max((known for known in self._until if known <= lateness), default=None)
         return [] if nearest is None else self._until[nearest]
 
@@ -90,25 +103,24 @@ class _Rung:
             scores.remove(arrival.score)
 
     def _holding(self, arrival: _Arrival) -> list[list[float]]:
+        """The lists that an arrival's score belongs in. NaN belongs in none."""
         if math.isnan(arrival.score):
             return []
         return [scores for until, scores in self._until.items() if until >= arrival.lateness]
 
 
 class _Halving(Policy):
-    def __init__(self, scheduler: AsyncHyperBandScheduler, setting: PolicyContext) -> None:
-        self._metric, mode = scheduler._goal(setting)
+    """ASHA's policy: remembers each rung's scores, and stops a trial that is below the cut-off."""
+
+    def __init__(self, scheduler: AsyncHyperBandScheduler, context: PolicyContext) -> None:
+        self._metric, mode = scheduler._goal(context)
         self._sign = 1 if mode == "max" else -1
         self._time_attr = scheduler._time_attr
-        self._seed = setting.seed
+        self._seed = context.seed
         self.metrics = (self._metric, self._time_attr)
         self._max_t = scheduler._max_t if scheduler._stop_last_trials else math.inf
         self._quantile = 1 - 1 / scheduler._factor
-        self._rungs: list[float] = []
-        while (
-            rung := scheduler._grace_period * scheduler._factor ** len(self._rungs)
-        ) <= scheduler._max_t:
-            self._rungs.append(rung)
+        self._rungs = _rung_times(scheduler._grace_period, scheduler._factor, scheduler._max_t)
         # Bracket b skips the first b rungs, and gets e times fewer trials than the one before.
         self._weights = [math.exp(-bracket) for bracket in range(scheduler._brackets)]
         if scheduler._brackets > len(self._rungs):
@@ -117,25 +129,31 @@ class _Halving(Policy):
                 "so the trials of the last brackets are never stopped early. Set brackets to at "
                 f"most {len(self._rungs)}, or lower grace_period.",
             )
+        # The keys are a bracket and a rung. Rungs are known by their index in `_rungs`.
         self._scores: defaultdict[tuple[int, int], _Rung] = defaultdict(_Rung)
-        self._bracket: dict[str, int] = {}
-        self._marks: dict[str, dict[int, tuple[int, _Arrival]]] = {}  # rung: history length
+        self._bracket: dict[str, int] = {}  # by trial
+        self._marks: dict[str, dict[int, _Mark]] = {}  # by trial, and then by rung
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if type(record) is r.Reported:
             trial = state.trials[record.trial]
             assert trial.last is not None
             if arrival := self._arrival(record.trial, trial.last):
-                self._marks[record.trial][arrival.rung] = trial.length, arrival
+                self._marks[record.trial][arrival.rung] = _Mark(trial.length, arrival)
                 self._scores[self._bracket[record.trial], arrival.rung].add(arrival)
         elif type(record) is r.Created:
             self._marks[record.trial] = {}
             self._bracket[record.trial] = self._draw_bracket(state.trials[record.trial].index)
         elif type(record) is r.Rewound:
-            marks = self._marks[record.trial]
-            for rung in [rung for rung, mark in marks.items() if mark[0] > record.length]:
-                _, withdrawn = marks.pop(rung)
-                self._scores[self._bracket[record.trial], rung].remove(withdrawn)
+            self._withdraw(record.trial, record.length)
+
+    def _withdraw(self, trial: str, length: int) -> None:
+        """Take back the scores of a trial's results beyond the first `length`."""
+        marks = self._marks[trial]
+        for rung, mark in list(marks.items()):
+            if mark.length > length:
+                del marks[rung]
+                self._scores[self._bracket[trial], rung].remove(mark.arrival)
 
     def _draw_bracket(self, index: int) -> int:
         if len(self._weights) == 1:
@@ -144,7 +162,7 @@ class _Halving(Policy):
         return rng.choices(range(len(self._weights)), self._weights)[0]
 
     def _arrival(self, trial: str, step: Step) -> _Arrival | None:
-        """The highest rung that the result reaches and the trial is not in, and its score."""
+        """The result's arrival at the highest rung that it reaches and that is new to the trial."""
         time = step.number(self._time_attr) or 0
         reached = bisect.bisect_right(self._rungs, time)
         marks = self._marks[trial]
@@ -168,19 +186,32 @@ class _Halving(Policy):
         return out_of_reach(state, self._time_attr, "grace_period", self._rungs[0])
 
     def judge(
-        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+        self, trial: TrialState, step: Step, resumable: bool, view: ControllerView
     ) -> Decision:
+        """Compare a result that reaches a new rung with the earlier ones there."""
         arrival = self._arrival(trial.id, step)
         if arrival is None:
             return CONTINUE
         rung, lateness, score = arrival
         earlier = self._scores[self._bracket[trial.id], rung].scores_until(lateness)
-        if not earlier or score >= (cut_off := _quantile(earlier, self._quantile)):
+        if not earlier:
+            return CONTINUE
+        cut_off = _quantile(earlier, self._quantile)
+        if score >= cut_off:
             return CONTINUE
         return Stop(
             f"stopped by ASHA at {self._rungs[rung]:g}: {self._metric} {self._sign * score:.4g}, "
             f"cut-off {self._sign * cut_off:.4g}"
         )
+
+
+def _rung_times(grace_period: float, factor: float, max_t: float) -> list[float]:
+    times: list[float] = []
+    while True:
+        time = grace_period * factor ** len(times)
+        if time > max_t:
+            return times
+        times.append(time)
 
 
 def _quantile(ordered: list[float], share: float) -> float:

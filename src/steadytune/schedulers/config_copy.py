@@ -9,11 +9,15 @@ from steadytune.experiment.references import is_reference
 
 
 class ConfigCopy:
-    """Trials share a config's objects, so `config` has copies of them."""
+    """Holds in `config` a deep copy of a config, and can tell which of its objects were changed.
+
+    Trials share the objects in their configs, so a user's function must not get the originals.
+    """
 
     def __init__(self, original: dict[Any, Any]) -> None:
-        self._memo: dict[int, Any] = {}
-        self._lent: dict[int, tuple[Any, bytes]] = {}  # by a copy's id: its original, its pickle
+        self._memo: dict[int, Any] = {}  # for `deepcopy`, so that one object gets one copy
+        # By the id of each copy: its original, and the copy's pickle from before any change.
+        self._lent: dict[int, tuple[Any, bytes]] = {}
         self.config = self._copied(original)
 
     def _copied(self, value: Any) -> Any:
@@ -23,7 +27,7 @@ class ConfigCopy:
             return type(value)(map(self._copied, value))
         if is_reference(value):
             return value
-        # Such as a module, which cannot be copied, and is the same in every trial anyway.
+        # What cannot be copied, such as a module, is passed on as it is.
         with contextlib.suppress(TypeError, RuntimeError, copy.Error):
             made = copy.deepcopy(value, self._memo)
             if made is not value:

@@ -23,7 +23,9 @@ from steadytune.schedulers.policy import (
 )
 from steadytune.schedulers.trial_scheduler import Ranking
 
-MAX_PEERS = 256  # of more, an even sample is taken, so that a result's cost does not grow
+# If there are more peers than this, an even sample is taken, so that a result's cost does not grow.
+MAX_PEERS = 256
+# How the reason begins when a poor trial is paused. `observe` recognises such a pause by it.
 _SET_ASIDE = "set aside"
 
 
@@ -56,34 +58,41 @@ class MedianStoppingRule(Ranking):
         self._min_time_slice = min_time_slice
         self._hard_stop = hard_stop
 
-    def _make_policy(self, setting: PolicyContext) -> Policy:
-        return _Medians(self, setting)
+    def _make_policy(self, context: PolicyContext) -> Policy:
+        return _Medians(self, context)
 
 
 class _Curve:
     """One trial's scores from the grace period on, signed so that greater is better."""
 
     def __init__(self) -> None:
-        self.lengths = array("q")  # of the trial's history
-        self.times = array("d")
-        self.sums = array("d")
-        self.bests = array("d")
-        self.counts = array("q")  # of the scores in each sum, which leaves out NaN
-        self.aside_from = math.inf  # the length at which it was set aside
+        # Each array has one item for each score.
+        self.lengths = array("q")  # how many results the trial had
+        self.times = array("d")  # the latest time so far, which keeps this sorted
+        self.sums = array("d")  # the sum of the scores so far, without NaN
+        self.bests = array("d")  # the best score so far
+        self.counts = array("q")  # how many scores are in the sum
+        self.aside_from = math.inf  # how many results the trial had when it was set aside
 
     def add(self, length: int, time: float, score: float) -> None:
         self.lengths.append(length)
         self.times.append(max(time, self.times[-1]) if self.times else time)
-        is_number = not math.isnan(score)
-        self.sums.append((score if is_number else 0) + (self.sums[-1] if self.sums else 0))
-        self.counts.append(is_number + (self.counts[-1] if self.counts else 0))
+        total = self.sums[-1] if self.sums else 0
+        count = self.counts[-1] if self.counts else 0
+        if not math.isnan(score):
+            total += score
+            count += 1
+        self.sums.append(total)
+        self.counts.append(count)
         self.bests.append(self.best_with(score))
 
     def best_with(self, score: float) -> float:
+        """The best score so far, counting one more that has not been added."""
         best = self.bests[-1] if self.bests else -math.inf
         return best if math.isnan(score) else max(score, best)
 
     def cut(self, length: int) -> None:
+        """Forget what came after the trial's first `length` results."""
         kept = bisect.bisect_right(self.lengths, length)
         for column in (self.lengths, self.times, self.sums, self.counts, self.bests):
             del column[kept:]
@@ -91,26 +100,29 @@ class _Curve:
             self.aside_from = math.inf
 
     def mean_until(self, time: float) -> float:
-        """The mean up to a time by which there is a score. Without a number, it is the worst."""
+        """The mean of the scores up to `time`, by which there must be one. All NaN ranks worst."""
         last = bisect.bisect_right(self.times, time) - 1
         mean = self.sums[last] / self.counts[last] if self.counts[last] else math.nan
         return -math.inf if math.isnan(mean) else mean
 
 
 class _Medians(Policy):
+    """The median rule's policy: keeps each trial's curve, and compares a result with the others."""
+
     holds_trials = True
 
-    def __init__(self, scheduler: MedianStoppingRule, setting: PolicyContext) -> None:
+    def __init__(self, scheduler: MedianStoppingRule, context: PolicyContext) -> None:
         self._rule = scheduler
-        self._metric, mode = scheduler._goal(setting)
+        self._metric, mode = scheduler._goal(context)
         self._sign = 1 if mode == "max" else -1
         self.metrics = (self._metric, scheduler._time_attr)
         self._curves: dict[str, _Curve] = {}
-        self._reach: list[tuple[float, str]] = []  # each curve's last time, sorted
-        self._early: dict[str, TrialState] = {}  # held for lack of peers
-        self._aside: dict[str, TrialState] = {}
+        self._reach: list[tuple[float, str]] = []  # each curve's last time and its trial, sorted
+        self._early: dict[str, TrialState] = {}  # trials that are held for lack of peers
+        self._set_aside: dict[str, TrialState] = {}  # poor trials that are held to finish last
 
     def _point(self, step: Step) -> tuple[float, float] | None:
+        """A result's time and signed score, unless it lacks one or is within the grace period."""
         time = step.number(self._rule._time_attr)
         value = step.number(self._metric)
         if time is None or value is None or not time >= self._rule._grace_period:
@@ -118,6 +130,7 @@ class _Medians(Policy):
         return time, self._sign * value
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Follow each trial's curve, how far it has come, and why it is held."""
         if not isinstance(record, r.TrialRecord):
             return
         trial = state.trials[record.trial]
@@ -136,11 +149,18 @@ class _Medians(Policy):
         elif isinstance(record, (r.Decided, r.Settled)):
             if type(record) is r.Decided and record.reason.startswith(_SET_ASIDE):
                 curve.aside_from = trial.length
-            for group in (self._early, self._aside):
-                group.pop(trial.id, None)
-            if trial.is_held:
-                is_aside = curve.aside_from <= trial.length
-                (self._aside if is_aside else self._early)[trial.id] = trial
+            self._update_held(trial)
+
+    def _update_held(self, trial: TrialState) -> None:
+        """Put a trial in the group of held trials that it now belongs to, if any."""
+        self._early.pop(trial.id, None)
+        self._set_aside.pop(trial.id, None)
+        if not trial.is_held:
+            return
+        if self._curves[trial.id].aside_from <= trial.length:
+            self._set_aside[trial.id] = trial
+        else:
+            self._early[trial.id] = trial
 
     def _peers(self, trial: TrialState, time: float) -> list[str]:
         """The other trials that have come as far."""
@@ -149,8 +169,9 @@ class _Medians(Policy):
         return [peer for _, peer in self._reach[first::stride] if peer != trial.id]
 
     def judge(
-        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+        self, trial: TrialState, step: Step, resumable: bool, view: ControllerView
     ) -> Decision:
+        """Compare the trial's best score with its peers' means up to the same time."""
         rule = self._rule
         curve = self._curves[trial.id]
         point = self._point(step)
@@ -159,12 +180,7 @@ class _Medians(Policy):
         time, score = point
         peers = self._peers(trial, time)
         if len(peers) < rule._min_samples:
-            start = trial.attempt and trial.attempt.checkpoint
-            began = scene.state.checkpoints[start].step.number(rule._time_attr) if start else 0
-            has_had_its_turn = time - (began or 0) > rule._min_time_slice
-            if resumable and has_had_its_turn and (scene.others_wait or scene.more_may_come):
-                return Pause(f"waits at {time:g} for trials to compare with", r.Cause.HELD)
-            return CONTINUE
+            return self._judge_without_peers(trial, time, resumable, view)
         # A peer that reports seldom may have come further, and still have no score this early.
         curves = (self._curves[peer] for peer in peers)
         means = [other.mean_until(time) for other in curves if other.times[0] <= time]
@@ -181,8 +197,22 @@ class _Medians(Policy):
         if rule._hard_stop:
             return Stop(f"stopped {standing}")
         if not resumable:
-            return scene.await_checkpoint(trial)
+            return view.await_checkpoint(trial)
         return Pause(f"{_SET_ASIDE} {standing}", r.Cause.HELD)
+
+    def _judge_without_peers(
+        self, trial: TrialState, time: float, resumable: bool, view: ControllerView
+    ) -> Decision:
+        """Hold a trial that has had its time slice, if another trial could use its slot."""
+        rule = self._rule
+        began: float = 0
+        if trial.attempt and trial.attempt.checkpoint:
+            restored = view.state.checkpoints[trial.attempt.checkpoint]
+            began = restored.step.number(rule._time_attr) or 0
+        has_had_its_turn = time - began > rule._min_time_slice
+        if resumable and has_had_its_turn and (view.others_wait or view.more_may_come):
+            return Pause(f"waits at {time:g} for trials to compare with", r.Cause.HELD)
+        return CONTINUE
 
     def why_idle(self, state: RunState) -> str | None:
         rule = self._rule
@@ -193,11 +223,11 @@ class _Medians(Policy):
             )
         return out_of_reach(state, rule._time_attr, "grace_period", rule._grace_period)
 
-    def plan(self, scene: ControllerView) -> Plan:
+    def plan(self, view: ControllerView) -> Plan:
         for trial in list(self._early.values()):
             times = self._curves[trial.id].times
             if not times or len(self._peers(trial, times[-1])) >= self._rule._min_samples:
                 yield trial, Continue(reason="has trials to compare with")
-        held = self._early or self._aside
-        if held and not scene.others_wait and not scene.more_may_come:
+        held = self._early or self._set_aside
+        if held and not view.others_wait and not view.more_may_come:
             yield next(iter(held.values())), Continue(reason="goes on, as no other trial waits")

@@ -23,7 +23,11 @@ class _Places(dict[int, Any]):
 
 
 class Mutations:
-    """A checked `hyperparam_mutations`."""
+    """A checked `hyperparam_mutations`, which completes and explores configs.
+
+    `_spec` is nested as the configs are. Each of its values, called `how` in this module, is a
+    `Domain`, a function that draws a value, or a dict of further mutations.
+    """
 
     def __init__(
         self, spec: Mapping[Any, Any], resample_probability: float, factors: Sequence[float]
@@ -54,11 +58,13 @@ class Mutations:
         return _like(config, new)
 
     def _moved(self, value: Any, how: Any, rng: random.Random) -> Any:
+        """A value near `value`: the option next to it, or the number times one of the factors."""
         if isinstance(how, Categorical):
             place = _place(value, how)
             if place is None:
                 return how.draw(rng)
-            return how[min(max(place + rng.choice((-1, 1)), 0), len(how) - 1)]
+            neighbour = place + rng.choice((-1, 1))
+            return how[min(max(neighbour, 0), len(how) - 1)]
         if not isinstance(value, numbers.Real) or isinstance(value, bool) or value != value:
             return _draw(how, rng)
         scaled = float(value) * rng.choice(self._factors)
@@ -69,7 +75,9 @@ class Mutations:
             scaled = float(value) + (step if scaled >= float(value) else -step)
         if isinstance(how, Float | Integer):
             return how.clip(scaled)
-        return (round(scaled) or value) if is_whole else scaled
+        if is_whole:
+            return round(scaled) or value  # An int without a range never falls to 0.
+        return scaled
 
 
 def _checked(spec: Any, name: str) -> dict[Any, Any]:
@@ -81,6 +89,7 @@ def _checked(spec: Any, name: str) -> dict[Any, Any]:
 
 
 def _mutation(how: Any, place: str) -> Any:
+    """Check one value of `hyperparam_mutations`. `place` names it in errors."""
     how = as_ours(how, place)
     if isinstance(how, Function):
         raise _not_a_mutation(place)
@@ -112,6 +121,7 @@ def _not_a_mutation(place: str) -> ValueError:
 
 
 def _items(container: Any) -> dict[Any, Any]:
+    """A new dict of a mapping's items, or of a sequence's items by position."""
     return dict(container if isinstance(container, Mapping) else enumerate(container))
 
 
@@ -135,6 +145,7 @@ def _completed(config: Any, spec: dict[Any, Any], rng: random.Random) -> Any:
 
 
 def _check_shape(config: Any, spec: dict[Any, Any]) -> None:
+    """Raise unless this part of a config is the kind of container that the mutations expect."""
     if isinstance(spec, _Places):
         if isinstance(config, list | tuple) and len(config) == len(spec.template):
             return
@@ -154,7 +165,9 @@ def _drawn(how: Any, rng: random.Random) -> Any:
     if not isinstance(how, dict):
         return _draw(how, rng)
     drawn = {key: _drawn(below, rng) for key, below in how.items()}
-    return _like(how.template, _items(how.template) | drawn) if isinstance(how, _Places) else drawn
+    if isinstance(how, _Places):
+        return _like(how.template, _items(how.template) | drawn)
+    return drawn
 
 
 def _draw(how: Any, rng: random.Random) -> Any:
@@ -162,6 +175,7 @@ def _draw(how: Any, rng: random.Random) -> Any:
 
 
 def _place(value: Any, options: Categorical) -> int | None:
+    """The position of `value` among the options, or None if it is not one of them."""
     places = range(len(options))
     if isinstance(value, numbers.Number | str):
         comparable = (i for i in places if isinstance(options[i], numbers.Number | str))

@@ -84,63 +84,73 @@ class PopulationBasedTraining(Ranking):
         self._require_attrs = require_attrs
         self._synch = synch
 
-    def _make_policy(self, setting: PolicyContext) -> Policy:
-        if setting.has_searcher:
+    def _make_policy(self, context: PolicyContext) -> Policy:
+        if context.has_searcher:
             raise ValueError(
                 "PopulationBasedTraining changes configs itself, so a searcher would learn from "
                 "configs that were not run. Leave out search_alg."
             )
-        if setting.is_unbounded:
+        if context.is_unbounded:
             raise ValueError(
                 "PopulationBasedTraining needs a population's size. With num_samples=-1, "
                 "give it as max_concurrent_trials."
             )
-        return _Population(self, setting)
+        return _Population(self, context)
 
 
 class _Mark(NamedTuple):
     """Where a trial was last compared."""
 
-    length: int
+    length: int  # how many results the trial had then
     time: float
     score: float | None
-    clones: int  # how many it had been through
+    clones: int  # how many times it had been cloned
 
 
 class _Population(Policy):
-    lookahead = math.inf
+    """PBT's policy: remembers each trial's score at its last comparison, and clones the best.
+
+    Without `synch`, `judge` compares a trial as soon as it is due. With it, `judge` holds the
+    trial, and `plan` compares all of them once the whole population is held.
+    """
+
+    lookahead = math.inf  # The whole population is made at once.
     compares_groups = True
 
-    def __init__(self, scheduler: PopulationBasedTraining, setting: PolicyContext) -> None:
+    def __init__(self, scheduler: PopulationBasedTraining, context: PolicyContext) -> None:
         self._pbt = scheduler
-        self._setting = setting
-        self._metric, self._mode = scheduler._goal(setting)
+        self._context = context
+        self._metric, self._mode = scheduler._goal(context)
         self.metrics = (self._metric, scheduler._time_attr) if scheduler._require_attrs else ()
         self.holds_trials = scheduler._synch
-        self._marks: dict[str, list[_Mark]] = {}
-        self._living: dict[str, TrialState] = {}
+        self._marks: dict[str, list[_Mark]] = {}  # by trial; a rewind returns to an earlier one
+        self._living: dict[str, TrialState] = {}  # the trials that are not finished or ending
         self._held: set[str] = set()
 
     def _rng(self, *key: object) -> random.Random:
-        return random.Random(f"{self._setting.seed}/pbt/{key}")
+        return random.Random(f"{self._context.seed}/pbt/{key}")
 
     def complete(self, config: dict[Any, Any], index: int) -> dict[Any, Any]:
         return self._pbt._mutations.complete(config, self._rng(index))
 
     def _is_due(self, trial: TrialState, step: Step) -> bool:
+        """Whether the burn-in is over, and an interval has passed since the last comparison."""
         pbt = self._pbt
         marks = self._marks[trial.id]
         time = step.number(pbt._time_attr)
         if time is None or step.number(self._metric) is None:
             return False
-        return time >= pbt._burn_in and time - (marks[-1].time if marks else 0) >= pbt._interval
+        last_compared = marks[-1].time if marks else 0
+        return time >= pbt._burn_in and time - last_compared >= pbt._interval
 
     def _mark(self, trial: TrialState, timed: Step) -> None:
+        """Note a comparison, with the trial's last score and the time of the result `timed`."""
         score = trial.last.number(self._metric) if trial.last else None
         time = timed.number(self._pbt._time_attr) or 0
         self._marks[trial.id].append(_Mark(trial.length, time, score, len(trial.clones)))
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Follow the population. A result that is due counts once its checkpoint is staged."""
         if type(record) is r.Reported or not isinstance(record, r.TrialRecord):
             return
         trial = state.trials[record.trial]
@@ -159,27 +169,31 @@ class _Population(Policy):
                 self._living.pop(trial.id, None)
             else:
                 self._living[trial.id] = trial
-            (self._held.add if trial.is_held else self._held.discard)(trial.id)
+            if trial.is_held:
+                self._held.add(trial.id)
+            else:
+                self._held.discard(trial.id)
 
     def judge(
-        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+        self, trial: TrialState, step: Step, resumable: bool, view: ControllerView
     ) -> Decision:
+        """When a trial is due, hold it, clone another into it, or let it or a waiting one go on."""
         if not self._is_due(trial, step):
             return CONTINUE
         if not resumable:
-            return scene.await_checkpoint(trial)
+            return view.await_checkpoint(trial)
         if self._pbt._synch:
             return Pause("waits for the rest of the population", r.Cause.HELD)
         scores = self._scores() | {trial.id: step.number(self._metric)}
         worst, donors = self._quantiles(scores)
         if trial.id in worst and (clone := self._clone(trial, donors, scores)):
             return clone
-        if scene.others_wait:
+        if view.others_wait:
             return Pause("gives its slot to another member of the population")
         return Continue(save=True)
 
-    def plan(self, scene: ControllerView) -> Plan:
-        if not self._held or len(self._held) < len(self._living) or scene.more_may_come:
+    def plan(self, view: ControllerView) -> Plan:
+        if not self._held or len(self._held) < len(self._living) or view.more_may_come:
             return
         scores = self._scores()
         worst, donors = self._quantiles(scores)
@@ -191,10 +205,11 @@ class _Population(Policy):
         pbt = self._pbt
         if len(state.trials) == 1:
             return "a population of one has no trial to clone. Raise num_samples."
-        setting = "burn_in_period" if pbt._burn_in > pbt._interval else "perturbation_interval"
-        return out_of_reach(state, pbt._time_attr, setting, max(pbt._burn_in, pbt._interval))
+        argument = "burn_in_period" if pbt._burn_in > pbt._interval else "perturbation_interval"
+        return out_of_reach(state, pbt._time_attr, argument, max(pbt._burn_in, pbt._interval))
 
     def _scores(self) -> dict[str, float | None]:
+        """The score of each living trial at its last comparison, if it has had one."""
         return {name: self._marks[name][-1].score for name in self._living if self._marks[name]}
 
     def _quantiles(self, scores: dict[str, float | None]) -> tuple[set[str], list[TrialState]]:
@@ -204,22 +219,23 @@ class _Population(Policy):
         ranked = sorted(scores, key=lambda name: (rank(scores[name], mode), -living[name].index))
         size = min(math.ceil(len(ranked) * self._pbt._fraction), len(ranked) // 2)
         best = [living[name] for name in ranked[len(ranked) - size :]]
-        return set(ranked[:size]), [
-            trial
-            for trial in best
-            if rank(scores[trial.id], mode)[0]
-            and trial.restore_point.checkpoint in trial.checkpoints
-        ]
+        donors = []
+        for trial in best:
+            has_number, _ = rank(scores[trial.id], mode)
+            if has_number and trial.restore_point.checkpoint in trial.checkpoints:
+                donors.append(trial)
+        return set(ranked[:size]), donors
 
     def _clone(
         self, trial: TrialState, donors: list[TrialState], scores: dict[str, float | None]
     ) -> Clone | None:
+        """The decision to clone one of the donors, or None if there is none or exploring failed."""
         if not donors:
             return None
         rng = self._rng(trial.index, trial.length)
         donor = rng.choice(donors)
         point = donor.restore_point
-        config = self._setting.call(self._explore, point.config, rng)
+        config = self._context.call(self._explore, point.config, rng)
         if config is None or point.checkpoint is None or point.last is None:
             return None
         own = scores[trial.id]
@@ -231,9 +247,10 @@ class _Population(Policy):
         changes = _changes(point.config, config) if self._pbt._log_config else {}
         return Clone(point.checkpoint, config, reason, changes)
 
-    def _explore(self, donors: Json, rng: random.Random) -> Json:
-        objects = self._setting.objects
-        config = self._pbt._mutations.explore(objects.decode(donors), rng)
+    def _explore(self, donor_config: Json, rng: random.Random) -> Json:
+        """The donor's config after the mutations and then `custom_explore_fn`, encoded again."""
+        objects = self._context.objects
+        config = self._pbt._mutations.explore(objects.decode(donor_config), rng)
         if self._pbt._explore:
             lent = ConfigCopy(config)
             explore = functools.partial(self._pbt._explore, lent.config)
@@ -245,6 +262,7 @@ class _Population(Policy):
 
 
 def _changes(old: Json, new: Json, name: str = "") -> Encoded:
+    """The old and the new value of all that differs between two encoded configs, by "a/b" name."""
     if not all(type(side) is dict and TAG not in side for side in (old, new)):
         return {} if old == new else {name or "config": [old, new]}
     changes: Encoded = {}

@@ -1,7 +1,29 @@
-"""What the controller asks of a scheduler.
+"""What the controller asks of a scheduler, and how to write a built-in one.
 
-A policy answers with values and changes nothing when it does. All that it remembers, it learns in
-`observe`, so replaying the journal rebuilds it exactly, under whatever settings it has now.
+A built-in scheduler has two parts. Its public class only checks and holds settings, because it is
+pickled with the run's definition. Its `_make_policy` returns a new `Policy` for each driver, and
+that policy makes the decisions. The controller calls it in this order:
+
+    a trial is made            complete, then observe(Created)
+    a slot is free             choose, then observe(Started)
+    a result arrives           limit, judge, then observe(Reported) and any observe(Decided)
+    anything else happened     plan
+
+Such a policy is never saved. A resume makes a new one and passes every record of the journal to its
+`observe`, without calling `judge` or `plan` for them. So there are three rules:
+
+- Learn only in `observe`. What `judge` stores is lost at a resume, and the result that it judges
+  may never be recorded. If `plan` does something that no record shows, it yields a `Noted` record
+  and learns of that in `observe`.
+- Forget on `Rewound`. A trial that goes back to a checkpoint drops its later results, and will
+  report them again. Keep `trial.length` with what you learn from a result, and discard whatever
+  is beyond `record.length`.
+- Do no I/O and read no clock. Seed randomness from `PolicyContext.seed` and something that the
+  records hold, such as the trial's index, so that a resumed run draws the same.
+
+To add a scheduler, subclass `trial_scheduler.Ranking` and `Policy` in a new module, export the
+scheduler from this package, name it in `names.py`, and add it to the tests in
+`tests/schedulers/test_scheduler_contract.py`. `async_hyperband.py` is the smallest example.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -17,20 +39,28 @@ from steadytune.experiment.values import Encoded, Json
 
 @dataclass(frozen=True)
 class Continue:
-    """Go on. For a trial that is held: wait for a slot again."""
+    """Let the trial go on. A trial that is held goes back to waiting for a slot."""
 
-    save: bool = False  # with a checkpoint of this result, if the trainable can be asked for one
+    save: bool = False  # whether to checkpoint this result, if the trainable can be asked to
     reason: str = ""
 
 
 @dataclass(frozen=True)
 class Stop:
+    """End the trial as TERMINATED. Users read `reason` as `Result.reason`."""
+
     reason: str
     cause: Cause = Cause.PRUNED
 
 
 @dataclass(frozen=True)
 class Pause:
+    """Free the trial's slot, and let it start again later from its checkpoint.
+
+    With `Cause.YIELDED` the trial waits for a slot like any other. With `Cause.HELD` it stays
+    paused until `Policy.plan` decides on it.
+    """
+
     reason: str
     cause: Cause = Cause.YIELDED
 
@@ -39,15 +69,16 @@ class Pause:
 class Clone:
     """Start again from another trial's checkpoint, with a new config."""
 
-    checkpoint: str
-    config: Json
+    checkpoint: str  # the key of the donor's checkpoint
+    config: Json  # encoded by `PolicyContext.objects`
     reason: str
-    changes: Encoded = field(default_factory=dict)
+    changes: Encoded = field(default_factory=dict)  # [the donor's value, the new one] by "a/b" name
 
 
 Decision: TypeAlias = Continue | Stop | Pause | Clone
 
-# Each step takes effect before the next is asked for.
+# Records to write and decisions to carry out. Each takes effect, and so reaches `observe`, before
+# the next is taken from the iterable.
 Plan: TypeAlias = Iterable[AnyRecord | tuple[TrialState, Decision]]
 
 CONTINUE = Continue()
@@ -58,19 +89,19 @@ SAME_TIME = 1.1
 
 @dataclass(frozen=True)
 class PolicyContext:
-    """What a policy is made for."""
+    """What a policy may know of the run's settings."""
 
     metric: str | None
     mode: Mode | None
     seed: int
-    objects: Objects
+    objects: Objects  # encodes and decodes configs
     call: Callable[..., Any]  # calls users' code; if that raises, the run stops and this gives None
-    has_searcher: bool = False
+    has_searcher: bool = False  # whether the configs come from a `Searcher`
     is_unbounded: bool = False  # whether there is no limit to how many trials may be unfinished
 
 
 class ControllerView(Protocol):
-    """What a policy may know besides the records."""
+    """What a policy may ask the controller while it decides."""
 
     state: RunState
 
@@ -87,59 +118,100 @@ class ControllerView(Protocol):
         """Whether the search will make no more trials."""
 
     def await_checkpoint(self, trial: TrialState) -> Continue:
-        """The decision for a trial that would be paused or cloned if it had a checkpoint."""
+        """The decision for a trial that would be paused or cloned if it had a checkpoint.
+
+        The trial goes on. If that keeps happening and it has never saved, the user is told.
+        """
 
 
 class Policy:
     """First in, first out: every trial runs to its end. Other policies override what they need."""
 
-    metrics: tuple[str, ...] = ()  # what it needs in a result
-    lookahead: float = 0  # how many trials it wants made before there is room for them
-    holds_trials = False  # if not, a resume frees the trials that another policy held
-    compares_groups = False  # whether it works worse when few trials may be unfinished
-    warnings: tuple[str, ...] = ()  # about its settings, shown as a run begins
-    owns_pauses = False  # whether it takes every PAUSED trial for one that it paused itself
+    # The keys that it needs in a result. The user is warned of results that lack one.
+    metrics: tuple[str, ...] = ()
+    # How many PENDING trials it wants to exist before there is room for them.
+    lookahead: float = 0
+    # Whether it pauses with `Cause.HELD`. If not, a resume frees trials that another policy held.
+    holds_trials = False
+    # Whether it works worse when `max_concurrent_trials` keeps its groups of trials small.
+    compares_groups = False
+    # What is amiss in its settings. These are shown as a run begins.
+    warnings: tuple[str, ...] = ()
+    # Whether it takes every PAUSED trial for one that it paused itself. If so, a resume turns the
+    # trials that an interruption paused into PENDING ones.
+    owns_pauses = False
 
     @property
     def has_plans(self) -> bool:
-        """Whether `plan` has something to say although only a result was recorded."""
+        """Whether `plan` must be called soon, even if nothing but a result is recorded."""
         return False
 
     def observe(self, record: Record, state: RunState) -> None:
-        """Learn from a record, which `state` already includes."""
+        """Learn from a record, which `state` already includes.
+
+        This is called for every record in order, both new ones and those that a resume replays. The
+        scheduler's settings may have changed since a replayed record was written. Every result
+        passes through here, so keep it quick.
+        """
 
     def complete(self, config: dict[Any, Any], index: int) -> dict[Any, Any]:
-        """A new trial's config, with whatever this policy adds."""
+        """Return a new trial's config, with whatever this policy adds to it.
+
+        `index` is the trial's number. This runs where the search runs, which may be another thread,
+        so it should use only the settings.
+        """
         return config
 
     def limit(self, step: Step) -> str | None:
-        """Why the trial has trained as long as this policy allows, if it has."""
+        """Say why a trial at this result has trained as long as the policy allows, if it has.
+
+        It is asked before `judge`, and the trial then ends with `Cause.LIMIT`. A resume also asks
+        it about such a trial's last result, so that a raised limit reopens the trial.
+        """
         return None
 
     def judge(
-        self, trial: TrialState, step: Step, resumable: bool, scene: ControllerView
+        self, trial: TrialState, step: Step, resumable: bool, view: ControllerView
     ) -> Decision:
-        """Decide on a result that is not recorded yet.
+        """Decide on a result that is not recorded yet, while the trial's worker waits.
 
-        `resumable` says whether the trial could start again from exactly this result.
+        `step` is that result, and `trial` is the state before it. This is not called for a trial's
+        closing result, nor for one that meets a limit or a stop rule.
+
+        `resumable` says whether the trial could start again from exactly this result. If it could
+        not, return `view.await_checkpoint(trial)` in place of a `Pause` or a `Clone`.
         """
         return CONTINUE
 
-    def plan(self, scene: ControllerView) -> Plan:
-        """Decide on other trials, after anything but a mere result has happened."""
+    def plan(self, view: ControllerView) -> Plan:
+        """Decide on trials between their results, such as those that this policy holds.
+
+        This is called when more than a result has happened, as when a trial is made or ends, and
+        before free slots are filled. It is not called while the run is stopping. A policy that
+        holds trials must let some go when nothing else can happen, or the run never ends.
+        """
         return ()
 
     def why_idle(self, state: RunState) -> str | None:
-        """Why it had no chance to act in a run that is complete, and the fix, if that is so."""
+        """Say which setting kept the policy from acting, and how to fix it, if one did.
+
+        This is asked at the end of a complete run in which no trial was pruned or cloned.
+        """
         return None
 
     def choose(self, waiting: Collection[TrialState]) -> TrialState | None:
-        """The next trial to start, of those that wait, longest first."""
+        """Pick the trial for a free slot, or None to leave it empty.
+
+        The trial that has waited longest comes first in `waiting`.
+        """
         return next(iter(waiting), None)
 
 
-def out_of_reach(state: RunState, time_attr: str, setting: str, first: float) -> str | None:
-    """Says so if no trial went on beyond `first`, the time at which a policy begins to act."""
+def out_of_reach(state: RunState, time_attr: str, argument: str, first: float) -> str | None:
+    """The text for `Policy.why_idle` if no trial went beyond `first`, where a policy begins to act.
+
+    `argument` names the scheduler's setting that the user should lower.
+    """
     lasts = [trial.last.number(time_attr) for trial in state.trials.values() if trial.last]
     times = [time for time in lasts if time is not None]
     if not times or len(times) < len(lasts):
@@ -147,7 +219,7 @@ def out_of_reach(state: RunState, time_attr: str, setting: str, first: float) ->
     furthest = max(times)
     if furthest > first:
         return None
-    fix = f"Lower {setting}, or let trials report for longer."
+    fix = f"Lower {argument}, or let trials report for longer."
     if time_attr == "time_total_s":
         fix += ' That is in seconds. For epochs, pass time_attr="training_iteration".'
     return f"it acts from {time_attr}={first:g} on, and no trial went beyond {furthest:.4g}. {fix}"

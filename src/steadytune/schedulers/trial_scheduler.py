@@ -18,6 +18,8 @@ class TuneController(Protocol):
     def get_live_trials(self) -> set[Trial]: ...
     def pause_trial(self, trial: Trial, should_checkpoint: bool = True) -> None: ...
     def stop_trial(self, trial: Trial) -> None: ...
+
+    # The default hooks use these two to hand the decision to the built-in policy.
     def _built_in_answer(self, scheduler: "TrialScheduler") -> str: ...
     def _next_in_line(self) -> Trial | None: ...
 
@@ -88,8 +90,8 @@ class TrialScheduler:
         """Override this to read what `save` wrote."""
         raise NotImplementedError("A run keeps its scheduler's state. Resume the run instead.")
 
-    def _make_policy(self, setting: PolicyContext) -> Policy:
-        """What decides for a built-in scheduler in one run. The scheduler holds only settings."""
+    def _make_policy(self, context: PolicyContext) -> Policy:
+        """Make what decides for a built-in scheduler in one driver. See `policy.py`."""
         return Policy()
 
 
@@ -113,12 +115,12 @@ class Ranking(TrialScheduler):
         self._mode = mode
 
     def set_search_properties(self, metric: str | None, mode: str | None, **spec: Any) -> bool:
-        return True  # they come with each run's `PolicyContext`
+        return True  # The run's metric and mode arrive in `PolicyContext` instead.
 
-    def _goal(self, setting: PolicyContext) -> tuple[str, Mode]:
+    def _goal(self, context: PolicyContext) -> tuple[str, Mode]:
         """The metric and mode to rank by: this scheduler's, or the run's."""
-        metric = self._metric or setting.metric
-        mode = self._mode or setting.mode
+        metric = self._metric or context.metric
+        mode = self._mode or context.mode
         if mode is None:
             raise ValueError(
                 f"{type(self).__name__} must know which way is better. "
