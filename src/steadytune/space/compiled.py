@@ -22,8 +22,10 @@ Where a draw reveals a grid, it is asked again for each config, and must give th
 
 
 class Variant(NamedTuple):
+    """One config that a grid point gives."""
+
     config: dict[Any, Any]
-    varied: dict[str, Any]
+    varied: dict[str, Any]  # the searched values, by "a/b" name
     branch: str | None  # where a draw revealed grids, a key for the values they took
     has_more: bool  # whether another variant follows
 
@@ -46,14 +48,19 @@ class Space:
 
     def _set_root(self, root: Node) -> None:
         self._root = root
+        # The flat name of each searched value, and the keys that lead to it in a config.
         self._searched = list(_searched_paths(root, "", ()))
-        self.size = root.size
+        self.size = root.size  # `Node` explains these four.
         self.is_pinned = root.is_pinned
         self.has_function = root.has_function
         self.hides_grid = root.hides_grid
 
     def fixing(self, point: Mapping[Any, Any], label: str, warnings: list[str]) -> "Space":
-        """This space with the values of `point` set. Adds to `warnings`, which call it `label`."""
+        """A copy of this space with the values of one of `points_to_evaluate` set.
+
+        A value that the space would never give adds to `warnings`, where the point is called
+        `label`.
+        """
         fixed = copy.copy(self)
         fixed._set_root(fix_point(self._root, point, label, warnings))
         return fixed
@@ -76,6 +83,7 @@ class Space:
             yield Variant(config, self._varied(config), branch, has_more)
 
     def _varied(self, config: dict[Any, Any]) -> dict[str, Any]:
+        """The searched values of a config, by "a/b" name."""
         varied: dict[str, Any] = {}
         for name, path in self._searched:
             value = config
@@ -98,6 +106,14 @@ def _searched_paths(
             yield from _searched_paths(below, join(name, key), (*path, key))
 
 
+class _Returned(NamedTuple):
+    """What a `sample_from` function returned."""
+
+    value: Any
+    node: Node | None  # the value compiled, as it may hold ranges and grids of its own
+    grids_before: int  # how many revealed grids the function may have depended on
+
+
 class _Filler:
     """Fills in one grid point, again and again, counting through the grids that draws reveal."""
 
@@ -105,11 +121,11 @@ class _Filler:
         self._choose = choose
         self._seed = seed
         self._old_spelling = old_spelling
-        self.picks: dict[str, Any] = {}
-        self.revealed: dict[str, tuple[int, int]] = {}  # point and size, in order of discovery
-        # What each function returned, and how many of `revealed` it may have depended on.
-        self._returned: dict[str, tuple[Any, Node | None, int]] = {}
-        self._running: list[str] = []
+        self.picks: dict[str, Any] = {}  # the option that each grid took in the newest config
+        # The current point and the size of each revealed grid, in the order they were found.
+        self.revealed: dict[str, tuple[int, int]] = {}
+        self._returned: dict[str, _Returned] = {}
+        self._running: list[str] = []  # the `sample_from` functions that are being called
 
     def fill(self, root: Node, point: int) -> dict[Any, Any]:
         self.picks = {}
@@ -122,8 +138,13 @@ class _Filler:
         while self.revealed:
             name, (point, size) = self.revealed.popitem()
             if point + 1 < size:
-                same = len(self.revealed)
-                self._returned = {n: kept for n, kept in self._returned.items() if kept[2] <= same}
+                # Functions that may have read this grid's value must be called again.
+                unchanged = len(self.revealed)
+                self._returned = {
+                    function: returned
+                    for function, returned in self._returned.items()
+                    if returned.grids_before <= unchanged
+                }
                 self.revealed[name] = point + 1, size
                 return True
         return False
@@ -132,21 +153,25 @@ class _Filler:
         return self._choose(name, domain)
 
     def reveal(self, name: str, node: Node) -> Any:
-        point = self.revealed.setdefault(name, (0, node.size))[0] if node.has_grid else 0
+        point = 0
+        if node.has_grid:
+            point, _ = self.revealed.setdefault(name, (0, node.size))
         return node.build(point, self)
 
     def defer(self, node: Computed) -> Hole:
         return _Deferred(node, self)
 
     def compute(self, node: Computed) -> Any:
+        """The value of a `sample_from`, with any ranges that its function returned filled in."""
         name = f"{node.name}()"
         if name not in self._returned:
-            value, returned = self._call(node, name)
-            self._returned[name] = value, returned, len(self.revealed)
-        value, returned, _ = self._returned[name]
-        return self.reveal(name, returned) if returned else value
+            value, compiled = self._call(node, name)
+            self._returned[name] = _Returned(value, compiled, len(self.revealed))
+        returned = self._returned[name]
+        return self.reveal(name, returned.node) if returned.node else returned.value
 
     def _call(self, node: Computed, name: str) -> tuple[Any, Node | None]:
+        """Call a `sample_from` function. Returns its value, both as it is and compiled."""
         if node.name in self._running:
             cycle = [*self._running[self._running.index(node.name) :], node.name]
             raise ValueError(

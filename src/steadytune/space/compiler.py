@@ -1,6 +1,6 @@
 """Turns a user's `param_space` into nodes, checking it on the way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from steadytune.errors import did_you_mean
@@ -18,13 +18,19 @@ def compile_value(value: Any, name: str = "", depth: int = 0) -> Node | None:
     """The node for a value within `depth` containers, or None if the value passes as it is."""
     try:
         return _Compiler().node(value, name, depth)
-    except RecursionError:  # a grid that is its own option adds no depth
+    except RecursionError:  # A grid that is its own option recurses without adding depth.
         raise _too_deep(name) from None
 
 
 def join(name: str, key: Any) -> str:
+    """The flat name of the item under `key` in the container called `name`: "model/lr"."""
     part = key if isinstance(key, str) else describe(key)
     return f"{name}/{part}" if name else part
+
+
+def keyed_items(container: Any) -> Iterable[tuple[Any, Any]]:
+    """The items of a dict with their keys, or those of a list or tuple with their positions."""
+    return container.items() if isinstance(container, dict) else enumerate(container)
 
 
 def _too_deep(name: str) -> ValueError:
@@ -36,6 +42,8 @@ def _too_deep(name: str) -> ValueError:
 
 
 class _Compiler:
+    """Compiles one value, and gives each range and grid in it a name that no other has."""
+
     def __init__(self) -> None:
         self._names: set[str] = set()
 
@@ -47,6 +55,7 @@ class _Compiler:
         return name
 
     def node(self, value: Any, name: str, depth: int) -> Node | None:
+        """The node for a value, or None if it goes into configs as it is."""
         value = as_ours(value, name)
         if isinstance(value, Function):
             return Computed(self._unique(name), value, depth)
@@ -55,9 +64,8 @@ class _Compiler:
             return Chosen(name, value, self._options(value.categories, name, depth))
         if isinstance(value, Domain):
             return Drawn(self._unique(name), value)
-        if isinstance(
-            value, DictView | SequenceView
-        ):  # a `sample_from` returned part of its config
+        # A `sample_from` function may return a part of the config that it was given.
+        if isinstance(value, DictView | SequenceView):
             value = dict(value) if isinstance(value, DictView) else list(value)
         if isinstance(value, dict) and len(value) == 1 and "grid_search" in value:
             name = self._unique(name)
@@ -72,27 +80,30 @@ class _Compiler:
         return None
 
     def _options(self, values: Sequence[Any], name: str, depth: int) -> dict[int, Node]:
+        """The nodes for those options of a choice or a grid that need one, by index."""
+        nodes: dict[int, Node] = {}
         if isinstance(values, range):
-            return {}
-        return {
-            index: node
-            for index, value in enumerate(values)
-            if type(value) not in _SCALARS and (node := self.node(value, f"{name}[{index}]", depth))
-        }
+            return nodes
+        for index, value in enumerate(values):
+            if type(value) not in _SCALARS and (
+                node := self.node(value, f"{name}[{index}]", depth)
+            ):
+                nodes[index] = node
+        return nodes
 
     def _container(self, value: Any, name: str, depth: int) -> Node | None:
+        """The node for a dict, list or tuple. A subclass gets one only if it is searched."""
         if depth > MAX_DEPTH:
             raise _too_deep(name)
-        nodes = {
-            key: node
-            for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
-            if type(item) not in _SCALARS and (node := self.node(item, join(name, key), depth))
-        }
+        nodes = {}
+        for key, item in keyed_items(value):
+            if type(item) not in _SCALARS and (node := self.node(item, join(name, key), depth)):
+                nodes[key] = node
         container = Container(value, nodes)
         if type(value) in (dict, list, tuple):
             return container
         if not container.is_searched:
-            return None  # an object like any other: it keeps its identity, and is pickled once
+            return None  # It keeps its identity like any other object, and is pickled once.
         try:
             container.finish(container.items)
         except Exception as error:
@@ -110,29 +121,42 @@ def fix_point(root: Node, point: Mapping[Any, Any], label: str, warnings: list[s
         raise TypeError(
             f"{label} holds a range or a grid. Give plain values; search in param_space."
         )
-    return _fix(root, None, dict(point), "", label, warnings)
+    return _fix(root, None, dict(point), name="", label=label, warnings=warnings)
 
 
 def _fix(
-    node: Node | None, constant: Any, value: Any, name: str, label: str, warnings: list[str]
+    node: Node | None, constant: Any, value: Any, *, name: str, label: str, warnings: list[str]
 ) -> Node:
+    """A node that gives `value`, in place of `node`, or of `constant` where the space has no node.
+
+    Within a container, what `value` does not name stays as it is in the space.
+    """
     if node is None and isinstance(constant, dict):
         node = Container(constant, {})
     if isinstance(node, Container) and _has_shape(value, node.items):
         nodes = dict(node.nodes)
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, item in keyed_items(value):
             if isinstance(value, dict) and key not in node.items:
                 raise _unknown_key(key, node, name, label)
             nodes[key] = _fix(
-                nodes.get(key), node.items[key], item, join(name, key), label, warnings
+                nodes.get(key),
+                node.items[key],
+                item,
+                name=join(name, key),
+                label=label,
+                warnings=warnings,
             )
         return Container(node.template, nodes)
-    if not (node.locate(value, strict=True) if node else value_key(constant) in value_keys(value)):
+    if node:
+        is_in_space = bool(node.locate(value, strict=True))
+    else:
+        is_in_space = value_key(constant) in value_keys(value)
+    if not is_in_space:
         warnings.append(
             f"{label} sets {name or 'the config'!r} to {describe(value)}, which param_space would "
             "never give. It is used as it is."
         )
-    # A grid of one value: a resume then knows the point's trials as it knows any grid point's.
+    # The value becomes a grid of one, so that a resume finds its trials as it does a grid's.
     inner = compile_value(value, name)
     return Grid(name, [value], {0: inner} if inner else {})
 

@@ -9,7 +9,7 @@ from steadytune.errors import did_you_mean, old_spelling
 class Hole:
     """A part of a config that is not known yet."""
 
-    is_running = False
+    is_running = False  # whether its `sample_from` function is being called right now
 
     def peek(self) -> Any:
         """As much of the value as has to be computed to look into it."""
@@ -74,7 +74,7 @@ class DictView(dict[Any, Any]):
         return self[name]
 
     def __iter__(self) -> Iterator[Any]:
-        # Without the values being computed, so that `f(**config)` does not depend on itself.
+        # Values that are being computed are left out, so `f(**config)` does not depend on itself.
         for key, item in dict.items(self):
             if not (isinstance(item, Hole) and item.is_running):
                 yield key
@@ -99,6 +99,8 @@ class DictView(dict[Any, Any]):
 
 
 class SequenceView(Sequence[Any]):
+    """A list or tuple whose reads fill the holes. `fields` are its names if it is a named tuple."""
+
     def __init__(self, items: list[Any], fields: Sequence[str]) -> None:
         self._items = items
         self._fields = fields

@@ -11,13 +11,13 @@ from steadytune.experiment.records import Created
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded, clean, describe
 from steadytune.space.compiled import Space
-from steadytune.space.compiler import join
+from steadytune.space.compiler import join, keyed_items
 from steadytune.space.matching import Marks, as_matchable, is_same, value_key, value_keys
 from steadytune.space.nodes import Container, Node
 
-_NOTE = "constants"
-_SEARCHED = object()
-_MAX_NAMED = 10
+_NOTE = "constants"  # the key of the hashes in a trial's origin
+_SEARCHED = object()  # what `_leaves` gives in place of a range or a grid
+_MAX_NAMED = 10  # how many changes a warning lists
 
 
 class Constants:
@@ -32,23 +32,28 @@ class Constants:
         noted = next((each for each in reversed(made) if _NOTE in each.origin), None)
         if noted:
             changes = list(self._since_note(noted))
+        elif made:
+            changes = list(self._since_config(made[-1]))
         else:
-            changes = list(self._since_config(made[-1])) if made else []
+            changes = []
         self.warning = changes_warning("param_space", changes)
-        self._is_noted = dict(noted.origin[_NOTE] if noted else ()) == self._hashes
+        noted_hashes = dict(noted.origin[_NOTE]) if noted else {}
+        self._is_noted = noted_hashes == self._hashes
 
     def note(self) -> Encoded:
-        """What the origin of the next trial is to hold."""
+        """What to add to the next trial's origin: today's hashes, unless a trial has them."""
         if self._is_noted:
             return {}
         self._is_noted = True
         return {_NOTE: [list(pair) for pair in self._hashes.items()]}
 
     def _since_note(self, created: Created) -> Iterator[str]:
+        """The changes since the trial whose origin holds the hashes."""
         hashes = dict(created.origin[_NOTE])
         for name, value in self._values.items():
             if name not in hashes:
-                if not _overlaps(name, created.varied):  # or a range was narrowed to one value
+                # A range that was narrowed to one value is not a new constant.
+                if not _overlaps(name, created.varied):
                     yield f"{name!r} is new"
                 continue
             key, _, state = hashes[name].partition(":")
@@ -61,7 +66,7 @@ class Constants:
                 yield f"{name!r} is gone"
 
     def _since_config(self, created: Created) -> Iterator[str]:
-        """For a run that had no constants, or that was stored without notes of them."""
+        """The changes from a trial's config, for a run in which no trial has noted any hashes."""
         config = as_matchable(created.config)
         for name, value in self._values.items():
             if _overlaps(name, created.varied):
@@ -88,7 +93,7 @@ def _leaves(node: Node, name: str) -> Iterator[tuple[str, Any]]:
     if name and not node.is_searched and not (is_dict and node.items):
         yield name, node.template
         return
-    for key, value in node.items.items() if is_dict else enumerate(node.items):
+    for key, value in keyed_items(node.items):
         if key in node.nodes:
             yield from _leaves(node.nodes[key], join(name, key))
         else:
@@ -96,10 +101,11 @@ def _leaves(node: Node, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _find(value: Any, name: str) -> Iterator[Any]:
+    """The values that a nested config has under a flat name."""
     if isinstance(value, dict) and name in value:
         yield value[name]
     elif isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, item in keyed_items(value):
             part = join("", key)
             if name == part:
                 yield item
@@ -108,9 +114,10 @@ def _find(value: Any, name: str) -> Iterator[Any]:
 
 
 def _hashes(value: Any) -> str:
+    """A value as "key:marks", or "" if it cannot be hashed."""
     try:
         return f"{value_key(value)}:{Marks(value).text}"
-    except Exception:  # such as a broken __repr__, which is reported if a trial gets the value
+    except Exception:  # A broken __repr__, say, is reported when a trial gets the value.
         return ""
 
 
@@ -128,6 +135,7 @@ def _shown(value: Any) -> str:
 
 
 def changes_warning(where: str, changes: list[str]) -> str | None:
+    """The warning that lists these changes of constants, or None if there are none."""
     if not changes:
         return None
     more = f", and {len(changes) - _MAX_NAMED} more" if len(changes) > _MAX_NAMED else ""

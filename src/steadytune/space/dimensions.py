@@ -57,22 +57,28 @@ def place(space: Space, config: Any) -> tuple[dict[str, Any], bool]:
 
 
 def _place(node: Node, value: Any, answers: dict[str, Any]) -> bool:
+    """Add the answers that make `node` give `value`, and return whether it can give all of it."""
     if isinstance(node, Drawn):
         if not node.domain.is_valid(value):
             return False
         answers[node.name] = value
     elif isinstance(node, Chosen | Grid):
         options = _options(node)
-        if not (found := options.find(value)):
+        found = options.find(value)
+        if not found:
             return False
-        index = answers[node.name] = found[0][0]
+        index, _ = found[0]
+        answers[node.name] = index
         return index not in options.nodes or _place(options.nodes[index], value, answers)
     elif isinstance(node, Container):
         kind = dict if isinstance(node.items, dict) else (list, tuple)
         keys = Container._keys(value) if isinstance(value, kind) else ()
-        fits = [
-            _place(below, value[key], answers) if key in keys else not any(_walk(below))
-            for key, below in node.nodes.items()
-        ]
-        return all(fits)
+        # This goes on after a misfit, because callers use the other answers too.
+        fits = True
+        for key, below in node.nodes.items():
+            if key in keys:
+                fits &= _place(below, value[key], answers)
+            elif any(_walk(below)):
+                fits = False
+        return fits
     return True

@@ -1,4 +1,7 @@
-"""The ranges that values are drawn from. Users find them in `steadytune.search.sample`."""
+"""The ranges that values are drawn from. Users find them in `steadytune.search.sample`.
+
+Stored definitions hold these objects, so the classes and their attributes keep their names.
+"""
 
 import inspect
 import math
@@ -24,22 +27,26 @@ class Sampler:
 
 @dataclass(frozen=True)
 class Uniform(Sampler):
-    pass
+    """All values of the range are equally likely."""
 
 
 @dataclass(frozen=True)
 class LogUniform(Sampler):
-    pass
+    """The logarithm of the value is uniform."""
 
 
 @dataclass(frozen=True)
 class Normal(Sampler):
+    """The normal distribution, with its mean and standard deviation."""
+
     mean: float = 0.0
     sd: float = 1.0
 
 
 @dataclass(frozen=True)
 class Quantized(Sampler):
+    """Another distribution, rounded to multiples of `q`."""
+
     sampler: Sampler
     q: float
 
@@ -93,8 +100,15 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _call(name: str, *arguments: Any) -> str:
+def _format_call(name: str, *arguments: Any) -> str:
+    """A call as the user would write it, such as "uniform(0, 1)", without arguments of None."""
     return f"{name}({', '.join(repr(given) for given in arguments if given is not None)})"
+
+
+def _function_name(base: str, *, is_quantized: bool, log: bool) -> str:
+    """The name of the function that makes a range, such as "qloguniform" for "uniform"."""
+    name = f"log{base}" if log else base
+    return f"q{name}" if is_quantized else name
 
 
 def _check_finite(call: str, name: str, value: Any) -> None:
@@ -150,8 +164,10 @@ class Float(Domain):
         call = repr(self)
         _check_range(call, lower, upper, log)
         self._set_step(call)
-        self.lower = self.lowest = self._bound(call, float(lower))
-        self.upper = self.highest = self._bound(call, float(upper))
+        self.lower = self._bound(call, float(lower))
+        self.upper = self._bound(call, float(upper))
+        self.lowest = self.lower
+        self.highest = self.upper
 
     def _set_step(self, call: str) -> None:
         """Keep `q` as the ratio that was meant, so that 3 steps of 0.1 make exactly 0.3."""
@@ -170,9 +186,11 @@ class Float(Domain):
     def _rounded(self, value: float) -> float:
         if self.q is None or math.isinf(value):
             return value
-        return round(value / self.q) * self._ratio[0] / self._ratio[1]
+        numerator, denominator = self._ratio
+        return round(value / self.q) * numerator / denominator
 
     def _bound(self, call: str, bound: float) -> float:
+        """A bound as an exact multiple of `q`. Raises if it is not close to one."""
         rounded = self._rounded(bound)
         if not math.isclose(rounded, bound, rel_tol=1e-7):
             nearest = self.q if self.log and not rounded else rounded
@@ -186,9 +204,9 @@ class Float(Domain):
         if self.q is not None:
             return self._rounded(value)
         # Rounding can carry a value just past a bound.
-        return max(
-            self.lower, value if value < self.upper else math.nextafter(self.upper, -math.inf)
-        )
+        if value >= self.upper:
+            value = math.nextafter(self.upper, -math.inf)
+        return max(self.lower, value)
 
     def clip(self, value: Any) -> float:
         return self._rounded(float(_clamp(value, self.lowest, self.highest)))
@@ -202,8 +220,8 @@ class Float(Domain):
         return sampler if self.q is None else Quantized(sampler, self.q)
 
     def __repr__(self) -> str:
-        name = "q" * (self.q is not None) + "log" * self.log + "uniform"
-        return _call(name, self.lower, self.upper, self.q)
+        name = _function_name("uniform", is_quantized=self.q is not None, log=self.log)
+        return _format_call(name, self.lower, self.upper, self.q)
 
 
 class Gaussian(Float):
@@ -220,8 +238,10 @@ class Gaussian(Float):
         self._set_step(call)
         self.mean = float(mean)
         self.sd = float(sd)
-        self.lower = self.lowest = -math.inf
-        self.upper = self.highest = math.inf
+        self.lower = -math.inf
+        self.upper = math.inf
+        self.lowest = self.lower
+        self.highest = self.upper
 
     def draw(self, rng: random.Random) -> float:
         return self._rounded(rng.normalvariate(self.mean, self.sd))
@@ -231,7 +251,7 @@ class Gaussian(Float):
         return sampler if self.q is None else Quantized(sampler, self.q)
 
     def __repr__(self) -> str:
-        return _call("randn" if self.q is None else "qrandn", self.mean, self.sd, self.q)
+        return _format_call("randn" if self.q is None else "qrandn", self.mean, self.sd, self.q)
 
 
 class Integer(Domain):
@@ -251,10 +271,15 @@ class Integer(Domain):
         _check_positive(call, "q", q)
         for given in (lower, upper, q):
             if given != int(given):
-                other = "q" * (q != 1) + "log" * log + "uniform"
+                other = _function_name("uniform", is_quantized=q != 1, log=log)
                 raise ValueError(f"{call}: {given!r} is not whole. For floats, use {other}.")
-        self.lower, self.upper, self.q = lower, upper, q = int(lower), int(upper), int(q)
-        self.lowest = lower + -lower % q
+        lower = int(lower)
+        upper = int(upper)
+        q = int(q)
+        self.lower = lower
+        self.upper = upper
+        self.q = q
+        self.lowest = lower + -lower % q  # rounded up to a multiple of q
         self.highest = upper - 1 if q == 1 else upper - upper % q
         if self.lowest > self.highest:
             if q == 1:
@@ -269,7 +294,8 @@ class Integer(Domain):
 
     def clip(self, value: Any) -> int:
         steps, rest = divmod(_clamp(value, self.lowest, self.highest), self.q)
-        return (int(steps) + bool(2 * rest >= self.q)) * self.q
+        nearest = int(steps) + 1 if 2 * rest >= self.q else int(steps)
+        return nearest * self.q
 
     def is_valid(self, value: Any) -> bool:
         in_range = _is_number(value) and self.lowest <= value <= self.highest
@@ -281,9 +307,8 @@ class Integer(Domain):
 
     def __repr__(self) -> str:
         q = None if self.q == 1 else self.q
-        return _call(
-            "q" * (q is not None) + "log" * self.log + "randint", self.lower, self.upper, q
-        )
+        name = _function_name("randint", is_quantized=q is not None, log=self.log)
+        return _format_call(name, self.lower, self.upper, q)
 
 
 def as_options(what: str, values: Any) -> Sequence[Any]:
@@ -391,6 +416,7 @@ class Function(Domain):
 
 
 def _takes_config(func: Callable[..., Any]) -> bool:
+    """Whether a `sample_from` function can be given the config. Raises if it needs more."""
     try:
         signature = inspect.signature(func)
     except ValueError:  # a built-in that does not say, such as time.time

@@ -11,7 +11,7 @@ _RAY = "Ray Tune"
 _OPTUNA = "Optuna"
 _MAX_STEPS = 2**16
 
-# By package and base class. Ray's and Optuna's have a counterpart here, and the others none.
+# The keys are a package and its base class of ranges. Only Ray's and Optuna's can be translated.
 _LIBRARIES = {
     ("ray", "Domain"): _RAY,
     ("optuna", "BaseDistribution"): _OPTUNA,
@@ -55,6 +55,7 @@ def as_ours(value: Any, name: str) -> Any:
 
 
 def _from_ray(domain: Any) -> Any:
+    """A `Domain` of Ray Tune's as a range or a grid of ours."""
     sampler = domain.get_sampler()
     q = getattr(sampler, "q", None)
     if q is not None:
@@ -76,6 +77,7 @@ def _from_ray(domain: Any) -> Any:
 
 
 def _from_optuna(distribution: Any) -> Domain:
+    """An Optuna distribution as a range of ours with the same values."""
     if hasattr(distribution, "choices"):
         return Categorical(distribution.choices)
     low = distribution.low
@@ -91,6 +93,7 @@ def _from_optuna(distribution: Any) -> Domain:
     steps = round((high - low) / step)
 
     def nth(number: int) -> float:
+        # Decimals make three steps of 0.1 exactly 0.3.
         return float(Decimal(str(low)) + number * Decimal(str(step)))
 
     if steps > _MAX_STEPS:

@@ -18,7 +18,9 @@ from steadytune.space.matching import value_key
 
 
 class Slot(NamedTuple):
-    space: Space
+    """The place of one trial in a run: a grid point, in one pass over the grid."""
+
+    space: Space  # the run's space, or a copy that has one of `points_to_evaluate` set
     point: int
     sample: int  # how many passes over a grid come before this one
 
@@ -30,7 +32,8 @@ class _Stretch:
     space: Space
     first_sample: int
     samples: int | None  # None for no end
-    claims: dict[int, int] = field(default_factory=dict)  # by point; they fill its earliest passes
+    # How many existing trials each grid point has. They fill its earliest passes.
+    claims: dict[int, int] = field(default_factory=dict)
 
 
 class GridPlan:
@@ -40,16 +43,16 @@ class GridPlan:
         self, space: Space, num_samples: int, points: Sequence[Mapping[Any, Any]] = ()
     ) -> None:
         self.warnings: list[str] = []
-        self._stretches = [
-            _Stretch(space.fixing(point, f"points_to_evaluate[{index}]", self.warnings), index, 1)
-            for index, point in enumerate(points)
-        ]
+        self._stretches = []  # one for each given point, and then one for the rest of the run
+        for index, point in enumerate(points):
+            fixed = space.fixing(point, f"points_to_evaluate[{index}]", self.warnings)
+            self._stretches.append(_Stretch(fixed, first_sample=index, samples=1))
         samples = None if num_samples == -1 else max(num_samples - len(points), 0)
         if points and samples == 0:
             self._check_coverage(space, points, num_samples)
         self._stretches.append(_Stretch(space, len(points), samples))
         self._free = self._walk()
-        # If not, any config fits any slot, so `claim` does not look at it.
+        # Without a grid or a given point, any config fits any slot, so `claim` ignores it.
         self.is_pinned = any(stretch.space.is_pinned for stretch in self._stretches)
 
     def _check_coverage(
@@ -59,14 +62,10 @@ class GridPlan:
         names = grid_names(space)
         covered = {}
         for point, stretch in zip(points, self._stretches, strict=True):
-            pinned = {
-                key: value
-                for key, value in flatten(point).items()
-                if any(f"{key}/".startswith(f"{n}/") or n.startswith(f"{key}/") for n in names)
-            }
+            pinned = {key: value for key, value in flatten(point).items() if _touches(key, names)}
             outside: list[str] = []
             space.fixing(_only(point, pinned), "", outside)
-            if not outside:  # a value that the grid lacks stands in for none of its own
+            if not outside:  # A value that the grid lacks covers none of the grid's own.
                 covered[value_key(pinned if any(names) else point)] = stretch.space.size
         if sum(covered.values()) < space.size:
             self.warnings.append(
@@ -94,7 +93,8 @@ class GridPlan:
         """Give an existing trial's decoded config its slot, if the run still has one for it."""
         for stretch in self._stretches:
             claims = stretch.claims
-            if points := stretch.space.locate(config) if self.is_pinned else [0]:
+            points = stretch.space.locate(config) if self.is_pinned else [0]
+            if points:
                 sample, point = min((claims.get(point, 0), point) for point in points)
                 if stretch.samples is None or sample < stretch.samples:
                     claims[point] = sample + 1
@@ -107,10 +107,16 @@ class GridPlan:
 
     def _walk(self) -> Iterator[Slot]:
         for stretch in self._stretches:
-            for sample in itertools.count() if stretch.samples is None else range(stretch.samples):
+            samples = itertools.count() if stretch.samples is None else range(stretch.samples)
+            for sample in samples:
                 for point in range(stretch.space.size):
                     if stretch.claims.get(point, 0) <= sample:
                         yield Slot(stretch.space, point, stretch.first_sample + sample)
+
+
+def _touches(key: str, names: Collection[str]) -> bool:
+    """Whether a flat key is one of the names, lies within one, or contains one."""
+    return any(f"{key}/".startswith(f"{name}/") or name.startswith(f"{key}/") for name in names)
 
 
 def _only(point: Mapping[Any, Any], names: Collection[str], prefix: str = "") -> dict[Any, Any]:

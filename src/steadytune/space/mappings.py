@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steadytune.experiment.values import MAX_DEPTH
-from steadytune.space.compiler import join
+from steadytune.space.compiler import join, keyed_items
 from steadytune.space.foreign_ranges import library_of
 from steadytune.space.unreached_ranges import is_grid, is_omegaconf, range_within
 
@@ -23,6 +23,7 @@ def plain_space(space: Any) -> Any:
 
 
 def _plain(value: Any, name: str, depth: int) -> Any:
+    """`value` with each searched mapping in it as a dict. If it has none, the very same object."""
     if depth > MAX_DEPTH or library_of(value) or is_grid(value):
         return value
     is_other = is_omegaconf(value) or (isinstance(value, Mapping) and not isinstance(value, dict))
@@ -31,15 +32,17 @@ def _plain(value: Any, name: str, depth: int) -> Any:
     if type(value) not in (dict, list, tuple):
         return value
     items = value if type(value) is dict else dict(enumerate(value))
-    changed = {
-        key: new
-        for key, item in items.items()
-        if not isinstance(item, int | float | str)
-        and (new := _plain(item, join(name, key), depth + 1)) is not item
-    }
+    changed = {}
+    for key, item in items.items():
+        if isinstance(item, int | float | str):
+            continue
+        new = _plain(item, join(name, key), depth + 1)
+        if new is not item:
+            changed[key] = new
     if not changed:
         return value
-    return items | changed if type(value) is dict else type(value)((items | changed).values())
+    new_items = items | changed
+    return new_items if type(value) is dict else type(value)(new_items.values())
 
 
 def _converted(value: Any, name: str) -> Any:
@@ -52,9 +55,13 @@ def _converted(value: Any, name: str) -> Any:
 
 
 def _check_interpolations(written: Any, resolved: Any, name: str) -> None:
-    """Resolved now, a reference to a range would be a second range, drawn on its own."""
+    """Refuse an OmegaConf interpolation that refers to a searched value.
+
+    It is resolved before anything is drawn, so it would become a second range with draws of its
+    own.
+    """
     if isinstance(written, dict | list):
-        for key, item in written.items() if isinstance(written, dict) else enumerate(written):
+        for key, item in keyed_items(written):
             _check_interpolations(item, resolved[key], join(name, key))
     elif isinstance(written, str) and "${" in written:
         is_in_text = isinstance(resolved, str) and "{'grid_search':" in resolved

@@ -1,7 +1,8 @@
-"""When a value in a stored config is the same as a value in today's space.
+"""Decides whether a value in a stored config is the same as a value in today's space.
 
-Stored configs are read without unpickling, so an object is known by its description. Where that
-does not tell objects apart, their marks do: see `mark_of`.
+Stored configs are read without unpickling, so an object is known by its description, and
+`value_key` hashes that. Where a description does not tell objects apart, as with two lambdas, their
+marks do. A mark is a hash of an object's state or code, which is stored beside its description.
 """
 
 import enum
@@ -15,6 +16,7 @@ from typing import Any
 from steadytune.experiment.objects import mark_of, pickled_nodes
 from steadytune.experiment.values import Json, Opaque, decode, describe, fingerprint, is_inline
 
+# Descriptions with one of these may be the same for different objects.
 _VAGUE = re.compile(r"<lambda>|<locals>|<\S+ object>|<function ")
 _DATA = (int, float, complex, str, PurePath, type(None))
 _CUT_SHORT = "..."
@@ -22,17 +24,19 @@ _CUT_SHORT = "..."
 
 @dataclass(frozen=True, repr=False)
 class _Marked(Opaque):
+    """Stands for a pickled object in a stored config, with its description and its mark."""
+
     mark: str
 
 
 def as_matchable(config: Json) -> Any:
     """A stored config, decoded without unpickling, whose objects keep their marks."""
-    stand_ins = {
-        node["key"]: _Marked(node["value"]["value"], node["mark"])
-        if "mark" in node
-        else decode(node["value"])
-        for node in pickled_nodes(config)
-    }
+    stand_ins = {}
+    for node in pickled_nodes(config):
+        if "mark" in node:
+            stand_ins[node["key"]] = _Marked(node["value"]["value"], node["mark"])
+        else:
+            stand_ins[node["key"]] = decode(node["value"])
     return decode(config, stand_ins.__getitem__)
 
 
@@ -56,13 +60,17 @@ class Marks:
         )
 
     def fit(self, other: "Marks", has_rivals: bool) -> bool:
-        """Without rivals, a telling description is enough: a model's weights may be random."""
+        """Whether the two values may be taken for the same.
+
+        `has_rivals` says that other options have the same description, so that only the marks can
+        decide. Without rivals, an equal description that is not vague is enough, because a model's
+        weights may be random and so differ in each process.
+        """
         if len(self._marks) != len(other._marks):
             return True
         for index, description in enumerate(self._descriptions):
-            is_telling = description == other._descriptions[index] and not _VAGUE.search(
-                description
-            )
+            is_equal = description == other._descriptions[index]
+            is_telling = is_equal and not _VAGUE.search(description)
             marks = {self._marks[index], other._marks[index]}
             if len(marks) > 1 and None not in marks and (has_rivals or not is_telling):
                 return False
@@ -74,6 +82,7 @@ def _mark(value: Any) -> str | None:
 
 
 def _objects(value: Any) -> Iterator[Any]:
+    """The objects within a value that have marks, in an order that does not depend on a dict's."""
     if isinstance(value, Mapping):
         for key in sorted(value, key=describe):
             yield from _objects(value[key])
@@ -85,7 +94,10 @@ def _objects(value: Any) -> Iterator[Any]:
 
 
 def is_same(option: Any, value: Any) -> bool:
-    return value_key(option) in value_keys(value) and Marks(option).fit(Marks(value), False)
+    """Whether `value`, which may come from a stored config, is this value of today's space."""
+    if value_key(option) not in value_keys(value):
+        return False
+    return Marks(option).fit(Marks(value), has_rivals=False)
 
 
 def value_key(value: Any) -> str:
@@ -105,10 +117,11 @@ def value_keys(value: Any) -> list[str]:
 
 
 def _as_stored(value: Any) -> Any:
+    """A value without the differences that storing it, or another process, could make."""
     if type(value) in (int, float, str, bool):
         return value
     if isinstance(value, Mapping):
-        # The journal keeps other keys than text in their order, which may be a set's.
+        # The journal keeps keys that are not text in their order, which may come from a set.
         keys = value if all(type(key) is str for key in value) else sorted(value, key=value_key)
         return {key: _as_stored(value[key]) for key in keys}
     if type(value) in (set, frozenset):
@@ -127,7 +140,10 @@ def _as_stored(value: Any) -> Any:
 
 
 def _order_free(description: str) -> str:
-    """A description that is the same in whatever order a set in it is shown, as hashing decides."""
+    """A description that is the same whichever order a set in it is shown in.
+
+    That order follows hashes, which differ between processes.
+    """
     if "{" not in description:
         return description
     if description.endswith(_CUT_SHORT):

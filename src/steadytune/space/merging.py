@@ -6,6 +6,7 @@ from typing import Any
 
 
 def is_branch(value: Any) -> bool:
+    """Whether a value is a dict of further values, as opposed to a `grid_search`."""
     return isinstance(value, dict) and list(value) != ["grid_search"]
 
 
@@ -19,7 +20,7 @@ def merged(base: dict[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def nested(flat: Mapping[Any, Any], like: Mapping[Any, Any]) -> dict[Any, Any]:
-    """`{"a/b": 1}` as `{"a": {"b": 1}}`, but for keys that `like` has as they are."""
+    """`{"a/b": 1}` as `{"a": {"b": 1}}`. A key that `like` has, slash and all, is not split."""
     result: dict[Any, Any] = {}
     for key, value in flat.items():
         *path, last = key.split("/") if isinstance(key, str) and key not in like else [key]

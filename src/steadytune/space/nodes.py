@@ -37,11 +37,13 @@ class Filler(Protocol):
 
 
 class Node:
-    size = 1
+    """A part of a space. Its attributes describe it together with all that is below it."""
+
+    size = 1  # how many grid points it has
     is_searched = True  # whether it can differ between trials
-    has_grid = False
+    has_grid = False  # whether it has a grid that is not below a choice
     is_pinned = False  # whether its value tells grid points apart
-    has_function = False
+    has_function = False  # whether it has a `sample_from`
     hides_grid = False  # whether a choice in it can reveal a grid
 
     def build(self, point: int, filler: Filler) -> Any:
@@ -58,6 +60,8 @@ class Node:
 
 
 class Drawn(Node):
+    """A range of numbers, or any other domain whose value is used as it is drawn."""
+
     def __init__(self, name: str, domain: Domain) -> None:
         self.name = name
         self.domain = domain
@@ -70,6 +74,8 @@ class Drawn(Node):
 
 
 class Computed(Node):
+    """A `sample_from`. `depth` is how many containers it lies within."""
+
     has_function = True
 
     def __init__(self, name: str, function: Function, depth: int) -> None:
@@ -96,6 +102,7 @@ class Options:
 
     @cached_property
     def _constants(self) -> dict[str, list[int]]:
+        """The indices of the options in which nothing is searched, by their `value_key`."""
         constants: dict[str, list[int]] = {}
         for index, value in enumerate(self.values):
             if index not in self._searched:
@@ -108,21 +115,26 @@ class Options:
             is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
             is_in = is_number and value % 1 == 0 and int(value) in self.values
             return [(self.values.index(int(value)), 0)] if is_in else []
-        equal = next(filter(None, map(self._constants.get, value_keys(value))), [])
-        found = [(index, 0) for index in self._truly(equal, value)]
+        alike: list[int] = []
+        for key in value_keys(value):
+            if key in self._constants:
+                alike = self._constants[key]
+                break
+        found = [(index, 0) for index in self._with_same_marks(alike, value)]
         for index, node in self._searched.items():
             found += [(index, point) for point in node.locate(value, strict=True)]
         return found
 
-    def _truly(self, alike: list[int], value: Any) -> list[int]:
-        """Those of the options that look like `value` whose objects have its state and code."""
+    def _with_same_marks(self, alike: list[int], value: Any) -> list[int]:
+        """Of the options that look like `value`, those that have its state and code too."""
         if not alike or isinstance(value, int | float | str):
             return alike
         if identical := [index for index in alike if self.values[index] is value]:
             marks = self._marks_of(identical[0])
         else:
             marks = Marks(value)
-        same = [index for index in alike if self._marks_of(index).fit(marks, len(alike) > 1)]
+        has_rivals = len(alike) > 1
+        same = [index for index in alike if self._marks_of(index).fit(marks, has_rivals)]
         if not same and not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -140,6 +152,8 @@ class Options:
 
 
 class Chosen(Node):
+    """A `choice`. Its options may hold ranges and grids of their own."""
+
     def __init__(self, name: str, domain: Categorical, nodes: dict[int, Node]) -> None:
         self.name = name
         self.domain = domain
@@ -157,7 +171,10 @@ class Chosen(Node):
 
 
 class Grid(Node):
-    has_grid = is_pinned = True
+    """A `grid_search`. An option that holds grids of its own has several grid points."""
+
+    has_grid = True
+    is_pinned = True
 
     def __init__(self, name: str, values: Sequence[Any], nodes: dict[int, Node]) -> None:
         self.name = name
@@ -175,7 +192,8 @@ class Grid(Node):
         if self._starts:
             index = bisect.bisect_right(self._starts, point) - 1
             within = point - self._starts[index]
-        value = filler.picks[self.name] = self.options.values[index]
+        value = self.options.values[index]
+        filler.picks[self.name] = value
         node = self.options.nodes.get(index)
         return node.build(within, filler) if node else value
 
@@ -199,6 +217,8 @@ class Container(Node):
         self.is_searched = any(node.is_searched for node in below)
         self.has_grid = any(node.has_grid for node in below)
         self.is_pinned = any(node.is_pinned for node in below)
+        # A grid point is a number with one digit for each item, and an item's stride is the worth
+        # of its digit. So the key that is first in the alphabet varies fastest.
         strides = {}
         stride = 1
         for key in sorted(nodes, key=_alphabetical):
@@ -221,19 +241,21 @@ class Container(Node):
         if kind is dict or kind is list:
             return items
         if isinstance(template, tuple):
-            return getattr(kind, "_make", kind)(items)
+            make = getattr(kind, "_make", kind)  # A named tuple has `_make`.
+            return make(items)
         # A copy keeps what a constructor would need to be told, such as a defaultdict's factory.
         try:
             made = copy.copy(template)
             for key in self.nodes:
                 made[key] = items[key]
-        except TypeError:  # it is frozen
+        except TypeError:  # The container is frozen.
             return kind(items)
         if getattr(template, "__dict__", None) is template:
             made.__dict__ = made  # the usual recipe for a dict with attribute access
         return made
 
     def locate(self, value: Any, strict: bool) -> Sequence[int]:
+        """Combine the grid points of the items. If `strict`, keys and constants must match too."""
         keys = self._keys(self.items)
         if isinstance(self.items, dict):
             if not isinstance(value, dict):

@@ -39,7 +39,8 @@ class KeyedRandom(random.Random):
         bits = 0
         for _ in range(0, k, 64):
             bits = bits << 64 | self._word()
-        return bits >> (-k % 64)
+        surplus = -k % 64
+        return bits >> surplus
 
 
 def seed_from(random_state: Any) -> int:
@@ -63,6 +64,7 @@ def seed_from(random_state: Any) -> int:
 
 @functools.cache
 def _spare_bits(kind: Any) -> Any:
+    """A NumPy bit generator of this kind, which is seeded in place of the script's own."""
     return kind()
 
 
@@ -87,5 +89,6 @@ def call_seeded(func: Callable[[], Any], seed: int) -> Any:
             numpy.random.set_bit_generator(bits)
             numpy.random.set_state(numpy_state)
     if not numpy and "numpy.random" in sys.modules:
-        return call_seeded(func, seed)  # it imported NumPy itself, and so drew unseeded
+        # The function imported NumPy itself, and so drew from it unseeded.
+        return call_seeded(func, seed)
     return value

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from steadytune.space.compiler import join
+from steadytune.space.compiler import join, keyed_items
 from steadytune.space.domains import Categorical, Domain
 from steadytune.space.foreign_ranges import as_ours, library_of
 
 _SCALARS = frozenset({int, float, str, bool, bytes, type(None)})
-# From these, the whole program could be reached.
+# Objects of these types are not looked into, because they lead to the whole program.
 _CLOSED = (type, ModuleType, FunctionType, MethodType, logging.Logger)
 # An object may be a whole data set, so only this much of it is looked at.
 _MAX_PARTS = 5000
@@ -31,12 +31,14 @@ def is_omegaconf(value: Any) -> bool:
 def range_within(value: Any) -> Any:
     """The first range or grid, of any library, that `value` is or holds. None if there is none."""
     queue = deque([(value, 0)])
-    seen = {id(value): value}  # which also keeps the ids from being reused
+    seen = {id(value): value}  # Holding the objects keeps their ids from being reused.
     while queue:
         part, depth = queue.popleft()
         if issubclass(type(part), Domain) or library_of(part) or is_grid(part):
             return part
-        for inner in _parts(part) if depth < _MAX_DEPTH else ():
+        if depth >= _MAX_DEPTH:
+            continue
+        for inner in _parts(part):
             if len(seen) > _MAX_PARTS:
                 break
             if type(inner) not in _SCALARS and id(inner) not in seen:
@@ -50,7 +52,7 @@ def _parts(value: Any) -> Iterable[Any]:
     # A search of scikit-learn's holds ranges for its own use.
     if issubclass(type(value), _CLOSED) or type(value).__name__.endswith("SearchCV"):
         return ()
-    if is_omegaconf(value):  # which also refers to the config around it
+    if is_omegaconf(value):  # Its referents would include the config around it.
         return [sys.modules["omegaconf"].OmegaConf.to_container(value)]
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray):
@@ -59,7 +61,7 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def stray_warnings(space: Any, owner: str = "param_space") -> list[str]:
-    """One warning for each kind of stray range in a space that compiles, with the keys."""
+    """Warn of other libraries' ranges in a checked space, and of ranges inside its objects."""
     foreign: dict[str, list[str]] = {}
     hidden = []
     for name, value in _constants(space, ""):
@@ -85,7 +87,9 @@ def stray_warnings(space: Any, owner: str = "param_space") -> list[str]:
 
 def parameter_warnings(parameters: Mapping[str, Any]) -> list[str]:
     """The warning for ranges that were given to `with_parameters`, if there are any."""
-    names = [name for name, v in parameters.items() if isinstance(v, Domain) or is_grid(v)]
+    names = [
+        name for name, value in parameters.items() if isinstance(value, Domain) or is_grid(value)
+    ]
     if not names:
         return []
     return [
@@ -103,10 +107,11 @@ def _constants(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     value = as_ours(value, name)
     if is_grid(value) or isinstance(value, Categorical):
         options = value["grid_search"] if is_grid(value) else value.categories
-        for option in () if isinstance(options, range) else options:
-            yield from _constants(option, name)
+        if not isinstance(options, range):
+            for option in options:
+                yield from _constants(option, name)
     elif isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        for key, item in keyed_items(value):
             if type(key) not in _SCALARS:
                 yield join(name, key), {key: None}
             if type(item) not in _SCALARS:
