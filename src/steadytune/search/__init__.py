@@ -1,4 +1,21 @@
-"""Search spaces, and what to try next."""
+"""Searches decide which config is tried next. `steadytune.space` turns ranges into configs.
+
+What users see:
+
+- `sample`: `uniform`, `choice`, `grid_search` and the other ways to write a space.
+- `basic_variant`: the settings of the default search, which is grid and random.
+- `searcher`, `limiters`: the base class of searches that learn, and the two that wrap another.
+- `optuna/`: `OptunaSearch`.
+- `names`: the names that `create_searcher` and `TuneConfig(search_alg=...)` take.
+
+What the driver uses:
+
+- `source`: `ConfigSource`, which is all that the driver asks of a search. Start here.
+- `factory`: makes the source for a run's settings.
+- `random_source`: the source of the default search.
+- `searcher_source`, `searcher_adapters`: the source for a `Searcher`.
+- `warm_start`, `ray_folder`: read earlier experiments for a searcher to learn from.
+"""
 
 from steadytune import _imports
 from steadytune.search.basic_variant import BasicVariantGenerator

@@ -45,6 +45,7 @@ class BasicVariantGenerator:
 
 
 def as_points(given: Any) -> list[Mapping[Any, Any]]:
+    """Check `points_to_evaluate`, and return it as a list of plain dicts."""
     if given is None:
         return []
     if isinstance(given, Iterable) and not isinstance(given, Mapping | str):

@@ -1,4 +1,4 @@
-"""From a user's `search_alg` and `param_space` to the `ConfigSource` that the engine asks."""
+"""From a user's `search_alg` and `param_space` to the `ConfigSource` that the driver asks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,8 +37,14 @@ def make_source(
     check_number("num_samples", num_samples, least=-1, whole=True)
     compiled = Space(space)
     if isinstance(search, Searcher):
-        run_seed = RunSeed(seed, is_seed_given)
-        return SearcherSource(search, space, int(num_samples), run_seed, (metric, mode), warm_start)
+        return SearcherSource(
+            search,
+            space,
+            num_samples=int(num_samples),
+            seed=RunSeed(seed, is_seed_given),
+            goal=(metric, mode),
+            places=warm_start,
+        )
     if warm_start:
         raise ValueError('Random search learns nothing from warm_start. Add search_alg="optuna".')
     plan = GridPlan(compiled, int(num_samples), search.points_to_evaluate)
@@ -46,6 +52,7 @@ def make_source(
 
 
 def as_search(search_alg: object) -> Searcher | BasicVariantGenerator:
+    """The search that `search_alg` stands for: an object, a name, or None for the default."""
     if isinstance(search_alg, Searcher | BasicVariantGenerator):
         return search_alg
     if search_alg is None or isinstance(search_alg, str):

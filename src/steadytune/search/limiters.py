@@ -28,7 +28,11 @@ class WrappedRandom(Searcher):
 
 
 class Wrapper(Searcher):
-    """Passes everything on. A run uses a fresh copy, which a resume rebuilds from the journal."""
+    """A searcher that wraps another, and by default passes each call on to it.
+
+    A run never uses the user's wrapper itself. It makes a fresh one with `_around`, and a resume
+    rebuilds that one's state from the journal.
+    """
 
     def __init__(self, searcher: Searcher | BasicVariantGenerator) -> None:
         if isinstance(searcher, BasicVariantGenerator):
@@ -60,6 +64,7 @@ class Wrapper(Searcher):
         self.searcher.add_evaluated_point(*args, **kwargs)
 
     def _around(self, searcher: Searcher) -> "Wrapper":
+        """A new wrapper with this one's settings and none of its state, around `searcher`."""
         raise NotImplementedError
 
 
@@ -81,6 +86,8 @@ class ConcurrencyLimiter(Wrapper):
         self.max_concurrent = int(max_concurrent)
         self.batch = bool(batch)
         self.live_trials: set[str] = set()
+        # The ends that the searcher has not been told of yet: each trial's last result and whether
+        # it failed.
         self._ended: dict[str, tuple[dict[str, Any] | None, bool]] = {}
 
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
@@ -152,7 +159,7 @@ class Repeater(Wrapper):
             raise ValueError("A Repeater cannot wrap another. Use one, with a larger repeat.")
         self.repeat = int(repeat)
         self._set_index = bool(set_index)
-        self._groups: dict[str, _Group] = {}
+        self._groups: dict[str, _Group] = {}  # by trial
         self._newest: _Group | None = None
 
     @property
@@ -183,25 +190,32 @@ class Repeater(Wrapper):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        if not (group := self._groups.get(trial_id)):
+        group = self._groups.get(trial_id)
+        if group is None:
             return
         self.on_trial_result(trial_id, result or {})
         group.ended[trial_id] = error
-        if len(group.ended) == len(group.scores) and not (group is self._newest and self._owed):
-            good = [scores for each, scores in group.scores.items() if not group.ended[each]]
-            means = {
-                metric: _mean(found)
-                for metric in as_list(self.metric)
-                if (found := [scores[metric] for scores in good if metric in scores])
-            }
-            self.searcher.on_trial_complete(group.id, result=means or None, error=not good)
+        is_still_growing = group is self._newest and self._owed > 0
+        if len(group.ended) == len(group.scores) and not is_still_growing:
+            self._complete_group(group)
+
+    def _complete_group(self, group: _Group) -> None:
+        """Tell the searcher the mean of each metric, over the trials that did not fail."""
+        good = [scores for trial, scores in group.scores.items() if not group.ended[trial]]
+        means = {}
+        for metric in as_list(self.metric):
+            values = [scores[metric] for scores in good if metric in scores]
+            if values:
+                means[metric] = _mean(values)
+        self.searcher.on_trial_complete(group.id, result=means or None, error=not good)
 
     def _around(self, searcher: Searcher) -> Wrapper:
         return Repeater(searcher, self.repeat, self._set_index)
 
     def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
         if not (self._newest and origin.get("repeat")):
-            self._newest = _Group({k: v for k, v in config.items() if k != TRIAL_INDEX})
+            suggested = {key: value for key, value in config.items() if key != TRIAL_INDEX}
+            self._newest = _Group(suggested)
             self.searcher._recall(trial_id, self._newest.config, origin)
         self._join(trial_id, self._newest)
 
@@ -226,7 +240,9 @@ def layers(searcher: Searcher) -> Iterator[Searcher]:
 
 def core_of(search: Searcher | BasicVariantGenerator) -> Searcher | BasicVariantGenerator:
     """The search inside any wrappers."""
-    *_, core = layers(search) if isinstance(search, Searcher) else [search]
+    if not isinstance(search, Searcher):
+        return search
+    *_, core = layers(search)
     return core.settings if isinstance(core, WrappedRandom) else core
 
 

@@ -17,7 +17,7 @@ from steadytune.space.seeds import KeyedRandom
 
 
 def random_chooser(key: str, rng: KeyedRandom | None = None) -> Chooser:
-    """Draws that depend on `key` and the value's name alone."""
+    """A chooser whose draws depend on `key` and the value's name alone. It reseeds `rng`."""
     source = rng or KeyedRandom()
 
     def choose(name: str, domain: Domain) -> Any:
@@ -30,10 +30,14 @@ def random_chooser(key: str, rng: KeyedRandom | None = None) -> Chooser:
 class RandomSource:
     """A source whose draws depend on the seed, the trial's number and the value's name alone.
 
-    Restarts are not numbered, so the configs of a run do not depend on which trials failed.
+    A trial that restarts a failed one gets no number, so the configs of a run do not depend on
+    which trials failed.
 
-    Where a draw reveals a grid, one slot makes a group of trials, which all use the number of the
-    first. Only they have an `origin`: that number, their branch, and whether more are to come.
+    Usually each slot of the `GridPlan` makes one trial. But a draw may reveal a grid, as in a
+    `choice` with a `grid_search` among its options. Then the slot makes a group of trials, which
+    all draw with the number of the first. Only these trials have an `origin`. It holds that number
+    as "group", the values of the revealed grids as "branch", and as "more" whether the group goes
+    on.
     """
 
     def __init__(self, space: Space, plan: GridPlan, seed: int, *, constant_grid: bool) -> None:
@@ -42,19 +46,23 @@ class RandomSource:
         self._constant_grid = constant_grid
         self._hides_grid = space.hides_grid
         self._rng = KeyedRandom()
-        self._made = 0
-        self._group = 0
-        self._variants: Iterator[Variant] = iter(())
-        self._made_branches: Counter[str] = Counter()  # by earlier drivers, in the current group
+        self._made = 0  # how many trials the run has, which is also the next one's number
+        self._group = 0  # the number of the current slot's first trial
+        self._variants: Iterator[Variant] = iter(())  # the configs left in the current slot
+        # The branches of the current group that earlier drivers have made trials for.
+        self._made_branches: Counter[str] = Counter()
         self.is_quick = not space.has_function
         self.planned: int | None = None
 
     def begin(self, state: RunState) -> None:
-        made = [trial.created for trial in state.trials.values() if not trial.created.replaces]
-        is_pinned = self._plan.is_pinned
-        self.take_up(
-            [(as_matchable(each.config) if is_pinned else None, each.origin) for each in made]
-        )
+        made = []
+        for trial in state.trials.values():
+            created = trial.created
+            if not created.replaces:
+                # Decoding is spared where the plan would not look at the config.
+                config = as_matchable(created.config) if self._plan.is_pinned else None
+                made.append((config, created.origin))
+        self.take_up(made)
 
     def take_up(self, made: Sequence[tuple[Any, Encoded]]) -> None:
         """Take account of the config and the origin of each suggestion that was made before."""
@@ -63,20 +71,24 @@ class RandomSource:
         origins = [origin for _, origin in made]
         slot = None
         for number, (config, origin) in enumerate(made):
-            if origin.get("group", number) == number:
+            is_first_in_slot = origin.get("group", number) == number
+            if is_first_in_slot:
                 slot = self._plan.claim(config)
         self._made = len(made)
         if slot and origins[-1].get("more"):
-            self._reopen(slot, origins[origins[-1]["group"] :])
+            first_of_group = origins[-1]["group"]
+            self._reopen(slot, origins[first_of_group:])
         left = self._plan.unclaimed
         has_groups = self._hides_grid or any("group" in origin for origin in origins)
         self.planned = None if left is None or has_groups else len(made) + left
 
     def _reopen(self, slot: Slot, origins: list[Encoded]) -> None:
+        """Go on with a group that an earlier driver began. `origins` are those of its trials."""
         self._open(slot, origins[0]["group"])
         self._made_branches.update(origin["branch"] for origin in origins)
 
     def _open(self, slot: Slot, number: int) -> None:
+        """Begin a slot, whose first trial has this number."""
         key = f"{self._seed}:{slot.sample if self._constant_grid else number}"
         self._group = number
         self._variants = slot.space.variants(slot.point, random_chooser(key, self._rng), key)
@@ -86,10 +98,13 @@ class RandomSource:
         """Results change nothing here."""
 
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
-        while (variant := self._next_in_group()) is None:
-            if (slot := self._plan.next()) is None:
+        variant = self._next_in_group()
+        while variant is None:
+            slot = self._plan.next()
+            if slot is None:
                 return NoSuggestion.FINISHED
             self._open(slot, self._made)
+            variant = self._next_in_group()
         self._made += 1
         origin: Encoded = {}
         if variant.branch is not None:
@@ -98,6 +113,7 @@ class RandomSource:
         return Suggestion(variant.config, variant.varied, origin)
 
     def _next_in_group(self) -> Variant | None:
+        """The current slot's next config that no earlier driver has made a trial for."""
         for variant in self._variants:
             if variant.branch is None:
                 # An edited space may have no grid where a reopened group had one.

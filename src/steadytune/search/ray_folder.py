@@ -15,6 +15,8 @@ _STATE = "experiment_state-"
 
 
 class RayTrial(NamedTuple):
+    """What a warm start needs of one of Ray Tune's trials."""
+
     id: str
     status: Status
     config: dict[str, Any]
@@ -22,29 +24,42 @@ class RayTrial(NamedTuple):
 
 
 def is_rays(store: Store) -> bool:
+    """Whether Ray Tune has written an experiment in this folder."""
     return any(name.startswith(_STATE) or name == "tuner.pkl" for name in store.children(""))
 
 
 def read_trials(store: Store, metrics: Sequence[str]) -> Iterator[RayTrial]:
+    """Each trial that Ray Tune wrote in an experiment's folder."""
     statuses = _statuses(store)
     for folder in store.children(""):
         files = store.children(folder)
-        if keys.EXPR_PARAM_FILE not in files or "params.pkl" not in files:  # which only Ray writes
+        # Only Ray writes params.pkl, which tells its trials' folders from ours.
+        if keys.EXPR_PARAM_FILE not in files or "params.pkl" not in files:
             continue
         config = _parse(store, f"{folder}/{keys.EXPR_PARAM_FILE}")
-        last = {}
-        if keys.EXPR_RESULT_FILE in files:
-            for line in store.get(f"{folder}/{keys.EXPR_RESULT_FILE}").splitlines():
-                with contextlib.suppress(ValueError):  # Ray may have died half way through one
-                    last.update(flatten(_as_dict(line)))
-        trial_id = last.get(keys.TRIAL_ID, folder)
-        by_files = Status.ERROR if keys.EXPR_ERROR_FILE in files else Status.TERMINATED
-        # Ray's state lags its results, and knows nothing of the newest trials.
-        status = statuses.get(folder, Status.RUNNING if statuses else by_files)
+        last = _last_values(store, folder) if keys.EXPR_RESULT_FILE in files else {}
+        if statuses:
+            # Ray's snapshot lags behind its results, and knows nothing of the newest trials.
+            status = statuses.get(folder, Status.RUNNING)
+        elif keys.EXPR_ERROR_FILE in files:
+            status = Status.ERROR
+        else:
+            status = Status.TERMINATED
         if status is not Status.ERROR and last.get(keys.DONE) is True:
             status = Status.TERMINATED
         scores = [last[name] for name in metrics if isinstance(last.get(name), int | float)]
-        yield RayTrial(trial_id, status, config, scores if len(scores) == len(metrics) else [])
+        if len(scores) != len(metrics):
+            scores = []
+        yield RayTrial(last.get(keys.TRIAL_ID, folder), status, config, scores)
+
+
+def _last_values(store: Store, folder: str) -> dict[str, Any]:
+    """The last value that a trial reported under each flat name."""
+    last: dict[str, Any] = {}
+    for line in store.get(f"{folder}/{keys.EXPR_RESULT_FILE}").splitlines():
+        with contextlib.suppress(ValueError):  # Ray may have died half way through a line.
+            last.update(flatten(_as_dict(line)))
+    return last
 
 
 def _statuses(store: Store) -> dict[str, Status]:
@@ -52,13 +67,16 @@ def _statuses(store: Store) -> dict[str, Status]:
     for name in reversed(store.children("")):
         if name.startswith(_STATE):
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                trials = [json.loads(both[0]) for both in json.loads(store.get(name))["trial_data"]]
+                # Each entry is a list whose first item is the trial, as JSON text of its own.
+                entries = json.loads(store.get(name))["trial_data"]
+                trials = [json.loads(entry[0]) for entry in entries]
                 return {trial["relative_logdir"]: Status(trial["status"]) for trial in trials}
     return {}
 
 
 def _as_dict(text: bytes) -> dict[str, Any]:
-    if not isinstance(value := json.loads(text), dict):
+    value = json.loads(text)
+    if not isinstance(value, dict):
         raise ValueError(f"it holds a {type(value).__name__}")
     return value
 

@@ -88,7 +88,7 @@ def quniform(lower: float, upper: float, q: float) -> Float:
 
     Both bounds can occur, each half as often as a value between them.
     """
-    return Float(lower, upper, q=_given("quniform", q))
+    return Float(lower, upper, q=_required_q("quniform", q))
 
 
 def loguniform(lower: float, upper: float, base: float | None = None) -> Float:
@@ -100,7 +100,7 @@ def loguniform(lower: float, upper: float, base: float | None = None) -> Float:
 def qloguniform(lower: float, upper: float, q: float, base: float | None = None) -> Float:
     """A `loguniform` draw, rounded to a multiple of `q`, which both bounds must be."""
     _warn_of_base(base)
-    return Float(lower, upper, log=True, q=_given("qloguniform", q))
+    return Float(lower, upper, log=True, q=_required_q("qloguniform", q))
 
 
 def randint(lower: int, upper: int) -> Integer:
@@ -138,10 +138,10 @@ def randn(mean: float = 0.0, sd: float = 1.0) -> Float:
 
 def qrandn(mean: float, sd: float, q: float) -> Float:
     """A `randn` draw, rounded to a multiple of `q`."""
-    return Gaussian(mean, sd, q=_given("qrandn", q))
+    return Gaussian(mean, sd, q=_required_q("qrandn", q))
 
 
-def _given(name: str, q: float | None) -> float:
+def _required_q(name: str, q: float | None) -> float:
     if q is None:
         raise ValueError(f"{name} needs a number for q. For no rounding, use {name[1:]}.")
     return q

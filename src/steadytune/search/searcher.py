@@ -27,7 +27,7 @@ class Searcher:
 
     _metric: Any = None
     _mode: Any = None
-    _has_run = False
+    _has_run = False  # whether a run has used this object, and so may have changed its attributes
 
     def __init__(
         self, metric: str | Sequence[str] | None = None, mode: str | Sequence[str] | None = None
@@ -89,7 +89,8 @@ class Searcher:
     def add_evaluated_trials(self, trials_or_analysis: Any, metric: str) -> None:
         """Learn the finished ones of a `ResultGrid`, or of some `Result`s or `Trial`s."""
         given = getattr(trials_or_analysis, "trials", trials_or_analysis)
-        for trial in given if isinstance(given, Sequence) else [given]:
+        trials = given if isinstance(given, Sequence) else [given]
+        for trial in trials:
             result = trial.last_result if hasattr(trial, "last_result") else trial.metrics
             value = flatten(result or {}).get(metric)
             if trial.status == "TERMINATED" and value is not None:
@@ -138,4 +139,6 @@ class Searcher:
 
 def as_list(value: Any) -> list[Any]:
     """A searcher's metric or mode, as one item for each objective."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]

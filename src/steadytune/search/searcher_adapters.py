@@ -1,4 +1,9 @@
-"""The innermost searcher of a run, between its wrappers and Optuna or the user's own class."""
+"""Adapters give `SearcherSource` one interface to the three kinds of search that it can run.
+
+An adapter is itself a `Searcher`, so that a `ConcurrencyLimiter` or a `Repeater` can wrap it.
+`RandomAdapter` and `OptunaAdapter` are rebuilt from the journal at a resume. `UserAdapter` runs a
+user's own class, which only a snapshot can bring back.
+"""
 
 import inspect
 import pickle
@@ -23,25 +28,38 @@ from steadytune.storage.plugin_state import PluginState, is_users
 
 
 class SearcherAdapter(Searcher):
-    """Its `suggest` returns a whole config, and leaves the rest of the suggestion in `latest`."""
+    """The innermost searcher of a run. Its `suggest` returns a whole config.
 
-    name = ""  # that its snapshots go under, if it has any
+    A driver calls `start`, then `learn` for each trial of a warm start. It replays the run's stored
+    trials through `_recall` and the `on_trial_` hooks, and calls `begin` before the first
+    `suggest`.
+    """
+
+    name = ""  # the name that its snapshots are stored under, if it has any
+    # All of its newest suggestion, of which `suggest` can pass only the config through a wrapper.
     latest: Suggestion | None = None
-    knows_result = False  # whether its snapshot has heard the result that is being replayed
+    knows_result = False  # whether its snapshot already includes the result that is being replayed
     decides_count = False  # whether it ends the search itself, as a grid does, not `num_samples`
-    fitting = misfits = 0  # of earlier trials
+    fitting = 0  # how many earlier trials lie within today's space
+    misfits = 0  # how many do not
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
-        """Get ready for the run. Until now, the user's searcher has not been touched."""
+        """Get ready for the run. Until this call, the user's searcher has not been touched.
+
+        `snapshot` is what `dump` last returned, `spec` has the keywords for
+        `set_search_properties`, and `limit` is how many trials may be under way.
+        """
 
     def learn(self, past: Past) -> None:
+        """Learn from a finished trial of another run."""
         raise NotImplementedError
 
     def dump(self) -> bytes | None:
+        """A snapshot of the searcher, or None if the journal is enough to rebuild it."""
         return None
 
     def begin(self) -> None:
-        """It has been told of all that earlier drivers did."""
+        """Finish getting ready, after being told of all that earlier drivers did."""
 
     def configs_left(self) -> int | None:
         """How many configs are still to come, if it decides that and knows."""
@@ -52,11 +70,13 @@ class SearcherAdapter(Searcher):
         return 0
 
     def _count(self, fits: bool) -> None:
-        self.fitting += fits
-        self.misfits += not fits
+        if fits:
+            self.fitting += 1
+        else:
+            self.misfits += 1
 
 
-class RandomLearner(SearcherAdapter):
+class RandomAdapter(SearcherAdapter):
     """Random and grid search inside a wrapper. It learns nothing from results."""
 
     def __init__(
@@ -90,7 +110,9 @@ class RandomLearner(SearcherAdapter):
         self._made.append((config, origin))
 
 
-class OptunaLearner(SearcherAdapter):
+class OptunaAdapter(SearcherAdapter):
+    """An `OptunaSearch` with no overridden hooks. The run drives a new `Model` of it directly."""
+
     def __init__(
         self,
         searcher: OptunaSearch,
@@ -100,7 +122,8 @@ class OptunaLearner(SearcherAdapter):
         samples: int,
     ) -> None:
         self._searcher = searcher
-        self._model = searcher._new_model(space, *goal, seed, samples)
+        metric, mode = goal
+        self._model = searcher._new_model(space, metric, mode, seed=seed, num_samples=samples)
         self._metric = self._model.metrics
         self._mode = self._model.modes
         self.decides_count = self._model.has_grid
@@ -144,57 +167,71 @@ class OptunaLearner(SearcherAdapter):
         self._model.reopen(trial_id)
 
 
-class UserLearner(SearcherAdapter):
+class UserAdapter(SearcherAdapter):
     """A user's `Searcher`. It changes as it is asked, so it is saved, not rebuilt."""
 
     def __init__(
         self, searcher: Searcher, space: dict[Any, Any], goal: tuple[Any, Any], seed: RunSeed
     ) -> None:
         self._searcher = searcher
-        self._raw = space
+        self._param_space = space
         self._goal = goal
         self._seed = seed
         self._space = Space(space)
-        self._class = type(searcher).__name__
+        self._class_name = type(searcher).__name__
         if type(searcher).suggest is Searcher.suggest:
-            raise TypeError(f"{self._class} must implement suggest(trial_id).")
-        self.name = f"searcher.{self._class}"
+            raise TypeError(f"{self._class_name} must implement suggest(trial_id).")
+        self.name = f"searcher.{self._class_name}"
         self._metric = searcher.metric or goal[0]
         self._mode = searcher.mode or goal[1]
         self._open: set[str] = set()  # the trials that it suggested, and has not heard the end of
         self._made = 0
-        self._has_looked = isinstance(searcher, OptunaSearch)  # for ranges that nothing searches
+        # An OptunaSearch checks its own space for ranges that nothing searches.
+        self._has_checked_strays = isinstance(searcher, OptunaSearch)
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
         searcher = self._searcher
-        has_run = self._searcher._has_run
+        has_run = searcher._has_run
         if isinstance(searcher, OptunaSearch):
             searcher._run_seed = self._seed
-        hook = searcher.set_search_properties
-        takes = inspect.signature(hook).parameters
-        if not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
-            spec = {key: value for key, value in spec.items() if key in takes}
-        is_refused = hook(*self._goal, copied(self._raw), **spec) is False and not has_run
-        if is_refused and (searched := dimensions(self._space)):
-            raise ValueError(
-                f"param_space searches {next(iter(searched))!r}, but {self._class} does not take "
-                "the space. Return True from its set_search_properties(metric, mode, config), "
-                "or leave only constants and sample_from in param_space."
-            )
+        self._offer_space(spec, has_run)
         searcher._metric = searcher._metric or self._metric
         searcher._mode = searcher._mode or self._mode
         searcher._has_run = True
         if limit:
             searcher.set_max_concurrency(limit)
         self._saver = PluginState(searcher)
-        if has_run:  # so what looks like a setting may be something that it has learned
+        if has_run:
+            # What looks like a setting of a used searcher may be something that it has learned.
             self._saver.save_settings_too()
         if snapshot is not None:
-            self._open, state = pickle.loads(snapshot)
-            todays = searcher._model if isinstance(searcher, OptunaSearch) else None
-            self._saver.load(state)
-            if todays and isinstance(searcher, OptunaSearch):
-                searcher._ready().take_settings(todays)
+            self._load(snapshot)
+
+    def _offer_space(self, spec: dict[str, Any], has_run: bool) -> None:
+        """Call `set_search_properties`. Raise if a new searcher refuses a space that has ranges."""
+        hook = self._searcher.set_search_properties
+        parameters = inspect.signature(hook).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            spec = {key: value for key, value in spec.items() if key in parameters}
+        metric, mode = self._goal
+        answer = hook(metric, mode, copied(self._param_space), **spec)
+        if answer is not False or has_run:
+            return
+        if searched := dimensions(self._space):
+            raise ValueError(
+                f"param_space searches {next(iter(searched))!r}, but {self._class_name} does not "
+                "take the space. Return True from its set_search_properties(metric, mode, config), "
+                "or leave only constants and sample_from in param_space."
+            )
+
+    def _load(self, snapshot: bytes) -> None:
+        searcher = self._searcher
+        self._open, state = pickle.loads(snapshot)
+        # The snapshot of an OptunaSearch replaces its model, which holds today's settings.
+        todays = searcher._model if isinstance(searcher, OptunaSearch) else None
+        self._saver.load(state)
+        if todays and isinstance(searcher, OptunaSearch):
+            searcher._ready().take_settings(todays)
 
     def points_left(self) -> int:
         model = self._searcher._model if isinstance(self._searcher, OptunaSearch) else None
@@ -204,7 +241,7 @@ class UserLearner(SearcherAdapter):
         return pickle.dumps((self._open, self._saver.dump()))
 
     def learn(self, past: Past) -> None:
-        fits = place(self._space, past.config)[1]
+        _, fits = place(self._space, past.config)
         self._count(fits)
         if fits:
             searched = self._space._varied(past.config) if dimensions(self._space) else past.varied
@@ -217,28 +254,32 @@ class UserLearner(SearcherAdapter):
             return values
         if not isinstance(values, dict):
             raise TypeError(
-                f"{self._class}.suggest returned {describe(values)}, "
+                f"{self._class_name}.suggest returned {describe(values)}, "
                 "not a dict, None or Searcher.FINISHED."
             )
-        space = Space(merged(self._raw, values))
+        self.latest = self._complete(values)
+        self._open.add(trial_id)
+        self._made += 1
+        return self.latest.config
+
+    def _complete(self, values: dict[Any, Any]) -> Suggestion:
+        """Lay the searcher's values over `param_space`, and draw whatever they leave open."""
+        space = Space(merged(self._param_space, values))
         key = f"{self._seed.value}:{self._made}"
         variant = next(space.variants(0, random_chooser(key), key))
         if has_grid(space) or variant.branch is not None:
             raise ValueError(
-                f"{self._class}.suggest gave no value for a grid_search in param_space. "
+                f"{self._class_name}.suggest gave no value for a grid_search in param_space. "
                 "Suggest one, or use choice."
             )
-        if not self._has_looked:
-            self._has_looked = True
+        if not self._has_checked_strays:
+            self._has_checked_strays = True
             # Only now is it known which values the searcher replaces.
-            for warning in stray_warnings(merged(self._raw, values)):
+            for warning in stray_warnings(merged(self._param_space, values)):
                 log.warning("%s", warning)
-        self._open.add(trial_id)
-        self._made += 1
         suggested = flatten(variant.config)
         varied = {name: suggested[name] for name in flatten(values) if name in suggested}
-        self.latest = Suggestion(variant.config, varied | variant.varied)
-        return variant.config
+        return Suggestion(variant.config, varied | variant.varied)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if trial_id in self._open and not self.knows_result:
@@ -258,5 +299,5 @@ class UserLearner(SearcherAdapter):
 def is_plain_optuna(searcher: Searcher) -> bool:
     """Whether it is an `OptunaSearch` whose behaviour the journal can rebuild."""
     hooks = (name for name, value in vars(Searcher).items() if inspect.isfunction(value))
-    own = any(is_users(searcher, name) for name in hooks if not name.startswith("_"))
-    return isinstance(searcher, OptunaSearch) and not own
+    overrides_a_hook = any(is_users(searcher, name) for name in hooks if not name.startswith("_"))
+    return isinstance(searcher, OptunaSearch) and not overrides_a_hook

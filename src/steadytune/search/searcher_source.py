@@ -28,10 +28,10 @@ from steadytune.search.limiters import (
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher, as_list
 from steadytune.search.searcher_adapters import (
-    OptunaLearner,
-    RandomLearner,
+    OptunaAdapter,
+    RandomAdapter,
     SearcherAdapter,
-    UserLearner,
+    UserAdapter,
     is_plain_optuna,
 )
 from steadytune.search.source import NoSuggestion, Suggestion
@@ -40,7 +40,10 @@ from steadytune.storage.run import Run
 
 
 class SearcherSource:
-    """Making one checks the search, and leaves the user's searcher as it is."""
+    """Tells a searcher what the records say, and asks it for configs.
+
+    Making one only checks the settings. The user's searcher is not touched until `start`.
+    """
 
     is_quick = False
 
@@ -54,23 +57,26 @@ class SearcherSource:
         places: Sequence[warm_start.Location] = (),
     ) -> None:
         *wrappers, core = layers(searcher)
-        repeat = repeats_of(searcher)
-        self._learner: SearcherAdapter
-        configs = -1 if num_samples == -1 else -(-num_samples // repeat)
+        # `num_samples` counts a Repeater's repeats, so the number of configs is rounded up.
+        configs = -1 if num_samples == -1 else -(-num_samples // repeats_of(searcher))
+        self._adapter: SearcherAdapter
         if isinstance(core, WrappedRandom):
             if places:
                 raise ValueError("Random search learns nothing from warm_start. Use OptunaSearch.")
-            self._learner = RandomLearner(core.settings, space, seed.value, configs)
+            self._adapter = RandomAdapter(core.settings, space, seed.value, configs)
         elif isinstance(core, OptunaSearch) and is_plain_optuna(core):
-            self._learner = OptunaLearner(core, space, goal, seed, configs)
+            self._adapter = OptunaAdapter(core, space, goal, seed=seed, samples=configs)
         else:
-            self._learner = UserLearner(core, space, goal, seed)
-        self._top: Searcher = self._learner
+            self._adapter = UserAdapter(core, space, goal, seed)
+        # Calls go to the outermost of fresh copies of the user's wrappers.
+        self._outermost: Searcher = self._adapter
         for wrapper in reversed(wrappers):
             assert isinstance(wrapper, Wrapper)
-            self._top = wrapper._around(self._top)
-        self._repeater = next((w for w in layers(self._top) if isinstance(w, Repeater)), None)
-        self.name, self.metrics = self._learner.name, as_list(self._learner.metric)
+            self._outermost = wrapper._around(self._outermost)
+        repeaters = (layer for layer in layers(self._outermost) if isinstance(layer, Repeater))
+        self._repeater = next(repeaters, None)
+        self.name = self._adapter.name
+        self.metrics = as_list(self._adapter.metric)
         if places and type(core).add_evaluated_point is Searcher.add_evaluated_point:
             raise ValueError(f"warm_start needs {type(core).__name__}.add_evaluated_point.")
         learns_means = self._repeater and not isinstance(core, WrappedRandom)
@@ -81,18 +87,20 @@ class SearcherSource:
         self._num_samples = num_samples
         self.planned: int | None = None
         self._decode: Callable[[Json], Any] = decode
+        # The calls that the searcher is yet to get, each with the number of its journal entry.
         self._queue: deque[tuple[int, Callable[[], None]]] = deque()
         self._known_as: dict[str, str] = {}  # a restart goes by the id of the trial it replaces
-        self._ended: set[str] = set()
-        self._made = self._saved_entries = 0
-        self._varied: dict[str, Any] = {}  # of the newest trial
-        self._left_out: Counter[str] = Counter()
+        self._ended: set[str] = set()  # the trials whose end has been told or queued
+        self._made = 0
+        self._saved_entries = 0  # how many journal entries the searcher's snapshot includes
+        self._varied: dict[str, Any] = {}  # the newest trial's searched values, for its repeats
+        self._left_out: Counter[str] = Counter()  # earlier trials that are not learned, by reason
         self._is_replaying = True
 
     @property
     def objectives(self) -> dict[str, r.Mode]:
         """The mode of each metric that is optimised, if there are several."""
-        goals = zip(self.metrics, as_list(self._learner.mode), strict=False)
+        goals = zip(self.metrics, as_list(self._adapter.mode), strict=False)
         optimised = {metric: mode for metric, mode in goals if mode in ("min", "max")}
         return optimised if len(optimised) > 1 else {}
 
@@ -107,38 +115,44 @@ class SearcherSource:
         """Set the searcher up. The run's stored records are observed next, and then `begin`."""
         self._decode = decode_config
         self._saved_entries, saved = snapshot or (0, None)
-        own = (w.max_concurrent for w in layers(self._top) if isinstance(w, ConcurrencyLimiter))
-        self._learner.start(saved, spec, min(filter(None, (limit, *own)), default=None))
-        if saved is None:  # or it has learned them already
+        limits = [limit] if limit else []
+        for layer in layers(self._outermost):
+            if isinstance(layer, ConcurrencyLimiter):
+                limits.append(layer.max_concurrent)
+        self._adapter.start(saved, spec, min(limits, default=None))
+        if saved is None:  # A snapshot already includes the warm start.
             is_resume = not run.reader().is_empty()
             pasts, self._left_out = warm_start.read_pasts(
                 self._places, self.metrics, run, is_resume
             )
             for past in pasts:
-                self._learner.learn(past)
+                self._adapter.learn(past)
 
     def begin(self, state: RunState) -> None:
-        self._is_replaying = self._learner.knows_result = False
-        learner = self._learner
-        learner.begin()
-        self._left_out[warm_start.MISFIT] += learner.misfits
-        warm_start.tell_of(learner.fitting, self._left_out)
+        self._is_replaying = False
+        adapter = self._adapter
+        adapter.knows_result = False
+        adapter.begin()
+        self._left_out[warm_start.MISFIT] += adapter.misfits
+        warm_start.tell_of(adapter.fitting, self._left_out)
         self.planned = self._count_trials()
 
     def _count_trials(self) -> int | None:
         """How many trials the run will have in all, if that is known."""
-        learner = self._learner
+        adapter = self._adapter
         repeat = self._repeater.repeat if self._repeater else 1
         begun = self._made + (self._repeater._owed if self._repeater else 0)
-        if learner.decides_count:
-            left = learner.configs_left()
+        if adapter.decides_count:
+            left = adapter.configs_left()
             return None if left is None else begun + left * repeat
         if self._num_samples == -1:
             return None
         # Given points are all tried, even beyond `num_samples`.
-        points = learner.points_left()
-        planned = max(begun + points * repeat if points else self._made, self._num_samples)
-        if planned > self._made and (missing := (begun - planned) % repeat):
+        points = adapter.points_left()
+        at_least = begun + points * repeat if points else self._made
+        planned = max(at_least, self._num_samples)
+        missing = (begun - planned) % repeat
+        if planned > self._made and missing:
             log.warning(
                 "num_samples counts a Repeater's repeats, so its last config gets only %d of %d "
                 "trials. Set num_samples=%d.",
@@ -153,18 +167,22 @@ class SearcherSource:
             return
         if isinstance(record, r.Created) and record.replaces:
             self._known_as[record.trial] = self._known_as.get(record.replaces, record.replaces)
-        if (news := self._news(record, state)) is None:
+        call = self._call_for(record, state)
+        if call is None:
             return
         if self._is_replaying:
-            self._learner.knows_result = state.entries <= self._saved_entries
-            news()
+            self._adapter.knows_result = state.entries <= self._saved_entries
+            call()
         else:
-            self._queue.append((state.entries, news))
+            self._queue.append((state.entries, call))
 
-    def _news(
+    def _call_for(
         self, record: r.Created | r.Reported | r.Decided, state: RunState
     ) -> Callable[[], None] | None:
-        """What to tell the searcher. It holds nothing that the loop will change."""
+        """The call that tells the searcher of a record, if it needs one.
+
+        The call may run later on another thread, so it holds nothing that the loop will change.
+        """
         trial_id = self._known_as.get(record.trial, record.trial)
         last = state.trials[record.trial].last
         if isinstance(record, r.Reported):
@@ -176,45 +194,51 @@ class SearcherSource:
                 return None
             self._ended.add(trial_id)
             return functools.partial(self._end, trial_id, last, record.status is Status.ERROR)
-        if trial_id in self._ended:
+        if trial_id in self._ended:  # A finished trial is reopened or restarted.
             self._ended.remove(trial_id)
-            return functools.partial(self._top._reopen, trial_id)
+            return functools.partial(self._outermost._reopen, trial_id)
         return None
 
     def _recall(self, created: r.Created) -> None:
         self._made += 1
         self._varied = self._decode(created.varied)
-        self._top._recall(created.trial, self._decode(created.config), created.origin)
+        self._outermost._recall(created.trial, self._decode(created.config), created.origin)
 
     def _result(self, trial_id: str, step: Step | None) -> None:
         if step:
-            self._top.on_trial_result(trial_id, flatten(step.result(self._decode)))
+            self._outermost.on_trial_result(trial_id, flatten(step.result(self._decode)))
 
     def _end(self, trial_id: str, step: Step | None, error: bool) -> None:
-        result = flatten(step.result(self._decode)) | {"done": True} if step and not error else None
-        self._top.on_trial_complete(trial_id, result, error)
+        result = None
+        if step and not error:
+            result = flatten(step.result(self._decode)) | {"done": True}
+        self._outermost.on_trial_complete(trial_id, result, error)
 
     @property
     def needs_advance(self) -> bool:
+        """Whether calls are queued for `deliver`."""
         return bool(self._queue)
 
     def deliver(self, entries: int) -> None:
         """Tell the searcher of the journal's first `entries` entries."""
         while self._queue and self._queue[0][0] <= entries:
-            self._queue.popleft()[1]()
+            _, call = self._queue.popleft()
+            call()
 
     def dump(self) -> bytes | None:
         """The searcher's state, unless the journal is enough to rebuild it."""
-        return self._learner.dump()
+        return self._adapter.dump()
 
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
         if self.planned is not None and self._made >= self.planned:
             return NoSuggestion.FINISHED
-        self._learner.latest = None
-        config = self._top.suggest(trial_id)
+        self._adapter.latest = None
+        config = self._outermost.suggest(trial_id)
         if not isinstance(config, dict):
             return NoSuggestion.LATER if config is None else NoSuggestion.FINISHED
         self._made += 1
-        new = self._learner.latest or Suggestion(config, self._varied, {"repeat": True})
-        self._varied = new.varied
-        return Suggestion(config, new.varied, new.origin)
+        latest = self._adapter.latest
+        if latest is None:  # A Repeater gave its config again without asking the adapter.
+            return Suggestion(config, self._varied, {"repeat": True})
+        self._varied = latest.varied
+        return Suggestion(config, latest.varied, latest.origin)

@@ -1,4 +1,4 @@
-"""What the engine asks of a search: the next config, given the records so far."""
+"""What the driver asks of a search: the next config, given the records so far."""
 
 import enum
 from dataclasses import dataclass, field
@@ -11,12 +11,17 @@ from steadytune.experiment.values import Encoded
 
 @dataclass(frozen=True)
 class Suggestion:
+    """The config of a new trial, and what its `Created` record is to say of it."""
+
     config: dict[Any, Any]
     varied: dict[str, Any] = field(default_factory=dict)  # the searched values, by "a/b" name
-    origin: Encoded = field(default_factory=dict)  # JSON; it comes back as `Created.origin`
+    # The source's own notes, as JSON. A resumed source finds them again in `Created.origin`.
+    origin: Encoded = field(default_factory=dict)
 
 
 class NoSuggestion(enum.Enum):
+    """Why a source gives no config: it should be asked again later, or it has no more."""
+
     LATER = enum.auto()
     FINISHED = enum.auto()
 

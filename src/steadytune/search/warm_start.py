@@ -27,7 +27,8 @@ class Location:
     store: Store | None = field(default=None, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Location, (self.path, self.run)  # the store holds keys
+        # The store is left out of the pickle, because it may hold credentials.
+        return Location, (self.path, self.run)
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,20 @@ def locations(given: Any, options: Mapping[str, Any] | None) -> list[Location]:
 
     A URI with no query of its own is opened with the run's storage `options`.
     """
-    many = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    if given is None:
+        return []
+    many = given if isinstance(given, list | tuple) else [given]
     return [_location(each, options) for each in many]
 
 
 def _location(given: Any, options: Mapping[str, Any] | None) -> Location:
     if isinstance(given, Location | str | os.PathLike):
-        path, run = (given.path, given.run) if isinstance(given, Location) else (str(given), None)
+        path = given.path if isinstance(given, Location) else str(given)
+        run = given.run if isinstance(given, Location) else None
         is_plain_uri = "://" in path and "?" not in path and not path.startswith("file:")
         store = open_store(path, options if is_plain_uri else None)
         return Location(store.locate(), run, store)
+    # This is a ResultGrid, whose class is in a layer that this module may not import.
     if hasattr(given, "experiment_path") and hasattr(given, "_view"):
         return Location(given.experiment_path, given._view.run.number, given._view.run.store)
     raise TypeError(
@@ -96,17 +101,19 @@ def read_pasts(
 def _trials(
     location: Location, metrics: Sequence[str], own: Run
 ) -> Iterator[tuple[object, r.Status, Past]]:
-    """Each trial of a run of ours or of Ray Tune's, with what tells it from any other."""
+    """Each trial of a run of ours or of Ray Tune's: a key unique to it, its status and results."""
     store = location.store or open_store(location.path)
     if location.run is None and ray_folder.is_rays(store):
-        for rays in ray_folder.read_trials(store, metrics):
-            yield rays.id, rays.status, Past(rays.config, rays.scores, flatten(rays.config))
-        # A script that was switched over may have run in Ray's folder since.
+        for ray_trial in ray_folder.read_trials(store, metrics):
+            past = Past(ray_trial.config, ray_trial.scores, flatten(ray_trial.config))
+            yield ray_trial.id, ray_trial.status, past
+        # A script that was switched over may have added runs of ours to Ray's folder since.
         if all(_is_own(store, own) and run.number == own.number for run in runs_in(store)):
             return
     latest = [LastValues(metric) for metric in metrics]
     state = _find(store, location, own).read(latest)
     for trial in state.listed():
+        # A clone's origin describes a config that it no longer has.
         origin = {} if trial.clones else trial.created.origin
         found = [value for each in latest if (value := each.values.get(trial.id)) is not None]
         scores = found if len(found) == len(metrics) else []
@@ -119,8 +126,9 @@ def _is_own(store: Store, own: Run) -> bool:
 
 
 def _find(store: Store, location: Location, own: Run) -> Run:
+    """The run that a location means. Where that is this very run, it means the one before."""
     run = find_run(store, location.run)
-    if _is_own(run.store, own) and run.number == own.number:  # it meant the run before this one
+    if _is_own(run.store, own) and run.number == own.number:
         if own.number == 1:
             raise StorageError(f"{location.path} is this very run, whose results are known.")
         return find_run(run.store, own.number - 1)
@@ -129,7 +137,8 @@ def _find(store: Store, location: Location, own: Run) -> Run:
 
 def tell_of(learned: int, left_out: Counter[str]) -> None:
     """Say, in one message, which earlier trials the search does not learn from."""
-    if left_out := +left_out:
+    left_out = Counter({reason: count for reason, count in left_out.items() if count > 0})
+    if left_out:
         log.warning(
             "The search learns from %d of %d earlier trials. Left out: %s.",
             learned,

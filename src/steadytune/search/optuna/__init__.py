@@ -1,4 +1,15 @@
-"""`OptunaSearch`. Optuna itself is imported when one is made."""
+"""`OptunaSearch`: searching with Optuna's samplers, while the journal stays the only storage.
+
+This file imports Optuna only when a search is made. The others are loaded from then on:
+
+- `model`: one run's search, which makes the next trial and learns from results. Start here.
+- `study`: the Optuna study in memory, and the handling of samplers.
+- `space`: translates spaces and configs to and from Optuna's distributions and params.
+- `seeds`: combines the run's seed with a sampler's own.
+- `points`: `points_to_evaluate` for a define-by-run space.
+- `sweep`: samplers that list every point, such as `GridSampler`.
+- `export`: any run as a study, for `ResultGrid.to_optuna` and the report.
+"""
 
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,6 +32,7 @@ __all__ = ["OptunaSearch"]
 
 
 def require_optuna(feature: str) -> None:
+    """Raise an error that says how to install Optuna, if it is missing."""
     try:
         import optuna  # noqa: F401
     except ModuleNotFoundError as error:
@@ -49,7 +61,8 @@ class OptunaSearch(Searcher):
         evaluated_rewards: The results of `points_to_evaluate`, which are then learned and not run.
     """
 
-    _run_seed: RunSeed | None = None  # for a subclass, which a run asks as any other searcher
+    # A run sets this on a subclass, which it drives through the hooks like any user's searcher.
+    _run_seed: RunSeed | None = None
 
     def __init__(
         self,
@@ -84,8 +97,9 @@ class OptunaSearch(Searcher):
         self._study_name = study_name
         self._sampler = None if sampler is None else GivenSampler(sampler)
         self._points = as_points(points_to_evaluate)
+        # What `add_evaluated_point` got: each point, its Optuna state and its intermediate values.
         self._given: list[tuple[Past, str, list[float]]] = []
-        self._restored: list[Past] = []
+        self._restored: list[Past] = []  # the finished trials that `restore` has read
         self._model: Model | None = None
         if evaluated_rewards is not None:
             if len(evaluated_rewards) != len(self._points):
@@ -101,13 +115,17 @@ class OptunaSearch(Searcher):
     def _new_model(
         self, space: dict[Any, Any], metric: Any, mode: Any, seed: RunSeed, num_samples: int
     ) -> "Model":
+        """A new search over `space`, which already knows the evaluated points."""
         from steadytune.search.optuna.model import Model
         from steadytune.search.optuna.seeds import seeded
 
         modes = as_list(self._mode or mode)
         if not modes:
             raise ValueError('OptunaSearch needs a goal: TuneConfig(metric="loss", mode="min").')
-        sampler, key = seeded(self._sampler.sampler, seed) if self._sampler else (None, seed.value)
+        sampler = None
+        key = str(seed.value)
+        if self._sampler:
+            sampler, key = seeded(self._sampler.sampler, seed)
         model = Model(
             param_space=space,
             own_space=self._space,
@@ -115,22 +133,26 @@ class OptunaSearch(Searcher):
             modes=modes,
             sampler=sampler,
             name=self._study_name or "optuna",
-            seed=str(key),
+            seed=key,
             points=self._points,
             num_samples=num_samples,
         )
-        for given in self._given:
-            _add(model, *given)
+        for past, state, steps in self._given:
+            _add(model, past, state, steps)
         return model
 
     def _warn(self) -> None:
-        """Say what is amiss in the settings. A model is also made only for its checks."""
+        """Say what is amiss in the settings.
+
+        `_new_model` does not, because a model may be made only to check the settings.
+        """
         own_space = self._space if isinstance(self._space, dict) else {}
         strays = stray_warnings(own_space, "OptunaSearch's space")
         for warning in (*strays, *self._ready().warnings):
             log.warning("%s", warning)
 
     def _ready(self) -> "Model":
+        """The model, which is made first if this searcher has a space of its own."""
         if self._model is None and self._space is not None:
             self.set_search_properties(None, None, {})
         if self._model is None:
@@ -151,7 +173,7 @@ class OptunaSearch(Searcher):
             seed = self._run_seed or RunSeed(random.SystemRandom().getrandbits(31))
         else:
             seed = RunSeed(self.seed, is_given=True)
-        self._model = self._new_model(plain_space(config), metric, mode, seed, -1)
+        self._model = self._new_model(plain_space(config), metric, mode, seed=seed, num_samples=-1)
         self._warn()
         self._metric = self._metric or metric
         self._mode = self._mode or mode
@@ -178,20 +200,27 @@ class OptunaSearch(Searcher):
         pruned: bool = False,
         intermediate_values: list[float] | None = None,
     ) -> None:
-        state = "FAIL" if error else "PRUNED" if pruned else "COMPLETE"
+        if error:
+            state = "FAIL"
+        elif pruned:
+            state = "PRUNED"
+        else:
+            state = "COMPLETE"
         past = Past(dict(parameters), [float(score) for score in as_list(value)])
-        given = past, state, list(intermediate_values or ())
+        steps = list(intermediate_values or ())
         if self._model:
-            _add(self._model, *given)
-        self._given.append(given)
+            _add(self._model, past, state, steps)
+        self._given.append((past, state, steps))
 
     def restore(self, checkpoint_path: str) -> None:
         super().restore(checkpoint_path)
-        if self._model:  # a run starts a study of its own, which is to know these too
+        if self._model:
+            # A run starts a study of its own, which must learn these trials too.
             self._restored = [*self._restored, *self._model.finished.values()]
 
 
 def _add(model: "Model", past: Past, state: str, steps: list[float]) -> None:
+    """Teach the model an evaluated point, or raise if it cannot be learned."""
     if state == "COMPLETE" and len(past.scores) != len(model.metrics):
         raise ValueError(f"An evaluated point needs a value for each of {model.metrics}.")
     if not model.learn(past, state, steps):

@@ -28,6 +28,7 @@ def study_of(
     modes: Sequence[str],
     storage: Any,
 ) -> optuna.Study:
+    """A study with a trial for each of these, in `storage`, or in memory if that is None."""
     rows = [_searched(trial) for trial in trials]
     columns: dict[str, list[Any]] = {}
     for row in rows:
@@ -37,18 +38,18 @@ def study_of(
     study = new_study(name, modes)
     for trial, row in zip(trials, rows, strict=True):
         scores = scores_of(trial) if trial.status is Status.TERMINATED else []
-        has_ended = trial.status in (Status.TERMINATED, Status.ERROR)
-        study.add_trial(
-            frozen(
-                {
-                    key: (_param(v, distributions[key]), distributions[key])
-                    for key, v in row.items()
-                },
-                State.COMPLETE if scores else State.FAIL if has_ended else State.RUNNING,
-                values=ranked(scores, modes) if scores else None,
-                user_attrs={"trial_id": trial.id},
-            )
-        )
+        if scores:
+            state = State.COMPLETE
+        elif trial.status in (Status.TERMINATED, Status.ERROR):
+            state = State.FAIL
+        else:
+            state = State.RUNNING
+        params = {
+            key: (_param(value, distributions[key]), distributions[key])
+            for key, value in row.items()
+        }
+        values = ranked(scores, modes) if scores else None
+        study.add_trial(frozen(params, state, values=values, user_attrs={"trial_id": trial.id}))
     if storage is None:
         return study
     optuna.copy_study(from_study_name=name, from_storage=study._storage, to_storage=storage)
@@ -60,6 +61,7 @@ def _searched(trial: TrialState) -> dict[str, Any]:
 
 
 def _scalar(value: Any) -> Any:
+    """A value that Optuna can hold: a container, NaN or infinity becomes its description."""
     is_odd = isinstance(value, list | dict) or (type(value) is float and not math.isfinite(value))
     return describe(value) if is_odd else value
 
@@ -74,8 +76,11 @@ def _spanning(values: list[Any]) -> BaseDistribution:
     low = min(values)
     high = max(values)
     middle = statistics.median(values)
+    # Values that span two decades and crowd at the low end were probably drawn on a log scale.
     log = low > 0 and high >= 100 * low and middle < high / 5
-    return (IntDistribution if kinds == {int} else FloatDistribution)(low, high, log=log)
+    if kinds == {int}:
+        return IntDistribution(low, high, log=log)
+    return FloatDistribution(low, high, log=log)
 
 
 class _Label(str):

@@ -35,7 +35,17 @@ from steadytune.space.unreached_ranges import range_within
 
 
 class Model:
-    _sweep: Sweep | None = None  # with a sampler that lists its points
+    """One run's search with Optuna.
+
+    `suggest` asks the study for a trial, and puts notes on it in the suggestion's `origin`: its
+    params, what the sampler wrote down, and the signature of the space. At a resume, `recall` puts
+    each trial back into a new study from those notes, or from its config if the space has changed.
+    `note` and `end` pass on results in both cases.
+
+    Snapshots of a subclass of `OptunaSearch` hold this object, so its attributes keep their names.
+    """
+
+    _sweep: Sweep | None = None  # only with a sampler that lists its points
 
     def __init__(
         self,
@@ -55,8 +65,9 @@ class Model:
         self.metrics = metrics
         self.modes = modes
         self._seed = seed
+        # The define-by-run function, if the space is one.
         self._define: Callable[[Any], Any] | None = own_space if callable(own_space) else None
-        self._raw = with_domains(param_space)
+        self._raw = with_domains(param_space)  # the space as a dict, before it is compiled
         if own_space is not None and (searched := dimensions(Space(self._raw))):
             raise ValueError(
                 f"OptunaSearch has a space of its own, but param_space searches "
@@ -70,29 +81,31 @@ class Model:
         self._points = points
         self._num_samples = num_samples
         self._defined_points = DefinedPoints(points if self._define else ())
-        self._tried_points: list[str] = []  # the keys of those that were made, if define-by-run
-        self._newest_notes: dict[str, Any] = {}  # of the last trial that was recalled
-        self._learned = 0
-        self._configs: dict[str, dict[Any, Any]] = {}
+        self._tried_points: list[str] = []  # the keys of the define-by-run points that were tried
+        self._newest_notes: dict[str, Any] = {}  # the notes on the last trial that was recalled
+        self._learned = 0  # how many results from outside the run the study has
+        self._configs: dict[str, dict[Any, Any]] = {}  # by trial
         self._plan: GridPlan | None = None
-        self.plan()  # for its checks
+        self.plan()  # Making the plan checks the points.
         is_conditional = any("[" in name for name in self._axes.by_name)
         sampler = sampler or study.default_sampler(is_conditional)
         if is_exhaustive(sampler):
             self._sweep = Sweep(sampler, seed)
             sampler = RandomSampler()  # for what a given point leaves open
         self.cache = study.Cache(name, modes, sampler)
-        self._numbers: dict[str, int] = {}  # of the trials that fit the space
-        self._scores: dict[str, dict[str, float]] = {}
+        # These four are by trial. One that does not fit today's space has no number in the study.
+        self._numbers: dict[str, int] = {}
+        self._scores: dict[str, dict[str, float]] = {}  # the latest value of each metric
         self.finished: dict[str, Past] = {}
-        self._origins: dict[str, dict[str, Any]] = {}  # of the trials that have not ended
+        self._origins: dict[str, dict[str, Any]] = {}  # only until the trial ends
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_plan": None}  # it holds a generator
+        return {**vars(self), "_plan": None}  # The plan holds a generator, and can be made again.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_tried_points" not in state:  # an earlier version made the points in their order
+        if "_tried_points" not in state:
+            # A release that did not store this made the points in their order.
             made = self._points[: len(self._configs)]
             self._tried_points = [value_key(flatten(point)) for point in made]
             self._set_points(self._points)
@@ -132,6 +145,9 @@ class Model:
         return len(self._defined_points) + self.plan().points_left
 
     def plan(self) -> GridPlan:
+        """The order of the grid points and given points, in which the run's trials have their
+        slots.
+        """
         if self._plan is None:
             points = [] if self._define else [nested(point, self._raw) for point in self._points]
             self._plan = GridPlan(self._space, self._num_samples, points)
@@ -141,9 +157,12 @@ class Model:
 
     def suggest(self, trial_id: str) -> Suggestion | None:
         """The next trial, or None if there are no more."""
-        # Or a search with the seed of one that it has learned from would make the same trials.
-        key = f"{self._seed}:{len(self._configs)}" + (f"+{self._learned}" if self._learned else "")
-        if not (drawn := self._draw_next(key)):
+        key = f"{self._seed}:{len(self._configs)}"
+        if self._learned:
+            # Otherwise a search would repeat the trials of one with the same seed that it learned.
+            key += f"+{self._learned}"
+        drawn = self._draw_next(key)
+        if drawn is None:
             return None
         trial, suggestion, params = drawn
         self.cache.fix(trial, params)
@@ -160,20 +179,22 @@ class Model:
     def _draw_next(self, key: str) -> tuple[Trial, Suggestion, Params] | None:
         """A new trial of the study, with its config and all its params."""
         if given := self._defined_points.first():
-            self.plan().next()  # it uses up a sample, if one is left
-            trial = self.cache.ask(key, given[1])
-            suggestion, params = self._draw(Slot(self._space, 0, 0), key, trial)
-            config = with_point(suggestion.config, trial.params, *given)
+            index, point = given
+            self.plan().next()  # The point uses up a sample, if one is left.
+            trial = self.cache.ask(key, point)
+            suggestion, params = self._draw(Slot(self._space, point=0, sample=0), key, trial)
+            config = with_point(suggestion.config, trial.params, index, point)
             return trial, Suggestion(config, suggestion.varied, suggestion.origin), params
         for slot in iter(self.plan().next, None):
-            is_given = slot.space is not self._space
+            is_given = slot.space is not self._space  # A given point has a space of its own.
             draw = functools.partial(self._draw, slot, key)
             if self._sweep is None:
                 if self.cache.is_exhausted and not is_given:
                     return None
                 trial = self.cache.ask(key)
                 return trial, *draw(trial)
-            if drawn := self._sweep.first(draw) if is_given else self._sweep.next(slot.point, draw):
+            drawn = self._sweep.first(draw) if is_given else self._sweep.next(slot.point, draw)
+            if drawn:
                 return self.cache.ask(key), *drawn
             if len(self._sweep.spent) == self._space.size:
                 break
@@ -191,7 +212,8 @@ class Model:
         at_random = random_chooser(key)
 
         def choose(name: str, domain: Domain) -> Any:
-            if (axis := self._axes.by_name.get(name)) is None:  # a sample_from returned it
+            axis = self._axes.by_name.get(name)
+            if axis is None:  # A sample_from returned this range, so Optuna does not know it.
                 return at_random(name, domain)
             return axis.answer(trial._suggest(name, axis.distribution))
 
@@ -204,7 +226,9 @@ class Model:
             distributions = trial.distributions
             params = {name: (value, distributions[name]) for name, value in trial.params.items()}
         if self._sweep or self.has_grid or space is not self._space:
-            params |= self._axes.params(variant.config)[0]
+            # Optuna was not asked for the values of grids and given points, but must learn them.
+            from_config, _ = self._axes.params(variant.config)
+            params |= from_config
         return Suggestion(variant.config, varied, origin), params
 
     def _note_made(self, notes: dict[str, Any]) -> None:
@@ -229,7 +253,9 @@ class Model:
             return rerun(self._define, flatten(config) | known, number), notes if known else {}
         axes = self._axes.by_name
         if notes.get("space") == self._axes.signature and notes["params"].keys() <= axes.keys():
-            stored = {name: (v, axes[name].distribution) for name, v in notes["params"].items()}
+            stored = {
+                name: (value, axes[name].distribution) for name, value in notes["params"].items()
+            }
             if stored or not axes:
                 return stored, notes
         params, fits = self._axes.params(config)
@@ -275,17 +301,25 @@ class Model:
         params, notes = self._fit(nested(past.config, self._raw), past.origin)
         if params is not None:
             scores = study.ranked(past.scores, self.modes) if state == "COMPLETE" else None
-            # The rest of the notes are another sampler's memory.
-            system = {k: v for k, v in notes.get("system", {}).items() if "constraint" in k}
-            more = {"values": scores, "intermediate_values": dict(enumerate(steps))}
+            # Only constraints are kept. The rest of the notes are another sampler's memory.
+            noted = notes.get("system", {})
+            system = {key: value for key, value in noted.items() if "constraint" in key}
             self._learned += 1
-            self._add(params, TrialState[state], {"system": system}, **more)
+            self._add(
+                params,
+                TrialState[state],
+                {"system": system},
+                values=scores,
+                intermediate_values=dict(enumerate(steps)),
+            )
         return params is not None
 
     def note(self, trial_id: str, result: dict[str, Any]) -> None:
+        """Keep a trial's latest value of each metric, for when it ends."""
         self._scores.setdefault(trial_id, {}).update(scores_in(result, self.metrics))
 
     def end(self, trial_id: str, error: bool) -> None:
+        """Tell the study a trial's last scores. With an error or without a metric, it failed."""
         if trial_id in self._numbers:
             latest = self._scores.get(trial_id, {})
             is_scored = not error and all(metric in latest for metric in self.metrics)
@@ -296,6 +330,7 @@ class Model:
                 self.finished[trial_id] = Past(self._configs[trial_id], scores, origin=origin)
 
     def reopen(self, trial_id: str) -> None:
+        """Take a trial that had ended as running again."""
         if trial_id in self._numbers:
             self.finished.pop(trial_id, None)
             self.cache.reopen(self._numbers[trial_id])

@@ -13,8 +13,9 @@ class DefinedPoints:
     """The points that are still to be tried. A trial's notes say which one it was made for."""
 
     def __init__(self, points: Sequence[Mapping[Any, Any]]) -> None:
+        # The flattened points that are left, by their position in `points_to_evaluate`.
         self._left = {index: flatten(point) for index, point in enumerate(points) if point}
-        self._by_key: dict[str, list[int]] = {}
+        self._by_key: dict[str, list[int]] = {}  # those positions, by the point's `value_key`
         for index, point in self._left.items():
             self._by_key.setdefault(value_key(point), []).append(index)
 
@@ -22,11 +23,11 @@ class DefinedPoints:
         return len(self._left)
 
     def first(self) -> tuple[int, dict[str, Any]] | None:
-        """The next point, by flat names, and its place in `points_to_evaluate`."""
+        """The next point's position in `points_to_evaluate`, and its values by flat name."""
         return next(iter(self._left.items()), None)
 
     def strike(self, key: str) -> None:
-        """A trial was made for the point with this `value_key`."""
+        """Strike off the point with this `value_key`, because a trial was made for it."""
         if indices := self._by_key.get(key):
             del self._left[indices.pop(0)]
 

@@ -19,6 +19,7 @@ from steadytune.space.domains import Categorical, Domain, Float, Gaussian, Integ
 from steadytune.space.matching import value_key, value_keys
 from steadytune.space.merging import is_branch, nested
 
+# A trial's values as Optuna knows them, each with its distribution, by name.
 Params = dict[str, tuple[Any, BaseDistribution]]
 
 _TAIL = 1e-6  # of a normal distribution, on each side, that is not searched
@@ -58,7 +59,11 @@ def with_domains(space: Any) -> Any:
 
 
 class Axis:
-    """A domain as a distribution. An answer is what a `Chooser` gives, a param what Optuna does."""
+    """One domain as an Optuna distribution, with the translation of its values both ways.
+
+    A param is a value as Optuna has it. An answer is what a `Chooser` returns: the number itself,
+    or the index of an option.
+    """
 
     def __init__(self, name: str, domain: Domain) -> None:
         self._domain = domain
@@ -85,6 +90,7 @@ class Axis:
 
 
 def _distribution(name: str, domain: Domain) -> BaseDistribution:
+    """The Optuna distribution that is searched in place of a domain."""
     if isinstance(domain, _Native):
         return domain.distribution
     if isinstance(domain, Categorical):
@@ -93,11 +99,12 @@ def _distribution(name: str, domain: Domain) -> BaseDistribution:
         # Optuna takes 1, 1.0 and True for one option, and only scalars. Where the options are
         # safe they stand for themselves, so that a sampler's own settings can name them.
         options = list(domain.categories)
-        is_plain = all(type(o) in (str, int, float, bool, type(None)) and o == o for o in options)
+        is_plain = all(_is_plain_option(option) for option in options)
         is_safe = is_plain and len(set(options)) == len(options)
         return CategoricalDistribution(options if is_safe else range(len(options)))
     if isinstance(domain, Gaussian):
-        return FloatDistribution(_TAIL, 1 - _TAIL)  # its quantiles
+        # Optuna has no normal distribution, so it searches the quantiles.
+        return FloatDistribution(_TAIL, 1 - _TAIL)
     # Optuna has no steps on a log scale, so there the answer is rounded.
     if isinstance(domain, Float):
         step = None if domain.log else domain.q
@@ -108,8 +115,13 @@ def _distribution(name: str, domain: Domain) -> BaseDistribution:
     raise TypeError(f"OptunaSearch cannot search {name!r}, a {describe(domain)}. Use sample_from.")
 
 
+def _is_plain_option(option: Any) -> bool:
+    """Whether it is a scalar other than NaN."""
+    return type(option) in (str, int, float, bool, type(None)) and option == option
+
+
 class Axes:
-    """All dimensions of a space."""
+    """All dimensions of a space. `signature` changes if any of their names or ranges does."""
 
     def __init__(self, space: Space) -> None:
         if space.hides_grid:
@@ -124,8 +136,11 @@ class Axes:
     def params(self, config: Any) -> tuple[Params, bool]:
         """The params that give a config, and whether all of it fits."""
         answers, fits = place(self._space, config)
-        axes = self.by_name
-        return {n: (axes[n].param(a), axes[n].distribution) for n, a in answers.items()}, fits
+        params: Params = {}
+        for name, answer in answers.items():
+            axis = self.by_name[name]
+            params[name] = axis.param(answer), axis.distribution
+        return params, fits
 
 
 def _shape(domain: Domain) -> Any:
@@ -133,7 +148,7 @@ def _shape(domain: Domain) -> Any:
 
 
 class _Misfit(Exception):
-    pass
+    """Ends a define-by-run function that asks for something the earlier trial cannot answer."""
 
 
 class _Rerun(FixedTrial):
@@ -145,12 +160,14 @@ class _Rerun(FixedTrial):
         self.found: Params = {}
 
     def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
+        """The earlier value under this name. Each of Optuna's `suggest_` methods calls this."""
         if name not in self._values:
             raise _Misfit
         value = self._values[name]
         if isinstance(distribution, CategoricalDistribution):
             options = {value_key(option): option for option in distribution.choices}
-            if not (same := [options[key] for key in value_keys(value) if key in options]):
+            same = [options[key] for key in value_keys(value) if key in options]
+            if not same:
                 raise _Misfit
             value = same[0]
         elif _holds(distribution, value):

@@ -22,10 +22,11 @@ from optuna.trial import FrozenTrial, TrialState
 from steadytune.search.optuna.space import Params
 from steadytune.space.seeds import KeyedRandom
 
-# Some of these would otherwise be missed only after the sampler's start-up trials.
+# The packages that samplers need. Some would otherwise be missed only after the start-up trials.
 _NEEDS = {"GPSampler": ("torch", "scipy"), "CmaEsSampler": ("cmaes",), "QMCSampler": ("scipy",)}
-_TPE_NOTES = "tpe:relative_params"  # for other processes, until a trial has all its params
-
+# TPE writes this note for other processes, until a trial has all its params. It is not stored.
+_TPE_NOTES = "tpe:relative_params"
+# For each type of lock, the function that makes one.
 
 _LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
@@ -35,6 +36,8 @@ def _new_lock(is_reentrant: bool) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles each lock as a new, unlocked one."""
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) in _LOCKS:
             return _new_lock, (_LOCKS[type(value)] is threading.RLock,)
@@ -42,7 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _HoldsSampler:
-    """Can be pickled, although the genetic samplers hold locks."""
+    """A base class for what holds a sampler and must be pickled. Genetic samplers hold locks."""
 
     def __getstate__(self) -> bytes:
         file = io.BytesIO()
@@ -54,17 +57,23 @@ class _HoldsSampler:
 
 
 class GivenSampler(_HoldsSampler):
+    """A checked sampler, in a form that can be pickled with the run's definition."""
+
     def __init__(self, sampler: BaseSampler) -> None:
         check_sampler(sampler)
         self.sampler = sampler
 
 
 def copy_of(sampler: BaseSampler) -> BaseSampler:
-    locks = {id(v): _LOCKS[type(v)]() for v in _attributes(sampler) if type(v) in _LOCKS}
-    return copy.deepcopy(sampler, locks)
+    """A deep copy. Locks cannot be copied, so `deepcopy` is given new ones in its memo."""
+    new_locks = {
+        id(value): _LOCKS[type(value)]() for value in _attributes(sampler) if type(value) in _LOCKS
+    }
+    return copy.deepcopy(sampler, new_locks)
 
 
 def samplers_in(sampler: BaseSampler) -> Iterator[BaseSampler]:
+    """A sampler and all those that it holds, such as the one for its start-up trials."""
     yield sampler
     for value in vars(sampler).values():
         if isinstance(value, BaseSampler):
@@ -72,11 +81,12 @@ def samplers_in(sampler: BaseSampler) -> Iterator[BaseSampler]:
 
 
 def generators(sampler: BaseSampler) -> list[LazyRandomState]:
+    """The random generators of Optuna's own kind, in a sampler and those that it holds."""
     return [value for value in _attributes(sampler) if isinstance(value, LazyRandomState)]
 
 
 def plain_generators(sampler: BaseSampler) -> list[Any]:
-    """Those of Python's and NumPy's own kinds, which a user's sampler may hold."""
+    """The generators of Python's and NumPy's kinds, which a user's sampler may hold."""
     kinds = random.Random | numpy.random.RandomState | numpy.random.Generator
     found = (value for value in _attributes(sampler) if isinstance(value, kinds))
     return [value for value in found if not isinstance(value, random.SystemRandom)]
@@ -97,6 +107,7 @@ def _reseed(sampler: BaseSampler, key: str) -> None:
 
 
 def check_sampler(sampler: Any) -> None:
+    """Raise unless this is an Optuna sampler whose packages are installed."""
     if not isinstance(sampler, BaseSampler):
         raise TypeError(
             f"sampler must be an Optuna sampler, such as optuna.samplers.TPESampler(), "
@@ -120,6 +131,7 @@ def default_sampler(is_conditional: bool) -> BaseSampler:
 
 
 def new_study(name: str, modes: Sequence[str], sampler: BaseSampler | None = None) -> optuna.Study:
+    """An empty study in memory, made without Optuna's log line about it."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
     try:
@@ -135,13 +147,15 @@ def new_study(name: str, modes: Sequence[str], sampler: BaseSampler | None = Non
 
 def ranked(scores: Sequence[float], modes: Sequence[str]) -> list[float]:
     """The scores with NaN as the worst there is. Optuna would learn nothing from it."""
-    return [
-        (math.inf if mode == "min" else -math.inf) if score != score else score
-        for score, mode in zip(scores, modes, strict=True)
-    ]
+    values = []
+    for score, mode in zip(scores, modes, strict=True):
+        worst = math.inf if mode == "min" else -math.inf
+        values.append(worst if score != score else score)
+    return values
 
 
 def frozen(params: Params, state: TrialState, **more: Any) -> FrozenTrial:
+    """A trial that can be added to a study. `more` goes to Optuna's `create_trial`."""
     return optuna.trial.create_trial(
         state=state,
         params={name: value for name, (value, _) in params.items()},
@@ -151,16 +165,19 @@ def frozen(params: Params, state: TrialState, **more: Any) -> FrozenTrial:
 
 
 class Cache(_HoldsSampler):
-    """Trials are known by their number in the study. The user's sampler itself is never run."""
+    """A study in memory, whose trials are known by their numbers in it.
+
+    The study runs a copy of the sampler, so the one that is given never changes.
+    """
 
     def __init__(self, name: str, modes: Sequence[str], sampler: BaseSampler) -> None:
         self._name = name
         self._modes = modes
         self._sampler = sampler
         self._study = new_study(name, modes, copy_of(sampler))
-        self._reopened: set[int] = set()
-        self._shared: dict[str, Any] = {}
-        self.size = 0
+        self._reopened: set[int] = set()  # finished trials that `study` is yet to make running
+        self._shared: dict[str, Any] = {}  # the study's system attributes that notes already hold
+        self.size = 0  # how many trials the study has
 
     @property
     def study(self) -> optuna.Study:
@@ -183,6 +200,7 @@ class Cache(_HoldsSampler):
         return self.study._stop_flag
 
     def _share(self, attrs: dict[str, Any]) -> None:
+        """Put back what the sampler had written down about the whole study."""
         self._shared.update(attrs)
         for key, value in attrs.items():
             self._study._storage.set_study_system_attr(self._study._study_id, key, value)
@@ -219,7 +237,11 @@ class Cache(_HoldsSampler):
         shared = trial.storage.get_study_system_attrs(self._study._study_id)
         changed = {key: value for key, value in shared.items() if self._shared.get(key) != value}
         self._shared.update(changed)
-        system = {k: v for k, v in stored.system_attrs.items() if not k.startswith(_TPE_NOTES)}
+        system = {
+            key: value
+            for key, value in stored.system_attrs.items()
+            if not key.startswith(_TPE_NOTES)
+        }
         notes = {"system": system, "user": stored.user_attrs, "study": changed}
         return {"params": stored.params} | {key: value for key, value in notes.items() if value}
 

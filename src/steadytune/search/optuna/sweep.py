@@ -20,6 +20,7 @@ Draw = Callable[[optuna.Trial], tuple[Suggestion, Params]]
 
 
 def is_exhaustive(sampler: BaseSampler) -> bool:
+    """Whether the sampler lists every point of its space, and then stops."""
     if isinstance(sampler, optuna.samplers.PartialFixedSampler):
         return is_exhaustive(sampler._base_sampler)
     return isinstance(sampler, GridSampler | BruteForceSampler)
@@ -31,8 +32,8 @@ class Sweep:
     def __init__(self, sampler: BaseSampler, seed: str) -> None:
         self._given = GivenSampler(sampler)
         self._seed = seed
-        self._walks: dict[int, Cache] = {}  # by point of param_space's own grid
-        self._had: set[Hashable] = set()
+        self._walks: dict[int, Cache] = {}  # a scratch study for each grid point of param_space
+        self._had: set[Hashable] = set()  # the `_key` of each trial's params
         self.spent: set[int] = set()  # the grid points whose walks have ended
 
     def unused(self, searched: Container[str]) -> list[str]:
@@ -41,7 +42,7 @@ class Sweep:
         return [name for grid in grids for name in grid._search_space if name not in searched]
 
     def note(self, values: Mapping[str, Any]) -> None:
-        """The run has had a trial with these params."""
+        """Note that the run has had a trial with these params."""
         self._had.add(_key(values))
 
     def next(self, point: int, draw: Draw) -> tuple[Suggestion, Params] | None:
@@ -63,6 +64,7 @@ class Sweep:
         return Cache("sweep", ["min"], self._given.sampler)
 
     def _step(self, walk: Cache, draw: Draw) -> tuple[Suggestion, Params]:
+        """Draw the next trial of a scratch study, and end it at once."""
         trial = walk.ask(f"{self._seed}:sweep:{walk.size}")
         drawn = draw(trial)
         walk.tell(trial.number, [0.0])
