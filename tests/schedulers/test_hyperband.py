@@ -55,7 +55,7 @@ def test_the_brackets_for_81_and_3_follow_the_papers_formula(fit):
     assert results[5].reason == "stopped by HyperBand at 27: score 5, cut-off 10, place 8 of 8"
 
 
-def test_s5_a_limit_below_a_brackets_size_and_a_failure_leave_nothing_paused(fit):
+def test_a_limit_below_a_brackets_size_and_a_failure_leave_nothing_paused(fit):
     results = fit(
         Line,
         {"x": tune.grid_search(range(17)), "fails": 5},

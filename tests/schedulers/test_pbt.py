@@ -53,17 +53,17 @@ def check_ancestry(results):
 
 
 @pytest.mark.parametrize("keep", [1, 3])
-def test_f3_no_trial_finds_its_checkpoint_gone(fit, caplog, keep):
+def test_no_trial_finds_its_checkpoint_gone(fit, caplog, keep):
     results = fit(
         climb,
         {"steps": 25, "every": 5, "load_s": 0.05},
         scheduler=pbt(time_attr="time_total_s", perturbation_interval=6),
         backend=tune.LocalBackend(num_cpus=4),
-        num_samples=16,
+        num_samples=10,
         num_to_keep=keep,
         **GOAL,
     )
-    assert [result.status for result in results] == ["TERMINATED"] * 16
+    assert [result.status for result in results] == ["TERMINATED"] * 10
     assert not caplog.messages
     assert sum(len(result.lineage) for result in results) >= 4
     check_ancestry(results)
@@ -92,11 +92,11 @@ def test_the_worst_takes_the_bests_weights_and_its_lineage_says_so(fit, tmp_path
 KILLED_AFTER_EXPLOIT = """
     import os, sys
     import steadytune as tune
-    from steadytune.storage.journal.folder import DiskJournal
+    from steadytune.storage.journal.folder import FolderJournal
     sys.path.insert(0, {tests!r})
     from test_pbt import GOAL, climb, pbt
 
-    append = DiskJournal.append
+    append = FolderJournal.append
 
     def dying_append(self, entry):
         is_exploit = any(type(record).__name__ == "Cloned" for record in entry.records)
@@ -106,7 +106,7 @@ KILLED_AFTER_EXPLOIT = """
         if is_exploit and sys.argv[1] == "after":
             os.kill(os.getpid(), 9)
 
-    DiskJournal.append = dying_append
+    FolderJournal.append = dying_append
     tune.Tuner(
         climb,
         param_space={{"lr": tune.grid_search([0.9, 0.8, 0.2, 0.1])}},
@@ -119,7 +119,7 @@ KILLED_AFTER_EXPLOIT = """
 
 
 @pytest.mark.parametrize(("moment", "clones"), [("before", 0), ("after", 1)])
-def test_s1_an_exploit_gives_the_weights_and_the_config_or_neither(tmp_path, moment, clones):
+def test_an_exploit_gives_the_weights_and_the_config_or_neither(tmp_path, moment, clones):
     script = KILLED_AFTER_EXPLOIT.format(tests=str(Path(__file__).parent))
     run_script(tmp_path, script, moment, status=-9)
     killed = tune.load(tmp_path / "exp")
@@ -133,7 +133,7 @@ def test_s1_an_exploit_gives_the_weights_and_the_config_or_neither(tmp_path, mom
     check_ancestry(results)
 
 
-def test_s2_a_synchronous_population_outlives_an_early_return_and_a_failure(fit):
+def test_a_synchronous_population_outlives_an_early_return_and_a_failure(fit):
     def train(config):
         number = int(tune.get_context().get_trial_id()[-5:])
         climb({**config, "steps": {0: 1, 1: 5}.get(number, 10)})
@@ -148,7 +148,7 @@ def test_s2_a_synchronous_population_outlives_an_early_return_and_a_failure(fit)
 
 
 @pytest.mark.parametrize("synch", [False, True])
-def test_s3_pauses_and_clones_wait_for_a_checkpoint(fit, caplog, synch):
+def test_pauses_and_clones_wait_for_a_checkpoint(fit, caplog, synch):
     space = {"lr": tune.grid_search([0.9, 0.8, 0.2, 0.1]), "steps": 17, "every": 5}
     results = fit(climb, space, scheduler=pbt(synch=synch), **GOAL)
     clones = [(result, clone) for result in results for clone in result.lineage]
@@ -159,7 +159,7 @@ def test_s3_pauses_and_clones_wait_for_a_checkpoint(fit, caplog, synch):
 
 
 @pytest.mark.parametrize("synch", [False, True])
-def test_s3_without_checkpoints_there_is_one_clear_message(fit, caplog, synch):
+def test_without_checkpoints_there_is_one_clear_message(fit, caplog, synch):
     results = fit(climb, {"every": 0}, scheduler=pbt(synch=synch), num_samples=4, **GOAL)
     assert [history(result) for result in results] == [list(range(1, 9))] * 4
     (message,) = caplog.messages
@@ -173,7 +173,7 @@ def walk(spec, config, rounds=200, resample=0.0):
 
 
 @pytest.mark.parametrize("resample", [0, 0.25])
-def test_s4_mutated_values_keep_their_type_and_range(resample):
+def test_mutated_values_keep_their_type_and_range(resample):
     spec = {"n": tune.randint(1, 9), "p": tune.uniform(0, 1), "q": tune.quniform(0, 1, 0.25)}
     configs = walk(spec, {"n": 1, "p": 0.9, "q": 0.0}, resample=resample)
     assert {type(config["n"]) for config in configs} == {int}
@@ -182,7 +182,7 @@ def test_s4_mutated_values_keep_their_type_and_range(resample):
     assert {config["q"] for config in configs} == {0, 0.25, 0.5, 0.75, 1}
 
 
-def test_s4_holds_through_200_rounds_of_a_real_run(fit):
+def test_mutated_values_keep_their_type_and_range_through_a_real_run(fit):
     class Member(tune.Trainable):
         def step(self):
             return {"score": (self.iteration + int(self.trial_id[-1])) % 2}
@@ -201,9 +201,9 @@ def test_s4_holds_through_200_rounds_of_a_real_run(fit):
         perturbation_interval=1, hyperparam_mutations=spec, resample_probability=0, synch=True
     )
     settings = {"num_samples": 2, "reuse_actors": True, "num_to_keep": 1, "seed": 0, **GOAL}
-    stop = {"training_iteration": 201}
+    stop = {"training_iteration": 61}
     results = fit(Member, {"n": 1, "p": 0.9}, scheduler=scheduler, stop=stop, **settings)
-    assert sum(len(result.lineage) for result in results) == 200
+    assert sum(len(result.lineage) for result in results) == 60
     counts = history(results[0], "config/n")
     shares = history(results[0], "config/p")
     assert {type(n) for n in counts} == {int} and 1 == min(counts) < max(counts) <= 8

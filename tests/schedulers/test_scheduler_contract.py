@@ -73,44 +73,85 @@ def test_it_ends_and_leaves_nothing_paused(fit, scheduler, limit):
     assert {result.status for result in results} == {"TERMINATED", "ERROR"}
     assert all("fails" in error.summary for error in results.errors)
     for result in results:
-        if result.checkpoint:  # the worker's own count agrees with the engine's
+        if result.checkpoint:  # the worker's own count agrees with the journal's
             assert history(result, "step") == history(result)
 
 
-def test_it_goes_on_after_any_stop_as_if_there_had_been_none(fit, scheduler):
-    class EveryFewResults(tune.Callback):
-        seen = 0
+class Interrupter(tune.Callback):
+    """Stops the run at one result of one trial. Its failure is what interrupts the run."""
 
-        def on_trial_result(self, **info):
-            self.seen += 1
-            assert self.seen != 3
+    def __init__(self, number, step):
+        self.place = number, step
 
-    def train(config):
-        state = state_of(tune.get_checkpoint(), {"step": 0})
-        for step in range(state["step"] + 1, STEPS + 1):
-            report_with({"step": step}, {"score": config["x"] * step, "step": step})
+    def on_trial_result(self, trial, result, **info):
+        assert (int(trial.trial_id[-5:]), result["step"]) != self.place
 
-    def run(callbacks):
-        settings = {"metric": "score", "mode": "max", "num_samples": 5, "num_to_keep": 1}
-        space = {"x": tune.uniform(0, 1)}
+
+def steady(config):
+    for step in range(state_of(tune.get_checkpoint(), 0) + 1, config["steps"] + 1):
+        report_with(step, {"score": config["x"] * step, "step": step})
+
+
+def outcome(results):
+    """All that a scheduler decided, without the names and ids that differ from run to run."""
+    return [
+        {
+            "steps": history(result, "step"),
+            "scores": history(result, "score"),
+            "reason": result.reason,
+            "lineage": [
+                (clone.donor[-5:], clone.donor_iteration, clone.position, clone.changes)
+                for clone in result.lineage
+            ],
+        }
+        for result in results
+    ]
+
+
+@pytest.mark.parametrize("kind", SCHEDULERS)
+def test_it_goes_on_after_a_stop_as_if_there_had_been_none(fit, kind):
+    def run(name, callbacks=()):
         return fit(
-            train, space, scheduler=scheduler(), resume=True, callbacks=callbacks, **settings
+            steady,
+            {"x": tune.grid_search([0.9, 0.5, 0.7, 0.2, 0.8, 0.1]), "steps": 4},
+            name=name,
+            scheduler=SCHEDULERS[kind](),
+            metric="score",
+            mode="max",
+            seed=0,
+            num_to_keep=1,
+            resume=True,
+            callbacks=list(callbacks),
+            backend=tune.LocalBackend(num_cpus=1),
         )
 
-    for _ in range(2):
-        with pytest.raises(tune.TuneError, match="EveryFewResults"):
-            run([EveryFewResults()])
-    results = run([])
-    assert [result.status for result in results] == ["TERMINATED"] * 5
-    for result in results:
-        assert history(result, "step") == history(result)
-        assert result.lineage or history(result) == list(range(1, len(history(result)) + 1))
+    unstopped = run("unstopped")
+    # Asynchronous PBT depends on the order in which trials take turns, and a resume starts again
+    # from the first trial. So it is stopped where a round ends.
+    stops = [(5, 2)] if kind == "pbt" else [(1, 1), (3, 1)]
+    for number, step in stops:
+        with pytest.raises(tune.TuneError, match="Interrupter"):
+            run("stopped", [Interrupter(number, step)])
+    resumed = run("stopped")
+    assert [result.status for result in resumed] == ["TERMINATED"] * 6
+    assert outcome(resumed) == outcome(unstopped)
 
 
-@pytest.mark.parametrize("name", ["fifo", "ASHA", "async_hyperband", "hyperband", "medianstopping"])
-def test_a_name_stands_for_a_scheduler(fit, name):
-    (result,) = fit(lambda config: {"loss": 1}, scheduler=name, metric="loss", mode="min")
-    assert result.status == "TERMINATED"
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("fifo", schedulers.FIFOScheduler),
+        ("ASHA", schedulers.ASHAScheduler),
+        ("async_hyperband", schedulers.ASHAScheduler),
+        ("hyperband", schedulers.HyperBandScheduler),
+        ("medianstopping", schedulers.MedianStoppingRule),
+    ],
+)
+def test_a_name_stands_for_a_scheduler(fit, name, kind):
+    assert type(tune.create_scheduler(name)) is kind
+    results = fit(lambda config: {"loss": 1}, scheduler=name, metric="loss", mode="min")
+    assert [result.status for result in results] == ["TERMINATED"]
+    assert results._view.run.read().opened.scheduler == kind.__name__
 
 
 def test_a_factory_drops_no_argument():

@@ -1,4 +1,4 @@
-"""A searcher as users write them for Ray Tune, and small trainables to search over."""
+"""The counting searcher that tests share, written as users write one for Ray Tune, and helpers."""
 
 import steadytune as tune
 from steadytune.search import Searcher

@@ -44,7 +44,7 @@ KILLED = """
 """
 
 
-def test_s6_a_killed_search_makes_the_configs_of_an_uninterrupted_one(tmp_path):
+def test_a_killed_search_makes_the_configs_of_an_uninterrupted_one(tmp_path):
     run_script(tmp_path, KILLED, "whole", -1)
     for kill_at in (7, 14):
         run_script(tmp_path, KILLED, "killed", kill_at, status=-signal.SIGKILL)
@@ -54,7 +54,7 @@ def test_s6_a_killed_search_makes_the_configs_of_an_uninterrupted_one(tmp_path):
     assert len({config["x"] for config in whole}) == 20
 
 
-def test_s7_nested_ranges_lists_and_grids_get_concrete_values(fit):
+def test_nested_ranges_lists_and_grids_get_concrete_values(fit):
     space = {
         "opt": tune.choice([{"lr": tune.loguniform(1e-4, 1)}, {"beta": tune.randn()}, None]),
         "sizes": [tune.randint(1, 4), tune.qlograndint(8, 64, 8)],
@@ -76,7 +76,7 @@ def test_s7_nested_ranges_lists_and_grids_get_concrete_values(fit):
 
 
 @pytest.mark.parametrize("how", ["resume", "warm_start", "same name"])
-def test_s8_old_results_that_fit_are_learned_and_the_rest_counted(fit, tmp_path, caplog, how):
+def test_old_results_that_fit_are_learned_and_the_rest_counted(fit, tmp_path, caplog, how):
     old = {"x": tune.grid_search([0.2, 0.8]), "act": tune.grid_search(["relu", "tanh"])}
     fit(square, old, **GOAL)
     space = {"x": tune.uniform(0.5, 2), "act": tune.choice(["gelu", "tanh", "relu"])}
@@ -225,7 +225,9 @@ def test_restore_brings_back_a_genetic_sampler_and_only_the_place_of_a_warm_star
     assert b"ResultGrid" not in stored.read_bytes()
     tuner = tune.Tuner.restore(tmp_path / "exp", square)
     assert xs(tuner.fit()) == xs(first)
-    assert states(tuner._tune_config.search_alg) == ["COMPLETE"] * 3
+    restored = tuner._tune_config.search_alg
+    assert states(restored) == ["COMPLETE"] * 3
+    assert type(restored._ot_study.sampler) is optuna.samplers.NSGAIISampler
 
 
 def test_a_warm_start_learns_no_score_that_a_retry_withdrew(fit):

@@ -1,10 +1,11 @@
+import importlib
 import math
 
 import pytest
 from search.searchers import Counting, square, xs
 
 import steadytune as tune
-from steadytune.search import BasicVariantGenerator, Repeater
+from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Repeater
 
 
 def test_random_search_is_repeated_and_resumes_within_a_group(fit, caplog):
@@ -20,6 +21,13 @@ def test_random_search_is_repeated_and_resumes_within_a_group(fit, caplog):
     assert [result.config["__trial_index__"] for result in results] == [0, 1, 0, 1]
     (warning,) = caplog.messages
     assert "only 1 of 2 trials. Set num_samples=4" in warning
+
+
+@pytest.mark.parametrize(
+    ("module", "kind"), [("concurrency_limiter", ConcurrencyLimiter), ("repeater", Repeater)]
+)
+def test_the_wrappers_import_from_ray_tunes_module_paths(module, kind):
+    assert getattr(importlib.import_module(f"steadytune.search.{module}"), kind.__name__) is kind
 
 
 def test_each_grid_point_is_repeated(fit):

@@ -88,7 +88,7 @@ def test_a_slow_suggestion_delays_no_report(fit, tmp_path):
 
 @pytest.mark.parametrize("kind", ["optuna", "own"])
 @pytest.mark.parametrize("errored", ["skip", "resume", "restart"])
-def test_f2_fail_fast_loses_nothing_of_a_search(fit, tmp_path, monkeypatch, kind, errored):
+def test_fail_fast_loses_nothing_of_a_search(fit, tmp_path, monkeypatch, kind, errored):
     monkeypatch.setenv("STEADYTUNE_NUM_CPUS", "4")
     fixed = tmp_path / "fixed"
 

@@ -38,7 +38,7 @@ def draws(domain, count=2000):
     ("domain", "expected"),
     [(s.qrandint(1, 10, 3), {3, 6, 9}), (s.qrandint(0, 10, 2), {0, 2, 4, 6, 8, 10})],
 )
-def test_r1_qrandint_gives_exactly_the_multiples_evenly_as_python_ints(domain, expected):
+def test_qrandint_gives_exactly_the_multiples_evenly_as_python_ints(domain, expected):
     source = make_source(None, space={"x": domain}, num_samples=-1, seed=1, metric=None, mode=None)
     in_trials = [source.suggest("t").config["x"] for index in range(30_000)]
     assert {type(value) for value in in_trials} == {type(domain.sample())} == {int}
@@ -204,7 +204,7 @@ def test_options_may_be_any_iterable_and_sets_get_a_stable_order():
 def test_numpy_is_not_imported_and_is_seeded_even_if_a_function_imports_it():
     script = """
 import sys
-from steadytune.search import assemble, sample
+from steadytune.search import factory, sample
 sample.quniform(0, 1, 0.1).sample()
 assert "numpy" not in sys.modules
 drawn = sample.sample_from(lambda: __import__("numpy").random.rand())
