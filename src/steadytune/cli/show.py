@@ -119,7 +119,8 @@ class _Story:
             latest = self.events[-1]
             return latest if latest["event"] == "reported" else None
         # A callback amends a result after the decision on it, so other events may lie between.
-        return next(event for event in reversed(self.events) if event["event"] == "reported")
+        reports = (event for event in reversed(self.events) if event["event"] == "reported")
+        return next(reports)
 
 
 def _checkpoint_name(key: str) -> str:

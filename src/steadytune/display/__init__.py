@@ -1,6 +1,15 @@
 """What the user sees of a run: a live table, plain lines or a notebook's output, then a summary.
 
-Each form is imported only when it is chosen, so a silent or logged run never pays for rich.
+The driver gets a `Display` from `make_display`, and tells it of each record. Each form is imported
+only when it is chosen, so a silent or logged run never pays for rich.
+
+- `base`: `Display`, the interface that the driver calls, which itself shows nothing.
+- `terminal`, `log` and `notebook`: the three forms. `narrator` is their base class.
+- `board`, `table`, `backlog` and `summary`: what the forms show. These are the best trials and the
+  progress, the table's cells, the uploads that remain, and the opening and closing lines.
+- `text` and `spelling`: values as short text, and in full.
+- `output` and `screen`: writing to stdout, and keeping a frame at the foot of a terminal.
+- `report/`: the HTML page that `steadytune report` writes.
 """
 
 import os
@@ -39,5 +48,6 @@ def make_display(
 
 
 def _in_kernel() -> bool:
+    """Whether this is a Jupyter kernel. IPython is asked only if it is imported already."""
     get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return get_ipython is not None and getattr(get_ipython(), "kernel", None) is not None

@@ -15,8 +15,8 @@ from steadytune.experiment.steps import AUTO_KEYS, Rank, rank
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import TAG, Encoded, decode
 
-_RECENT = 32
-_WORDS = {
+_MAX_RECENT = 32
+_STATUS_WORDS = {
     Status.RUNNING: "running",
     Status.PENDING: "pending",
     Status.PAUSED: "paused",
@@ -24,7 +24,8 @@ _WORDS = {
     Status.ERROR: "failed",
 }
 
-_Standing = tuple[Rank, int, str]
+# A sort key that is greater for better trials: the score's rank, minus the index, and the id.
+_SortKey = tuple[Rank, int, str]
 
 
 class Board:
@@ -33,12 +34,13 @@ class Board:
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.metric = state.opened.metric if state.opened.mode else None
-        self.scores: dict[str, float] = {}
+        self.scores: dict[str, float] = {}  # by trial id
         self._began = monotonic() - state.elapsed
-        self._recent: dict[str, TrialState] = {}  # oldest first
-        # Running trials are few and their scores change often, so they are ranked on demand.
-        self._ranking: list[_Standing] = []  # of the others, worst first
-        self._standings: dict[str, _Standing] = {}
+        self._recent: dict[str, TrialState] = {}  # the trials that stopped last, oldest first
+        # The ranking is worst first, and leaves out the running trials. They are few and their
+        # scores change often, so `best` ranks them on demand.
+        self._ranking: list[_SortKey] = []
+        self._sort_keys: dict[str, _SortKey] = {}  # what `_ranking` holds, by trial id
         for trial in state.listed():
             if trial.attempts:
                 self._rescore(trial)
@@ -55,25 +57,29 @@ class Board:
             self._place(trial)
 
     def _rescore(self, trial: TrialState) -> None:
-        for step in (trial.last, trial.scored):  # the last result may lack the metric
+        for step in (trial.last, trial.scored):  # The last result may lack the metric.
             if self.metric and step and (score := step.number(self.metric)) is not None:
                 self.scores[trial.created.trial] = score
                 return
 
     def _place(self, trial: TrialState) -> None:
+        """Take a trial out of the ranking and the recent ones, and put it back if it is at rest.
+
+        A trial that runs, or that a restart has replaced, stays out.
+        """
         self._recent.pop(trial.id, None)
-        if old := self._standings.pop(trial.id, None):
+        if old := self._sort_keys.pop(trial.id, None):
             del self._ranking[bisect.bisect_left(self._ranking, old)]
         if trial.attempt or trial.cause is Cause.REPLACED:
             return
         self._recent[trial.id] = trial
-        if len(self._recent) > _RECENT:
+        if len(self._recent) > _MAX_RECENT:
             del self._recent[next(iter(self._recent))]
-        if standing := self.standing(trial):
-            self._standings[trial.id] = standing
-            bisect.insort(self._ranking, standing)
+        if key := self._sort_key(trial):
+            self._sort_keys[trial.id] = key
+            bisect.insort(self._ranking, key)
 
-    def standing(self, trial: TrialState) -> _Standing | None:
+    def _sort_key(self, trial: TrialState) -> _SortKey | None:
         """A key that is greater for better trials, or None for one that cannot be the best."""
         score = self.scores.get(trial.id, math.nan)
         if isinstance(score, float) and not math.isfinite(score):
@@ -82,22 +88,27 @@ class Board:
 
     def leaders(self, count: int) -> list[TrialState]:
         """The best trials that are not running, best first."""
-        return [self.state.trials[trial] for *_, trial in islice(reversed(self._ranking), count)]
+        keys = islice(reversed(self._ranking), count)
+        return [self.state.trials[trial_id] for _, _, trial_id in keys]
 
     def best(self) -> TrialState | None:
-        running = filter(None, map(self.standing, self.state.running.values()))
+        """The best trial so far, running or not."""
+        running = filter(None, map(self._sort_key, self.state.running.values()))
         top = max(chain(running, self._ranking[-1:]), default=None)
-        return self.state.trials[top[2]] if top else None
+        if top is None:
+            return None
+        _, _, trial_id = top
+        return self.state.trials[trial_id]
 
     def shown(self, count: int) -> list[TrialState]:
         """Up to `count` trials: those that run, then the best, then those that ended last."""
-        chosen = dict(islice(self.state.running.items(), count))
-        room = count - len(chosen)
+        running = dict(islice(self.state.running.items(), count))
+        room = count - len(running)  # The best get up to half of this, rounded up.
         leaders = self.leaders(room)
         best = {trial.id: trial for trial in leaders[: (room + 1) // 2]}
         others = (trial for trial in reversed(self._recent.values()) if trial.id not in best)
         recent = {trial.id: trial for trial in islice(others, room - len(best))}
-        return [*(chosen | best | recent).values()]
+        return list((running | best | recent).values())
 
     @property
     def elapsed(self) -> float:
@@ -116,8 +127,12 @@ class Board:
 
     def fraction(self) -> float | None:
         """How near the run is to the nearer of its ends, in trials or in time."""
-        ends = (self.finished, self.total), (self.elapsed, self.state.opened.time_budget_s)
-        return max((min(done / end, 1.0) for done, end in ends if end), default=None)
+        fractions = []
+        if total := self.total:
+            fractions.append(self.finished / total)
+        if budget := self.state.opened.time_budget_s:
+            fractions.append(self.elapsed / budget)
+        return min(max(fractions), 1.0) if fractions else None
 
     def progress(self) -> str:
         """As in `12/32 finished in 1m05s of 10m00s`."""
@@ -139,13 +154,14 @@ class Board:
 
 
 def name_of(trial: TrialState) -> str:
+    """A trial's name, safe to print and not too long."""
     return clip(trial.created.name, 100)
 
 
 def tally(state: RunState) -> dict[Status, str]:
     """As in `4 running`, for each status that some trial has."""
     counts = state.counts
-    return {key: f"{counts[key]:,} {word}" for key, word in _WORDS.items() if counts[key]}
+    return {key: f"{counts[key]:,} {word}" for key, word in _STATUS_WORDS.items() if counts[key]}
 
 
 def scalars(metrics: Encoded, prefix: str = "") -> Iterator[tuple[str, Any]]:

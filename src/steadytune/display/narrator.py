@@ -19,7 +19,7 @@ from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.trial import searched
 from steadytune.storage.run import Run
 
-_MAX_CAUSES = 10
+_MAX_CAUSES = 10  # how many different causes of failure are told while the run goes on
 _MAX_METRICS = 8
 
 
@@ -32,12 +32,12 @@ class Narrator(Display):
         self._run = run
         self._state = state
         self._verbose = verbose
-        self._earlier_s = state.elapsed
+        self._earlier_s = state.elapsed  # how long the run had run under earlier drivers
         self._board = Board(state)
         self._table = Table(self._board, state.opened.mode, reporter or CLIReporter())
         self._backlog = Backlog(run, state)
         self._output = Output(sys.stdout)
-        self._causes: set[tuple[str, ...]] = set()
+        self._told_causes: set[tuple[str, ...]] = set()
 
     def __enter__(self) -> Self:
         self._say(summary.opening(self._run, self._state))
@@ -47,30 +47,33 @@ class Narrator(Display):
         self._say(summary.closing(self._run, self._state, self._earlier_s))
 
     def _say(self, lines: Iterable[Line]) -> None:
+        """Print lines that stay. A form that has colours overrides this to show their tones."""
         self._output.write("".join(f"{line.text}\n" for line in lines))
 
     def observe(self, record: r.Record, state: RunState) -> None:
         self._board.observe(record)
         self._backlog.observe(record)
         if type(record) is r.Failed:
-            self._failed(state.trials[record.trial], record.failure)
-        elif self._verbose >= 2 and (event := self._event(record)):
+            self._tell_failure(state.trials[record.trial], record.failure)
+        elif self._verbose >= 2 and (event := self._describe_event(record)):
             self._say([Line(event)])
 
-    def _failed(self, trial: TrialState, failure: r.Failure) -> None:
+    def _tell_failure(self, trial: TrialState, failure: r.Failure) -> None:
+        """Tell of the first failure with each cause, or from `verbose` 2 on of every failure."""
         cause = summary.cause_of(trial, failure)
-        is_news = cause not in self._causes and len(self._causes) < _MAX_CAUSES
-        if not is_news and self._verbose < 2:
+        is_new_cause = cause not in self._told_causes and len(self._told_causes) < _MAX_CAUSES
+        if not is_new_cause and self._verbose < 2:
             return
         lines = [Line(f"{name_of(trial)} failed: {clip(failure.summary, 400)}", Tone.BAD)]
-        if is_news:
-            self._causes.add(cause)
+        if is_new_cause:
+            self._told_causes.add(cause)
             lines.append(Line(f"  {summary.error_file(self._run, trial)}"))
-            if len(self._causes) == _MAX_CAUSES and self._verbose < 2:
+            if len(self._told_causes) == _MAX_CAUSES and self._verbose < 2:
                 lines.append(Line("Further failures are left to the summary."))
         self._say(lines)
 
-    def _event(self, record: r.Record) -> str | None:
+    def _describe_event(self, record: r.Record) -> str | None:
+        """The line for an attempt's start or end, and from `verbose` 3 on for a result."""
         if not isinstance(record, (r.Started, r.Settled, r.Reported)):
             return None
         trial = self._state.trials[record.trial]
@@ -86,6 +89,7 @@ class Narrator(Display):
             scored = f", {pairs({metric: score})}" if metric and score is not None else ""
             return f"{name} is {trial.status} after {steps}{scored}: {clip(trial.reason, 200)}"
         if self._verbose >= 3:
+            # One more than is shown lets `pairs` know that there are others.
             metrics = dict(islice(scalars(record.metrics), _MAX_METRICS + 1))
             return f"{name} iteration {record.iteration}: {pairs(metrics, _MAX_METRICS)}"
         return None

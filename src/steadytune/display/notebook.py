@@ -20,15 +20,18 @@ from steadytune.storage.run import Run
 _INTERVAL_S = 1.0
 
 # Colours that can be read on light and on dark themes.
-_BLUE, _GREEN, _AMBER, _RED = "color:#2f81d8", "color:#2a9147", "color:#b57d00", "color:#e0443e"
-_TONES = {
+_BLUE = "color:#2f81d8"
+_GREEN = "color:#2a9147"
+_AMBER = "color:#b57d00"
+_RED = "color:#e0443e"
+_TONE_STYLES = {
     Tone.PLAIN: "",
     Tone.HEADING: "font-weight:bold",
     Tone.GOOD: f"font-weight:bold;{_GREEN}",
     Tone.WARNING: _AMBER,
     Tone.BAD: _RED,
 }
-_STATUSES = {
+_STATUS_STYLES = {
     Status.PENDING: "",
     Status.RUNNING: _BLUE,
     Status.PAUSED: _AMBER,
@@ -38,14 +41,16 @@ _STATUSES = {
 
 
 class NotebookDisplay(Narrator):
+    """Shows the opening lines, the progress, the table and at last the summary, in one output."""
+
     def __init__(
         self, run: Run, state: RunState, verbose: int, reporter: CLIReporter | None = None
     ) -> None:
         super().__init__(run, state, verbose, reporter)
         self._opening = summary.opening(run, state)
         self._closing: list[Line] = []
-        self._handle: Any = None
-        self._due = 0.0
+        self._handle: Any = None  # IPython's handle on the output, once it has been shown
+        self._due = 0.0  # when to update it next, in the seconds of `Board.elapsed`
 
     def __enter__(self) -> Self:
         self._show()
@@ -62,28 +67,22 @@ class NotebookDisplay(Narrator):
         self._closing = summary.closing(self._run, self._state, self._earlier_s)
         self._show()
 
-    def _failed(self, trial: TrialState, failure: Failure) -> None:
-        if self._verbose >= 2:  # else the table tells of it, and there is no second output
-            super()._failed(trial, failure)
+    def _tell_failure(self, trial: TrialState, failure: Failure) -> None:
+        # By default the table tells of a failure, so that the cell gets no second output.
+        if self._verbose >= 2:
+            super()._tell_failure(trial, failure)
 
     def _show(self) -> None:
-        board = self._board
-        self._due = board.elapsed + _INTERVAL_S
-        counts = ", ".join(tally(self._state).values())
-        status = [Line(board.progress() + (f"; {counts}" if counts else ""))]
-        if backlog := self._backlog.describe():
-            status.append(Line(backlog, Tone.WARNING if self._backlog.is_draining else Tone.PLAIN))
-        best = board.best()
-        if best and not self._closing:
-            status.append(Line(f"Best so far: {board.describe(best)}", Tone.GOOD))
-        fraction = board.fraction()
-        bar = f'<progress value="{fraction or 0:.4f}" style="width:24em"></progress>'
+        """Make or replace the output, as HTML and as plain text."""
+        self._due = self._board.elapsed + _INTERVAL_S
+        best = self._board.best()
+        status = self._status_lines(best)
         parts = (
-            _block(self._opening),
-            "" if fraction is None else bar,
-            _block(status),
-            self._rows(best),
-            _block(self._closing),
+            _lines_html(self._opening),
+            _bar_html(self._board.fraction()),
+            _lines_html(status),
+            self._table_html(best),
+            _lines_html(self._closing),
         )
         bundle = {
             # The classes keep MathJax from reading a value between dollar signs as a formula.
@@ -96,18 +95,35 @@ class NotebookDisplay(Narrator):
         else:
             self._handle.update(bundle, raw=True)
 
-    def _rows(self, best: TrialState | None) -> str:
+    def _status_lines(self, best: TrialState | None) -> list[Line]:
+        board = self._board
+        counts = ", ".join(tally(self._state).values())
+        lines = [Line(board.progress() + (f"; {counts}" if counts else ""))]
+        if backlog := self._backlog.describe():
+            lines.append(Line(backlog, Tone.WARNING if self._backlog.is_draining else Tone.PLAIN))
+        if best and not self._closing:
+            lines.append(Line(f"Best so far: {board.describe(best)}", Tone.GOOD))
+        return lines
+
+    def _table_html(self, best: TrialState | None) -> str:
+        """The table of trials with `best` highlighted, and a note on how many it leaves out."""
         trials = self._table.rows()
         if not trials:
             return ""
         columns = self._table.columns(trials)
-        titles = "".join(_cell("th", column, column.title) for column in columns)
+        titles = "".join(_cell_html("th", column, column.title) for column in columns)
         rows = []
         for row, trial in enumerate(trials):
-            styles = {Kind.STATUS: _STATUSES[trial.status]}
+            styles = {Kind.STATUS: _STATUS_STYLES[trial.status]}
             if trial is best:
-                styles |= {Kind.NAME: _TONES[Tone.HEADING], Kind.SCORE: _TONES[Tone.GOOD]}
-            cells = (_cell("td", c, c.cells[row], styles.get(c.kind, "")) for c in columns)
+                styles |= {
+                    Kind.NAME: _TONE_STYLES[Tone.HEADING],
+                    Kind.SCORE: _TONE_STYLES[Tone.GOOD],
+                }
+            cells = (
+                _cell_html("td", column, column.cells[row], styles.get(column.kind, ""))
+                for column in columns
+            )
             rows.append(f"<tr>{''.join(cells)}</tr>")
         more = sum(self._state.counts.values()) - len(trials)
         note = f"<div>and {counted(more, 'more trial')}</div>" if more > 0 else ""
@@ -116,12 +132,20 @@ class NotebookDisplay(Narrator):
         )
 
 
-def _cell(tag: str, column: Column, text: str, style: str = "") -> str:
+def _bar_html(fraction: float | None) -> str:
+    if fraction is None:
+        return ""
+    return f'<progress value="{fraction:.4f}" style="width:24em"></progress>'
+
+
+def _cell_html(tag: str, column: Column, text: str, style: str = "") -> str:
     align = "left" if column.is_prose else "right"
     return f'<{tag} style="text-align:{align};{style}">{escape(text)}</{tag}>'
 
 
-def _block(lines: list[Line]) -> str:
-    spans = (f'<span style="{_TONES[line.tone]}">{escape(line.text)}</span>' for line in lines)
+def _lines_html(lines: list[Line]) -> str:
+    spans = (
+        f'<span style="{_TONE_STYLES[line.tone]}">{escape(line.text)}</span>' for line in lines
+    )
     body = "\n".join(spans)
     return f'<pre style="white-space:pre;overflow-x:auto">{body}</pre>' if lines else ""

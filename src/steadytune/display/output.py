@@ -13,7 +13,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 class Output:
-    """Nobody's reading is worth a run, so a write that fails is dropped."""
+    """Writes text to a stream, and drops a write that fails, so that printing never ends a run."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -37,6 +37,9 @@ class Output:
 
 
 def _discard(stream: TextIO) -> None:
-    """Send the stream nowhere. Else a callback's print fails next, or Python's flush at exit."""
+    """Point a broken stream at the null device.
+
+    Otherwise a callback's next print would fail, and so would Python's flush at exit.
+    """
     with contextlib.suppress(AttributeError, OSError, ValueError), open(os.devnull, "wb") as null:
         os.dup2(null.fileno(), stream.fileno())

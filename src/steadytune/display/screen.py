@@ -18,27 +18,33 @@ from steadytune.errors import log
 
 _ERASE_RIGHT = "\x1b[K"
 _ERASE_BELOW = "\x1b[J"
-_DOWN = "\x1bD"  # scrolls if it must, and keeps the column
-_SAVE = "\x1b7"
-_RESTORE = "\x1b8"
+_DOWN = "\x1bD"  # moves down a line in the same column, and scrolls if it must
+_SAVE_CURSOR = "\x1b7"
+_RESTORE_CURSOR = "\x1b8"
 
 
 class Screen:
+    """Draws and removes the frame. `is_drawn` is False once other output has removed it."""
+
     def __init__(self, output: Output) -> None:
         self._output = output
-        self._lock = threading.RLock()  # warnings come from any thread
+        self._lock = threading.RLock()  # Any thread may log a warning.
         self.is_drawn = False
 
     def draw(self, lines: list[str]) -> None:
         """Replace the frame. It must be narrower than the terminal, and at least a line shorter."""
         if not lines:
-            return self.write("")
-        # Scrolling comes first, since it would move the place that is saved.
-        room = f"{_DOWN * len(lines)}\x1b[{len(lines)}A"
-        frame = "".join(f"\r\n{line}{_ERASE_RIGHT}" for line in lines)
+            self.write("")
+            return
+        # Going down and back up scrolls the terminal if the frame needs room. That comes first,
+        # since scrolling later would move the text away from the saved position of the cursor.
+        back_up = f"\x1b[{len(lines)}A"
+        make_room = _DOWN * len(lines) + back_up
+        body = "".join(f"\r\n{line}{_ERASE_RIGHT}" for line in lines)
+        frame = f"{_SAVE_CURSOR}{body}{_ERASE_BELOW}{_RESTORE_CURSOR}"
         with self._lock:
             self.is_drawn = True
-            self._output.write(f"{_ERASE_RIGHT}{room}{_SAVE}{frame}{_ERASE_BELOW}{_RESTORE}")
+            self._output.write(f"{_ERASE_RIGHT}{make_room}{frame}")
 
     @contextlib.contextmanager
     def cleared(self) -> Iterator[None]:
@@ -50,6 +56,7 @@ class Screen:
             yield
 
     def write(self, text: str) -> None:
+        """Remove the frame, and write ordinary output where it was."""
         with self.cleared():
             self._output.write(text)
 
@@ -62,21 +69,26 @@ class Screen:
                 if not is_terminal(stream):
                     continue
                 shared = _SharedStream(stream, self)
-                # A handler keeps the stream that it was made with.
-                handlers = (*logging.root.handlers, *log.handlers)
-                holders = [(h, "stream") for h in handlers if vars(h).get("stream") is stream]
-                for holder, attribute in [(sys, name), *holders]:
+                holders: list[tuple[object, str]] = [(sys, name)]
+                # A logging handler keeps the stream that it was made with.
+                for handler in (*logging.root.handlers, *log.handlers):
+                    if vars(handler).get("stream") is stream:
+                        holders.append((handler, "stream"))
+                for holder, attribute in holders:
                     setattr(holder, attribute, shared)
-                    undo.callback(_put_back, holder, attribute, shared, stream)
+                    undo.callback(_put_back, holder, attribute, ours=shared, original=stream)
             yield
 
 
 def _put_back(holder: object, attribute: str, ours: object, original: TextIO) -> None:
-    if getattr(holder, attribute) is ours:  # else a callback has wrapped it, and owns it now
+    """Restore a stream, unless other code has replaced ours and so is in charge of it."""
+    if getattr(holder, attribute) is ours:
         setattr(holder, attribute, original)
 
 
 class _SharedStream:
+    """Stands in for stdout or stderr, and removes the frame before each write."""
+
     def __init__(self, stream: TextIO, screen: Screen) -> None:
         self._stream = stream
         self._screen = screen

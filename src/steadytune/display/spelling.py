@@ -42,15 +42,19 @@ def config_rows(config: Mapping[Any, Any]) -> list[tuple[str, str]]:
 
 
 def searched_first(trial: TrialState, limit: int) -> tuple[list[tuple[str, str]], int]:
-    """A trial's searched values, then others up to `limit` rows; and how many are left out."""
-    chosen = set(searched(trial))
-    holders = {name[:end] for name in chosen for end in _slashes(name)}
+    """Rows for a trial's config, and the number of values that are left out.
+
+    All searched values come first, and then others until there are `limit` rows.
+    """
+    searched_names = set(searched(trial))
+    # A searched value may lie inside one row, as "sizes/1" does in the list "sizes".
+    holders = {parent for name in searched_names for parent in _parents(name)}
     first = []
     others = []
     for name, value in _leaves(decode(trial.config)):
-        bare = name.replace("'", "")
-        is_inside = any(bare[:end] in chosen for end in _slashes(bare))
-        if bare in chosen or bare in holders or is_inside:
+        bare = name.replace("'", "")  # `_segment` quotes some keys, and `searched` does not.
+        is_inside_searched = any(parent in searched_names for parent in _parents(bare))
+        if bare in searched_names or bare in holders or is_inside_searched:
             first.append((name, value))
         else:
             others.append((name, value))
@@ -59,11 +63,13 @@ def searched_first(trial: TrialState, limit: int) -> tuple[list[tuple[str, str]]
     return rows, len(others[room:])
 
 
-def _slashes(name: str) -> list[int]:
-    return [place for place, character in enumerate(name) if character == "/"]
+def _parents(name: str) -> list[str]:
+    """The names that a flat name lies below: "a" and "a/b" for "a/b/c"."""
+    return [name[:place] for place, character in enumerate(name) if character == "/"]
 
 
 def _leaves(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of a nested config, with its flat name."""
     for key, value in config.items():
         name = prefix + _segment(key)
         # A flat name could not show that a dict is empty, or that its keys are not text.
@@ -75,5 +81,8 @@ def _leaves(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def _segment(key: Any) -> str:
     """A key as it is, or in quotes if it could be taken for a path or for another key."""
-    is_text = type(key) is str and key.isprintable() and key == key.strip()
-    return key if is_text and key and "/" not in key and not key.isdigit() else whole(key)
+    if type(key) is not str or not key:
+        return whole(key)
+    is_legible = key.isprintable() and key == key.strip()
+    is_ambiguous = "/" in key or key.isdigit()
+    return key if is_legible and not is_ambiguous else whole(key)

@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 
 class Tone(enum.Enum):
+    """How a line should stand out. Each form of display picks its own style for that."""
+
     PLAIN = enum.auto()
     HEADING = enum.auto()
     GOOD = enum.auto()
@@ -31,7 +33,9 @@ class Tone(enum.Enum):
 
 
 class Line(NamedTuple):
-    text: str  # already safe
+    """One line of text, in which control characters are already spelt out."""
+
+    text: str
     tone: Tone = Tone.PLAIN
 
 
@@ -49,27 +53,28 @@ def _path(run: Run, key: str = "") -> str:
     return safe(run.store.locate(key))
 
 
-def _name(run: Run) -> str:
+def _quoted_name(run: Run) -> str:
     return repr(run.name or run.store.locate().rstrip("/").rpartition("/")[2])
 
 
 def opening(run: Run, state: RunState) -> list[Line]:
+    """The lines that say what is tuned, where it is stored, and whether the run is resumed."""
     opened = state.opened
-    plan = [] if opened.planned is None else [counted(opened.planned, "trial")]
-    plan += [f"{mode}imising {clip(name, 60)}" for name, mode in RunView(run, state).goals.items()]
-    plan += [clip(name, 60) for name in (opened.searcher, opened.scheduler) if name]
-    title = f"Tuning {clip(opened.trainable, 100)}" + (f": {', '.join(plan)}" if plan else "")
+    facts = [] if opened.planned is None else [counted(opened.planned, "trial")]
+    facts += [f"{mode}imising {clip(name, 60)}" for name, mode in RunView(run, state).goals.items()]
+    facts += [clip(name, 60) for name in (opened.searcher, opened.scheduler) if name]
+    title = f"Tuning {clip(opened.trainable, 100)}" + (f": {', '.join(facts)}" if facts else "")
     lines = [Line(title, Tone.HEADING), Line(f"Experiment: {_path(run)}")]
     if state.drivers > 1:
-        lines.append(Line(_resumed(state)))
+        lines.append(Line(_describe_resume(state)))
     return lines
 
 
-def _resumed(state: RunState) -> str:
+def _describe_resume(state: RunState) -> str:
     done = state.counts[Status.TERMINATED] + state.counts[Status.ERROR]
     planned = state.opened.planned
     finished = counted(done, "trial")
-    left = max(state.unfinished, (planned or 0) - done)  # with those that are not made yet
+    left = max(state.unfinished, (planned or 0) - done)  # This counts trials not yet made.
     if left:
         return f"The run continues: {finished} finished, {left:,} to go on."
     if planned is None:
@@ -82,19 +87,24 @@ def closing(run: Run, state: RunState, earlier_s: float) -> list[Line]:
 
     `earlier_s` is how long the run had run when this driver took it.
     """
-    outcome = _outcome(run, state, earlier_s)
     goals = RunView(run, state).goals
-    bests = [_best(run, state, name, mode, len(goals) > 1) for name, mode in goals.items()]
-    sections = (outcome, *bests, _failures(run, state), _next(run, state))
-    blocks = filter(None, map(list, sections))
-    return [line for block in blocks for line in (Line(""), *block)]
+    sections = [_outcome_lines(run, state, earlier_s)]
+    for metric, mode in goals.items():
+        sections.append(_best_lines(run, state, metric, mode, is_one_of_several=len(goals) > 1))
+    sections += [_failure_lines(run, state), _how_to_continue(run, state)]
+    lines = []
+    for section in sections:
+        if section_lines := list(section):
+            lines += [Line(""), *section_lines]
+    return lines
 
 
 def _is_complete(state: RunState) -> bool:
     return state.closed is not None and state.closed.complete
 
 
-def _outcome(run: Run, state: RunState, earlier_s: float) -> Iterator[Line]:
+def _outcome_lines(run: Run, state: RunState, earlier_s: float) -> Iterator[Line]:
+    """Whether the run finished, how long it took, and where it is."""
     verb = "Finished in" if _is_complete(state) else "Stopped after"
     counts = ", ".join(tally(state).values())
     trials = counted(sum(state.counts.values()), "trial") + (f" ({counts})" if counts else "")
@@ -103,56 +113,60 @@ def _outcome(run: Run, state: RunState, earlier_s: float) -> Iterator[Line]:
         took = f"{duration(state.elapsed - earlier_s)} ({took} with earlier calls)"
     yield Line(f"{verb} {took}: {trials}.", Tone.HEADING)
     yield Line(f"Experiment: {_path(run)}" + (f" (run {run.number})" if run.number > 1 else ""))
-    if state.counts[Status.TERMINATED] and is_lone_job(state):  # Any other run gets a warning.
+    # Any other run in which nothing was reported gets a warning instead of this line.
+    if state.counts[Status.TERMINATED] and is_lone_job(state):
         yield Line("The trial reported no result.")
 
 
-def _best(
-    run: Run, state: RunState, metric: str, mode: Mode, is_one_of_several: bool
+def _best_lines(
+    run: Run, state: RunState, metric: str, mode: Mode, *, is_one_of_several: bool
 ) -> Iterator[Line]:
-    label = clip(metric, 60)
+    """The best trial by one metric, its config and checkpoint, and the run's best checkpoint."""
+    metric_name = clip(metric, 60)
     try:
         best = best_trial(RunView(run, state), metric, mode)
     except (StorageError, OSError):
-        return  # this must not hide the failure of the store, which the driver is raising
+        return  # An error here would hide the store's failure, which the driver is raising.
 
-    def saved(checkpoint: CheckpointState) -> str:
+    def describe(checkpoint: CheckpointState) -> str:
         score = checkpoint.step.number(metric)
-        scored = "" if score is None else f"{label}={brief(score, 6)} at "
+        scored = "" if score is None else f"{metric_name}={brief(score, 6)} at "
         return f"{scored}iteration {checkpoint.step.iteration}"
 
     latest = None
     if best:
         trial = best.trial
-        title = f"Best trial for {label} ({mode})" if is_one_of_several else "Best trial"
-        yield from _winner(state, best, title, label)
-        yield from _config(trial)
+        title = f"Best trial for {metric_name} ({mode})" if is_one_of_several else "Best trial"
+        yield from _winner_lines(state, best, title, metric_name)
+        yield from _config_lines(trial)
         if latest := trial.latest_checkpoint:
-            yield Line(f"Its latest checkpoint ({saved(latest)}):")
+            yield Line(f"Its latest checkpoint ({describe(latest)}):")
             yield Line(f"  {_path(run, latest.key)}")
     elif any(trial.last for trial in state.listed()):
-        yield Line(f"There is no best trial: none ended with a finite {label}.", Tone.WARNING)
+        yield Line(f"There is no best trial: none ended with a finite {metric_name}.", Tone.WARNING)
     if state.best and state.best is not latest and metric == state.opened.metric:
         owner = name_of(state.trials[state.best.trial])
-        yield Line(f"The run's best checkpoint ({saved(state.best)} of {owner}):")
+        yield Line(f"The run's best checkpoint ({describe(state.best)} of {owner}):")
         yield Line(f"  {_path(run, state.best.key)}")
 
 
-def _winner(state: RunState, best: Winner, title: str, label: str) -> Iterator[Line]:
+def _winner_lines(state: RunState, best: Winner, title: str, metric_name: str) -> Iterator[Line]:
+    """The best trial's name and score, and any reason to doubt that it is the best."""
     score = brief(best.score, 6)
+    # Rounding must not turn 0.9999999 into a perfect score.
     if isinstance(best.score, float) and float(score).is_integer() and float(score) != best.score:
-        score = whole(best.score)  # Rounding must not make a perfect score of 0.9999999.
+        score = whole(best.score)
     basis = f", {best.basis}" if best.basis else ""
     notes = list(caveats(state, best))
     if not notes and best.trial.status is not Status.TERMINATED:
         basis += " (unfinished)"
-    text = f"{title}: {name_of(best.trial)}, with {label}={score}{basis}"
+    text = f"{title}: {name_of(best.trial)}, with {metric_name}={score}{basis}"
     yield Line(text, Tone.WARNING if notes else Tone.GOOD)
     for note in notes:
         yield Line(safe(note), Tone.WARNING)
 
 
-def _config(trial: TrialState) -> Iterator[Line]:
+def _config_lines(trial: TrialState) -> Iterator[Line]:
     rows, left_out = searched_first(trial, _MAX_CONFIG)
     width = min(max((len(name) for name, _ in rows), default=0), 60)
     for name, value in rows:
@@ -162,7 +176,8 @@ def _config(trial: TrialState) -> Iterator[Line]:
         yield Line(f"  and {left_out:,} more, in get_best_result().config")
 
 
-def _failures(run: Run, state: RunState) -> Iterator[Line]:
+def _failure_lines(run: Run, state: RunState) -> Iterator[Line]:
+    """The failed trials grouped by cause, commonest first, and how to retry them."""
     groups: dict[tuple[str, ...], list[tuple[TrialState, Failure]]] = {}
     recovered = 0
     for trial in state.listed():
@@ -187,10 +202,11 @@ def _failures(run: Run, state: RunState) -> Iterator[Line]:
         yield Line(f"  and {sum(map(len, rest)):,} more with {causes}, in ResultGrid.errors")
     retry = "resume=ResumeConfig(errored=ResumeConfig.ResumeType.RESUME)"
     yield Line("To retry what failed, run again with")
-    yield Line(f"  RunConfig(name={_name(run)}, {retry})")
+    yield Line(f"  RunConfig(name={_quoted_name(run)}, {retry})")
 
 
-def _next(run: Run, state: RunState) -> Iterator[Line]:
+def _how_to_continue(run: Run, state: RunState) -> Iterator[Line]:
+    """For a run that is incomplete, why it is, and how to resume it."""
     if _is_complete(state):
         return
     reason = clip(state.closed.reason, 400).rstrip(".") if state.closed else "the driver failed"
@@ -202,4 +218,4 @@ def _next(run: Run, state: RunState) -> Iterator[Line]:
         yield Line("To continue it, raise time_budget_s (or the TimeoutStopper) and run again with")
     else:
         yield Line("To continue it, run again with")
-    yield Line(f"  RunConfig(name={_name(run)}, resume=True)")
+    yield Line(f"  RunConfig(name={_quoted_name(run)}, resume=True)")

@@ -19,6 +19,8 @@ _MAX_PARAMS = 12
 
 
 class Kind(enum.Enum):
+    """What a column holds. That decides its style, and its priority in a narrow terminal."""
+
     NAME = enum.auto()
     STATUS = enum.auto()
     ITERATION = enum.auto()
@@ -31,48 +33,57 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True)
 class Column:
+    """A title, and one text for each trial that is shown."""
+
     kind: Kind
     title: str
     cells: list[str]
 
     @property
     def is_prose(self) -> bool:
+        """Whether it holds words, which are aligned left, and not values, which align right."""
         return self.kind in (Kind.NAME, Kind.STATUS, Kind.REASON)
 
 
 class Table:
-    """Remembers its columns, so that they stay put while trials come and go."""
+    """Chooses the trials and the columns to show, as the user's `CLIReporter` asks.
 
-    def __init__(self, board: Board, mode: Mode | None, choice: CLIReporter) -> None:
+    It remembers its columns, so that they stay put while trials come and go.
+    """
+
+    def __init__(self, board: Board, mode: Mode | None, reporter: CLIReporter) -> None:
         self._board = board
         self._mode = mode
-        self._choice = choice
-        self._metrics = titles(choice.metric_columns)
-        self._params = titles(choice.parameter_columns)
+        self._reporter = reporter
+        # These map the name of each metric and parameter that has a column to its title.
+        self._metrics = titles(reporter.metric_columns)
+        self._params = titles(reporter.parameter_columns)
 
     def rows(self, room: float = math.inf) -> list[TrialState]:
+        """The trials to show, when there is room for at most `room` of them."""
         board = self._board
-        trials = board.shown(int(min(room, self._choice.max_progress_rows)))
-        if self._choice.sort_by_metric:
-            trials.sort(key=lambda t: rank(board.scores.get(t.id), self._mode), reverse=True)
+        trials = board.shown(int(min(room, self._reporter.max_progress_rows)))
+        if self._reporter.sort_by_metric:
+            trials.sort(
+                key=lambda trial: rank(board.scores.get(trial.id), self._mode), reverse=True
+            )
         return trials
 
     def columns(self, trials: list[TrialState]) -> list[Column]:
-        choice = self._choice
+        """The columns for these trials. The first is the name, and the last is the reason."""
+        reporter = self._reporter
         metric = self._board.metric
         scores = self._board.scores
         steps = [trial.last for trial in trials]
-        if choice.metric_columns is None:
-            for step in filter(None, steps):
-                names = (name for name, _ in scalars(step.metrics) if name != metric)
-                _extend(self._metrics, islice(names, choice.infer_limit), choice.infer_limit)
-        if choice.parameter_columns is None:
+        if reporter.metric_columns is None:
+            self._infer_metrics(trials)
+        if reporter.parameter_columns is None:
             params = [searched(trial) for trial in trials]
-            _extend(self._params, (name for chosen in params for name in chosen), _MAX_PARAMS)
+            _add_columns(self._params, (name for chosen in params for name in chosen), _MAX_PARAMS)
         else:
             params = [flatten(decode(trial.config)) | searched(trial) for trial in trials]
 
-        width = choice.max_column_length
+        width = reporter.max_column_length
 
         def column(kind: Kind, title: str, cells: Iterable[object]) -> Column:
             texts = ["" if cell is None else _cell(cell, width) for cell in cells]
@@ -96,12 +107,22 @@ class Table:
             columns.append(column(Kind.PARAM, title, cells))
         return [*columns, Column(Kind.REASON, "reason", [_reason(trial) for trial in trials])]
 
+    def _infer_metrics(self, trials: list[TrialState]) -> None:
+        """Give a column to the first few metrics that trials report, besides the run's own."""
+        limit = self._reporter.infer_limit
+        for trial in trials:
+            if trial.last:
+                reported = scalars(trial.last.metrics)
+                names = (name for name, _ in reported if name != self._board.metric)
+                _add_columns(self._metrics, islice(names, limit), limit)
+
 
 def _cell(value: object, width: int) -> str:
     return shorten(brief(value, limit=width), width)
 
 
-def _extend(known: dict[str, str], names: Iterable[str], limit: int) -> None:
+def _add_columns(known: dict[str, str], names: Iterable[str], limit: int) -> None:
+    """Add each new name to `known` as its own title, until that holds `limit` columns."""
     for name in names:
         if len(known) == limit:
             return

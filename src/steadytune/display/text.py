@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Any
 
 _shortener = reprlib.Repr()
-_shortener.maxstring = _shortener.maxother = 100
+_shortener.maxstring = 100
+_shortener.maxother = 100
 
 
 def safe(text: str) -> str:
@@ -18,12 +19,16 @@ def safe(text: str) -> str:
 
 def clip(text: str, limit: int) -> str:
     """`text`, safe and on one line, in at most `limit` characters."""
-    line = safe(" ".join(text[: 4 * limit].split()))
-    return line if len(line) <= limit and len(text) <= 4 * limit else f"{line[: limit - 3]}..."
+    # Only the start is looked at, so that a huge text costs no more than a short one.
+    start = text[: 4 * limit]
+    line = safe(" ".join(start.split()))
+    if len(line) <= limit and len(start) == len(text):
+        return line
+    return f"{line[: limit - 3]}..."
 
 
 def shorten(text: str, limit: int) -> str:
-    """Like `clip`, for a value, whose spaces and line breaks tell it from another."""
+    """Like `clip`, but it keeps spaces and spells out line breaks, which tell values apart."""
     line = safe(text[: limit + 1])
     return line if len(line) <= limit else f"{line[: max(limit - 3, 0)]}..."
 
@@ -39,7 +44,7 @@ def brief(value: Any, digits: int = 4, limit: int = 40) -> str:
 def exact(value: Any) -> str:
     """A value as code would spell it, unless it is long."""
     if isinstance(value, int) and value.bit_length() > 256:
-        return "<a huge integer>"  # repr refuses the largest
+        return "<a huge integer>"  # repr refuses the largest.
     if getattr(value, "shape", None) == ():
         return shorten(str(value), 100)  # 0.1, not np.float64(0.1)
     if hasattr(value, "dtype"):
@@ -50,10 +55,13 @@ def exact(value: Any) -> str:
 def pairs(values: Mapping[str, Any], limit: int = 8) -> str:
     """As in `lr=0.01, size=8`."""
     shown = [f"{clip(name, 40)}={brief(value)}" for name, value in islice(values.items(), limit)]
-    return ", ".join(shown + ["..."] * (len(values) > limit))
+    if len(values) > limit:
+        shown.append("...")
+    return ", ".join(shown)
 
 
 def duration(seconds: float) -> str:
+    """As in `2.5s`, `42s`, `1m05s` or `3h20m`."""
     if seconds < 9.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
@@ -73,4 +81,5 @@ def size(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """As in `1 trial` or `2,000 trials`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,4 +1,15 @@
-"""One run as one HTML page, which needs no network. Writing it unpickles nothing."""
+"""One run as one HTML page, which needs no network. Writing it unpickles nothing.
+
+Python decides what the page shows and embeds that as JSON, and the page's scripts draw it.
+
+- `content`: the JSON, with the page's header and its table of trials.
+- `scored_run`: reads the run, and ranks its trials by the chosen metric.
+- `plots`: the data of each plot.
+- `observers`: what is gathered from the journal, such as attempts and learning curves.
+- `parameters`: the searched values, as cells, as axes and by their importance.
+- `page.html` and `page.css`: the template and its style.
+- `page.js` fills in the header and the table, and `plots.js` draws with Plotly.
+"""
 
 import base64
 import hashlib
@@ -33,7 +44,7 @@ def write_report(
         # The browser runs these two scripts and no other, whatever a config holds.
         hashes=" ".join(map(_hash, scripts.values())),
         style=_asset("page.css"),
-        data=data.replace("<", "\\u003c"),  # or "</script>" in a value would end the element
+        data=data.replace("<", "\\u003c"),  # A "</script>" in a value would end the element.
     )
     target.write_bytes(page.encode())
 
@@ -43,4 +54,6 @@ def _asset(name: str) -> str:
 
 
 def _hash(script: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+    """The form in which a Content-Security-Policy names an inline script that may run."""
+    digest = hashlib.sha256(script.encode()).digest()
+    return f"'sha256-{base64.b64encode(digest).decode()}'"

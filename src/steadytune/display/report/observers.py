@@ -7,7 +7,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState
 
-MAX_POINTS = 200  # of one curve
+MAX_POINTS = 200  # the most that one curve keeps
 
 _OUTCOMES = {
     Cause.COMPLETED: "completed",
@@ -46,30 +46,35 @@ class Events:
         self.spans: list[Span] = []
         self.resumes: list[float] = []
         self.links: list[Link] = []
-        self.reported: dict[str, float] = {}  # when each trial last did
-        self._latest: dict[str, Span] = {}  # until its decision is settled
-        self._saved: dict[str, float] = {}
+        self.reported_at: dict[str, float] = {}  # when each trial last reported
+        self._open_spans: dict[
+            str, Span
+        ] = {}  # each trial's attempt, until its decision is settled
+        self._saved_at: dict[str, float] = {}  # when each kept checkpoint was saved, by key
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Take in the next record of the journal."""
         now = state.elapsed
         match record:
             case r.Reported():
-                self.reported[record.trial] = now
+                self.reported_at[record.trial] = now
             case r.Staged():
-                self._saved[record.checkpoint] = now
+                self._saved_at[record.checkpoint] = now
             case r.Released() | r.Lost():
-                self._saved.pop(record.checkpoint, None)
+                self._saved_at.pop(record.checkpoint, None)
             case r.Cloned():
-                self.links.append(Link(record, self._saved[record.checkpoint], now))
+                self.links.append(Link(record, self._saved_at[record.checkpoint], now))
             case r.Opened() if state.drivers > 1:
                 self.resumes.append(now)
             case r.Started():
-                self._latest[record.trial] = Span(record.trial, record.attempt, now)
-                self.spans.append(self._latest[record.trial])
-            case r.TrialRecord() if span := self._latest.get(record.trial):
-                self._follow(span, record, now)
+                span = Span(record.trial, record.attempt, start=now)
+                self._open_spans[record.trial] = span
+                self.spans.append(span)
+            case r.TrialRecord() if record.trial in self._open_spans:
+                self._follow(self._open_spans[record.trial], record, now)
 
     def _follow(self, span: Span, record: r.TrialRecord, now: float) -> None:
+        """Note how and when an attempt ends."""
         match record:
             case r.Failed():
                 span.outcome = "failed"
@@ -81,18 +86,19 @@ class Events:
             case r.Exited():
                 span.end = now
             case r.Settled():
-                del self._latest[record.trial]
+                del self._open_spans[record.trial]
 
 
 class Curve:
     """Evenly spaced points of one history, and its newest. The spacing doubles as it grows."""
 
     def __init__(self) -> None:
-        self.points: list[tuple[int, float]] = []
+        self.points: list[tuple[int, float]] = []  # a result's position, from 1, and its value
         self.stride = 1
         self._since = 0  # how far the newest point is past the last evenly spaced one
 
     def add(self, position: int, value: float) -> None:
+        """Add the newest point. The one before it stays only if it falls on the spacing."""
         if self._since:
             self.points.pop()
         elif len(self.points) >= MAX_POINTS:
@@ -104,6 +110,7 @@ class Curve:
         self.points.append((position, value))
 
     def cut(self, length: int) -> None:
+        """Drop the points that lie beyond the first `length` results."""
         while self.points and self.points[-1][0] > length:
             self.points.pop()
             self._since = 0
@@ -117,10 +124,14 @@ class Curves:
         self.curves = {trial: Curve() for trial in trials}
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        if isinstance(record, r.Reported | r.Amended | r.Rewound) and (
-            curve := self.curves.get(record.trial)
-        ):
-            trial = state.trials[record.trial]
-            curve.cut(trial.length - 1)
-            if trial.last and (value := trial.last.number(self._metric)) is not None:
-                curve.add(trial.length, value)
+        if not isinstance(record, r.Reported | r.Amended | r.Rewound):
+            return
+        curve = self.curves.get(record.trial)
+        if curve is None:
+            return
+        # After each of these records, the curve must end with the trial's last result.
+        trial = state.trials[record.trial]
+        curve.cut(trial.length - 1)
+        value = trial.last.number(self._metric) if trial.last else None
+        if value is not None:
+            curve.add(trial.length, value)

@@ -1,11 +1,24 @@
-// The header and the table. Text enters the page only as textContent.
+// Fills in the header and the table from the JSON that content.py makes.
+// Text enters the page only as textContent or as a title, so none of it is read as markup.
+// plots.js follows this file in the same script element, and uses its top-level names.
 "use strict";
 
 const PAGE_ROWS = 50;
-const [NAME, STATUS, SCORE, FIRST_PARAM] = [1, 2, 3, 7];
+
+// Positions in a row of the table.
+const INDEX = 0;
+const NAME = 1;
+const STATUS = 2;
+const SCORE = 3;
+const FIRST_PARAM = 7;
+
+const ASCENDING = 1;
+const DESCENDING = -1;
+
 const byId = (id) => document.getElementById(id);
 const { header, plots, table } = JSON.parse(byId("data").textContent);
 
+// Appends a new element to `parent`, and returns it.
 function add(parent, tag, text = "", className = "") {
   const element = parent.appendChild(document.createElement(tag));
   element.textContent = text;
@@ -13,6 +26,7 @@ function add(parent, tag, text = "", className = "") {
   return element;
 }
 
+// A cell as short text. A missing value is blank.
 function brief(value) {
   if (typeof value !== "number" || Number.isInteger(value)) return String(value ?? "");
   return Math.abs(value) < 1e-3 ? value.toExponential(2) : String(Number(value.toPrecision(5)));
@@ -22,19 +36,23 @@ function showHeader() {
   document.title = `${header.name} - steadytune report`;
   byId("name").textContent = header.name;
   byId("facts").textContent = header.facts.join(" \u00b7 ");
-  for (const [label, value] of header.tiles) {
-    const tile = add(byId("tiles"), "div", "", label === "error" ? "error" : "");
+  for (const [caption, value] of header.tiles) {
+    const tile = add(byId("tiles"), "div", "", caption === "error" ? "error" : "");
     add(tile, "b", value);
-    add(tile, "span", label, "note");
+    add(tile, "span", caption, "note");
   }
   byId("notice").textContent = header.notice;
   byId("notice").hidden = !header.notice;
-  if (!header.best) return;
+  if (header.best) showBest();
+}
+
+function showBest() {
   const row = table.rows[header.best.row];
   byId("best").hidden = false;
   byId("goal").textContent = `${header.mode === "min" ? "Lowest" : "Highest"} ${header.metric}`;
   byId("score").textContent = header.best.score;
-  byId("winner").textContent = row[NAME] + (row[STATUS] === "TERMINATED" ? "" : `, ${row[STATUS]}`);
+  const status = row[STATUS] === "TERMINATED" ? "" : `, ${row[STATUS]}`;
+  byId("winner").textContent = row[NAME] + status;
   for (const [name, value] of header.best.config) {
     add(byId("config"), "dt", name);
     add(byId("config"), "dd", value);
@@ -42,21 +60,47 @@ function showHeader() {
 }
 
 // Numbers come before text, and NaN and blanks come last, in either direction.
+// JSON has no NaN or infinity, so those arrive as text.
 function sortKey(value) {
-  if (value === null || value === "nan") return [2, 0];
-  if (value === "inf" || value === "-inf") return [0, value === "inf" ? Infinity : -Infinity];
-  return [typeof value === "number" ? 0 : 1, value];
+  if (value === null || value === "nan") return { group: 2, value: 0 };
+  if (value === "inf") return { group: 0, value: Infinity };
+  if (value === "-inf") return { group: 0, value: -Infinity };
+  return { group: typeof value === "number" ? 0 : 1, value };
+}
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+// Compares two texts or two numbers.
+function compare(a, b) {
+  if (typeof a === "string") return collator.compare(a, b);
+  if (a === b) return 0;
+  return a < b ? -1 : 1;
+}
+
+function sortedRows(column, direction) {
+  const keyed = table.rows.map((row) => ({ ...sortKey(row[column]), row }));
+  keyed.sort((a, b) => a.group - b.group || direction * compare(a.value, b.value));
+  return keyed.map(({ row }) => row);
+}
+
+// As in "51-100 of 2,000". `first` counts from 0.
+function describeRange(first, count, total) {
+  if (count === 0) return "No trials";
+  const format = (number) => number.toLocaleString("en");
+  return `${format(first + 1)}\u2013${format(first + count)} of ${format(total)}`;
 }
 
 function showTable() {
   const titles = ["#", "trial", "status", header.metric, "results", "seconds", "attempts"];
   titles.push(...table.params, "reason");
+  // A run with no metric has no column of scores.
   const columns = [...titles.keys()].filter((column) => titles[column] !== null);
   const align = (column) => ([NAME, STATUS, titles.length - 1].includes(column) ? "prose" : "");
-  const collator = new Intl.Collator("en", { numeric: true });
   const best = header.best && table.rows[header.best.row];
   const heads = new Map();
-  let [sorted, shown, first] = [[], [], 0];
+  let sorted = []; // all rows, in the chosen order
+  let shown = []; // those of them that match the filter
+  let first = 0; // where in `shown` the page starts
 
   function draw() {
     byId("rows").replaceChildren();
@@ -69,9 +113,7 @@ function showTable() {
         if (column === STATUS) cell.classList.add(row[STATUS]);
       }
     }
-    const [from, to, all] = [first + 1, first + page.length, shown.length].map((count) =>
-      count.toLocaleString("en"));
-    byId("range").textContent = page.length ? `${from}\u2013${to} of ${all}` : "No trials";
+    byId("range").textContent = describeRange(first, page.length, shown.length);
     byId("previous").disabled = first === 0;
     byId("next").disabled = first + PAGE_ROWS >= shown.length;
   }
@@ -79,33 +121,43 @@ function showTable() {
   function filter() {
     const wanted = byId("filter").value.trim().toLowerCase();
     const matches = (row) => row.some((value) => brief(value).toLowerCase().includes(wanted));
-    [shown, first] = [wanted ? sorted.filter(matches) : sorted, 0];
+    shown = wanted ? sorted.filter(matches) : sorted;
+    first = 0;
     draw();
   }
 
-  function sort(column, sign) {
-    const order = (a, b) => (typeof a === "string" ? collator.compare(a, b) : (a > b) - (a < b));
-    sorted = table.rows
-      .map((row) => [...sortKey(row[column]), row])
-      .sort((a, b) => a[0] - b[0] || sign * order(a[1], b[1]))
-      .map((keyed) => keyed[2]);
+  function turnPage(pages) {
+    first += pages * PAGE_ROWS;
+    draw();
+  }
+
+  function sort(column, direction) {
+    sorted = sortedRows(column, direction);
     for (const head of heads.values()) head.removeAttribute("aria-sort");
-    heads.get(column).setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    heads
+      .get(column)
+      .setAttribute("aria-sort", direction === ASCENDING ? "ascending" : "descending");
     filter();
   }
 
   for (const column of columns) {
     const head = add(byId("titles"), "th", "", align(column));
     heads.set(column, head);
-    add(head, "button", titles[column]).onclick = () =>
-      sort(column, head.getAttribute("aria-sort") === "ascending" ? -1 : 1);
+    const button = add(head, "button", titles[column]);
+    button.onclick = () => {
+      const isAscending = head.getAttribute("aria-sort") === "ascending";
+      sort(column, isAscending ? DESCENDING : ASCENDING);
+    };
   }
   byId("columns").textContent = table.note;
   byId("filter").oninput = filter;
-  byId("previous").onclick = () => { first -= PAGE_ROWS; draw(); };
-  byId("next").onclick = () => { first += PAGE_ROWS; draw(); };
-  if (best) sort(SCORE, header.mode === "min" ? 1 : -1);
-  else sort(0, 1);
+  byId("previous").onclick = () => turnPage(-1);
+  byId("next").onclick = () => turnPage(1);
+  if (best) {
+    sort(SCORE, header.mode === "min" ? ASCENDING : DESCENDING);
+  } else {
+    sort(INDEX, ASCENDING);
+  }
 }
 
 showHeader();

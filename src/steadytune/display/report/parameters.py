@@ -13,11 +13,14 @@ from steadytune.experiment.state import TrialState
 from steadytune.experiment.trial import searched
 
 Cell: TypeAlias = float | str
+_Heights: TypeAlias = dict[Cell | None, float]  # where each value lies on an axis
+_Tick: TypeAlias = tuple[float, str]  # a height and its text
 _Item = TypeVar("_Item")
 
 _MAX_TICKS = 12
 _MAX_BARS = 20
-_MAX_STUDIED = 1000
+_MAX_NUMERIC_OPTIONS = 6  # An axis with more different numbers than this is a scale.
+_MAX_STUDIED = 1000  # Importance is estimated from at most this many trials.
 _LEAST_STUDIED = 5
 
 
@@ -25,7 +28,9 @@ def evenly(items: Sequence[_Item], limit: int) -> list[_Item]:
     """At most `limit` of the items, from the first to the last."""
     if len(items) <= limit:
         return list(items)
-    return [items[i * (len(items) - 1) // max(limit - 1, 1)] for i in range(limit)]
+    last = len(items) - 1
+    gaps = max(limit - 1, 1)
+    return [items[place * last // gaps] for place in range(limit)]
 
 
 def is_drawable(value: object) -> bool:
@@ -36,9 +41,11 @@ def is_drawable(value: object) -> bool:
 def cell(value: Any) -> Cell:
     """A number if JavaScript holds it exactly, else short text."""
     if getattr(value, "shape", None) == () and value.dtype.kind in "biufU":
-        value = value.item()
+        value = value.item()  # A NumPy scalar becomes the Python value that it holds.
     kind = type(value)
-    if (kind is float and math.isfinite(value)) or (kind is int and abs(value) < 2**53):
+    is_finite_float = kind is float and math.isfinite(value)
+    is_exact_int = kind is int and abs(value) < 2**53
+    if is_finite_float or is_exact_int:
         number: float = value
         return number
     return shorten(value, 200) if kind is str else exact(value)
@@ -49,37 +56,75 @@ def cells(trial: TrialState) -> dict[str, Cell]:
 
 
 def axis(name: str, column: Sequence[Cell | None]) -> dict[str, Any]:
-    """Each value's height between 0 and 1, and the ticks. None is a value that is not set."""
-    numbers = sorted({v for v in column if not isinstance(v, str | None) and is_drawable(v)})
-    drawn = set(numbers)
-    words: list[Cell] = sorted({v for v in column if v is not None and v not in drawn}, key=str)
-    # A few numbers are options like any other. Words lie below a scale, each at its own height.
-    is_scale = len(numbers) > 6
-    options: list[Cell | None] = [None] * (None in column)
-    options += words if is_scale else [*words, *numbers]
-    floor = min(0.08 * len(options), 0.4)
-    gap = floor / max(len(options), 1) if is_scale else 1 / max(len(options) - 1, 1)
-    heights = {option: i * gap for i, option in enumerate(options)}
-    if len(options) == 1 and not is_scale:
-        heights = {options[0]: 0.5}
-    ticks = [
-        (heights[option], "not set" if option is None else shorten(brief(option), 18))
-        for option in evenly(options, 4 if is_scale else _MAX_TICKS)
+    """One parallel axis: each value's height between 0 and 1, and the ticks.
+
+    Many numbers make a scale. Every other value is an option with a height of its own, below the
+    scale if there is one. None is the option "not set".
+    """
+    numbers = {value for value in column if isinstance(value, int | float) and is_drawable(value)}
+    words = {value for value in column if value is not None and value not in numbers}
+    options: list[Cell | None] = [None] if None in column else []
+    options += sorted(words, key=str)
+
+    if len(numbers) > _MAX_NUMERIC_OPTIONS:
+        floor = min(0.08 * len(options), 0.4)
+        heights = _spaced(options, gap=floor / max(len(options), 1))
+        ticks = _option_ticks(heights, limit=4)
+        scale_heights, scale_ticks = _scale(sorted(numbers), floor)
+        heights |= scale_heights
+        ticks += scale_ticks
+    else:
+        options += sorted(numbers)
+        if len(options) == 1:
+            heights = {options[0]: 0.5}
+        else:
+            heights = _spaced(options, gap=1 / max(len(options) - 1, 1))
+        ticks = _option_ticks(heights, limit=_MAX_TICKS)
+    at = [round(heights[value], 4) for value in column]
+    return {"name": clip(name, 24), "at": at, "ticks": ticks}
+
+
+def _spaced(options: list[Cell | None], gap: float) -> _Heights:
+    return {option: place * gap for place, option in enumerate(options)}
+
+
+def _option_ticks(heights: _Heights, limit: int) -> list[_Tick]:
+    return [
+        (height, "not set" if option is None else shorten(brief(option), 18))
+        for option, height in evenly(list(heights.items()), limit)
     ]
-    if is_scale:
-        low = numbers[0]
-        high = numbers[-1]
-        is_log = low > 0 and high >= 100 * low and statistics.median(numbers) < high / 5
-        start, end = (math.log(low), math.log(high)) if is_log else (low, high)
-        for value in numbers:
-            share = ((math.log(value) if is_log else value) - start) / (end - start)
-            heights[value] = floor + (1 - floor) * share
-        digits = next((d for d in range(3, 16) if brief(low, d - 1) != brief(high, d - 1)), 16)
-        for share in (0, 0.25, 0.5, 0.75, 1):
-            at = start + share * (end - start)
-            label = brief(math.exp(at) if is_log else float(at), digits)
-            ticks.append((floor + (1 - floor) * share, label))
-    return {"name": clip(name, 24), "at": [round(heights[v], 4) for v in column], "ticks": ticks}
+
+
+def _scale(numbers: Sequence[float], floor: float) -> tuple[_Heights, list[_Tick]]:
+    """The heights of sorted numbers on a scale from `floor` to 1, and five ticks for it."""
+    low = numbers[0]
+    high = numbers[-1]
+    # The scale is logarithmic if the numbers span two decades and most are near the low end.
+    is_log = low > 0 and high >= 100 * low and statistics.median(numbers) < high / 5
+    positions = [math.log(number) for number in numbers] if is_log else numbers
+    start = positions[0]
+    length = positions[-1] - start
+
+    heights: _Heights = {}
+    for number, position in zip(numbers, positions, strict=True):
+        share = (position - start) / length
+        heights[number] = floor + (1 - floor) * share
+
+    digits = _tick_digits(low, high)
+    ticks = []
+    for share in (0, 0.25, 0.5, 0.75, 1):
+        position = start + share * length
+        number = math.exp(position) if is_log else float(position)
+        ticks.append((floor + (1 - floor) * share, brief(number, digits)))
+    return heights, ticks
+
+
+def _tick_digits(low: float, high: float) -> int:
+    """One digit more than it takes to tell a scale's ends apart, and at least three."""
+    for digits in range(3, 16):
+        if brief(low, digits - 1) != brief(high, digits - 1):
+            return digits
+    return 16
 
 
 def importance(
@@ -96,8 +141,7 @@ def importance(
         return {"empty": f"It takes {_LEAST_STUDIED} finished trials with a finite score."}
     if len({scores[trial.id] for trial in studied}) == 1:
         return {"empty": "Every finished trial has the same score."}
-    distinct = Counter(name for name, _ in {p for t in studied for p in cells(t).items()})
-    varying = sum(count > 1 for count in distinct.values())
+    varying = _count_varying(studied)
     if varying < 2:
         return {"empty": "It takes two parameters that vary."}
     try:
@@ -108,9 +152,11 @@ def importance(
         return {"empty": "It needs Optuna. Run `pip install optuna`, and write the report again."}
     try:
         with warnings.catch_warnings(action="ignore"):
-            study = study_of("report", studied, lambda trial: [scores[trial.id]], [mode], None)
+            study = study_of(
+                "report", studied, lambda trial: [scores[trial.id]], [mode], storage=None
+            )
             shares = get_param_importances(study, evaluator=PedAnovaImportanceEvaluator())
-    except Exception as error:  # whatever values defeat it, the rest of the page is still of use
+    except Exception as error:  # Whatever defeats Optuna, the rest of the page is still of use.
         return {"empty": f"Optuna could not estimate it: {clip(repr(error), 200)}"}
     bars = [(clip(name, 30), float(share)) for name, share in shares.items() if is_drawable(share)]
     notes = [
@@ -119,6 +165,16 @@ def importance(
     ]
     if len(bars) > _MAX_BARS:
         notes.append(f"The first {_MAX_BARS} of {len(bars):,} parameters are shown.")
-    is_few = len(studied) < max(50, 10 * varying)
-    caution = f"{len(studied)} trials are few for {varying} parameters: this order may be chance."
-    return {"bars": bars[:_MAX_BARS], "note": " ".join(notes), "caution": caution * is_few}
+    caution = ""
+    if len(studied) < max(50, 10 * varying):
+        caution = (
+            f"{len(studied)} trials are few for {varying} parameters: this order may be chance."
+        )
+    return {"bars": bars[:_MAX_BARS], "note": " ".join(notes), "caution": caution}
+
+
+def _count_varying(trials: Sequence[TrialState]) -> int:
+    """How many parameters have more than one value among the trials."""
+    distinct_pairs = {pair for trial in trials for pair in cells(trial).items()}
+    values_per_name = Counter(name for name, _ in distinct_pairs)
+    return sum(count > 1 for count in values_per_name.values())
