@@ -1,4 +1,7 @@
-"""What a worker has to tell the user, kept until it is safe to use the line to the driver."""
+"""Warnings for the user, kept until the runner can send them to the driver.
+
+They arise anywhere, such as in a logging handler, where sending could break into another message.
+"""
 
 from collections.abc import Callable
 
@@ -15,5 +18,6 @@ def tell(text: str) -> None:
 
 
 def deliver(send: Callable[[object], None]) -> None:
+    """Send the warnings that have gathered, each as a `Notice`."""
     while _unsent:
         send(Notice(clean(_unsent.pop(0))))

@@ -18,7 +18,7 @@ _V1_SESSION = "ray.train._internal.session"
 _V2_FUNCTIONS = "ray.train.v2.api.train_fn_utils"
 _MODULES = (_V1_SESSION, _V2_FUNCTIONS, "ray.tune.trainable.trainable_fn_utils")
 _PACKAGES = ("ray.tune", "ray.train", "ray.air.session")
-_FACTS = (
+_CONTEXT_METHODS = (
     "get_trial_id", "get_trial_name", "get_trial_dir", "get_trial_resources", "get_experiment_name"
 )  # fmt: skip
 
@@ -30,12 +30,13 @@ def redirect() -> None:
 
 
 def _redirect_in(module: Any) -> None:
+    """Replace the calls in one of Ray's modules, and in the packages that have imported them."""
     ours: dict[str, Callable[..., Any]] = {
         "report": session.report,
         "get_checkpoint": session.get_checkpoint,
     }
-    if module.__name__ == _V1_SESSION:  # which Ray Tune's context asks
-        ours |= {name: functools.partial(_fact, name) for name in _FACTS}
+    if module.__name__ == _V1_SESSION:  # Ray Tune's context gets its answers from this module
+        ours |= {name: functools.partial(_ask_context, name) for name in _CONTEXT_METHODS}
     if module.__name__ == _V2_FUNCTIONS:
         ours["get_context"] = lambda: importlib.import_module("ray.tune").get_context()
     for name, function in ours.items():
@@ -43,16 +44,19 @@ def _redirect_in(module: Any) -> None:
         if theirs is None or hasattr(theirs, "is_redirected"):
             continue
         redirected = _redirected(theirs, function)
-        for holder in (module, *filter(None, map(sys.modules.get, _PACKAGES))):
-            if vars(holder).get(name) is theirs:
+        packages = [sys.modules.get(package) for package in _PACKAGES]
+        for holder in (module, *packages):
+            if holder and vars(holder).get(name) is theirs:
                 setattr(holder, name, redirected)
 
 
-def _fact(name: str) -> Any:
+def _ask_context(name: str) -> Any:
     return getattr(session.get_context(), name)()
 
 
 def _redirected(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that calls `ours` inside a trial, and `theirs` anywhere else."""
+
     # Under the same name it is pickled by reference, so Ray Train's workers get Ray's own.
     @functools.wraps(theirs)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -67,7 +71,7 @@ def _redirected(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callabl
 
 
 def _is_in_ray_train() -> bool:
-    """Whether the trial runs a trainer of Ray's in its own process, whose calls these are."""
-    first = sys.modules.get(_V1_SESSION)
-    second = sys.modules.get("ray.train.v2._internal.execution.train_fn_utils")
-    return bool(getattr(first, "_session", None) or getattr(second, "_train_fn_utils", None))
+    """Whether the trial runs a Ray trainer in its own process. The calls are then Ray's."""
+    version_1 = sys.modules.get(_V1_SESSION)
+    version_2 = sys.modules.get("ray.train.v2._internal.execution.train_fn_utils")
+    return bool(getattr(version_1, "_session", None) or getattr(version_2, "_train_fn_utils", None))

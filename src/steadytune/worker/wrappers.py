@@ -21,7 +21,7 @@ class Wrapped:
     trainable: Any
     parameters: dict[str, Any] = dataclasses.field(default_factory=dict)
     resources: Request | Callable[[dict[Any, Any]], Request] | None = None
-    name: str | None = None  # that it was registered under
+    name: str | None = None  # from `register_trainable`
 
     @property
     def __name__(self) -> str:
@@ -36,7 +36,7 @@ class Wrapped:
 
     @property
     def takes_checkpoint_dir(self) -> bool:
-        """Whether it is a function that wants its checkpoint as an argument, as it once was."""
+        """Whether it is a function in Ray Tune's old style, with a `checkpoint_dir` argument."""
         if self.is_class or "checkpoint_dir" in self.parameters:
             return False
         with contextlib.suppress(ValueError):
@@ -61,8 +61,9 @@ class Wrapped:
         name = f"{self.__name__}.setup" if self.is_class else self.__name__
         try:
             signature = inspect.signature(target, follow_wrapped=False)
-            old = {"checkpoint_dir": None} if self.takes_checkpoint_dir else {}
-            signature.bind(*[None] * (1 + self.is_class), **self.parameters, **old)
+            positional = ["self", "config"] if self.is_class else ["config"]
+            old_style = {"checkpoint_dir": None} if self.takes_checkpoint_dir else {}
+            signature.bind(*positional, **self.parameters, **old_style)
         except ValueError:
             return  # it has no signature to check
         except TypeError as error:
@@ -84,6 +85,7 @@ def register_trainable(name: str, trainable: Any, warn: bool = True) -> None:
 
 
 def wrap(trainable: Any) -> Wrapped:
+    """Check a function, a class or a registered name, and return it as a `Wrapped`."""
     if isinstance(trainable, Wrapped):
         return trainable
     if isinstance(trainable, str):

@@ -18,18 +18,19 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"
-STOP_SIGNALS = tuple(signal.Signals[name] for name in _NAMES if hasattr(signal, name))
+_STOP_SIGNAL_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"
+STOP_SIGNALS = tuple(signal.Signals[name] for name in _STOP_SIGNAL_NAMES if hasattr(signal, name))
 
 # What a worker writes to the alarm socket: its pid, the signal or 0 to take it back, and whether
 # the trial may act on it. The channel would not do: a signal can come in the middle of a message.
 NOTE = struct.Struct("!qB?")
 
 SIGNAL_LAG_S = 2.0  # how long a batch system may take from one process of a job to the next
-_PARTING_REPORTS = 2  # that of the step under way, and one with a last checkpoint
+# After a signal, a trial that is ending may report the step under way, and then a last checkpoint.
+_PARTING_REPORTS = 2
 
-_set_handler = _signal.signal
-_get_handler = _signal.getsignal
+_real_signal = _signal.signal
+_real_getsignal = _signal.getsignal
 
 
 def handle_stop_signals(handler: Callable[[int, FrameType | None], None]) -> None:
@@ -49,16 +50,18 @@ class Watch:
     """
 
     def __init__(self) -> None:
-        self.received: signal.Signals | None = None
-        self.is_heeded = False  # whether the trial may end early because of it
-        self._alarm: int | None = None
-        self._handlers: dict[int, Any] = {}
-        self._sent_to_self: set[int] = set()
+        self.received: signal.Signals | None = None  # the latest signal that may end the attempt
+        # Whether the trial may end early because of that signal: its own handler got it, or it has
+        # child processes, which may have got it too.
+        self.is_heeded = False
+        self._alarm: int | None = None  # the descriptor of the alarm socket
+        self._handlers: dict[int, Any] = {}  # by signal: the handler that `_receive` stands in for
+        self._sent_to_self: set[int] = set()  # signals that the trial has sent and not yet got
         self._watches_senders = False
         self._main_thread: int | None = None
-        self._depth = 0  # of the reports that the main thread is in
-        self._put_off: list[Callable[[], None]] = []
-        self._reports_since = 0
+        self._report_depth = 0  # how many reports the main thread is inside
+        self._deferred_handlers: list[Callable[[], None]] = []  # to run once it has left them
+        self._reports_since_signal = 0
 
     def install(self, alarm: int) -> None:
         """Start to watch. The driver writes to `alarm` when it gets a signal itself."""
@@ -72,7 +75,7 @@ class Watch:
     def forget(self) -> None:
         """Take the signal back: it is not why the attempt will end."""
         if self.received:
-            self._note(None, is_heeded=False)
+            self._record(None, is_heeded=False)
 
     def driver_is_signalled(self, wait_s: float = 0.0) -> bool:
         """Whether the driver has got a signal, or gets one within `wait_s`."""
@@ -84,29 +87,34 @@ class Watch:
 
     def __enter__(self) -> None:
         if threading.get_ident() == self._main_thread:
-            self._depth += 1
+            self._report_depth += 1
 
     def __exit__(self, *exception: object) -> None:
         if self.received:
             self._count_report()
         if threading.get_ident() == self._main_thread:
-            self._depth -= 1
-            while self._put_off and not self._depth:
-                self._put_off.pop(0)()
+            self._report_depth -= 1
+            while self._deferred_handlers and not self._report_depth:
+                handle = self._deferred_handlers.pop(0)
+                handle()
 
     def _count_report(self) -> None:
-        """Some signals have other uses, such as to ask for a checkpoint. Then the trial goes on."""
-        self._reports_since += 1
+        """Forget a signal once the trial has clearly gone on after it.
+
+        Some signals have other uses than to stop a trial, such as to ask for a checkpoint.
+        """
+        self._reports_since_signal += 1
         has_other_uses = self.received not in (signal.SIGINT, signal.SIGTERM)
-        has_gone_on = self._reports_since > _PARTING_REPORTS
+        has_gone_on = self._reports_since_signal > _PARTING_REPORTS
         if has_other_uses and has_gone_on and not self.driver_is_signalled():
             self.forget()
 
     def _set_handler(self, number: int, handler: Any) -> Any:
+        """Replaces `signal.signal`: keeps the handler, and gives the system `_receive`."""
         if number not in STOP_SIGNALS:
-            return _set_handler(number, handler)
+            return _real_signal(number, handler)
         previous = self._get_handler(number)
-        _set_handler(number, self._receive if callable(handler) else handler)
+        _real_signal(number, self._receive if callable(handler) else handler)
         if callable(handler):
             self._handlers[number] = handler
             if handler is not _leave_to_driver:
@@ -114,19 +122,20 @@ class Watch:
         return previous
 
     def _get_handler(self, number: int) -> Any:
-        handler = _get_handler(number)
+        """Replaces `signal.getsignal`, so that the trial gets back the handler that it set."""
+        handler = _real_getsignal(number)
         return self._handlers[number] if handler == self._receive else handler
 
     def _uninstall(self) -> None:
         """A process that the trial forks gets signals as if nothing had watched them."""
         for number in STOP_SIGNALS:
-            if _get_handler(number) == self._receive:
+            if _real_getsignal(number) == self._receive:
                 handler = self._handlers[number]
-                _set_handler(number, _signal.SIG_DFL if handler is _leave_to_driver else handler)
-        _signal.signal = _set_handler
-        _signal.getsignal = _get_handler
+                _real_signal(number, _signal.SIG_DFL if handler is _leave_to_driver else handler)
+        _signal.signal = _real_signal
+        _signal.getsignal = _real_getsignal
         self._alarm = None
-        self._put_off.clear()
+        self._deferred_handlers.clear()
 
     def _watch_senders(self) -> None:
         """Python does not say who sent a signal, so note those that the trial sends to itself."""
@@ -138,7 +147,7 @@ class Watch:
             @functools.wraps(send)
             def send_and_note(*arguments: int) -> None:
                 number = arguments[-1] if arguments else signal.SIGINT  # as in `interrupt_main()`
-                is_watched = number in STOP_SIGNALS and _get_handler(number) == self._receive
+                is_watched = number in STOP_SIGNALS and _real_getsignal(number) == self._receive
                 if is_watched and is_to_self(*arguments):
                     self._sent_to_self.add(number)
                 send(*arguments)
@@ -152,33 +161,35 @@ class Watch:
         _thread.interrupt_main = noting(_thread.interrupt_main, lambda *_: True)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
+        """Record a stop signal, and run its handler now or after the report under way."""
         handler = self._handlers[number]
         is_own = number in self._sent_to_self and not self.driver_is_signalled()
         self._sent_to_self.discard(number)
         if handler is _leave_to_driver:
             # The trial knows nothing of it, unless the signal ends a process that it waits for.
-            self._note(signal.Signals(number), is_heeded=self.is_heeded or _has_children())
+            self._record(signal.Signals(number), is_heeded=self.is_heeded or _has_children())
             handler(number, frame)
             return
         if is_own:
             handle = functools.partial(self._handle_own, handler, number, frame)
         else:
-            self._note(signal.Signals(number), is_heeded=True)
+            self._record(signal.Signals(number), is_heeded=True)
             handle = functools.partial(handler, number, frame)
-        if self._depth:
-            self._put_off.append(handle)
+        if self._report_depth:
+            self._deferred_handlers.append(handle)
         else:
             handle()
 
     def _handle_own(self, handler: Any, number: int, frame: FrameType | None) -> None:
-        """The trial's own signal is no interruption, but for a SIGTERM whose handler ends it.
+        """Run the handler for a signal that the trial has sent to itself.
 
-        That is how a thread that watches for a cloud's notice of preemption passes it on.
+        That is no interruption, unless it is a SIGTERM whose handler exits. A thread that watches
+        for a cloud's notice of preemption passes the notice on in this way.
         """
         if number != signal.SIGTERM or self.received:
             handler(number, frame)
             return
-        self._note(signal.SIGTERM, is_heeded=True)
+        self._record(signal.SIGTERM, is_heeded=True)
         try:
             handler(number, frame)
         except Exception:
@@ -186,18 +197,20 @@ class Watch:
             raise
         self.forget()
 
-    def _note(self, number: signal.Signals | None, is_heeded: bool) -> None:
+    def _record(self, number: signal.Signals | None, is_heeded: bool) -> None:
+        """Set the current signal, or clear it with None, and tell the driver."""
         self.received = number
         self.is_heeded = is_heeded
-        self._reports_since = 0
+        self._reports_since_signal = 0
         if self._alarm is not None:
             with contextlib.suppress(OSError):
                 os.write(self._alarm, NOTE.pack(os.getpid(), number or 0, is_heeded))
 
 
 def _leave_to_driver(number: int, frame: FrameType | None) -> None:
-    """Batch systems signal every process of a job, and the driver then stops the trial in order.
+    """The handler that a worker has until its trial sets another.
 
+    Batch systems signal every process of a job, and the driver then stops the trial in order.
     A signal that was meant for this process alone has its usual effect.
     """
     if not watch.driver_is_signalled(wait_s=SIGNAL_LAG_S):

@@ -1,7 +1,7 @@
 """Tells a fault of the machine from an error of the trial's own.
 
 A full disk, or a lack of processes, threads or open files, would fail every trial alike, so it must
-use up none. Many libraries drop the errno on the way, and leave only their words to go by.
+not count against any. Many libraries drop the errno, and leave only their message to go by.
 """
 
 import contextlib
@@ -23,11 +23,11 @@ from steadytune.experiment.records import Fault
 from steadytune.storage.stores.folder import NO_SPACE
 from steadytune.worker.libraries import PACKAGE
 
-_NO_ROOM = 2**16
-_LITTLE_ROOM = 2**28
+_NO_ROOM = 2**16  # a disk with fewer free bytes is full
+_LITTLE_ROOM = 2**28  # a disk with fewer is suspected, if an error names no file
 _MAX_CAUSES = 50
 _MAX_TEXT = 2_000
-_PARTING_LINES = 3  # of a process's output, in which it says why it gives up
+_PARTING_LINES = 3  # a process says why it gives up within this many last lines of output
 
 _DISK_WORDS = {
     errno.ENOSPC: re.compile(
@@ -64,15 +64,15 @@ class _Symptom:
     """One exception of a chain, or one line that a process printed as it gave up."""
 
     text: str
-    code: int | None = None
+    code: int | None = None  # the errno
     filename: object = None
-    places: list[tuple[FrameType, int]] = field(default_factory=list)  # frames, with their lines
+    frames: list[tuple[FrameType, int]] = field(default_factory=list)  # each with its line number
 
 
 def causes(error: BaseException) -> list[BaseException]:
     """The error, and all that it wraps, groups or was raised in the handling of."""
     found = [error]
-    for each in found:
+    for each in found:  # the list grows meanwhile
         inner = [each.__cause__, each.__context__, *each.args[:_MAX_CAUSES]]
         if isinstance(each, BaseExceptionGroup):
             inner += each.exceptions
@@ -89,8 +89,11 @@ def text_of(error: BaseException) -> str:
         text = str(error)
     except Exception:
         return ""
-    if isinstance(error, subprocess.CalledProcessError) and (said := error.stderr or error.output):
-        text += f"\n{said.decode(errors='replace') if isinstance(said, bytes) else said}"
+    if isinstance(error, subprocess.CalledProcessError):
+        captured = error.stderr or error.output
+        if captured:
+            is_bytes = isinstance(captured, bytes)
+            text += f"\n{captured.decode(errors='replace') if is_bytes else captured}"
     return text if len(text) < 2 * _MAX_TEXT else f"{text[:_MAX_TEXT]}\n{text[-_MAX_TEXT:]}"
 
 
@@ -110,7 +113,7 @@ def machine_fault(error: BaseException | None, output: Sequence[str], folder: st
 
 
 def _symptom(error: BaseException) -> _Symptom:
-    symptom = _Symptom(text_of(error), places=list(traceback.walk_tb(error.__traceback__)))
+    symptom = _Symptom(text_of(error), frames=list(traceback.walk_tb(error.__traceback__)))
     if isinstance(error, OSError):
         symptom.code = error.errno if isinstance(error.errno, int) else None
         symptom.filename = error.filename2 or error.filename
@@ -118,14 +121,15 @@ def _symptom(error: BaseException) -> _Symptom:
 
 
 def _is_exhaustion(symptom: _Symptom) -> bool:
+    """Whether it tells of a lack of processes, threads or open files."""
     if symptom.code in (errno.EMFILE, errno.ENFILE):
         return True
     if symptom.code not in (errno.EAGAIN, errno.ENOMEM):
         return bool(_EXHAUSTED_WORDS.search(symptom.text))
-    # Both have other meanings: a call that would block, and an allocation that is too large.
+    # EAGAIN and ENOMEM also mean a call that would block, and an allocation that is too large.
     call = ""
-    if symptom.places:
-        frame, line = symptom.places[-1]
+    if symptom.frames:
+        frame, line = symptom.frames[-1]
         source = linecache.getline(frame.f_code.co_filename, line)
         # With no descriptor left, or no file, the source cannot be read.
         source = source or "".join(f"{name}( " for name in frame.f_code.co_names)
@@ -139,8 +143,8 @@ def _is_exhaustion(symptom: _Symptom) -> bool:
 
 
 def _is_full_disk(symptom: _Symptom, folder: str) -> bool:
-    worded = (code for code, words in _DISK_WORDS.items() if words.search(symptom.text))
-    code = symptom.code if symptom.code in NO_SPACE else next(worded, None)
+    """Whether it tells of a full disk that other trials would run into as well."""
+    code = _no_space_errno(symptom)
     if code == errno.EDQUOT:
         return True
     places = [folder, *_temporary_folders()]
@@ -151,20 +155,31 @@ def _is_full_disk(symptom: _Symptom, folder: str) -> bool:
     paths = _written_to(symptom)
     if paths and all(map(_is_special, paths)):
         return False
-    if code is None or any(_is_saving(frame) for frame, _ in symptom.places):
+    if code is None or any(_is_saving(frame) for frame, _ in symptom.frames):
         return True
-    if not set(map(_device, paths)).isdisjoint(map(_device, places)):
+    devices_written_to = {_device(path) for path in paths}
+    if any(_device(place) in devices_written_to for place in places):
         return True
     if code == errno.EFBIG:
         return _has_size_limit()
     room = _NO_ROOM if paths else _LITTLE_ROOM
     room += _bytes_written()
     suspects = [_nearest_folder(path) for path in paths] or places
-    return any(_has_less_than(room, place) or _refuses(place) for place in suspects)
+    return any(_has_less_than(room, place) or _refuses_a_write(place) for place in suspects)
+
+
+def _no_space_errno(symptom: _Symptom) -> int | None:
+    """Its errno if that means a lack of space, or else the one that its message stands for."""
+    if symptom.code in NO_SPACE:
+        return symptom.code
+    for code, words in _DISK_WORDS.items():
+        if words.search(symptom.text):
+            return code
+    return None
 
 
 def _temporary_folders() -> list[str]:
-    """`tempfile` passes over a TMPDIR that is full."""
+    """TMPDIR as well as the folder that `tempfile` uses, since that skips a TMPDIR that is full."""
     folders = [os.environ["TMPDIR"]] if os.environ.get("TMPDIR") else []
     with contextlib.suppress(OSError):
         folders.append(tempfile.gettempdir())
@@ -172,8 +187,11 @@ def _temporary_folders() -> list[str]:
 
 
 def _written_to(symptom: _Symptom) -> list[str]:
-    """A failed write names no file, but the frames that made it usually hold the file."""
-    frames = [frame for frame, _ in symptom.places]
+    """The paths that the failed write may have gone to.
+
+    Its error seldom names a file, but the frames that made it usually hold the file or its path.
+    """
+    frames = [frame for frame, _ in symptom.frames]
     names = [symptom.filename] if symptom.filename else []
     if not names and frames:
         files = [each for each in frames[-1].f_locals.values() if isinstance(each, io.IOBase)]
@@ -195,11 +213,13 @@ def _is_special(path: str) -> bool:
 
 
 def _is_saving(frame: FrameType) -> bool:
+    """Whether this frame was writing a checkpoint into the trial's folder."""
     code = frame.f_code
     return code.co_qualname == "Session.save" and code.co_filename.startswith(PACKAGE)
 
 
 def _nearest_folder(path: str) -> str:
+    """The path if it is a folder, or else the nearest one above it that exists."""
     with contextlib.suppress(OSError, ValueError):  # the working directory may be gone
         whole = Path(os.path.realpath(path))
         return str(next(filter(os.path.isdir, (whole, *whole.parents))))
@@ -213,7 +233,8 @@ def _device(path: str) -> int:
 def _bytes_written() -> int:
     """How much this process may have written and removed again. Only Linux says."""
     with contextlib.suppress(OSError):
-        if counted := re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text()):
+        counted = re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())
+        if counted:
             return int(counted[1])
     return 0
 
@@ -225,6 +246,7 @@ def _has_size_limit() -> bool:
 
 
 def _has_less_than(room: int, place: str) -> bool:
+    """Whether the disk of `place` has fewer than `room` bytes free."""
     try:
         usage = shutil.disk_usage(place)
     except OSError:
@@ -232,7 +254,7 @@ def _has_less_than(room: int, place: str) -> bool:
     return usage.free < room and usage.total > _NO_ROOM
 
 
-def _refuses(place: str) -> bool:
+def _refuses_a_write(place: str) -> bool:
     """Free space says nothing of a quota or of inodes, so try a write."""
     try:
         with tempfile.TemporaryFile(dir=place) as file:

@@ -12,7 +12,7 @@ from steadytune.experiment.values import clean
 
 COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 LAST_OUTPUT = "The trial's last output:\n"
-_LINES = 10  # of each file
+_LINES = 10  # how many are kept of each log file
 _MAX_BYTES = 4_000
 _MAX_QUOTE = 300
 
@@ -23,16 +23,18 @@ class Output:
     def __init__(self, folder: str, log_files: tuple[str, str], attempt: int) -> None:
         self.folder = folder
         self.paths = [os.path.join(folder, name) for name in log_files]
+        # By path: the offset at which this attempt's output begins.
         self._starts = {path: _size(path) if attempt > 1 else 0 for path in self.paths}
 
     def last_lines(self) -> list[str]:
-        """Those of standard error come last, if it has a file of its own."""
+        """The last lines that are not blank. If standard error has its own file, it comes last."""
         lines = []
         for path, start in self._starts.items():
             with contextlib.suppress(OSError), open(path, "rb") as file:
                 file.seek(max(start, _size(path) - _MAX_BYTES))
                 text = COLOUR.sub("", file.read(_MAX_BYTES).decode(errors="replace"))
-                lines += [line.rstrip() for line in text.splitlines() if line.strip()][-_LINES:]
+                printed = [line.rstrip() for line in text.splitlines() if line.strip()]
+                lines += printed[-_LINES:]
         return lines
 
 
@@ -41,9 +43,9 @@ def with_output(failure: Failure, lines: Sequence[str]) -> Failure:
     if not lines:
         return failure
     summary = f"{failure.summary.rstrip('.')}. Its last output: {lines[-1].strip()[:_MAX_QUOTE]}"
-    story = (failure.traceback or failure.summary).rstrip()
+    text = (failure.traceback or failure.summary).rstrip()
     quoted = "".join(f"  {line}\n" for line in lines)
-    traceback = f"{story}\n{LAST_OUTPUT}{quoted}"
+    traceback = f"{text}\n{LAST_OUTPUT}{quoted}"
     return structs.replace(failure, summary=clean(summary), traceback=clean(traceback))
 
 

@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 from steadytune.worker import notices
 from steadytune.worker.libraries import is_library_file
 
-# Less than the driver gives a trial to end in, so that the user hears which thread was cut off.
+# How long to wait for a trial's threads. It is less than the driver gives a trial to end in, so
+# that the user is told that a thread was cut off.
 PATIENCE_S = 50.0
 GRACE_S = 3.0  # how long all of a stopped trial's threads may do nothing but wait
 
@@ -29,10 +30,12 @@ _ANY_FILE = io.IOBase.__mro__[1]  # the base in C, which is much quicker to test
 
 
 class _Handler(NamedTuple):
+    """An exit handler that the user's code has registered."""
+
     function: Callable[..., object]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
-    is_from_import: bool  # then it serves a module, which outlives a trial in a reused process
+    is_from_import: bool  # if so, it serves a module, which may outlive the trial
 
 
 _handlers: list[_Handler] = []
@@ -47,6 +50,7 @@ def collect_exit_handlers() -> None:
 
 
 def _register_apart(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Replaces `atexit.register`. A library's handler is passed on to the real one."""
     caller = sys._getframe(1)
     if is_library_file(caller.f_code.co_filename) or not callable(function):
         return _register(function, *arguments, **keywords)
@@ -65,7 +69,10 @@ def _files_on_stack(frame: FrameType) -> list[str]:
 
 
 def run_exit_handlers(is_last: bool) -> None:
-    """Run the user's handlers, newest first. Modules' wait for the process's last trial."""
+    """Run the user's handlers, newest first.
+
+    Those that an import registered run only after the process's last trial, when `is_last` is set.
+    """
     due = [handler for handler in _handlers if is_last or not handler.is_from_import]
     _handlers[:] = [handler for handler in _handlers if handler.is_from_import and not is_last]
     for handler in reversed(due):
@@ -78,14 +85,16 @@ def run_exit_handlers(is_last: bool) -> None:
 
 
 def forget_inherited_exit_handlers() -> None:
-    """In a template: its handlers would clean up what other workers still use."""
+    """In a template: drop its exit handlers, which would clean up what other workers use."""
     atexit._clear()
-    # These two register once in a process, and then serve whatever a trial makes.
+    # `weakref.finalize` and multiprocessing register one handler for a whole process, and that
+    # must still serve whatever a trial makes.
     finalize: Any = weakref.finalize
     for finalizer in list(finalize._registry):
         finalizer.atexit = False
     finalize._registered_with_atexit = False
-    if utilities := sys.modules.get("multiprocessing.util"):
+    utilities = sys.modules.get("multiprocessing.util")
+    if utilities:
         _register(utilities._exit_function)
 
 
@@ -110,7 +119,8 @@ def could_disturb(threads: Collection[threading.Thread]) -> bool:
         files = _files_on_stack(frame) if frame else []
         # A thread that has only just started is not in its target yet.
         target = getattr(thread, "_target", None) or thread.run
-        if code := getattr(target, "__code__", None):
+        code = getattr(target, "__code__", None)
+        if code:
             files.append(code.co_filename)
         if not all(map(is_library_file, files)):
             return True
@@ -119,10 +129,12 @@ def could_disturb(threads: Collection[threading.Thread]) -> bool:
 
 
 class _Watched(NamedTuple):
+    """A module's object, as it was when the attempt began."""
+
     value: Any
     package: str  # of the module that holds it
-    entries: int
-    modules: int  # how many had been imported
+    entry_count: int
+    module_count: int  # how many modules had been imported
 
 
 _watched: list[_Watched] = []
@@ -144,9 +156,10 @@ def may_have_registered() -> bool:
     Another trial in this process would lose those entries, as the module does not run again.
     """
     for watched in _watched:
-        if _entries_in(watched.value) <= watched.entries:
+        if _entries_in(watched.value) <= watched.entry_count:
             continue
-        for name, module in list(sys.modules.items())[watched.modules :]:
+        imported_since = list(sys.modules.items())[watched.module_count :]
+        for name, module in imported_since:
             file = vars(module).get("__file__") if type(module) is ModuleType else None
             is_own = isinstance(file, str) and not is_library_file(file)
             if is_own or name.partition(".")[0] == watched.package:
@@ -155,7 +168,7 @@ def may_have_registered() -> bool:
 
 
 def _entries_in(value: Any) -> int:
-    """Of a container, or of those that are an object's attributes."""
+    """How many entries a container has, with those of any containers in its attributes."""
     holders = [value]
     with contextlib.suppress(AttributeError):
         holders += object.__getattribute__(value, "__dict__").values()
@@ -180,8 +193,11 @@ def join_threads(
         closer.start()
     except RuntimeError:  # the machine has no thread to spare
         _end_pools()
-    seen = progress()
-    while waited_for := [thread for thread in started_since(before) if not thread.daemon]:
+    last_progress = progress()
+    while True:
+        waited_for = [thread for thread in started_since(before) if not thread.daemon]
+        if not waited_for:
+            return
         deadline = time.monotonic() + PATIENCE_S
         if was_stopped and _come_to_rest(waited_for, deadline):
             notices.tell(
@@ -191,13 +207,13 @@ def join_threads(
             return
         for thread in waited_for:
             thread.join(max(0, deadline - time.monotonic()))
-        if any(thread.is_alive() for thread in waited_for) and progress() == seen:
+        if any(thread.is_alive() for thread in waited_for) and progress() == last_progress:
             notices.tell(
                 f"left a thread that was still running {PATIENCE_S:g} s later, and that ends with "
                 "the trial's process. Join it before the trainable returns, or make it a daemon."
             )
             return
-        seen = progress()
+        last_progress = progress()
 
 
 def _come_to_rest(threads: list[threading.Thread], deadline: float) -> bool:
@@ -222,9 +238,11 @@ def _is_waiting(thread: threading.Thread) -> bool:
 
 
 def _end_pools() -> None:
+    """Run the hooks that Python runs before it joins threads at exit."""
     hooks = threading._threading_atexits  # type: ignore[attr-defined]
     while hooks:
-        hooks.pop()()
+        hook = hooks.pop()
+        hook()
 
 
 def close_log_files(folder: str) -> None:
@@ -244,7 +262,7 @@ def close_files(objects: list[Any], is_last: bool = True) -> None:
     """
     kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _ANY_FILE)}
     files = [each for each in objects if type(each) in kinds] if kinds else []
-    for file in sorted(files, key=_nearness_to_disk):
+    for file in sorted(files, key=_closing_order):
         with contextlib.suppress(Exception):
             if file.writable() and os.path.isfile(file.fileno()) and file.fileno() > 2:
                 if is_last or not _belongs_to_a_module(file):
@@ -261,10 +279,12 @@ def _belongs_to_a_module(file: object) -> bool:
     return False
 
 
-def _nearness_to_disk(file: object) -> int:
-    """Text is written through compression, and that through a buffer."""
+def _closing_order(file: object) -> int:
+    """Outer layers close first: text, then compression, then a buffer, then the raw file."""
     if isinstance(file, io.TextIOWrapper):
         return 0
     if isinstance(file, io.FileIO):
         return 3
-    return 2 if isinstance(file, io.BufferedWriter | io.BufferedRandom) else 1
+    if isinstance(file, io.BufferedWriter | io.BufferedRandom):
+        return 2
+    return 1

@@ -8,12 +8,13 @@ from typing import Any
 
 Action = Callable[[Any], object]
 
-_waiting: dict[str, list[Action]] = {}
+_waiting: dict[str, list[Action]] = {}  # by the name of the module that they wait for
 
 
 def when_imported(name: str, action: Action) -> None:
     """Call `action` with the module now, or else right after the module has run."""
-    if module := sys.modules.get(name):
+    module = sys.modules.get(name)
+    if module:
         action(module)
         return
     if _Finder not in sys.meta_path:
@@ -33,15 +34,17 @@ class _Finder:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        # They are taken out meanwhile, since another finder of this kind may ask this one again.
+        """The spec that the other finders give, with a `_Loader` in place of its loader."""
+        # Take the actions out during the search. The loop below asks this finder too, as may
+        # another library's finder, and it must then pass.
         actions = _waiting.pop(name, None)
         if actions is None:
             return None
         try:
             for finder in sys.meta_path:
-                spec = (
-                    finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-                )
+                if not hasattr(finder, "find_spec"):
+                    continue
+                spec = finder.find_spec(name, path, target)
                 if spec is not None:
                     if hasattr(spec.loader, "exec_module"):
                         spec.loader = _Loader(spec)  # type: ignore[assignment]
@@ -62,7 +65,8 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
-        self._spec.loader = module.__loader__ = self._loader
+        self._spec.loader = self._loader
+        module.__loader__ = self._loader
         self._loader.exec_module(module)
         for action in _waiting.pop(self._spec.name, ()):
             action(sys.modules.get(self._spec.name, module))

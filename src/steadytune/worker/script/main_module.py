@@ -18,13 +18,14 @@ from typing import Any
 
 # A key in the pickled globals of a function, which says that they are the script's.
 MARK = "__steadytune_script__"
-# One which says that they are those of a module that the trial imports.
+# A key which says that they are the globals of a module that the trial imports.
 MODULE_MARK = "__steadytune_module__"
 
-# Makers of the script's names that the job itself does not hold. Each runs when it is needed.
+# The script's names that the setup does not hold, each with a function that makes its value.
 spare: dict[str, Callable[[], Any]] = {}
 
-_launcher = sys.modules["__main__"]  # whose globals the worker may still be running in
+# The original `__main__` is kept alive, since the worker may still be running in its globals.
+_launcher = sys.modules["__main__"]
 # By cloudpickle's id: each class that was made, and the attributes that it had when it was empty.
 _classes: dict[str, tuple[type, frozenset[str]]] = {}
 _filled: set[int] = set()  # the ids of the classes that have their attributes
@@ -35,20 +36,23 @@ def begin() -> None:
     module = ModuleType("__main__")
     # With this name, multiprocessing and loky do not run `__file__` in the processes they spawn.
     module.__spec__ = ModuleSpec("__main__", None)
-    vars(module)["__getattr__"] = _spare
+    vars(module)["__getattr__"] = _make_spare
     sys.modules["__main__"] = module
     spare.clear()
     _filled.clear()
 
 
 def namespace() -> dict[str, Any]:
+    """The script's globals in this process."""
     return vars(sys.modules["__main__"])
 
 
-def _spare(name: str) -> Any:
+def _make_spare(name: str) -> Any:
+    """The script module's `__getattr__`: makes a name from `spare` when it is first used."""
     if name not in spare:
         raise AttributeError(f"The script's {name!r} was not sent to this trial.")
-    return namespace().setdefault(name, spare.pop(name)())
+    make = spare.pop(name)
+    return namespace().setdefault(name, make())
 
 
 def attribute_of(module: str, name: str) -> Any:
@@ -65,6 +69,7 @@ def is_named(code: Any) -> bool:
 
 
 def loads(data: bytes, names: Collection[str] = ()) -> Any:
+    """Unpickle into the script's module. See `ScriptUnpickler` for `names`."""
     return ScriptUnpickler(io.BytesIO(data), names=names).load()
 
 
@@ -80,22 +85,24 @@ class ScriptUnpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        # Stored pickles name these makers, so cloudpickle keeps them from version to version.
-        if module.startswith("cloudpickle") and name in _MAKERS:
-            return functools.partial(_MAKERS[name], found, self._names)
+        # Stored pickles name these functions, so cloudpickle keeps them from version to version.
+        if module.startswith("cloudpickle") and name in _WRAPPERS:
+            return functools.partial(_WRAPPERS[name], found, self._names)
         return found
 
 
 def _make_function(
     make: Any, names: Collection[str], code: CodeType, scope: dict[str, Any], *rest: Any
 ) -> Any:
+    """Make an empty function with its module's real globals, or reuse the script's equal one."""
     if MODULE_MARK in scope:
         with contextlib.suppress(Exception):  # a node of a cluster may lack the module
             scope = vars(importlib.import_module(scope["__name__"]))
         return make(code, scope, *rest)
     script = namespace()
     is_from_main = scope.get("__name__") == "__main__"
-    if MARK not in scope and not (is_from_main and scope.get("__file__") == script.get("__file__")):
+    is_from_this_script = is_from_main and scope.get("__file__") == script.get("__file__")
+    if MARK not in scope and not is_from_this_script:
         return make(code, scope, *rest)
     name = code.co_qualname
     if name not in names or not name.isidentifier():
@@ -109,21 +116,25 @@ def _make_function(
 
 
 def _fill_function(fill: Any, names: Collection[str], function: FunctionType, state: Any) -> None:
+    """Give a function its state, without overwriting globals that the script already has."""
     script = namespace()
     if function.__globals__ is script:
-        used = state[1]["__globals__"]
+        slots = state[1]  # the first item is the function's `__dict__`
+        used = slots["__globals__"]
         for name in list(used):
             if name in script:
                 del used[name]
             elif name in spare and not isinstance(used[name], type):
-                used[name] = spare.pop(name)()
+                make = spare.pop(name)
+                used[name] = make()
     fill(function, state)
     if function.__qualname__ in names and function.__qualname__.isidentifier():
         script.setdefault(function.__qualname__, function)  # a decorator's wrapper has its name now
 
 
 def _make_class(make: Any, names: Collection[str], *arguments: Any) -> Any:
-    key = arguments[4]
+    """Make an empty class, or empty the one that an earlier trial of this process had."""
+    key = arguments[4]  # cloudpickle's `class_tracking_id`
     if key not in _classes:
         made = make(*arguments)
         _classes[key] = made, frozenset(vars(made))
@@ -135,6 +146,7 @@ def _make_class(make: Any, names: Collection[str], *arguments: Any) -> Any:
 
 
 def _fill_class(fill: Any, names: Collection[str], cls: type, state: Any) -> type:
+    """Give a class its attributes, once in a trial, and its name in the script."""
     if id(cls) not in _filled:
         fill(cls, state)
         _filled.add(id(cls))
@@ -143,7 +155,9 @@ def _fill_class(fill: Any, names: Collection[str], cls: type, state: Any) -> typ
     return cls
 
 
-_MAKERS: dict[str, Callable[..., Any]] = {
+# cloudpickle makes a function or a class empty, and then fills it. Each of its steps is wrapped by
+# one of ours, which gets cloudpickle's own function and the unpickler's `names` first.
+_WRAPPERS: dict[str, Callable[..., Any]] = {
     "_make_function": _make_function,
     "_function_setstate": _fill_function,
     "_make_skeleton_class": _make_class,

@@ -24,25 +24,30 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
     cloudpickle may drop a code's file, and tracebacks then show no lines.
     """
 
-    references: list[Any] | None = None  # into Ray's object store, which only Ray can send
+    references: list[Any] | None = None  # collects references into Ray's object store
 
     def __init__(self, file: Any, protocol: int, buffer_callback: Any = None) -> None:
         super().__init__(file, protocol=protocol, buffer_callback=buffer_callback)
-        # `from random import shuffle` gives a method of the global generator.
-        self._singles = {id(each): place for place, each in generators.global_generators().items()}
-        self._singles[id(os.environ)] = "os", "environ"
+        # By id: the module and name of each object that is pickled as that name. The global
+        # generators are among them, since `from random import shuffle` gives a method of one.
+        self._singletons = {
+            id(each): place for place, each in generators.global_generators().items()
+        }
+        self._singletons[id(os.environ)] = "os", "environ"
         self._knows_sentinels = False
 
     def reducer_override(self, value: Any) -> Any:
+        """Pickle Ray's references, singletons, modules and code in our own way."""
         if is_reference(value):
             if self.references is None:
                 raise TypeError("it refers to Ray's object store, and this run is not on Ray")
             self.references.append(value)
             return reference, (len(self.references) - 1,)
         if type(value) is object and not self._knows_sentinels:
-            self._singles |= _library_sentinels()
+            self._singletons |= _library_sentinels()
             self._knows_sentinels = True
-        if place := self._singles.get(id(value)):
+        place = self._singletons.get(id(value))
+        if place:
             return main_module.attribute_of, place
         if _is_disguised_module(value):
             return importlib.import_module, (value.__name__,)
@@ -55,7 +60,10 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_disguised_module(value: Any) -> bool:
-    """Such as `torch.backends.cudnn`, whose class of its own keeps cloudpickle from knowing it."""
+    """Whether it is a module with a class of its own, which cloudpickle does not recognise.
+
+    `torch.backends.cudnn` is one.
+    """
     kind = type(value)
     if kind is types.ModuleType or not issubclass(kind, types.ModuleType):
         return False
@@ -75,12 +83,13 @@ def _library_sentinels() -> dict[int, tuple[str, str]]:
 
 
 def reference(index: int) -> Any:
-    """Only a name in the pickle, which the unpickler resolves."""
+    """Stands for a reference into Ray's object store. `LinkingUnpickler` replaces it."""
     raise pickle.UnpicklingError(f"Reference {index} did not come with the job.")
 
 
 def _load_code(data: bytes, lines: list[str]) -> types.CodeType:
     code: types.CodeType = marshal.loads(data)
     if lines:
-        linecache.cache[code.co_filename] = sum(map(len, lines)), None, lines, code.co_filename
+        size = sum(map(len, lines))
+        linecache.cache[code.co_filename] = size, None, lines, code.co_filename
     return code

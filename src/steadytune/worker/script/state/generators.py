@@ -13,9 +13,9 @@ from steadytune.worker.script.state import twister
 from steadytune.worker.script.state.survey import attributes_of
 
 # How far back to look for a seed, in blocks of 624 words, of which some 20 take a millisecond.
-NEAR = 64
-FAR = 4096
-# The system's entropy is all but never below these.
+NEAR_BLOCKS = 64
+FAR_BLOCKS = 4096
+# A seed below these came from the user: the system's entropy is almost never so small.
 _LEAST_NUMPY_ENTROPY = 2**96
 _LEAST_TORCH_ENTROPY = 2**32
 _TORCH_DEFAULT_SEED = 67280421310721  # of a new torch.Generator, in every run
@@ -27,9 +27,11 @@ GLOBALS = ("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("torch", "defa
 def kinds() -> tuple[type, ...]:
     """The classes that hold a generator's state, of the libraries that are imported."""
     found = [random.Random]
-    if numpy := sys.modules.get("numpy.random"):
+    numpy = sys.modules.get("numpy.random")
+    if numpy:
         found += [numpy.RandomState, numpy.BitGenerator]
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         found.append(torch.Generator)
     return tuple(found)
 
@@ -42,22 +44,32 @@ def global_generators() -> dict[tuple[str, str], Any]:
     }
 
 
-def is_seeded(generator: Any, is_given: Callable[[int], bool], max_blocks: int = NEAR) -> bool:
-    """`is_given` says whether a number that is as large as entropy came from the user."""
+def is_seeded(
+    generator: Any, is_given: Callable[[int], bool], max_blocks: int = NEAR_BLOCKS
+) -> bool:
+    """Whether a generator of Python, NumPy or PyTorch was given a seed.
+
+    `is_given` says whether a number that is as large as entropy came from the user.
+    """
     if isinstance(generator, random.Random):
         # A subclass with a source of its own, such as SystemRandom, is left as it is.
         has_own_source = type(generator).random is not random.Random.random
-        return has_own_source or twister.was_seeded(
-            random.Random.getstate(generator)[1], max_blocks
-        )
-    if hasattr(generator, "initial_seed"):
+        if has_own_source:
+            return True
+        _, words, _ = random.Random.getstate(generator)
+        return twister.was_seeded(words, max_blocks)
+    if _is_from_torch(generator):
         seed = generator.initial_seed()
         return seed < _LEAST_TORCH_ENTROPY or seed == _TORCH_DEFAULT_SEED or is_given(seed)
     bits = getattr(generator, "_bit_generator", generator)
     if _has_legacy_seed(bits):
-        return twister.was_seeded(bits.state["state"]["key"].tolist(), FAR)
+        return twister.was_seeded(bits.state["state"]["key"].tolist(), FAR_BLOCKS)
     entropy = getattr(bits._seed_seq, "entropy", None)
     return type(entropy) is not int or entropy < _LEAST_NUMPY_ENTROPY or is_given(entropy)
+
+
+def _is_from_torch(generator: Any) -> bool:
+    return hasattr(generator, "initial_seed")
 
 
 def _has_legacy_seed(bits: Any) -> bool:
@@ -69,7 +81,7 @@ def reseed(generator: Any) -> None:
     """Seed it from the system's entropy."""
     if isinstance(generator, random.Random):
         random.Random.seed(generator)
-    elif hasattr(generator, "initial_seed"):
+    elif _is_from_torch(generator):
         generator.seed()
     elif hasattr(generator, "_bit_generator"):
         # Through the RandomState, which also drops the normal number that it has in hand.
@@ -81,7 +93,7 @@ def reseed(generator: Any) -> None:
 def state_of(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return generator.getstate()
-    if hasattr(generator, "initial_seed"):
+    if _is_from_torch(generator):
         return generator.get_state()
     return generator.__getstate__()
 
@@ -89,17 +101,20 @@ def state_of(generator: Any) -> Any:
 def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, random.Random):
         generator.setstate(state)
-    elif hasattr(generator, "initial_seed"):
+    elif _is_from_torch(generator):
         generator.set_state(state)
     else:
         generator.__setstate__(state)
 
 
 def reseed_globals() -> None:
+    """Seed the global generators of the imported libraries from the system's entropy."""
     random.seed()
-    if numpy := sys.modules.get("numpy.random"):
+    numpy = sys.modules.get("numpy.random")
+    if numpy:
         numpy.seed()
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch:
         torch.default_generator.seed()
 
 
@@ -117,17 +132,21 @@ class GlobalSeeds:
         torch = sys.modules.get("torch")
         if torch and is_seeded(torch.default_generator, is_given):
             self._torch = torch.initial_seed(), bytes(torch.get_rng_state().tolist())
-        if numpy := sys.modules.get("numpy.random"):
+        numpy = sys.modules.get("numpy.random")
+        if numpy:
             bits = numpy.get_bit_generator()
             # After a large data set has been drawn, the seed is too far back to be found.
             if is_seeded(bits, is_given) or (_has_legacy_seed(bits) and names_a_seed()):
                 self._numpy = _as_lists(numpy.get_state(legacy=False))
         state = random.getstate()
-        if twister.was_seeded(state[1], NEAR):
+        _, words, _ = state
+        if twister.was_seeded(words, NEAR_BLOCKS):
             self._python = state
-        elif state[1][0] != 0x80000000 and (self._numpy or self._torch or names_a_seed()):
-            self._python = state if twister.was_seeded(state[1], FAR) else None
-        if context := sys.modules.get("tensorflow.python.eager.context"):
+        # Looking further back is slow, so it is done only for a script that seems to use seeds.
+        elif not twister.is_first_block(words) and (self._numpy or self._torch or names_a_seed()):
+            self._python = state if twister.was_seeded(words, FAR_BLOCKS) else None
+        context = sys.modules.get("tensorflow.python.eager.context")
+        if context:
             self._tensorflow = getattr(context.context_safe(), "_seed", None)
 
     def apply(self) -> None:
@@ -176,7 +195,7 @@ def unseeded_made() -> Iterator[list[Any]]:
         return number >= 2**64 and number not in entropy  # PyTorch's entropy comes another way
 
     unseeded: list[Any] = []
-    system._urandom = draw_and_note  # which NumPy reaches through `secrets`
+    system._urandom = draw_and_note  # NumPy draws its entropy here, through `secrets`
     try:
         yield unseeded
     finally:
@@ -191,10 +210,12 @@ def unseeded_made() -> Iterator[list[Any]]:
 
 
 def _all_of(classes: tuple[type, ...]) -> list[Any]:
+    """Every object in this process that is an instance of one of these classes."""
     objects = gc.get_objects()
     torch = sys.modules.get("torch")
     if torch and not gc.is_tracked(torch.default_generator) and _is_built_upon(torch):
-        # The collector lists neither these nor the dicts and tuples that hold only such things.
+        # The collector lists neither PyTorch's generators nor the dicts and tuples that hold only
+        # untracked things, so follow the references of what it does list.
         inner = list(itertools.filterfalse(gc.is_tracked, gc.get_referents(*objects)))
         while inner:
             objects += _of_types(inner, {torch.Generator})
@@ -214,5 +235,5 @@ def _is_built_upon(torch: Any) -> bool:
 
 
 def _of_types(objects: list[Any], types: set[type]) -> list[Any]:
-    """A million objects may come, so this has no loop in Python."""
+    """The objects of exactly these types. There may be a million, so it has no Python loop."""
     return list(itertools.compress(objects, map(types.__contains__, map(type, objects))))

@@ -22,28 +22,35 @@ from steadytune.worker.script.state.survey import Survey
 Pack = Callable[[Any], bytes | None]  # a pickle, or None if the value has none
 
 _NOT_CARRIED = ("steadytune", "ray")  # loggers that serve the driver
-_HARNESSES = ("_pytest.", "ipykernel.")  # whose handlers are not the script's
+_HARNESSES = ("_pytest.", "ipykernel.")  # their handlers are not the script's
+_BASIC_ATTRIBUTES = ("level", "formatter", "filters")  # what a simpler handler takes over
 
 
-class _Handler(NamedTuple):
+class _HandlerSpec(NamedTuple):
+    """One of the driver's handlers, as plain data and pickles."""
+
     kind: str  # the name of its class
     file: str | None
     level: int
     stream: str | None  # "stdout" or "stderr"
     pickled: bytes | None  # its class and attributes
-    formatter: bytes | None  # for its stand-in
+    formatter: bytes | None  # pickled apart for a `_StandIn`, if the handler itself cannot be
 
 
-class _Logger(NamedTuple):
+class _LoggerSpec(NamedTuple):
+    """One of the driver's loggers, as plain data and pickles."""
+
     name: str
     level: int
     propagate: bool
     disabled: bool
     filters: bytes | None
-    handlers: list[int]  # by their place in the list of all handlers
+    handlers: list[int]  # indexes into the list of all handlers
 
 
 class LogSetup:
+    """Reads the driver's logging when it is made. `apply` repeats that in a worker."""
+
     def __init__(self, survey: Survey, pack: Pack) -> None:
         root = logging.getLogger()
         self._disabled_up_to = root.manager.disable
@@ -51,10 +58,10 @@ class LogSetup:
         self._captures_warnings = warnings.showwarning.__module__ == "logging"
         factory = logging.getLogRecordFactory()
         self._record_factory = None if factory is logging.LogRecord else pack(factory)
-        self._handlers: list[_Handler] = []
+        self._handlers: list[_HandlerSpec] = []
         # By the library that sets them up as it is imported, or else by "".
-        self._loggers: dict[str, list[_Logger]] = {}
-        places: dict[int, int] = {}
+        self._loggers: dict[str, list[_LoggerSpec]] = {}
+        indexes: dict[int, int] = {}  # by a handler's id, since loggers may share one
         for logger in [root, *list(root.manager.loggerDict.values())]:
             if not isinstance(logger, logging.Logger) or not _is_set_up(logger):
                 continue
@@ -62,20 +69,20 @@ class LogSetup:
                 each for each in logger.handlers if not type(each).__module__.startswith(_HARNESSES)
             ]
             for handler in handlers:
-                if id(handler) not in places:
-                    places[id(handler)] = len(self._handlers)
-                    self._handlers.append(_described(handler, pack))
-            described = _Logger(
+                if id(handler) not in indexes:
+                    indexes[id(handler)] = len(self._handlers)
+                    self._handlers.append(_describe_handler(handler, pack))
+            spec = _LoggerSpec(
                 name=logger.name,
                 level=logger.level,
                 propagate=logger.propagate,
                 disabled=logger.disabled,
                 filters=pack(logger.filters) if logger.filters else None,
-                handlers=[places[id(handler)] for handler in handlers],
+                handlers=[indexes[id(handler)] for handler in handlers],
             )
             package = logger.name.partition(".")[0]
             is_library = package in survey.modules and package not in survey.own_modules
-            self._loggers.setdefault(package if is_library else "", []).append(described)
+            self._loggers.setdefault(package if is_library else "", []).append(spec)
 
     def apply(self) -> None:
         for level, name in self._level_names.items() - logging._levelToName.items():
@@ -90,39 +97,42 @@ class LogSetup:
             when_imported(package or "logging", functools.partial(self._set_up, package, made))
 
     def _set_up(self, package: str, made: dict[int, logging.Handler], module: object) -> None:
-        for described in self._loggers[package]:
-            logger = logging.getLogger(described.name)
-            if logger.level != described.level:  # a change makes every logger drop its cache
-                logger.setLevel(described.level)
-            logger.propagate = described.propagate
-            logger.disabled = described.disabled
-            if described.filters and not (package and logger.filters):
+        """Set up one package's loggers. `made` has this trial's handlers so far, by index."""
+        for spec in self._loggers[package]:
+            logger = logging.getLogger(spec.name)
+            if logger.level != spec.level:  # a change makes every logger drop its cache
+                logger.setLevel(spec.level)
+            logger.propagate = spec.propagate
+            logger.disabled = spec.disabled
+            if spec.filters and not (package and logger.filters):
                 try:
-                    logger.filters = main_module.loads(described.filters)
+                    logger.filters = main_module.loads(spec.filters)
                 except Exception as error:
                     tell_not_carried(f"filters on the logger {logger.name!r}", error)
             logger.handlers = [
-                self._handler(place, logger, made, is_library=bool(package))
-                for place in described.handlers
+                self._handler(index, logger, made, is_library=bool(package))
+                for index in spec.handlers
             ]
 
     def _handler(
-        self, place: int, logger: logging.Logger, made: dict[int, logging.Handler], is_library: bool
+        self, index: int, logger: logging.Logger, made: dict[int, logging.Handler], is_library: bool
     ) -> logging.Handler:
-        described = self._handlers[place]
-        if place not in made and (is_library or not described.pickled):
-            # An import has made this one here too.
+        """The trial's version of a handler: one that the logger already has, or a new one."""
+        spec = self._handlers[index]
+        if index not in made and (is_library or not spec.pickled):
+            # An import may have made the same handler in this process.
             for handler in logger.handlers:
-                if _identity(handler) == described[:2] and handler not in made.values():
-                    handler.setLevel(described.level)
-                    made[place] = handler
+                if _identity(handler) == (spec.kind, spec.file) and handler not in made.values():
+                    handler.setLevel(spec.level)
+                    made[index] = handler
                     break
-        if place not in made:
-            made[place] = _made(described)
-        return made[place]
+        if index not in made:
+            made[index] = _make_handler(spec)
+        return made[index]
 
 
 def _is_set_up(logger: logging.Logger) -> bool:
+    """Whether a logger is to be carried: the root, and any that differs from a new one."""
     if logger.name.partition(".")[0] in _NOT_CARRIED:
         return False
     has_parts = bool(logger.level or logger.handlers or logger.filters)
@@ -133,7 +143,8 @@ def _identity(handler: logging.Handler) -> tuple[str, str | None]:
     return type(handler).__name__, getattr(handler, "baseFilename", None)
 
 
-def _described(handler: logging.Handler, pack: Pack) -> _Handler:
+def _describe_handler(handler: logging.Handler, pack: Pack) -> _HandlerSpec:
+    """Describe a handler, or a simpler one that writes to the same place from a trial."""
     kind, file = _identity(handler)
     cls: type | None = type(handler)
     attributes = {name: value for name, value in vars(handler).items() if name != "lock"}
@@ -147,17 +158,24 @@ def _described(handler: logging.Handler, pack: Pack) -> _Handler:
         # Rotation is the driver's job alone, or processes would rename each other's files.
         if not isinstance(handler, logging.FileHandler) or hasattr(handler, "doRollover"):
             cls = logging.FileHandler
-            attributes = {name: attributes[name] for name in ("level", "formatter", "filters")}
+            attributes = {name: attributes[name] for name in _BASIC_ATTRIBUTES}
             attributes["encoding"] = getattr(stream, "encoding", None)
     elif (stream is not None and not console) or kind in ("QueueHandler", "MemoryHandler"):
         cls = None  # a copy would take records in, and nobody would ever read them
     elif kind == "RichHandler" or _is_absls_console(handler):
         cls = logging.StreamHandler
         console = "stderr"
-        attributes = {name: attributes[name] for name in ("level", "formatter", "filters")}
+        attributes = {name: attributes[name] for name in _BASIC_ATTRIBUTES}
     pickled = pack((cls, attributes)) if cls else None
     formatter = None if pickled else pack(handler.formatter)
-    return _Handler(kind, file, handler.level, console, pickled, formatter)
+    return _HandlerSpec(
+        kind=kind,
+        file=file,
+        level=handler.level,
+        stream=console,
+        pickled=pickled,
+        formatter=formatter,
+    )
 
 
 def _is_absls_console(handler: Any) -> bool:
@@ -176,40 +194,41 @@ def _console_name(stream: Any) -> str | None:
 
 
 def _append_only(stream: Any) -> None:
-    """In mode "w", the driver's next line would overwrite what trials have added."""
+    """Make the driver append. In mode "w", its next line would overwrite the trials' lines."""
     with contextlib.suppress(ImportError, AttributeError, OSError, ValueError):
         import fcntl
 
         fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)
 
 
-def _made(described: _Handler) -> logging.Handler:
-    is_out_of_reach = described.file and not os.access(os.path.dirname(described.file), os.W_OK)
-    if described.pickled and not is_out_of_reach:
-        with contextlib.suppress(Exception):  # the stand-in says so
-            cls, attributes = main_module.loads(described.pickled)
+def _make_handler(spec: _HandlerSpec) -> logging.Handler:
+    """In a trial: rebuild a handler without its `__init__`, or else make a stand-in."""
+    is_out_of_reach = spec.file and not os.access(os.path.dirname(spec.file), os.W_OK)
+    if spec.pickled and not is_out_of_reach:
+        with contextlib.suppress(Exception):  # the stand-in warns once it is used
+            cls, attributes = main_module.loads(spec.pickled)
             handler: logging.Handler = object.__new__(cls)
-            if described.file:
-                logging.FileHandler.__init__(handler, described.file, delay=True)  # type: ignore[arg-type]
+            if spec.file:
+                logging.FileHandler.__init__(handler, spec.file, delay=True)  # type: ignore[arg-type]
                 attributes |= {"mode": "a", "delay": True}
             else:
                 logging.Handler.__init__(handler)
             vars(handler).update(attributes)
-            if described.stream:
-                vars(handler)["stream"] = getattr(sys, described.stream)
+            if spec.stream:
+                vars(handler)["stream"] = getattr(sys, spec.stream)
             return handler
-    return _StandIn(described)
+    return _StandIn(spec)
 
 
 class _StandIn(logging.StreamHandler):  # type: ignore[type-arg]
-    """Writes to the trial's output in place of a handler that is out of its reach."""
+    """Writes to the trial's output in index of a handler that is out of its reach."""
 
-    def __init__(self, described: _Handler) -> None:
+    def __init__(self, spec: _HandlerSpec) -> None:
         super().__init__()
-        self._what = f"{described.kind} for {described.file}" if described.file else described.kind
-        self.setLevel(described.level)
+        self._what = f"{spec.kind} for {spec.file}" if spec.file else spec.kind
+        self.setLevel(spec.level)
         with contextlib.suppress(Exception):
-            self.setFormatter(main_module.loads(described.formatter or b""))
+            self.setFormatter(main_module.loads(spec.formatter or b""))
 
     def emit(self, record: logging.LogRecord) -> None:
         notices.tell(

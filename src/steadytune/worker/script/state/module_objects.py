@@ -3,15 +3,16 @@
 A pickle holds a copy of one, and the trial's own import of the module makes a second. So the copy's
 state is put into the module's object, and the trial gets that. A module that holds much data is not
 imported for this: the trial gets the copy, and so does the module if it is ever imported.
+
+This is the driver's side, which finds such objects. The trial's side is in `restoring`.
 """
 
 import collections
 import contextlib
-import copyreg
 import dis
 import enum
 import functools
-import importlib
+import inspect
 import logging
 import os
 import sys
@@ -19,32 +20,36 @@ from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from steadytune.errors import TuneError
-from steadytune.worker import notices
 from steadytune.worker.libraries import is_library_file
-from steadytune.worker.script.imports import when_imported
 from steadytune.worker.script.state import generators, on_demand
 from steadytune.worker.script.state.sharing import Sharing
 from steadytune.worker.script.state.survey import Scope, Survey, attributes_of, is_module
 
-_CONTAINERS = (dict, list, set, bytearray, collections.deque)
+CONTAINERS = (dict, list, set, bytearray, collections.deque)
 # These never change, or are pickled by their names.
-_NEVER_LINKED = (
+_ATOMS = (
     type, FunctionType, ModuleType, logging.Logger, enum.Enum, os.PathLike, str, bytes, int, float,
-    tuple, frozenset,
 )  # fmt: skip
+_NEVER_LINKED = (*_ATOMS, tuple, frozenset)
+# A module that holds more items or bytes in one object is not imported for its objects' sake.
 _MANY_ITEMS = 10_000
-_MANY_BYTES = 2**20
-
-# Copies whose `__del__` would close or delete what the module's object now shares with them.
-_kept_alive: list[Any] = []
+MANY_BYTES = 2**20
 
 
 class Home(NamedTuple):
     """Where modules keep an object."""
 
     places: list[tuple[str, str]]  # each a module and a name in it. The first module made it.
-    is_worth_importing: bool
+    is_worth_importing: bool  # False if that module holds much data
+
+    @property
+    def origin(self) -> tuple[str, str]:
+        """The module that made the object, and its name there."""
+        return self.places[0]
+
+    @property
+    def module(self) -> str:
+        return self.places[0][0]
 
 
 class Change(NamedTuple):
@@ -55,17 +60,18 @@ class Change(NamedTuple):
     value: Any
 
 
-def _is_array(value: object) -> bool:
+def is_array(value: object) -> bool:
     return hasattr(type(value), "shape") and hasattr(type(value), "__array__")
 
 
 def _can_link(value: Any) -> bool:
+    """Whether it has state that can change, and that can be put into another such object."""
     kind = type(value)
     if issubclass(kind, _NEVER_LINKED) or kind.__module__.startswith(("steadytune.", "typing")):
         return False
     if kind.__name__ == "memmap":  # whose state is in its file, which a copy would not write to
         return False
-    if issubclass(kind, _CONTAINERS) or kind is object or _is_array(value):
+    if issubclass(kind, CONTAINERS) or kind is object or is_array(value):
         return True
     if issubclass(kind, generators.kinds()) or kind.__module__.startswith("numpy.random"):
         return True
@@ -82,11 +88,13 @@ def _bytes_in(array: Any) -> int:
 
 
 def _is_bulky(value: Any, depth: int = 2) -> bool:
-    if issubclass(type(value), _NEVER_LINKED[:-2]):
+    """Whether it holds much data, going by a sample of what is in it."""
+    if issubclass(type(value), _ATOMS):
         return False
-    if _is_array(value) and (size := _bytes_in(value)):
-        return size > _MANY_BYTES
-    if issubclass(type(value), (*_CONTAINERS, tuple)):
+    size = _bytes_in(value) if is_array(value) else 0
+    if size:
+        return size > MANY_BYTES
+    if issubclass(type(value), (*CONTAINERS, tuple)):
         if len(value) > _MANY_ITEMS:
             return True
         parts = dict.values(value) if isinstance(value, dict) else value
@@ -104,16 +112,26 @@ class ModuleObjects:
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
-        # By their ids: the objects that the script's code names.
-        self.named = {
+        self.named = self._find_named()  # by their ids: the objects that the script's code names
+        self.places = self._find_places()  # by an object's id: each module and name that holds it
+        self._has_bulk = functools.cache(self._look_for_bulk)
+
+    def _find_named(self) -> dict[int, Any]:
+        named = {
             id(value): value
-            for scope in survey.scopes
+            for scope in self._survey.scopes
             for value, _ in scope.expressions()
             if _can_link(value)
         }
-        for function in survey.functions:
-            if function.__code__.co_argcount or function.__code__.co_flags & 0b1100:
-                self.named |= _settings_in(function)
+        for function in self._survey.functions:
+            code = function.__code__
+            if code.co_argcount or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+                named |= _settings_in(function)
+        return named
+
+    def _find_places(self) -> dict[int, list[tuple[str, str]]]:
+        """Take every object of the user's modules, and of libraries those that the script uses."""
+        survey = self._survey
         held = {id(value) for value in list(survey.script.values()) if _can_link(value)}
         held |= self.named.keys()
         places = collections.defaultdict(list)
@@ -125,9 +143,10 @@ class ModuleObjects:
             names = list(attributes) if is_own else survey.names.intersection(attributes)
             for name in names:
                 value = attributes[name]
-                if not name.startswith("__") and (
-                    _can_link(value) if is_own else id(value) in held
-                ):
+                if name.startswith("__"):
+                    continue
+                is_wanted = _can_link(value) if is_own else id(value) in held
+                if is_wanted:
                     places[id(value)].append((module, name))
         # Another module may import such things as `os.environ`, but each process has its own.
         for module, attributes in survey.modules.items():
@@ -137,18 +156,20 @@ class ModuleObjects:
         if places and "argparse" in survey.modules:
             # A module's parser knows this text by its identity, which a copy would not have.
             places[id(survey.modules["argparse"]["SUPPRESS"])] = [("argparse", "SUPPRESS")]
-        self.places = dict(places)  # by the object's id
-        self._has_bulk = functools.cache(self._look_for_bulk)
+        return dict(places)
 
     def home_of(self, value: Any) -> Home:
         places = self.places[id(value)]
-        return Home(places, is_worth_importing=not self._has_bulk(places[0][0]))
+        module, _ = places[0]
+        return Home(places, is_worth_importing=not self._has_bulk(module))
 
     def companions(self, ids: Collection[int]) -> list[tuple[Any, int]]:
         """The objects that share parts with these, each with the bytes in the shared arrays."""
+        if not ids:
+            return []
         return [
-            (value, sum(_bytes_in(part) for part in parts if _is_array(part)))
-            for value, parts in (self._sharing.companions(ids) if ids else ())
+            (value, sum(_bytes_in(part) for part in parts if is_array(part)))
+            for value, parts in self._sharing.companions(ids)
             if not _is_bulky(value)
         ]
 
@@ -164,14 +185,17 @@ class ModuleObjects:
 
     def _is_replaced(self, part: Any) -> bool:
         """Whether a trial gets a copy of it, and not its module's own with the copy's state."""
-        return _can_link(part) and (id(part) not in self.places or _is_array(part))
+        return _can_link(part) and (id(part) not in self.places or is_array(part))
 
     def _look_for_bulk(self, module: str) -> bool:
         attributes = list(self._survey.modules[module].items())
         return any(_is_bulky(value) for name, value in attributes if not name.startswith("__"))
 
     def assignments(self) -> list[Change]:
-        """As in `settings.DEBUG = True`, or through `setattr` or a function of the module."""
+        """What the script may have assigned in modules, with the values as they are now.
+
+        It may write `settings.DEBUG = True`, use `setattr`, or call a function of the module.
+        """
         changes = {}
         for scope in self._survey.scopes:
             for owner, name in _assigned_in(scope, self._survey):
@@ -193,6 +217,7 @@ def _module_name(owner: Any) -> str:
 
 
 def _is_plain(value: Any, depth: int = 6) -> bool:
+    """Whether it is a number, a text or the like, or a small container of such."""
     if type(value) in (dict, list, tuple, set):
         parts = value.values() if type(value) is dict else value
         is_small = depth > 0 and len(value) < _MANY_ITEMS
@@ -212,8 +237,10 @@ def _set_by(function: FunctionType) -> dict[str, Any]:
 
     One that takes nothing, or assigns more than plain data, prepares its own process instead.
     """
-    steps = dis.get_instructions(function)
-    names = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    instructions = dis.get_instructions(function)
+    names = {
+        instruction.argval for instruction in instructions if instruction.opname == "STORE_GLOBAL"
+    }
     values = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
     if not function.__code__.co_argcount or not all(map(_is_plain, values.values())):
         return {}
@@ -237,96 +264,21 @@ def _may_fill_a_cache(function: FunctionType) -> bool:
 def _assigned_in(scope: Scope, survey: Survey) -> Iterator[tuple[Any, str]]:
     """The modules and classes whose attributes the code assigns, with each attribute's name."""
     uses_setattr = "setattr" in scope.code.co_names
-    for owner, step in scope.expressions():
+    for owner, instruction in scope.expressions():
         if not is_module(owner) and not issubclass(type(owner), type):
             continue
         attributes = attributes_of(owner)
         module = _module_name(owner)
-        is_passed_on = step.opname.startswith("LOAD_") and "ATTR" not in step.opname
-        if step.opname == "STORE_ATTR":
-            yield owner, step.argval
-        elif uses_setattr and is_passed_on and "METHOD" not in step.opname:
-            for name, value in list(attributes.items()) if module in survey.own_modules else ():
+        is_passed_on = instruction.opname.startswith("LOAD_") and "ATTR" not in instruction.opname
+        if instruction.opname == "STORE_ATTR":
+            yield owner, instruction.argval
+        elif uses_setattr and is_passed_on and "METHOD" not in instruction.opname:
+            # The name that `setattr` gets cannot be seen, so take every plain, public attribute.
+            if module not in survey.own_modules:
+                continue
+            for name, value in list(attributes.items()):
                 if not name.startswith("_") and _is_plain(value):
                     yield owner, name
-
-
-def assign(path: tuple[str, ...], value: Any, module: Any) -> None:
-    setattr(functools.reduce(getattr, path[:-1], module), path[-1], value)
-
-
-def object_for(copy: Any, home: Home) -> Any:
-    """In a trial: the object to use for `copy`. Unless it is the copy, `restore` must follow."""
-    module, name = home.places[0]
-    if home.is_worth_importing and not _is_array(copy):
-        # A node of a cluster may lack the module, and then nothing there can miss the object.
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
-    own = attributes_of(sys.modules.get(module)).get(name)
-    if type(own) is type(copy) and (not _is_array(copy) or _has_same_layout(own, copy)):
-        return own
-    for module, name in home.places:
-        when_imported(module, functools.partial(assign, (name,), copy))
-    return copy
-
-
-def _has_same_layout(own: Any, copy: Any) -> bool:
-    """Whether a NumPy array can take the other's numbers, and is small enough to copy them."""
-    if type(own).__name__ != "ndarray" or own.nbytes > _MANY_BYTES:
-        return False
-    return bool(own.shape == copy.shape and own.dtype == copy.dtype and own.flags.writeable)
-
-
-def restore(own: Any, copy: Any) -> None:
-    """Give a module's object the state of the driver's."""
-    kind = type(own)
-    if own is copy:
-        return
-    if hasattr(kind, "__del__"):
-        _kept_alive.append(copy)
-    if _is_array(own):
-        own[...] = copy
-    elif issubclass(kind, generators.kinds()):
-        generators.set_state(own, generators.state_of(copy))
-    elif hasattr(kind, "bit_generator"):
-        restore(own.bit_generator, copy.bit_generator)
-    elif hasattr(kind, "__setstate__") and not issubclass(kind, _CONTAINERS):
-        # Not `__getstate__`: a class with a `__reduce__` of its own may expect another state.
-        recipe = copy.__reduce_ex__(4)
-        if len(recipe) > 2 and recipe[2] is not None:
-            own.__setstate__(recipe[2])
-    else:
-        _restore_items(own, copy)
-        _restore_attributes(own, copy)
-
-
-def _restore_items(own: Any, copy: Any) -> None:
-    """Through the built-in class, since a subclass may be frozen or may convert what it gets."""
-    bases: tuple[Any, ...] = (collections.OrderedDict, *_CONTAINERS)
-    base = next((base for base in bases if issubclass(type(own), base)), None)
-    if base is None:
-        return
-    items = list(base.items(copy) if issubclass(base, dict) else base.__iter__(copy))
-    base.clear(own)
-    if issubclass(base, dict):
-        for key, value in items:
-            base.__setitem__(own, key, value)
-    elif base is set:
-        set.update(own, items)
-    else:
-        base.extend(own, items)
-
-
-def _restore_attributes(own: Any, copy: Any) -> None:
-    attributes = attributes_of(own)
-    if attributes is not own:  # as it is in a dict that offers its keys as attributes
-        kind: Any = type(own)
-        if kind.__getstate__ is object.__getstate__ and not isinstance(own, _CONTAINERS):
-            attributes.clear()  # the copy has them all
-        attributes.update(attributes_of(copy))
-    for slot in copyreg._slotnames(type(own)):  # type: ignore[attr-defined]
-        with contextlib.suppress(AttributeError):
-            object.__setattr__(own, slot, object.__getattribute__(copy, slot))
 
 
 class Parts(NamedTuple):
@@ -334,10 +286,11 @@ class Parts(NamedTuple):
 
     kind: str  # the name of its class
     sent: dict[Any, Any]
-    left_out: list[str]
+    left_out: list[str]  # the names of the parts that a trial may miss
 
 
-def _parts_of(value: Any) -> dict[Any, Any]:
+def parts_of(value: Any) -> dict[Any, Any]:
+    """A plain dict's items, or any other object's attributes."""
     return value if type(value) is dict else attributes_of(value)
 
 
@@ -347,7 +300,8 @@ def _is_from_a_library(kind: type) -> bool:
 
 
 def in_parts(value: Any, can_pickle: Callable[[Any], bool]) -> Parts:
-    parts = _parts_of(value)
+    """Split an object that cannot be pickled whole into what is sent and what is not."""
+    parts = parts_of(value)
     if type(value) is not dict and _is_from_a_library(type(value)):
         # The private parts of a pool or a client describe its own process's threads and sockets.
         parts = {key: part for key, part in parts.items() if not str(key).startswith("_")}
@@ -359,25 +313,3 @@ def in_parts(value: Any, can_pickle: Callable[[Any], bool]) -> Parts:
         sent={key: part for key, part in sent.items() if key not in remade},
         left_out=[key for key in left_out if key not in remade],
     )
-
-
-def object_for_parts(parts: Parts, home: Home) -> Any:
-    module, name = home.places[0]
-    own = getattr(importlib.import_module(module), name, None)
-    if type(own).__name__ != parts.kind:
-        raise TuneError(
-            f"`{module}.{name}`, a {parts.kind}, cannot be pickled, and importing {module} does "
-            "not make it. Create it inside the trainable instead."
-        )
-    return own
-
-
-def restore_parts(own: Any, parts: Parts, home: Home) -> None:
-    present = _parts_of(own)
-    present.update(parts.sent)
-    for key in parts.left_out:
-        if present.get(key) is None:
-            notices.tell(
-                f"runs without the {key!r} that the script put into {'.'.join(home.places[0])}, "
-                "since that cannot be pickled. Create it inside the trainable."
-            )

@@ -12,6 +12,8 @@ from steadytune.worker.script.imports import when_imported
 
 
 class _Setting(NamedTuple):
+    """How to read one setting from a module in the driver, and to write it in a trial."""
+
     module: str
     read: Callable[[Any], Any]  # from the module, as plain data
     write: Callable[[Any, Any], object]
@@ -56,11 +58,12 @@ def _write_pandas_options(pandas: Any, options: dict[str, Any]) -> None:
 
 
 def _write_decimals(decimal: Any, context: tuple[int, str]) -> None:
-    decimal.getcontext().prec = context[0]
-    decimal.getcontext().rounding = context[1]
+    precision, rounding = context
+    decimal.getcontext().prec = precision
+    decimal.getcontext().rounding = rounding
 
 
-def _flag(module: str, name: str) -> _Setting:
+def _attribute(module: str, name: str) -> _Setting:
     return _Setting(
         module,
         read=lambda owner: getattr(owner, name),
@@ -68,7 +71,7 @@ def _flag(module: str, name: str) -> _Setting:
     )
 
 
-def _pair(module: str, getter: str, setter: str) -> _Setting:
+def _accessors(module: str, getter: str, setter: str) -> _Setting:
     return _Setting(
         module,
         read=lambda owner: getattr(owner, getter)(),
@@ -76,9 +79,10 @@ def _pair(module: str, getter: str, setter: str) -> _Setting:
     )
 
 
+# By the name that a warning gives the setting. To carry another one, add it here.
 _SETTINGS = {
-    "recursion limit": _pair("sys", "getrecursionlimit", "setrecursionlimit"),
-    "timeout of sockets": _pair("socket", "getdefaulttimeout", "setdefaulttimeout"),
+    "recursion limit": _accessors("sys", "getrecursionlimit", "setrecursionlimit"),
+    "timeout of sockets": _accessors("socket", "getdefaulttimeout", "setdefaulttimeout"),
     "decimal context": _Setting(
         "decimal",
         read=lambda decimal: (decimal.getcontext().prec, decimal.getcontext().rounding),
@@ -119,21 +123,24 @@ _SETTINGS = {
         ),
         write=lambda torch, flags: torch.use_deterministic_algorithms(flags[0], warn_only=flags[1]),
     ),
-    "torch.set_grad_enabled": _pair("torch", "is_grad_enabled", "set_grad_enabled"),
-    "anomaly detection of PyTorch": _pair("torch", "is_anomaly_enabled", "set_anomaly_enabled"),
-    "torch.set_float32_matmul_precision": _pair(
+    "torch.set_grad_enabled": _accessors("torch", "is_grad_enabled", "set_grad_enabled"),
+    "anomaly detection of PyTorch": _accessors(
+        "torch", "is_anomaly_enabled", "set_anomaly_enabled"
+    ),
+    "torch.set_float32_matmul_precision": _accessors(
         "torch", "get_float32_matmul_precision", "set_float32_matmul_precision"
     ),
-    "cudnn.enabled": _flag("torch.backends.cudnn", "enabled"),
-    "cudnn.allow_tf32": _flag("torch.backends.cudnn", "allow_tf32"),
-    "mkldnn.enabled": _flag("torch.backends.mkldnn", "enabled"),
-    "cudnn.benchmark": _flag("torch.backends.cudnn", "benchmark"),
-    "cudnn.deterministic": _flag("torch.backends.cudnn", "deterministic"),
-    "keras.config.set_floatx": _pair("keras.src.backend.config", "floatx", "set_floatx"),
+    "cudnn.enabled": _attribute("torch.backends.cudnn", "enabled"),
+    "cudnn.allow_tf32": _attribute("torch.backends.cudnn", "allow_tf32"),
+    "mkldnn.enabled": _attribute("torch.backends.mkldnn", "enabled"),
+    "cudnn.benchmark": _attribute("torch.backends.cudnn", "benchmark"),
+    "cudnn.deterministic": _attribute("torch.backends.cudnn", "deterministic"),
+    "keras.config.set_floatx": _accessors("keras.src.backend.config", "floatx", "set_floatx"),
 }
 
 
 def tell_not_carried(what: str, error: Exception) -> None:
+    """Warn that the trial runs without some part of the script's state."""
     notices.tell(
         f"runs without the script's {what}, which could not be repeated in its process "
         f"({type(error).__name__}: {error}). Set that up inside the trainable."
@@ -146,7 +153,8 @@ class Settings:
     def __init__(self) -> None:
         self._values = {}
         for name, setting in _SETTINGS.items():
-            if module := sys.modules.get(setting.module):
+            module = sys.modules.get(setting.module)
+            if module:
                 with contextlib.suppress(Exception):  # this version of the library lacks it
                     self._values[name] = setting.read(module)
         # A category goes by its name: importing its library could take a trial seconds.
@@ -188,5 +196,6 @@ class _ByName(type):
 
 
 def _category(module: str, name: str) -> type:
+    """The warning class of this name if its module is imported, or else a stand-in."""
     found = None if module == "__main__" else getattr(sys.modules.get(module), name, None)
     return found or _ByName(name, (Warning,), {"__module__": module})

@@ -10,7 +10,7 @@ from typing import Any
 
 from steadytune.worker.script.state.survey import attributes_of
 
-_MOST_PARTS = 10_000  # that are looked at in one object
+_MOST_PARTS = 10_000  # the search in one object ends after this many values
 
 
 class Sharing:
@@ -32,17 +32,19 @@ class Sharing:
         for key, part in parts.items():
             for holder in self._holders[key]:
                 if id(holder) not in given:
-                    found.setdefault(id(holder), (holder, []))[1].append(part)
+                    _, shared_parts = found.setdefault(id(holder), (holder, []))
+                    shared_parts.append(part)
         return list(found.values())
 
 
 def _parts_of(value: Any, is_part: Callable[[Any], bool]) -> Iterator[Any]:
+    """The parts in a value, found breadth first through other parts and through tuples."""
     if is_part(value):
         yield value
     seen = {id(value)}
     looked_at = 0
     holders = [value]
-    for holder in holders:  # which grows meanwhile
+    for holder in holders:  # the list grows meanwhile
         contents = _contents(holder)
         looked_at += len(contents)
         if looked_at > _MOST_PARTS:
@@ -59,7 +61,7 @@ def _parts_of(value: Any, is_part: Callable[[Any], bool]) -> Iterator[Any]:
 
 
 def _contents(value: Any) -> list[Any]:
-    """Through the built-in classes, so that none of the user's code runs."""
+    """Its attributes and items. Built-in classes read them, so none of the user's code runs."""
     contents = list(attributes_of(value).values())
     bases: tuple[Any, ...] = (dict, list, tuple)
     for base in bases:

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from steadytune.worker.libraries import is_library_file
 
+_MAX_SETTINGS = 1000  # a dict with this many items is data, and is not searched for seeds
 _VARIABLE_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    """Not `vars` or `getattr`, which would wake proxies and modules that load lazily."""
+    """An object's `__dict__`, without waking a proxy or a lazy module as `vars` would."""
     try:
         attributes: dict[str, Any] = object.__getattribute__(value, "__dict__")
     except AttributeError:
@@ -37,30 +38,35 @@ class Scope(NamedTuple):
 
     def expressions(self) -> Iterator[tuple[Any, dis.Instruction]]:
         """The value of each variable or dotted name in the code, with the instruction after it."""
-        found: list[Any] = []
-        for step in dis.get_instructions(self.code):
-            if step.opname == "EXTENDED_ARG":
+        loaded: Any = None  # the value of the expression that the last instruction ended
+        for instruction in dis.get_instructions(self.code):
+            if instruction.opname == "EXTENDED_ARG":
                 continue
-            owner = found.pop() if found else None
+            owner = loaded
+            loaded = None
             if owner is not None:
-                yield owner, step
-            if step.opname.startswith(_VARIABLE_LOADS):
+                yield owner, instruction
+            if instruction.opname.startswith(_VARIABLE_LOADS):
                 # Newer Pythons load two variables in one instruction.
-                name = step.argval[-1] if isinstance(step.argval, tuple) else step.argval
-                found.append(self.variables.get(name))
-            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                found.append(attributes_of(owner).get(step.argval))
+                name = (
+                    instruction.argval[-1]
+                    if isinstance(instruction.argval, tuple)
+                    else instruction.argval
+                )
+                loaded = self.variables.get(name)
+            elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                loaded = attributes_of(owner).get(instruction.argval)
 
 
 class Survey:
     """Looks at the calls in progress, a notebook's cells, and the script's functions they name."""
 
     def __init__(self, trainable: Any) -> None:
-        self.script = attributes_of(sys.modules["__main__"])
+        self.script = attributes_of(sys.modules["__main__"])  # its globals
         self.scopes = [*self._calls_in_progress(), *self._cells()]
-        self.functions: list[FunctionType] = []  # of the user's modules, which the scopes name
+        self.functions: list[FunctionType] = []  # those of the user's modules that are named
         seen = {id(trainable)}
-        for scope in self.scopes:  # which grows meanwhile
+        for scope in self.scopes:  # the list grows meanwhile
             for value, _ in scope.expressions():
                 if type(value) is FunctionType and id(value) not in seen:
                     seen.add(id(value))
@@ -68,6 +74,7 @@ class Survey:
                         self.scopes.append(Scope(value.__code__, self.script))
                     elif not is_library_file(value.__code__.co_filename):
                         self.functions.append(value)
+        # Every global and attribute name in the scopes.
         self.names = {name for scope in self.scopes for name in scope.code.co_names}
 
     def _calls_in_progress(self) -> Iterator[Scope]:
@@ -101,11 +108,12 @@ class Survey:
     @functools.cached_property
     def own_modules(self) -> dict[str, dict[str, Any]]:
         """Those of `modules` that are not installed."""
-        return {
-            name: attributes
-            for name, attributes in self.modules.items()
-            if isinstance(file := attributes.get("__file__"), str) and not is_library_file(file)
-        }
+        own = {}
+        for name, attributes in self.modules.items():
+            file = attributes.get("__file__")
+            if isinstance(file, str) and not is_library_file(file):
+                own[name] = attributes
+        return own
 
     @functools.cached_property
     def names_a_seed(self) -> bool:
@@ -113,12 +121,12 @@ class Survey:
         used = [seed for scope in self.scopes for seed in _seeds_used_in(scope)]
         if any(seed is None for seed in used):
             return False
-        kept = (value for name, value in self._settings() if _is_seeds_name(name))
+        kept = (value for name, value in self._named_values() if _is_seed_name(name))
         return any(type(seed) is int for seed in itertools.chain(used, kept))
 
     def spells_out(self, number: int) -> bool:
         """Whether this very number is in the user's code, variables or command line."""
-        if any(type(value) is int and value == number for _, value in self._settings()):
+        if any(type(value) is int and value == number for _, value in self._named_values()):
             return True
         files = {scope.code.co_filename for scope in self.scopes}
         files.update(attributes["__file__"] for attributes in self.own_modules.values())
@@ -127,35 +135,40 @@ class Survey:
         text = text.replace("_", "").lower()
         return f"{number}" in text or f"{number:x}" in text
 
-    def _settings(self) -> Iterator[tuple[Any, Any]]:
+    def _named_values(self) -> Iterator[tuple[Any, Any]]:
         """The variables, and what those that may hold settings have in them."""
         for scope in self.scopes:
             for name in (*scope.code.co_names, *scope.code.co_varnames):
                 value = scope.variables.get(name)
                 yield name, value
                 if type(value) is dict:
-                    yield from list(value.items()) if len(value) < 1000 else ()
+                    if len(value) < _MAX_SETTINGS:
+                        yield from list(value.items())
                 elif not is_module(value) or value.__name__ in self.own_modules:  # type: ignore[union-attr]
                     yield from list(attributes_of(value).items())
 
 
-def _is_seeds_name(name: object) -> bool:
+def _is_seed_name(name: object) -> bool:
     return isinstance(name, str) and name.lower().endswith("seed")
 
 
 def _seeds_used_in(scope: Scope) -> Iterator[Any]:
     """What the code reads under a seed's name, and the constants that it passes to a `seed`."""
-    steps = (step for step in dis.get_instructions(scope.code) if step.opname != "PUSH_NULL")
-    for step, following in itertools.pairwise(steps):
-        if not step.opname.startswith("LOAD_") or not _is_seeds_name(step.argval):
+    instructions = (
+        instruction
+        for instruction in dis.get_instructions(scope.code)
+        if instruction.opname != "PUSH_NULL"
+    )
+    for instruction, following in itertools.pairwise(instructions):
+        if not instruction.opname.startswith("LOAD_") or not _is_seed_name(instruction.argval):
             continue
-        if step.opname.startswith(_VARIABLE_LOADS) and step.argval in scope.variables:
-            yield scope.variables[step.argval]
+        if instruction.opname.startswith(_VARIABLE_LOADS) and instruction.argval in scope.variables:
+            yield scope.variables[instruction.argval]
         if following.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
             yield following.argval
         elif following.opname in ("PRECALL", "CALL") and following.arg == 0:
-            yield None
-    for owner, step in scope.expressions():
+            yield None  # as in `seed()`
+    for owner, instruction in scope.expressions():
         parts = owner if type(owner) is dict else attributes_of(owner)
-        if _is_seeds_name(step.argval) and step.argval in parts:
-            yield parts[step.argval]
+        if _is_seed_name(instruction.argval) and instruction.argval in parts:
+            yield parts[instruction.argval]

@@ -9,11 +9,12 @@ import functools
 import struct
 from collections.abc import Sequence
 
+# The first three constants are N, M and MATRIX_A of the MT19937 reference code.
 _WORDS = 624
 _OFFSET = 397
 _MATRIX = 0x9908B0DF
 _WORD = 0xFFFFFFFF
-_ONES = int.from_bytes(b"\1\0\0\0" * _WORDS, "little")
+_ONES = int.from_bytes(b"\1\0\0\0" * _WORDS, "little")  # a block whose every word is 1
 _TOP_BITS = _ONES << 31
 _LOW_BITS = _TOP_BITS - _ONES
 _HEAD = struct.Struct("<52I")  # enough for a key to repeat, even that of a seed which is text
@@ -26,23 +27,33 @@ def was_seeded(words: Sequence[int], max_blocks: int) -> bool:
         head = _HEAD.unpack(_first(block, _HEAD.size // 4).to_bytes(_HEAD.size, "little"))
         if _is_from_number(head) or _is_from_short_key(head):
             return True
-        if words[0] == 0x80000000:  # as seeding leaves it, so there is no earlier block
+        if is_first_block(words):
             return False
         block = _previous(block)
     return False
 
 
+def is_first_block(words: Sequence[int]) -> bool:
+    """Whether the state is as seeding with a key leaves it, so that no block came before."""
+    return words[0] == 0x80000000
+
+
 def _first(block: int, count: int) -> int:
+    """The first `count` words of a block."""
     return block & ((1 << 32 * count) - 1)
 
 
 def _untwisted(words: int) -> int:
+    """Undo the generator's shift and its multiplication by the matrix, in each word."""
     odd = (words >> 31) & _ONES
     return (words ^ odd * _MATRIX) << 1 | odd
 
 
 def _previous(block: int) -> int:
-    """Word k of a block comes from the top bit of k, the rest of k + 1, and k + 397 before it."""
+    """The block before this one.
+
+    Word k of a block comes from the top bit of word k, the rest of k + 1, and k + 397 before it.
+    """
     split = _WORDS - _OFFSET
     late = _untwisted((block >> 32 * split) ^ _first(block, _OFFSET)) << 32 * split
     tail = (late & _TOP_BITS | (late << 32) & _LOW_BITS) >> 32 * _OFFSET
@@ -64,6 +75,7 @@ def _is_from_number(head: Sequence[int]) -> bool:
 
 @functools.cache
 def _before_key() -> list[int]:
+    """The first words of the fixed state that Python mixes a key into."""
     words = [19650218]
     for index in range(1, _HEAD.size // 4):
         words.append(_next_from_number(words[-1], index))
