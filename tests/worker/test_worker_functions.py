@@ -227,7 +227,7 @@ def test_output_goes_to_the_trials_folder(fit, capfd, log_to_file, files):
     assert capfd.readouterr() == ("", "")
 
 
-def test_r3_numpy_scalars_arrive_as_python_numbers(fit):
+def test_numpy_scalars_arrive_as_python_numbers(fit):
     def train(config):
         scalars = {"f": np.float32(0.5), "i": np.int64(3), "b": np.True_, "z": np.array(2.0)}
         tune.report({"nested": {"scalars": scalars}, "array": np.eye(2), "nan": np.float32("nan")})
@@ -242,7 +242,7 @@ def test_r3_numpy_scalars_arrive_as_python_numbers(fit):
 
 
 @pytest.mark.heavy
-def test_r3_tensors_arrive_without_torch_in_the_driver(tmp_path):
+def test_tensors_arrive_without_torch_in_the_driver(tmp_path):
     script = """
         import sys
         import steadytune as tune
@@ -260,7 +260,7 @@ def test_r3_tensors_arrive_without_torch_in_the_driver(tmp_path):
     assert run_script(tmp_path, script) == "[0.5, [2.0, 3], [0, 1]] False\n"
 
 
-def test_r8_a_path_relative_to_the_launch_directory_is_explained(fit, tmp_path, monkeypatch):
+def test_a_path_relative_to_the_launch_directory_is_explained(fit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").mkdir()
     Path("data/train.csv").write_text("7")
