@@ -1,3 +1,5 @@
+"""Which checkpoints are left on the disk after a real search."""
+
 import math
 
 import pytest
@@ -15,7 +17,7 @@ def steps_on_disk(result):
     return [int(name[-6:]) + 1 for name in checkpoint_folders(result)]
 
 
-def test_r4_the_best_checkpoint_of_the_run_outlives_num_to_keep(fit):
+def test_the_best_checkpoint_of_the_run_outlives_num_to_keep(fit):
     space = {"scores": tune.grid_search([[0.5, 0.9, 0.6], [0.7, 0.7, 0.7]])}
     results = fit(scores, space, metric="score", mode="max", num_to_keep=1)
     a, b = results

@@ -20,8 +20,8 @@ class OneTrial:
     def __init__(self, num_to_keep):
         self.state = RunState()
         self.recorder = Recorder(self.state)
-        self.custody = CheckpointKeeper(self.recorder)
-        self.recorder.observers.append(self.custody)
+        self.keeper = CheckpointKeeper(self.recorder)
+        self.recorder.observers.append(self.keeper)
         self.storing = []
         retention = r.Retention(num_to_keep, "score")
         self.recorder.record(r.Opened("", r.Process("", 0), "", "", 0, "score", "max", retention))
@@ -36,30 +36,38 @@ class OneTrial:
         self._advance()
 
     def store_one(self):
-        self.custody.stored(self.storing.pop(0))
+        self.keeper.stored(self.storing.pop(0))
         self._advance()
 
     def _advance(self):
-        self.custody.release()
-        self.custody.store_more(machines=1)
+        self.keeper.release()
+        self.keeper.store_more(machines=1)
         commands = self.recorder.take()
-        self.storing += [c.checkpoint.key for c in commands if type(c) is StoreCheckpoint]
+        self.storing += [each.checkpoint.key for each in commands if type(each) is StoreCheckpoint]
 
 
 @pytest.mark.parametrize("is_amended", [False, True])
 def test_a_checkpoint_costs_the_same_however_many_are_kept(monkeypatch, is_amended):
     looks = []
     number = Step.number
-    monkeypatch.setattr(Step, "number", lambda *args: looks.append(1) or number(*args))
+
+    def counted_number(step, key):
+        looks.append(key)
+        return number(step, key)
+
+    monkeypatch.setattr(Step, "number", counted_number)
 
     def cost(count):
         looks.clear()
         trial = OneTrial(count // 2)
         draws = random.Random(0)
         for step in range(count):
-            # A callback that lowers each new best score unseats the run's best checkpoint.
             score = draws.random()
-            trial.save(step, *((2.0, score) if is_amended else (score,)))
+            if is_amended:
+                # A callback that lowers each new best score unseats the run's best checkpoint.
+                trial.save(step, 2.0, amended=score)
+            else:
+                trial.save(step, score)
             if step % 2:
                 trial.store_one()
         return len(looks) / count

@@ -1,3 +1,5 @@
+"""Configs and metrics keep their types on the way through JSON."""
+
 import collections
 import enum
 import json

@@ -1,6 +1,22 @@
 """The facts of a run: its records, the state that they fold into, and retention. No I/O.
 
-`Trial` is the only public name here.
+`Trial` is the only public name here. To begin, read `records` and then `state`.
+
+    records           Every fact and decision that a journal can hold: the stored format.
+    state             `RunState` and `TrialState`, and the fold that builds them from records.
+    transitions       Which status may follow which.
+    steps             One result as the state keeps it, and the dict that users see of it.
+    retention         Which checkpoints are needed. `ladder` keeps them sorted for it.
+    checkpoint_names  The names of checkpoints' folders.
+    values            Configs and metrics as JSON that keeps their types.
+    objects           Config values that must be pickled. `outline` notices changes to them, and
+                      `references` deals with those in Ray's object store.
+    trial             The public `Trial`. `trial_copy` is what a pickled one takes along.
+    keys              The names of a result's keys and of a trial's files.
+    history           Observers that gather what the state does not keep.
+    metric_stats      Running statistics of a trial's metrics.
+    lineage           Where a cloned trial came from.
+    winner            Which trial is the best.
 """
 
 from steadytune.experiment.trial import Trial

@@ -6,7 +6,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Step
 
-_MAX_SHAPES = 200
+_MAX_EXAMPLES = 200
 
 
 class Histories:
@@ -19,6 +19,7 @@ class Histories:
         if isinstance(record, (r.Reported, r.Amended, r.Rewound)):
             trial = state.trials[record.trial]
             steps = self.steps[record.trial]
+            # Whatever the record was, the history now has `length` results and ends with `last`.
             del steps[max(trial.length - 1, 0) :]
             if trial.last:
                 steps.append(trial.last)
@@ -29,9 +30,11 @@ class LastValues:
 
     def __init__(self, metric: str) -> None:
         self._metric = metric
-        self.values: dict[str, float | None] = {}
-        self.examples: dict[tuple[str, ...], Step] = {}  # one result for each set of names
-        self._saved: dict[str, dict[str | None, float | None]] = {}  # at each restore point
+        self.values: dict[str, float | None] = {}  # by trial
+        # Results that lack the metric, one for each set of names.
+        self.examples: dict[tuple[str, ...], Step] = {}
+        # By trial and checkpoint: the value at that restore point, for a rewind to put back.
+        self._saved: dict[str, dict[str | None, float | None]] = {}
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if not isinstance(record, r.Reported | r.Amended | r.Staged | r.Cloned | r.Rewound):
@@ -44,10 +47,10 @@ class LastValues:
         if isinstance(record, r.Reported | r.Amended) and trial.last:
             if (value := trial.last.number(self._metric)) is not None:
                 self.values[trial.id] = value
-            elif len(self.examples) < _MAX_SHAPES:
+            elif len(self.examples) < _MAX_EXAMPLES:
                 self.examples[tuple(trial.last.metrics)] = trial.last
         if trial.points and trial.is_saved:
             saved = self._saved.setdefault(trial.id, {})
             saved[trial.restore_point.checkpoint] = self.values.get(trial.id)
-            if len(saved) > 2 * len(trial.points):
+            if len(saved) > 2 * len(trial.points):  # now and then, drop those of gone checkpoints
                 self._saved[trial.id] = {key: saved.get(key) for key in trial.points}

@@ -10,7 +10,7 @@ Rung: TypeAlias = tuple[Any, ...]
 
 
 class Ladder(Struct, gc=False):
-    """The same checkpoints twice over: all together, and the staged apart from the stored."""
+    """Sorted lists of checkpoints, worst first. Each is in `every`, and in one of the other two."""
 
     every: list[Rung] = []
     staged: list[Rung] = []
@@ -28,13 +28,15 @@ class Ladder(Struct, gc=False):
         """The keys that are neither among the best `limit` of all, nor of the stored ones."""
         if len(self.every) <= limit:
             return []
-        outranked = bisect.bisect_left(self.staged, self.every[-limit])
-        return [rung[-1] for rung in self.stored[:-limit] + self.staged[:outranked]]
+        worst_kept = self.every[-limit]
+        outranked = bisect.bisect_left(self.staged, worst_kept)
+        rungs = self.stored[:-limit] + self.staged[:outranked]
+        return [rung[-1] for rung in rungs]
 
 
 def remove_sorted(items: list[Any], item: Any) -> None:
     """Like `list.remove`, for a list that is sorted."""
     place = bisect.bisect_left(items, item)
-    if items[place : place + 1] != [item]:
+    if place == len(items) or items[place] != item:
         raise ValueError(f"{item!r} is not in the list.")
     del items[place]

@@ -19,12 +19,16 @@ class Ancestor:
 
 
 def lineage(trial: TrialState, decode: Callable[[Json], Any]) -> list[Ancestor]:
+    """The clones that the trial's history has been through, oldest first."""
     return [
         Ancestor(
-            clone.record.donor,
-            clone.donor_step.iteration,
-            clone.length,
-            {name: (decode(old), decode(new)) for name, (old, new) in clone.record.changes.items()},
+            donor=clone.record.donor,
+            donor_iteration=clone.donor_step.iteration,
+            position=clone.length,
+            changes={
+                name: (decode(old), decode(new))
+                for name, (old, new) in clone.record.changes.items()
+            },
         )
         for clone in trial.clones
     ]

@@ -11,11 +11,11 @@ from steadytune.experiment.values import flatten
 class _Series(NamedTuple):
     """One metric so far. Only `recent` includes NaN."""
 
-    numbers: int = 0
+    numbers: int = 0  # how many values there have been
     total: float = 0.0
     low: float = math.nan
     high: float = math.nan
-    recent: tuple[float, ...] = ()
+    recent: tuple[float, ...] = ()  # the last ten values
 
     def plus(self, value: float) -> "_Series":
         recent = (*self.recent[-9:], value)
@@ -38,6 +38,7 @@ class Analysis:
         self._metrics: dict[str, _Series] = {}
 
     def add(self, result: dict[str, Any]) -> None:
+        """Count the next result. This removes "config" from the dict that it is given."""
         self.rows += 1
         del result["config"]
         for name, value in flatten(result).items():
@@ -71,6 +72,7 @@ def mean(values: Iterable[float]) -> float:
 
 
 def _as_float(value: float) -> float:
+    """Like `float`, but an int that is too large becomes infinite."""
     try:
         return float(value)
     except OverflowError:

@@ -5,7 +5,7 @@ import functools
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import xxhash
@@ -43,13 +43,16 @@ class Objects(Encoder):
     """
 
     def __init__(self, read: Callable[[str], bytes] | None = None) -> None:
+        """`read` gives the stored pickle for a key."""
         self._read = read
-        self._encoded: dict[int, _Known] = {}
+        self._encoded: dict[int, _Known] = {}  # by the object's id, to spare pickling it again
+        # These three are by key, which is the hash of the pickle.
         self._values: dict[str, Any] = {}
         self._pickles: dict[str, bytes] = {}
         self.unsaved: dict[str, bytes] = {}
 
     def other(self, value: Any, depth: int) -> Json:
+        """Encode an object as its pickle's key, with something readable beside it."""
         if is_inline(value):
             return super().other(value, depth)
         if known := self._encoded.get(id(value)):
@@ -72,7 +75,8 @@ class Objects(Encoder):
         if key not in self._values:
             self._values[key] = value  # which also keeps its id from being reused
             self._encoded[id(value)] = _Known(encoded, outline(value))
-            self._pickles[key] = self.unsaved[key] = data
+            self._pickles[key] = data
+            self.unsaved[key] = data
         return encoded
 
     def decode(self, config: Json) -> Any:
@@ -105,11 +109,15 @@ def dumps(value: Any, reduce_code: Callable[[Any], Any] = lambda _: None) -> byt
         def reducer_override(self, part: Any) -> Any:
             if is_reference(part):
                 return by_value(part)
-            is_scripts = isinstance(part, type | FunctionType) and part.__module__ == "__main__"
-            return (is_scripts and reduce_code(part)) or super().reducer_override(part)
+            if isinstance(part, type | FunctionType) and part.__module__ == "__main__":
+                reduced = reduce_code(part)
+                if reduced:
+                    return reduced
+            return super().reducer_override(part)
 
     pieces: list[bytes] = []
-    Pickler(SimpleNamespace(write=pieces.append)).dump(value)
+    file = SimpleNamespace(write=pieces.append)  # this package may not import `io`
+    Pickler(file).dump(value)
     return b"".join(pieces)
 
 
@@ -129,11 +137,14 @@ def _pickled(value: Any) -> tuple[bytes, list[str]]:
     def note(code: Any) -> None:
         name = code.__qualname__
         # A function that is met under a decorator's wrapper shares its name, and goes with it.
-        is_inner = is_named.get(name) and hasattr(_in_script(name), "__wrapped__")
-        is_named[name] = is_inner or (is_named.get(name, True) and _in_script(name) is code)
+        if is_named.get(name) and hasattr(_in_script(name), "__wrapped__"):
+            return
+        # A name counts only if all the code that is met under it is what the script calls so.
+        is_named[name] = is_named.get(name, True) and _in_script(name) is code
 
     try:
-        return dumps(value, note), sorted(filter(is_named.get, is_named))
+        data = dumps(value, note)
+        return data, sorted(name for name, is_found in is_named.items() if is_found)
     except Exception as error:
         raise TypeError(
             f"The config value {describe(value)} cannot be pickled ({error}). "
@@ -143,18 +154,25 @@ def _pickled(value: Any) -> tuple[bytes, list[str]]:
 
 def _renewed(data: bytes, names: list[str]) -> bytes:
     """A stored pickle, with today's code for those of `names` that the script still has."""
-    found = {name: code for name in names if (code := _in_script(name)) is not None}
+    found = {}
+    for name in names:
+        code = _in_script(name)
+        if code is not None:
+            found[name] = code
     if not found:
         return data
-    # cloudpickle forgets what a class was nested in.
-    found = {code.__name__: code for code in found.values() if isinstance(code, type)} | found
-    # Pickled first: in the process that wrote `data`, loading it can put old methods back.
-    with contextlib.suppress(Exception):  # else the trial meets the fault, and reports it
+    # cloudpickle forgets what a class was nested in, so a class goes by its bare name too.
+    by_bare_name = {code.__name__: code for code in found.values() if isinstance(code, type)}
+    found = by_bare_name | found
+    # If this fails, the old pickle is used. The trial then meets any fault in it, and reports it.
+    with contextlib.suppress(Exception):
+        # Pickle today's code first. In the process that wrote `data`, loading it can put old
+        # methods back on the script's classes.
         current = {name: _pickled(code)[0] for name, code in found.items()}
 
         def swap(old: Any) -> Any:
             new = current.get(old.__qualname__)
-            return new and (pickle.loads, (new,))
+            return (pickle.loads, (new,)) if new else None
 
         return dumps(pickle.loads(data), swap)
     return data
@@ -164,8 +182,11 @@ def pickled_nodes(value: Json) -> Iterator[Encoded]:
     """The parts of an encoded value that stand for pickles."""
     if type(value) is dict and value.get(TAG) == "pickle":
         yield value
-    elif type(value) in (dict, list):
-        for item in value.values() if type(value) is dict else value:
+    elif type(value) is dict:
+        for item in value.values():
+            yield from pickled_nodes(item)
+    elif type(value) is list:
+        for item in value:
             yield from pickled_nodes(item)
 
 
@@ -174,26 +195,27 @@ def mark_of(value: Any) -> str:
 
     Code counts only in a lambda. Other code is known by its name, so that it can be fixed.
     """
-    seen: dict[int, tuple[Any, str]] = {}  # which also keeps the ids from being reused
+    # By id: each part and its mark. Holding the part keeps its id from being reused.
+    seen: dict[int, tuple[Any, str]] = {}
 
     def mark(part: Any, depth: int) -> str:
         if type(part) in _SCALARS:
             return hex(part) if type(part) is int else ascii(part)
         if type(part) is bytes:
             return xxhash.xxh3_64_hexdigest(part)
-        if id(part) not in seen:
-            seen[id(part)] = part, ""  # for a circle
-            try:
-                marks = [mark(item, depth + 1) for item in _state(part) if depth < _MARK_DEPTH]
-            except Exception:
-                marks = []
-            if isinstance(part, set | frozenset) or type(part) is dict:
-                marks.sort()
-            seen[id(part)] = (
-                part,
-                xxhash.xxh3_64_hexdigest(ascii([type(part).__name__, marks]).encode()),
-            )
-        return seen[id(part)][1]
+        if id(part) in seen:
+            _, digest = seen[id(part)]
+            return digest
+        seen[id(part)] = (part, "")  # what a circular reference to it counts as
+        try:
+            marks = [mark(item, depth + 1) for item in _state(part) if depth < _MARK_DEPTH]
+        except Exception:
+            marks = []
+        if isinstance(part, set | frozenset) or type(part) is dict:
+            marks.sort()
+        digest = xxhash.xxh3_64_hexdigest(ascii([type(part).__name__, marks]).encode())
+        seen[id(part)] = (part, digest)
+        return digest
 
     return mark(value, 0)
 
@@ -205,11 +227,16 @@ def _state(value: Any) -> Any:
     if type(value) is dict:
         return value.items()
     if isinstance(value, type):
-        own = vars(value).items() if value.__module__ == "__main__" else ()
-        return value.__name__, {k: v for k, v in own if type(v) in _SCALARS and k[:1] != "_"}
+        attributes = vars(value) if value.__module__ == "__main__" else {}
+        constants = {
+            name: item
+            for name, item in attributes.items()
+            if type(item) in _SCALARS and not name.startswith("_")
+        }
+        return value.__name__, constants
     if is_reference(value):
         return [value_of(value)]
-    if isinstance(value, type(sys)):
+    if isinstance(value, ModuleType):
         return [value.__name__]
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
@@ -218,11 +245,18 @@ def _state(value: Any) -> Any:
     if hasattr(value, "co_code"):
         return value.co_code, value.co_consts, value.co_names
     if hasattr(value, "shape") and hasattr(value, "__array__"):
-        array = (value.detach().cpu() if hasattr(value, "detach") else value).__array__()
-        return array.shape, array.tolist() if array.dtype.hasobject else array.tobytes()
+        if hasattr(value, "detach"):  # a PyTorch tensor
+            value = value.detach().cpu()
+        array = value.__array__()
+        content = array.tolist() if array.dtype.hasobject else array.tobytes()
+        return array.shape, content
     reduced = value.__reduce_ex__(4)
     if isinstance(reduced, str):
         return [reduced]
-    # The class goes by its name, as its code does.
-    maker, arguments, *rest = (list(x) if isinstance(x, Iterator) else x for x in reduced)
-    return [x.__name__ if isinstance(x, type) else x for x in (maker, *arguments, *rest)]
+    maker, arguments, *rest = (
+        list(part) if isinstance(part, Iterator) else part for part in reduced
+    )
+    # A class counts only by its name here, so that its code can be fixed.
+    return [
+        part.__name__ if isinstance(part, type) else part for part in (maker, *arguments, *rest)
+    ]

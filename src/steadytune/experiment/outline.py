@@ -1,5 +1,6 @@
 """A cheap way to notice that a value was changed in place."""
 
+from itertools import islice
 from types import ModuleType
 from typing import Any
 
@@ -20,8 +21,13 @@ def outline(value: Any) -> list[Any]:
             parts.append(part)
             return
         inner = _inner(part)
-        parts.append((type(part), id(part) if inner is None else len(inner)))
-        for key, item in inner or () if depth < _MAX_DEPTH else ():
+        if inner is None:
+            parts.append((type(part), id(part)))
+            return
+        parts.append((type(part), len(inner)))
+        if depth >= _MAX_DEPTH:
+            return
+        for key, item in inner:
             if len(parts) > _MAX_PARTS:
                 return
             parts.append(key)
@@ -34,10 +40,10 @@ def outline(value: Any) -> list[Any]:
 def _inner(value: Any) -> list[tuple[Any, Any]] | None:
     """The first of a value's parts, each with its key, or None if it cannot be looked into."""
     if isinstance(value, dict):
-        return [item for _, item in zip(range(_MAX_PARTS), dict.items(value), strict=False)]
+        return list(islice(dict.items(value), _MAX_PARTS))
     if isinstance(value, list | tuple | set):
-        return list(zip(range(_MAX_PARTS), value, strict=False))
+        return list(enumerate(islice(value, _MAX_PARTS)))
     attributes = getattr(value, "__dict__", None)
     if type(attributes) is not dict or isinstance(value, ModuleType):
         return None
-    return [(name, item) for name, item in attributes.items() if str(name)[:1] != "_"]
+    return [(name, item) for name, item in attributes.items() if not str(name).startswith("_")]

@@ -15,6 +15,8 @@ Mode: TypeAlias = Literal["min", "max"]
 
 
 class Status(enum.StrEnum):
+    """Where a trial stands. `transitions` says which status may follow which."""
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     PAUSED = "PAUSED"
@@ -34,7 +36,7 @@ class Cause(enum.StrEnum):
     YIELDED = "yielded"  # paused only until a slot is free
     INTERRUPTED = "interrupted"
     RETRY = "retry"
-    MOVED = "moved"  # its node was taken away, with notice
+    MOVED = "moved"  # it starts again with no retry used, as after its node was taken away
     FAILED = "failed"
     REOPENED = "reopened"
     ABANDONED = "abandoned"  # a resume was told to skip it
@@ -62,6 +64,8 @@ class Value(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Failure(Value, frozen=True):
+    """What went wrong in an attempt."""
+
     fault: Fault
     summary: str
     traceback: str = ""
@@ -69,6 +73,8 @@ class Failure(Value, frozen=True):
 
 
 class Manifest(Value, frozen=True):
+    """What a checkpoint holds, against which its files are verified."""
+
     files: dict[str, tuple[int, str]]  # relative name: size and xxh3_128
     folders: tuple[str, ...] = ()  # those that hold no file
     executables: tuple[str, ...] = ()  # the files that may be run, which a bucket does not note
@@ -79,12 +85,16 @@ class Manifest(Value, frozen=True):
 
 
 class Process(Value, frozen=True):
+    """Where a driver or a worker ran."""
+
     host: str
     pid: int
     ip: str = ""
 
 
 class Resources(Value, frozen=True):
+    """What a trial asks for, in the terms of a placement group."""
+
     bundles: tuple[dict[str, float], ...] = ({"CPU": 1.0},)
     strategy: str = "PACK"
 
@@ -98,8 +108,10 @@ class Resources(Value, frozen=True):
 
 
 class Retention(Value, frozen=True):
-    num_to_keep: int | None = None
-    score: str | None = None
+    """The settings that decide which checkpoints are kept."""
+
+    num_to_keep: int | None = None  # of each trial
+    score: str | None = None  # the metric that ranks a trial's checkpoints. None keeps the newest
     order: Mode = "max"
     keep_best_trials: int | None = None
 
@@ -144,30 +156,38 @@ class Snapshot(Record, frozen=True):
 
 
 class TrialRecord(Record, frozen=True):
-    trial: str
+    """A record about one trial."""
+
+    trial: str  # its id
 
 
 class Created(TrialRecord, frozen=True):
+    """A new trial, which is PENDING."""
+
     name: str
     folder: str
     config: Json
     varied: Encoded = {}  # the searched values, by "a/b" name
     origin: Encoded = {}  # what the searcher needs to remember about this suggestion
     resources: Resources = Resources()
-    replaces: str | None = None
+    replaces: str | None = None  # the id of the trial whose config it restarts
 
 
 class Started(TrialRecord, frozen=True):
-    attempt: int
-    checkpoint: str | None = None
+    """An attempt begins, and the trial is RUNNING."""
+
+    attempt: int  # counting from 1
+    checkpoint: str | None = None  # the key of the one that it starts from
 
 
 class Reported(TrialRecord, frozen=True):
+    """One result of the running attempt."""
+
     metrics: Encoded
     iteration: int
-    took: float
-    total: float
-    done: bool = False
+    took: float  # seconds for this iteration
+    total: float  # seconds for all iterations so far
+    done: bool = False  # whether the trial was stopped at this result, or ended with it
     worker: Process | None = None  # with an attempt's first result
 
 
@@ -204,6 +224,8 @@ class Lost(TrialRecord, frozen=True):
 
 
 class Failed(TrialRecord, frozen=True):
+    """The trial failed. The `Decided` that follows says whether it is retried."""
+
     failure: Failure
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 
 def is_reference(value: object) -> bool:
+    """Whether the value is a `ray.ObjectRef`. This does not import Ray."""
     return isinstance(value, getattr(sys.modules.get("ray"), "ObjectRef", ()))
 
 

@@ -3,6 +3,9 @@
 A checkpoint is needed if it is among its trial's best `num_to_keep`, its trial's latest, some
 trial's restore point, the run's best, or being read. The rules are applied to all checkpoints and
 again to the stored ones alone, so a copy that is only staged never evicts one that is stored.
+
+With `keep_best_trials`, a trial that has ended outside the best gives up its own claims. Its
+checkpoints then stay only while one is the run's best, is being read, or is another trial's start.
 """
 
 from collections.abc import Container, Iterator
@@ -15,16 +18,17 @@ from steadytune.experiment.state import CheckpointState, RunState, TrialState
 def unneeded(state: RunState, trial: TrialState, reading: Container[str] = ()) -> list[str]:
     """The checkpoints of `trial` that nothing needs. `reading` has those that the driver reads."""
     limit = state.opened.retention.num_to_keep
-    gave_up = _gave_up(state, trial)
-    if not gave_up and (limit is None or len(trial.checkpoints) <= limit):
+    is_outranked = _is_outranked(state, trial)
+    if not is_outranked and (limit is None or len(trial.checkpoints) <= limit):
         return []
     keep: set[str | None] = {best.key for best in (state.best, state.best_stored) if best}
-    if limit is None or gave_up:
+    if limit is None or is_outranked:
         surplus = list(trial.checkpoints)
     else:
         surplus = state.ladders[trial.id].surplus(limit)
         surplus.sort(key=lambda key: trial.checkpoints[key].number)
-        keep.add(next(reversed(trial.checkpoints)))
+        latest = next(reversed(trial.checkpoints))
+        keep.add(latest)
         keep.add(trial.latest_stored)
     return [
         key
@@ -35,17 +39,22 @@ def unneeded(state: RunState, trial: TrialState, reading: Container[str] = ()) -
 
 def best_last(state: RunState, checkpoints: list[CheckpointState]) -> list[CheckpointState]:
     """The best `num_to_keep` of one trial's checkpoints, worst first."""
-    return sorted(checkpoints, key=state.merit)[-(state.opened.retention.num_to_keep or 0) :]
+    ranked = sorted(checkpoints, key=state.merit)
+    limit = state.opened.retention.num_to_keep
+    return ranked[-limit:] if limit else ranked
 
 
-def _gave_up(state: RunState, trial: TrialState) -> bool:
+def _is_outranked(state: RunState, trial: TrialState) -> bool:
     """Whether the trial has ended outside the best `keep_best_trials`."""
     places = state.opened.retention.keep_best_trials
     if places is None or trial.status is not Status.TERMINATED:
         return False
     if trial.cause is r.Cause.REPLACED:
         return True
-    return len(state.ranking) > places and state.standing(trial) <= state.ranking[-places - 1]
+    if len(state.ranking) <= places:
+        return False
+    best_without_a_place = state.ranking[-places - 1]
+    return state.standing(trial) <= best_without_a_place
 
 
 def _is_start(state: RunState, checkpoint: CheckpointState) -> bool:
@@ -64,7 +73,11 @@ def _starts(trial: TrialState) -> Iterator[str | None]:
 
 
 def affected(state: RunState, record: r.Record) -> Iterator[str]:
-    """The trials for which `unneeded` may give more once `record` is applied to `state`."""
+    """The trials for which `unneeded` may give more once `record` is applied to `state`.
+
+    They are the record's trial, and those whose checkpoints it may stop needing or push out of a
+    best place. This spares the controller a look at every trial after every record.
+    """
     retention = state.opened.retention
     if retention.num_to_keep is None and retention.keep_best_trials is None:
         return
@@ -80,4 +93,5 @@ def affected(state: RunState, record: r.Record) -> Iterator[str]:
                 yield state.checkpoints[key].trial
     yield from (best.trial for best in (state.best, state.best_stored) if best)
     if retention.keep_best_trials and len(state.ranking) >= retention.keep_best_trials:
-        yield state.ranking[-retention.keep_best_trials][2]
+        _, _, last_with_a_place = state.ranking[-retention.keep_best_trials]
+        yield last_with_a_place

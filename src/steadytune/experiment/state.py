@@ -1,8 +1,12 @@
 """The state of a run, which is a fold over its records.
 
-`RunState.apply` is the only code that changes it, for a live driver and for a reader alike. It
-holds a summary of each trial and the checkpoints that are kept, not every result. Those refer to
-each other in no circle, so with `gc=False` the collector need not visit them again and again.
+Only records change it, for a live driver and for a reader alike. `RunState.apply` takes one record
+and `fold` takes a journal's entries. Both call the method that `_APPLY` has for the record's type.
+
+The state holds a summary of each trial and the checkpoints that are kept, not every result. These
+objects form no reference cycle, so `gc=False` safely spares the collector from visiting them.
+
+Users' pickles of results name these classes and their fields, so they must stay in this module.
 """
 
 import bisect
@@ -22,54 +26,60 @@ from steadytune.experiment.values import Json
 
 
 class CheckpointState(Struct, gc=False):
+    """A checkpoint that is kept: it has been staged, and neither released nor lost."""
+
     key: str  # "<trial folder>/checkpoint_000007"
-    trial: str
-    number: int
+    trial: str  # the id of the trial that saved it
+    number: int  # how many that trial had made before it
     manifest: r.Manifest
-    step: Step
+    step: Step  # the result that it belongs to
     stored: bool = False
     borrowers: tuple[str, ...] = ()  # the trials that were cloned from it
 
 
 class Point(Struct, frozen=True, gc=False):
-    """Somewhere that a trial can start from: a checkpoint, a config and a place in its history."""
+    """A restore point: a checkpoint, a config and a place in a trial's history to start from."""
 
-    checkpoint: str | None
+    checkpoint: str | None  # its own or a donor's. None stands for the trial's very beginning
     config: Json
-    length: int
+    length: int  # this and the next two are the `TrialState`'s values at the time
     last: Step | None
     scored: Step | None = None
     serial: int = 0  # greater for a trial's newer points
 
 
 class Clone(Struct, frozen=True):
+    """One time that a trial took over another's checkpoint."""
+
     record: r.Cloned
     length: int  # of the trial's history at the time
-    donor_step: Step
+    donor_step: Step  # the result that the checkpoint belongs to
 
 
 class TrialState(Struct, gc=False):
-    index: int
+    """All that the records say of one trial, except its earlier results."""
+
+    index: int  # how many trials were created before it
     created: r.Created
-    config: Json
+    config: Json  # the present one, which a clone changes
     resources: r.Resources
     driver: int  # the number of the last driver that changed its folder
     status: Status = Status.PENDING
     cause: Cause = Cause.NEW
     reason: str = "waiting to start"
     decision: r.Decided | None = None  # made, and not yet in effect
-    attempts: int = 0
+    attempts: int = 0  # the number of its latest attempt, counting from 1
     attempt: Attempt | None = None  # until it has exited
     failures: int = 0
     failure: r.Failure | None = None  # the latest
-    length: int = 0
+    length: int = 0  # how many results its history has. A rewind lowers it
     last: Step | None = None
     scored: Step | None = None  # the last result that has the run's metric
     checkpoints_made: int = 0
     checkpoints: dict[str, CheckpointState] = {}  # its own that are kept, oldest first
     # Those of them that are not stored yet. A plain dict is slow to take from at its front.
     staged: OrderedDict[str, None] = field(default_factory=OrderedDict)
-    points: dict[str, Point] = {}  # by checkpoint, oldest first
+    points: dict[str, Point] = {}  # where it could start from, by checkpoint, oldest first
     clones: tuple[Clone, ...] = ()
     latest_stored: str | None = None  # the newest of `checkpoints` that is stored
     stored_point: str | None = None  # the newest of `points` whose checkpoint is stored
@@ -80,13 +90,20 @@ class TrialState(Struct, gc=False):
 
     @property
     def restore_point(self) -> Point:
-        return next(reversed(self.points.values()), None) or Point(
-            None, self.created.config, 0, None
-        )
+        """Where its next attempt would start: its newest point, or else its beginning."""
+        newest = next(reversed(self.points.values()), None)
+        return newest or Point(checkpoint=None, config=self.created.config, length=0, last=None)
 
     def point_at(self, checkpoint: str) -> Point:
-        serial = self.restore_point.serial + 1
-        return Point(checkpoint, self.config, self.length, self.last, self.scored, serial)
+        """A new point for the trial as it is now."""
+        return Point(
+            checkpoint=checkpoint,
+            config=self.config,
+            length=self.length,
+            last=self.last,
+            scored=self.scored,
+            serial=self.restore_point.serial + 1,
+        )
 
     @property
     def latest_checkpoint(self) -> CheckpointState | None:
@@ -99,6 +116,7 @@ class TrialState(Struct, gc=False):
 
     @property
     def next_status(self) -> Status:
+        """Its status once the decision, if there is one, has taken effect."""
         return self.decision.status if self.decision else self.status
 
     @property
@@ -107,31 +125,40 @@ class TrialState(Struct, gc=False):
 
     @property
     def is_held(self) -> bool:
+        """Whether it is paused until its scheduler says otherwise."""
         return self.cause is Cause.HELD and self.decision is None
 
     @property
     def is_runnable(self) -> bool:
+        """Whether it waits only for a slot."""
         waits = self.status in (Status.PENDING, Status.PAUSED)
         return waits and self.decision is None and self.cause is not Cause.HELD
 
 
 class RunState(Struct):
-    opened: r.Opened = r.Opened("", r.Process("", 0), "", "", 0)
-    closed: r.Closed | None = None
-    drivers: int = 0
+    """All that the records say of a run. It starts empty, before any driver has opened it."""
+
+    # The latest driver's record, with the settings that hold now.
+    opened: r.Opened = r.Opened(
+        run_id="", driver=r.Process("", 0), version="", trainable="", seed=0
+    )
+    closed: r.Closed | None = None  # None unless the latest driver has left in order
+    drivers: int = 0  # how many have opened the run, which is also the latest one's number
     tidy: int = 0  # the number of the last driver that closed
-    entries: int = 0
-    time: float = 0.0
+    entries: int = 0  # how many have been applied
+    time: float = 0.0  # this and `elapsed` are those of the latest entry
     elapsed: float = 0.0
     trials: dict[str, TrialState] = {}
+    # How many trials have each status, without those that a restart replaced.
     counts: dict[Status, int] = field(default_factory=lambda: dict.fromkeys(Status, 0))
     running: dict[str, TrialState] = {}  # those with an attempt
     checkpoints: dict[str, CheckpointState] = {}
     staged: dict[str, CheckpointState] = {}  # those that are not stored yet
     best: CheckpointState | None = None  # by the run's metric
     best_stored: CheckpointState | None = None
-    ranking: list[tuple[Rank, int, str]] = []  # of TERMINATED trials, worst first
-    snapshots: dict[str, r.Snapshot] = {}
+    # The `standing` of each TERMINATED trial, worst first. It is kept only for `keep_best_trials`.
+    ranking: list[tuple[Rank, int, str]] = []
+    snapshots: dict[str, r.Snapshot] = {}  # the latest of each plug-in
     unswept: set[str] = set()  # trials that gave up checkpoints after the last driver closed
     ladder: Ladder = field(default_factory=Ladder)  # the checkpoints with the run's metric
     ladders: dict[str, Ladder] = {}  # each trial's by `merit`, if there is a `num_to_keep`
@@ -193,6 +220,7 @@ class RunState(Struct):
     def _note_best(self) -> None:
         every = self.ladder.every
         stored = self.ladder.stored
+        # The best rung is the last, and a rung ends with its checkpoint's key.
         self.best = self.checkpoints[every[-1][-1]] if every else None
         self.best_stored = self.checkpoints[stored[-1][-1]] if stored else None
 
@@ -200,6 +228,7 @@ class RunState(Struct):
         return next((key for key in reversed(keys) if self.checkpoints[key].stored), None)
 
     def _move(self, trial: TrialState, status: Status, cause: Cause, reason: str) -> None:
+        """Change a trial's status, and keep `ranking` and `counts` in step."""
         transitions.check(trial.id, trial.status, status)
         if self.opened.retention.keep_best_trials is not None:
             if trial.status is Status.TERMINATED:
@@ -207,7 +236,8 @@ class RunState(Struct):
             if status is Status.TERMINATED and cause is not Cause.REPLACED:
                 bisect.insort(self.ranking, self.standing(trial))
         self.counts[trial.status] -= 1
-        self.counts[status] += cause is not Cause.REPLACED
+        if cause is not Cause.REPLACED:
+            self.counts[status] += 1
         trial.status = status
         trial.cause = cause
         trial.reason = reason
@@ -219,7 +249,10 @@ class RunState(Struct):
             f"trial {trial.id} {problem}."
         )
 
+    # The rest of the class applies the records, with one method for each type.
+
     def _opened(self, record: r.Opened) -> None:
+        """The new driver may have another metric or retention, so everything is ranked anew."""
         self.opened = record
         self.closed = None
         self.drivers += 1
@@ -227,8 +260,10 @@ class RunState(Struct):
         self.ladders = {}
         for checkpoint in self.checkpoints.values():
             self._rank(checkpoint)
-        ranked = self.listed() if record.retention.keep_best_trials is not None else ()
-        self.ranking = sorted(self.standing(t) for t in ranked if t.status is Status.TERMINATED)
+        self.ranking = []
+        if record.retention.keep_best_trials is not None:
+            ended = [trial for trial in self.listed() if trial.status is Status.TERMINATED]
+            self.ranking = sorted(self.standing(trial) for trial in ended)
 
     def _closed(self, record: r.Closed) -> None:
         self.closed = record
@@ -240,18 +275,27 @@ class RunState(Struct):
 
     def _created(self, record: r.Created) -> None:
         self.trials[record.trial] = TrialState(
-            len(self.trials), record, record.config, record.resources, self.drivers
+            index=len(self.trials),
+            created=record,
+            config=record.config,
+            resources=record.resources,
+            driver=self.drivers,
         )
         self.counts[Status.PENDING] += 1
 
     def _started(self, record: r.Started) -> None:
-        trial = self.running[record.trial] = self.trials[record.trial]
+        trial = self.trials[record.trial]
+        self.running[record.trial] = trial
         self._move(trial, Status.RUNNING, Cause.STARTED, "running")
         base = self.checkpoints[record.checkpoint].step if record.checkpoint else None
-        counters = (base.iteration, base.total) if base else (0, 0.0)
         trial.attempts = record.attempt
         trial.attempt = Attempt(
-            record.trial, record.attempt, trial.config, record.checkpoint, *counters
+            trial=record.trial,
+            number=record.attempt,
+            config=trial.config,
+            checkpoint=record.checkpoint,
+            iteration=base.iteration if base else 0,
+            total=base.total if base else 0.0,
         )
 
     def _reported(self, record: r.Reported) -> None:
@@ -262,6 +306,7 @@ class RunState(Struct):
         if record.worker:
             attempt.worker = record.worker
         trial.length += 1
+        # The arguments are positional because that is faster, and a fold does this for each result.
         trial.last = Step(
             record.metrics,
             record.iteration,
@@ -275,10 +320,12 @@ class RunState(Struct):
 
     def _note_score(self, trial: TrialState, step: Step) -> None:
         metric = self.opened.metric
+        # The first test is only a shortcut for the usual case.
         if metric and (type(step.metrics.get(metric)) is float or step.number(metric) is not None):
             trial.scored = step
 
     def _amended(self, record: r.Amended) -> None:
+        """Replace the last result, also in the point and the checkpoint that were made at it."""
         trial = self.trials[record.trial]
         if trial.last is None:
             raise self._out_of_order(trial, "has its last result amended, but it has no result")
@@ -301,9 +348,15 @@ class RunState(Struct):
         if trial.last is None:
             raise self._out_of_order(trial, "saves a checkpoint, but it has no result")
         checkpoint = CheckpointState(
-            key, trial.id, trial.checkpoints_made, record.manifest, trial.last
+            key=key,
+            trial=trial.id,
+            number=trial.checkpoints_made,
+            manifest=record.manifest,
+            step=trial.last,
         )
-        self.checkpoints[key] = self.staged[key] = trial.checkpoints[key] = checkpoint
+        self.checkpoints[key] = checkpoint
+        self.staged[key] = checkpoint
+        trial.checkpoints[key] = checkpoint
         trial.checkpoints_made += 1
         trial.staged[key] = None
         trial.points[key] = trial.point_at(key)
@@ -329,6 +382,7 @@ class RunState(Struct):
                 user.stored_point = key
 
     def _gone(self, record: r.Released | r.Lost) -> None:
+        """Forget a checkpoint, and the restore points that its trial and its clones had at it."""
         trial = self.trials[record.trial]
         key = record.checkpoint
         checkpoint = self.checkpoints[key]
@@ -359,7 +413,8 @@ class RunState(Struct):
         trial.decision = record
 
     def _exited(self, record: r.Exited) -> None:
-        self.running.pop(record.trial).attempt = None
+        trial = self.running.pop(record.trial)
+        trial.attempt = None
 
     def _settled(self, record: r.Settled) -> None:
         trial = self.trials[record.trial]
@@ -370,6 +425,7 @@ class RunState(Struct):
         self._move(trial, decision.status, decision.cause, decision.reason)
 
     def _rewound(self, record: r.Rewound) -> None:
+        """Put the trial back as it was at its restore point, and forget the clones after that."""
         trial = self.trials[record.trial]
         point = trial.restore_point
         trial.config = point.config
@@ -392,7 +448,7 @@ class RunState(Struct):
         if trial.id not in checkpoint.borrowers:
             checkpoint.borrowers += (trial.id,)
         trial.config = record.config
-        trial.points.pop(checkpoint.key, None)
+        trial.points.pop(checkpoint.key, None)  # so that the new point comes last
         trial.points[checkpoint.key] = trial.point_at(checkpoint.key)
         if checkpoint.stored:
             trial.stored_point = checkpoint.key

@@ -12,6 +12,7 @@ from steadytune.experiment.keys import DEFAULT_METRIC as DEFAULT_METRIC
 from steadytune.experiment.records import Mode, Process
 from steadytune.experiment.values import TAG, Encoded, Json, decode, flatten
 
+# A sort key for results: whether there is a value, and the value, signed so that more is better.
 Rank: TypeAlias = tuple[bool, float]
 
 # Filled in for every result, whatever the trainable reported under these names.
@@ -46,10 +47,10 @@ class Attempt(Struct, gc=False):
     trial: str
     number: int
     config: Json
-    checkpoint: str | None  # what it started from, and that checkpoint's counters:
-    iteration: int
+    checkpoint: str | None  # the key of what it started from
+    iteration: int  # this and `total` are those of that checkpoint's result, or 0
     total: float
-    worker: Process | None = None
+    worker: Process | None = None  # known from its first result on
 
 
 class Step(Struct, frozen=True, gc=False):
@@ -57,9 +58,9 @@ class Step(Struct, frozen=True, gc=False):
 
     metrics: Encoded
     iteration: int
-    took: float
-    total: float
-    time: float
+    took: float  # seconds for this iteration
+    total: float  # seconds for all iterations so far
+    time: float  # when it was recorded, in seconds since the epoch
     done: bool
     attempt: Attempt
 
@@ -113,11 +114,12 @@ def _date(second: int) -> str:
 
 
 def _nested(metrics: Encoded, key: str) -> Any:
+    """The value that a flat key leads to in nested metrics, decoding no more than it must."""
     if key in metrics:
         return decode(metrics[key])
     for name, below in metrics.items():
         if type(below) is dict and key.startswith(f"{name}/"):
-            rest = key[len(name) + 1 :]
+            rest = key.removeprefix(f"{name}/")
             if TAG not in below:
                 return _nested(below, rest)
             if below[TAG] == "dict":

@@ -21,5 +21,6 @@ TRANSITIONS: dict[Status, frozenset[Status]] = {
 
 
 def check(trial: str, old: Status, new: Status) -> None:
+    """Raise `ValueError` unless a trial may go from `old` to `new`."""
     if new not in TRANSITIONS[old]:
         raise ValueError(f"Trial {trial} cannot go from {old} to {new}.")

@@ -12,7 +12,7 @@ from steadytune.experiment.values import Json, decode, flatten
 
 
 class TrialSource(Protocol):
-    """What a `Trial` shows beyond the state."""
+    """Gives a `Trial` what the state does not hold: paths, checkpoints and unpickled values."""
 
     @property
     def trainable_name(self) -> str: ...
@@ -40,7 +40,7 @@ class Trial:
 
     def __init__(self, state: TrialState, surroundings: TrialSource) -> None:
         self._state = state
-        self._surroundings = surroundings
+        self._surroundings = surroundings  # its `TrialSource`
 
     @property
     def trial_id(self) -> str:
@@ -131,7 +131,10 @@ class Trial:
 
 
 class TrialCopy(Trial):
-    """A class of its own, because a plug-in's snapshot stores each `Trial` as a reference."""
+    """A trial as it was when it was pickled or deep-copied.
+
+    It is a class of its own because a plug-in's snapshot stores each live `Trial` as a reference.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrialCopy, (self._state, self._surroundings)
@@ -142,7 +145,10 @@ _find_live: ContextVar[Callable[[str], Trial | None] | None] = ContextVar("live"
 
 @contextlib.contextmanager
 def relinking(find: Callable[[str], Trial | None]) -> Iterator[None]:
-    """Meanwhile, the pickle of a live trial loads as what `find` gives for its id, if anything."""
+    """Within this block, a pickled trial loads as the live one that `find` gives for its id.
+
+    If `find` gives None, it loads as a `TrialCopy`, as it does outside the block.
+    """
     token = _find_live.set(find)
     try:
         yield
@@ -159,20 +165,23 @@ def _unpickle(state: TrialState, surroundings: TrialSource) -> Trial:
 
 def experiment_tag(trial: TrialState) -> str:
     """The trial's number and searched values, as in `3_lr=0.0100,size=8`."""
-
-    def listing(values: dict[str, Any]) -> str:
-        return ",".join(
-            f"{name.rpartition('/')[2]}={f'{value:.4f}' if isinstance(value, float) else value}"
-            for name, value in sorted(values.items())
-        )
-
-    varied = listing(decode(trial.created.varied))
+    varied = _listing(decode(trial.created.varied))
     tag = f"{trial.index}_{varied}" if varied else str(trial.index)
     if trial.clones:
         config = flatten(decode(trial.config))
         changed = {name: config.get(name) for name in trial.clones[-1].record.changes}
-        tag += f"@perturbed[{listing(changed)}]"
+        tag += f"@perturbed[{_listing(changed)}]"
     return tag
+
+
+def _listing(values: dict[str, Any]) -> str:
+    """Values as `lr=0.0100,size=8`, each under the last part of its flat name."""
+    pairs = []
+    for name, value in sorted(values.items()):
+        short_name = name.rpartition("/")[2]
+        shown = f"{value:.4f}" if isinstance(value, float) else value
+        pairs.append(f"{short_name}={shown}")
+    return ",".join(pairs)
 
 
 def last_result(trial: TrialState, decode_config: Any = decode) -> dict[str, Any]:
@@ -198,7 +207,8 @@ def searched(trial: TrialState) -> dict[str, Any]:
 def _find(value: Any, name: str) -> Iterator[Any]:
     """What a flat name leads to, through dicts and lists, if it leads anywhere."""
     if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in items:
             if name == str(key):
                 yield item
             elif name.startswith(f"{key}/"):

@@ -24,6 +24,7 @@ TAG = "$type"
 MAX_DEPTH = 32
 MAX_REPORT_BYTES = 16 * 2**20
 _MAX_INLINE_BYTES = 2**16
+_INLINE_DTYPE_KINDS = "biufcmMSU"  # NumPy's numbers, times and strings, whose bytes say it all
 _CONTAINERS = frozenset({dict, list})
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
@@ -62,6 +63,7 @@ def _base64(data: bytes) -> str:
 
 
 def _is_text(text: str) -> bool:
+    """Whether UTF-8 can hold the string as it is."""
     return text.isascii() or clean(text) == text
 
 
@@ -69,6 +71,7 @@ class Encoder:
     """Encodes the built-in types. Subclasses say what becomes of the others."""
 
     def encode(self, value: Any, depth: int = 0) -> Json:
+        """Only the exact built-in types are encoded here. Their subclasses go to `other`."""
         kind = type(value)
         if kind is float:
             return value if math.isfinite(value) else _tagged("float", repr(value))
@@ -98,9 +101,12 @@ class Encoder:
             if isinstance(value, set | frozenset):
                 items.sort(key=repr)
             return items if type(value) is list else _tagged(type(value).__name__, items)
-        if TAG not in value and {str} >= set(map(type, value)) and _is_text(keys := "".join(value)):
-            self.count(len(keys))
-            return {key: self.encode(item, depth) for key, item in value.items()}
+        # A dict stays a JSON object if its keys allow that. Otherwise it becomes a list of pairs.
+        if TAG not in value and set(map(type, value)) <= {str}:
+            all_keys = "".join(value)
+            if _is_text(all_keys):
+                self.count(len(all_keys))
+                return {key: self.encode(item, depth) for key, item in value.items()}
         pairs = [[self.encode(key, depth), self.encode(item, depth)] for key, item in value.items()]
         return _tagged("dict", pairs)
 
@@ -118,7 +124,7 @@ class Encoder:
             return _tagged("bytes", _base64(value))
         if numpy and isinstance(value, numpy.ndarray | numpy.generic):
             self.count(value.nbytes)
-            if value.dtype.kind not in "biufcmMSU" or not value.dtype.itemsize:
+            if value.dtype.kind not in _INLINE_DTYPE_KINDS or not value.dtype.itemsize:
                 return self.encode(value.tolist(), depth)
             shape = list(value.shape) if isinstance(value, numpy.ndarray) else None
             return _tagged("numpy", _base64(value.tobytes()), dtype=value.dtype.str, shape=shape)
@@ -133,8 +139,10 @@ class Encoder:
 
 
 class _MetricsEncoder(Encoder):
+    """Encodes one report. It refuses one that is too large, and turns tensors into plain data."""
+
     def __init__(self) -> None:
-        self._left = MAX_REPORT_BYTES
+        self._left = MAX_REPORT_BYTES  # how many more bytes the report may take
 
     def count(self, size: int) -> None:
         self._left -= size
@@ -164,8 +172,9 @@ class _MetricsEncoder(Encoder):
         """Any framework's tensor becomes a Python number or a NumPy array."""
         import numpy
 
-        if (elements := math.prod(value.shape)) > self._left:
-            self.count(elements)
+        elements = math.prod(value.shape)
+        if elements > self._left:
+            self.count(elements)  # which raises, before a huge tensor is copied
         if hasattr(value, "detach"):
             value = value.detach().cpu()
             if value.is_floating_point() and value.element_size() < 4:
@@ -198,7 +207,7 @@ def is_inline(value: Any) -> bool:
     """Whether `Encoder.other` keeps this value's type, in few enough bytes for every trial."""
     numpy = sys.modules.get("numpy")
     if numpy and (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
-        return value.dtype.kind in "biufcmMSU" and value.nbytes <= _MAX_INLINE_BYTES
+        return value.dtype.kind in _INLINE_DTYPE_KINDS and value.nbytes <= _MAX_INLINE_BYTES
     return type(value) is bytes and len(value) <= _MAX_INLINE_BYTES
 
 
@@ -210,7 +219,7 @@ def decode(value: Json, unpickle: Callable[[str], Any] | None = None) -> Any:
     if kind is not dict:
         return value
     if TAG not in value:
-        if _CONTAINERS.isdisjoint(map(type, value.values())):
+        if _CONTAINERS.isdisjoint(map(type, value.values())):  # a shortcut for a flat dict
             return value.copy()
         return {key: decode(item, unpickle) for key, item in value.items()}
     tag = value[TAG]

@@ -32,7 +32,10 @@ class Winner:
 
 
 def choose(state: RunState, scores: Mapping[str, float], mode: Mode, finite: bool) -> Winner | None:
-    """The winner by `scores`, which are by trial id. Ties go to the earlier trial."""
+    """The winner by `scores`, which are by trial id. Ties go to the earlier trial.
+
+    With `finite`, a score that is NaN or infinite cannot win.
+    """
     groups = _repeats(state)
     # A journal of format 1 does not say how many repeats there were to be.
     repeats = max([state.opened.repeats, *map(len, groups)])
@@ -53,8 +56,8 @@ def choose(state: RunState, scores: Mapping[str, float], mode: Mode, finite: boo
 def _repeats(state: RunState) -> list[list[TrialState]]:
     """The listed trials, with those together that a `Repeater` made of one config."""
     groups: dict[str, list[TrialState]] = {}  # by the first trial's id
-    firsts: dict[str, str] = {}
-    newest = ""
+    firsts: dict[str, str] = {}  # for each trial, the id of the first trial of its group
+    newest = ""  # the first trial of the latest group, which a repeat joins
     for trial in state.trials.values():
         created = trial.created
         if created.replaces:
@@ -62,7 +65,8 @@ def _repeats(state: RunState) -> list[list[TrialState]]:
         elif newest and created.origin.get("repeat"):
             firsts[trial.id] = newest
         else:
-            firsts[trial.id] = newest = trial.id
+            newest = trial.id
+            firsts[trial.id] = trial.id
         if trial.cause is not Cause.REPLACED:
             groups.setdefault(firsts[trial.id], []).append(trial)
     return list(groups.values())
@@ -117,6 +121,12 @@ def _further_than(state: RunState, trial: TrialState) -> int | None:
 
 
 def _sentence(text: str) -> str:
-    # A warning goes to a terminal, which must not act on what an exception said.
-    line = repr(" ".join(text.split()))[1:-1] if not text.isprintable() else text
-    return f"{line.rstrip('.')}." if len(line) <= 200 else f"{line[:197]}..."
+    """An exception's text as one short line that ends with a full stop."""
+    line = text
+    if not text.isprintable():
+        # A warning goes to a terminal, which must not act on control characters. `repr` escapes
+        # them, and the slice drops its quotes.
+        line = repr(" ".join(text.split()))[1:-1]
+    if len(line) > 200:
+        return f"{line[:197]}..."
+    return f"{line.rstrip('.')}."
