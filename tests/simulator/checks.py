@@ -52,7 +52,9 @@ class Follower:
 
 def worth(step, mode):
     score = step.number("score")
-    return -math.inf if math.isnan(score) else score if mode == "max" else -score
+    if math.isnan(score):
+        return -math.inf
+    return score if mode == "max" else -score
 
 
 def reported(step):
@@ -181,7 +183,7 @@ class Checks:
             assert is_alone or size <= world.scenario.max_staged_bytes, "staging is over its bound"
 
     @unless_overtaken
-    def opened(self, state, plan):
+    def opened(self, state, settings):
         world = self.world
         self.unsynced_since = None
         if world.scenario.is_remote:
@@ -201,8 +203,8 @@ class Checks:
         assert state == self._written.state(), "opening lost something that was written"
         if world.scenario.has_searcher:
             made = [trial.id for trial in state.trials.values() if not trial.created.replaces]
-            assert plan.search.suggested == made, "the searcher lost count"
-        for callback in plan.callbacks:
+            assert settings.search.suggested == made, "the searcher lost count"
+        for callback in settings.callbacks:
             snapshot = state.snapshots.get("callback.AmendingCallback.0")
             saved = pickle.loads(world.store.files[snapshot.key])["results"] if snapshot else 0
             assert callback.results == saved, "a callback lost its state"

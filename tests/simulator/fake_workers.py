@@ -156,18 +156,18 @@ class FakeWorkers:
 
     def wait(self, timeout):
         world = self.world
-        mail = []
+        messages = []
         for attempt, worker in list(self.alive.items()):
             if message := self._step(attempt, worker):
-                mail.append(AttemptMessage(*attempt, message))
+                messages.append(AttemptMessage(*attempt, message))
                 if type(message) is Gone:
                     del self.alive[attempt]
         if not world.driver.controller.is_done:
-            mail = self._late_mail() + mail
-        self._sent += mail
-        is_busy = mail or any(not worker.is_hung for worker in self.alive.values())
+            messages = self._late_messages() + messages
+        self._sent += messages
+        is_busy = messages or any(not worker.is_hung for worker in self.alive.values())
         world.pass_time(timeout, is_busy)
-        return mail
+        return messages
 
     def _step(self, attempt, worker):
         world = self.world
@@ -189,12 +189,12 @@ class FakeWorkers:
         worker.is_hung = may_hang and world.fault("hung workers", 0.001)
         return None if message is WAIT else message
 
-    def _late_mail(self):
+    def _late_messages(self):
         rng = self.world.rng
-        mail = []
+        messages = []
         if self._sent and rng.random() < self.world.scenario.echoes:
             self.world.tally["repeated messages"] += 1
-            mail.append(rng.choice(self._sent[-20:]))
+            messages.append(rng.choice(self._sent[-20:]))
         for zombie in list(self._zombies):
             if rng.random() < 0.1:
                 self._zombies.remove(zombie)
@@ -203,5 +203,7 @@ class FakeWorkers:
                     pass
                 if message is not WAIT:
                     self.world.tally["late messages"] += 1
-                    mail.append(AttemptMessage(zombie.start.trial, zombie.start.attempt, message))
-        return mail
+                    messages.append(
+                        AttemptMessage(zombie.start.trial, zombie.start.attempt, message)
+                    )
+        return messages

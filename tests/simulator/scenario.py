@@ -130,7 +130,7 @@ class Scenario:
             "own": CountingStopper(limit),
         }[self.stop]
 
-    def plan(self):
+    def settings(self):
         space = {"x": tune.randint(0, 1000)}
         if self.has_slow_search:  # users' code, so it is asked on a lane
             space["y"] = tune.sample_from(_constant)

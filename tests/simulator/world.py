@@ -163,12 +163,12 @@ class World:
         else:
             self.writer = FolderWriter(Run(self.store, 1))
         resume = ResumeConfig(errored=self.scenario.errored)
-        plan = self.scenario.plan()
+        settings = self.scenario.settings()
         rivals = self.tally["rival drivers"]
-        setup = RunSetup(plan, self.writer, NoExports(), resume, True)
+        setup = RunSetup(settings, self.writer, NoExports(), resume, True)
         self._look_for_successor()
         if self.tally["rival drivers"] == rivals or self.scenario.is_remote:
-            self.checks.opened(setup.state, plan)
+            self.checks.opened(setup.state, settings)
         self.driver = setup.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
         with mock.patch.object(sweep, "_move", self._move_without_a_rival):
