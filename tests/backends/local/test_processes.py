@@ -16,10 +16,7 @@ from support import history, report_with, run_script, start_script, state_of, wa
 import steadytune as tune
 from steadytune.worker.setup_file import GPU_DEVICES
 
-pytestmark = [
-    pytest.mark.real_preload,
-    pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @pytest.fixture(params=["fork", "spawn"])
@@ -62,6 +59,7 @@ def test_each_trial_has_a_fresh_process_unless_reused(fit, backend, reuse, proce
         assert Path(result.path, "output.log").read_text().split() == [result.metrics["trial_id"]]
 
 
+@pytest.mark.real_preload
 def test_fit_leaves_no_descriptor_or_process(fit, backend):
     def train(config):
         return os._exit(1) if config["crash"] else 0
@@ -118,6 +116,7 @@ def test_descendants_end_with_a_killed_driver(tmp_path, method):
     wait_for(lambda: not alive(pids), "the trial's processes to end", timeout=20)
 
 
+@pytest.mark.real_preload
 def test_a_killed_template_costs_one_retry_and_leaves_no_process(fit, backend):
     def train(config):
         if pids := state_of(tune.get_checkpoint()):
