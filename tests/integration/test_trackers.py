@@ -9,7 +9,7 @@ from killing import kill_and_resume, run
 from support import history, report_with
 
 import steadytune as tune
-from steadytune.integration.mlflow import MLflowLoggerCallback
+from steadytune.integration.mlflow import MLflowLoggerCallback, _trial_info
 from steadytune.logger import TBXLoggerCallback
 from steadytune.storage.exports import tensorboard
 
@@ -154,3 +154,18 @@ def test_events_reach_the_bucket(fit, bucket):
     fit(lambda config: 1, callbacks=[TBXLoggerCallback()], **where)
     keys = bucket.keys()
     assert sum(key.endswith(tensorboard.EVENTS) for key in keys) == 1
+
+
+def test_results_that_mlflow_missed_are_read_from_the_bucket_after_a_resume(fit, bucket):
+    steps = []
+
+    class ReadStored(tune.Callback):
+        def on_experiment_end(self, trials, **info):
+            (trial,) = trials
+            assert not Path(trial.local_path, "result.json").exists()
+            steps.extend(point.step for point in _trial_info(trial).stored_points())
+
+    where = {"storage_path": bucket.uri, "storage_options": bucket.storage_options}
+    fit(lambda config: 1, resume=True, **where)
+    fit(lambda config: 1, resume=True, callbacks=[ReadStored()], **where)
+    assert steps == [1]

@@ -194,7 +194,7 @@ class MLflowLoggerCallback(LoggerCallback):
 
 
 def _trial_info(trial: Trial) -> TrialInfo:
-    writer = getattr(trial._surroundings, "_site", None)  # a copied trial has none
+    writer = getattr(trial._surroundings, "_writer", None)  # a copied trial has none
     stored_points = functools.partial(
         _stored_points,
         path=Path(trial.local_path, RESULTS),
