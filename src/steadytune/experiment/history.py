@@ -37,6 +37,7 @@ class LastValues:
         self._saved: dict[str, dict[str | None, float | None]] = {}
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        """Note a new value, save the value at a restore point, or put it back after a rewind."""
         if not isinstance(record, r.Reported | r.Amended | r.Staged | r.Cloned | r.Rewound):
             return
         trial = state.trials[record.trial]

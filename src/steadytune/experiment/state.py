@@ -343,6 +343,7 @@ class RunState(Struct):
             self._rank(checkpoint)
 
     def _staged(self, record: r.Staged) -> None:
+        """Add a checkpoint of the last result, which becomes the trial's restore point."""
         trial = self.trials[record.trial]
         key = record.checkpoint
         if trial.last is None:
@@ -363,6 +364,7 @@ class RunState(Struct):
         self._rank(checkpoint)
 
     def _stored(self, record: r.Stored) -> None:
+        """Mark a checkpoint as stored, for its trial and for those that were cloned from it."""
         trial = self.trials[record.trial]
         key = record.checkpoint
         checkpoint = self.checkpoints[key]
