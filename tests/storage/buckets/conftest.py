@@ -2,9 +2,29 @@ import contextlib
 import functools
 import itertools
 import tempfile
+import textwrap
 
 import pytest
 from interruption.jobs import Job
+from storage.buckets.short_waits import SHORTEN_WAITS, shorten_waits
+
+
+class BucketJob(Job):
+    """A job whose script has short waits, and is given its keys, which spares it boto3's import."""
+
+    def __init__(self, side, bucket):
+        super().__init__(side, bucket.uri)
+        self._options = bucket.storage_options
+
+    def write(self, *arguments, prelude="", run="", **settings):
+        prelude = SHORTEN_WAITS + textwrap.dedent(prelude)
+        run = f"storage_options={self._options!r}, {run}"
+        super().write(*arguments, prelude=prelude, run=run, **settings)
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    shorten_waits(monkeypatch.setattr)
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +54,8 @@ def new_job(tmp_path, bucket, proxy):
     numbers = itertools.count()
     with contextlib.ExitStack() as stack:
 
-        def make(storage=bucket.uri):
-            job = Job(tmp_path / f"job-{next(numbers)}", storage)
-            job.env["AWS_ENDPOINT_URL"] = proxy.endpoint
+        def make():
+            job = BucketJob(tmp_path / f"job-{next(numbers)}", bucket.through(proxy))
             return stack.enter_context(contextlib.closing(job))
 
         yield make

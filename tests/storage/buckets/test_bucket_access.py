@@ -41,11 +41,11 @@ BAD_INPUT = {
 def test_a_store_that_cannot_serve_is_named_before_any_trial(fit, bucket, proxy, tmp_path, fault):
     if fault == "wrong keys" and bucket.server == "moto":
         pytest.skip("moto checks no keys")
-    uri = {"missing bucket": "s3://no-such-bucket", "unknown scheme": "s4://x"}.get(
-        fault, bucket.uri
-    )
+    wrong_uris = {"missing bucket": "s3://no-such-bucket", "unknown scheme": "s4://x"}
+    uri = wrong_uris.get(fault, bucket.uri)
     options = bucket.through(proxy).storage_options
-    options["secret_access_key"] += "-mistyped" * (fault == "wrong keys")
+    if fault == "wrong keys":
+        options["secret_access_key"] += "-mistyped"
     proxy.read_only = fault == "read-only"
     proxy.strip_conditions = fault == "unconditional"
     proxy.listing_status = int(fault[-3:]) if fault.startswith("listing") else None
@@ -182,9 +182,8 @@ def test_a_copy_opens_and_resumes_in_either_direction(fit, bucket, tmp_path, cap
     for number, place in enumerate(places):
         if number:
             sync(bucket, paths[number - 1], paths[number])
-            assert [state_of(r.checkpoint)["step"] for r in tune.load(paths[number])] == [
-                2 * number
-            ] * 2
+            steps = [state_of(result.checkpoint)["step"] for result in tune.load(paths[number])]
+            assert steps == [2 * number] * 2
         stop = {"training_iteration": 2 * number + 2}
         settings = {"storage_path": place, "storage_options": None, "num_to_keep": 1}
         fit(train, grid, stop=stop, resume=True, **settings)

@@ -123,5 +123,4 @@ def test_a_day_of_flushes_opens_with_under_200_requests():
     store = Memory()
     write(take_over(store), range(86_400))
     assert read(store) == list(range(86_400))
-    print(len(store.requests), "requests")
     assert len(store.requests) < 200

@@ -1,4 +1,7 @@
-"""A store that fails, and rival drivers. STEADYTUNE_TEST_OUTAGE_S=60 runs O1 at full length."""
+"""A store that fails, and rival drivers.
+
+With STEADYTUNE_TEST_OUTAGE_S=60, the test of an outage takes a real minute.
+"""
 
 import contextlib
 import os
@@ -22,6 +25,7 @@ from storage.buckets.inspection import (
     read,
     workspaces,
 )
+from storage.buckets.short_waits import SHORTEN_WAITS
 from support import wait_for
 
 import steadytune as tune
@@ -29,6 +33,11 @@ from steadytune.errors import StorageError
 from steadytune.storage.stores import object_store, retrying
 
 OUTAGE_S = float(os.environ.get("STEADYTUNE_TEST_OUTAGE_S", 0))
+
+MERGE_SOONER = """
+    from steadytune.storage.journal import bucket
+    bucket.MERGE_COUNTS = 4, 8
+"""
 
 
 @pytest.fixture
@@ -39,6 +48,14 @@ def side(tmp_path):
 
 def space(side, steps, trials=1):
     return {"side": str(side.side), "steps": steps, "x": tune.grid_search(range(trials))}
+
+
+def press_ctrl_c_twice(driver):
+    """Returns once the driver has ended."""
+    driver.send_signal(signal.SIGINT)
+    time.sleep(0.3)  # a second one within 0.1 s is taken for the first one's echo
+    driver.send_signal(signal.SIGINT)
+    driver.wait(30)
 
 
 def test_a_fifth_of_requests_failing_goes_unnoticed(fit, bucket, proxy, side, caplog):
@@ -54,12 +71,15 @@ def test_an_outage_costs_two_lines_and_no_trial(
     fit, bucket, proxy, side, caplog, monkeypatch, fault
 ):
     if not OUTAGE_S:
-        monkeypatch.setattr(retrying, "_OUTAGE_S", 1.0)
-        monkeypatch.setattr(object_store, "PATIENCE_S", 2)
+        monkeypatch.setattr(retrying, "_OUTAGE_S", 0.3)
+        monkeypatch.setattr(object_store, "PATIENCE_S", 1)
 
     def outage():
         side.reach(3)
-        proxy.freeze() if fault == "frozen" else setattr(proxy, "refusing", True)
+        if fault == "frozen":
+            proxy.freeze()
+        else:
+            proxy.refusing = True
         end = time.monotonic() + OUTAGE_S
         side.release(3)
         side.reach(8)  # training goes on
@@ -85,9 +105,9 @@ def test_past_sync_timeout_it_stops_and_a_resume_here_redoes_nothing(
 
     side.hold(3)
     side.hold(6)
-    settings = {"resume": True, "num_to_keep": 1, "sync_config": tune.SyncConfig(sync_timeout=2)}
-    clear = pytest.raises(StorageError, match=r"(?s)sync_timeout is 2 s.*no answer.*resume=True")
-    with meanwhile(outage, lambda: None), clear:
+    settings = {"resume": True, "num_to_keep": 1, "sync_config": tune.SyncConfig(sync_timeout=1)}
+    stops = pytest.raises(StorageError, match=r"(?s)sync_timeout is 1 s.*no answer.*resume=True")
+    with meanwhile(outage, lambda: None), stops:
         make_tuner(train, space(side, 8), **settings).fit()
     assert check_history(tune.load(f"{bucket.uri}/exp")[0]) <= 2
     proxy.heal()
@@ -106,9 +126,10 @@ def test_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy, s
     seen = set()
 
     def is_first_try(request):
-        is_new = request.is_conditional and request.path not in seen
-        seen.add(request.is_conditional and request.path)
-        return is_new
+        if not request.is_conditional or request.path in seen:
+            return False
+        seen.add(request.path)
+        return True
 
     proxy.drop_replies(1000, is_first_try)
     fit(train, space(side, 4, 2), num_to_keep=1)
@@ -120,7 +141,7 @@ def test_a_driver_does_not_take_its_own_write_for_a_rivals(fit, bucket, proxy, s
 def test_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, new_machine):
     old = new_job()
     new = new_job()
-    old.write(steps=40, run=ONE_KEPT)
+    old.write(steps=16, run=ONE_KEPT)
     old.hold(4)
     driver = old.start()
     old.reach(4)
@@ -130,7 +151,7 @@ def test_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, n
     new_machine()
     # Each blocking upload is a flush, so there are segments to merge.
     blocking = "checkpoint_config=tune.CheckpointConfig(num_to_keep=1, upload='blocking')"
-    new.write(steps=40, side=str(old.side), run=blocking, prelude=MERGE_SOONER)
+    new.write(steps=16, side=str(old.side), run=blocking, prelude=MERGE_SOONER)
     new.run()
     before = {key: read(bucket, key) for key in bucket}
     assert any("/journal-merged/" in key for key in before)
@@ -140,14 +161,8 @@ def test_a_driver_that_wakes_after_a_takeover_changes_nothing(new_job, bucket, n
     after = {key: read(bucket, key) for key in bucket}
     assert {key: after.get(key) for key in before} == before
     assert all("/checkpoint_" in key for key in after.keys() - before.keys())
-    assert check_history(new.results()[0]) == 40
+    assert check_history(new.results()[0]) == 16
     new.check_files()
-
-
-MERGE_SOONER = """
-    from steadytune.storage import bucket_journal
-    bucket_journal.MERGE_COUNTS = 8, 32
-"""
 
 
 def test_a_new_run_stops_an_older_live_one(new_job, fit, bucket, side, caplog):
@@ -181,10 +196,8 @@ def test_what_a_driver_kept_is_sent_even_if_its_last_flush_arrived_late(new_job,
     job.release(3)
     job.reach(5)  # so steps 3 and 4 are not in the flush that hangs
 
-    driver.send_signal(signal.SIGINT)
-    time.sleep(0.5)  # or the second is taken for the first one's echo
-    driver.send_signal(signal.SIGINT)
-    assert driver.wait(30) == -signal.SIGINT, job.output
+    press_ctrl_c_twice(driver)
+    assert driver.returncode == -signal.SIGINT, job.output
     job.wait_until_gone()
     keys = set(bucket.keys())
     proxy.heal()
@@ -198,7 +211,7 @@ def test_what_a_driver_kept_is_sent_even_if_its_last_flush_arrived_late(new_job,
 def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy, during):
     job = new_job()
     # Were any request waited for, the driver would outlast the test.
-    prelude = "from steadytune.storage import object_store; object_store.PATIENCE_S = 1000"
+    prelude = "from steadytune.storage.stores import object_store; object_store.PATIENCE_S = 1000"
     if during == "an upload":
         stuck = is_checkpoint_upload
         extra = {}
@@ -212,10 +225,8 @@ def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy
     wait_for(lambda: proxy.count(stuck))
     proxy.freeze()
 
-    driver.send_signal(signal.SIGINT)
-    time.sleep(0.5)  # or the second is taken for the first one's echo
-    driver.send_signal(signal.SIGINT)
-    assert driver.wait(30) == -signal.SIGINT, job.output
+    press_ctrl_c_twice(driver)
+    assert driver.returncode == -signal.SIGINT, job.output
     job.wait_until_gone()
     proxy.heal()
     job.run()
@@ -239,13 +250,14 @@ def test_keys_rotate_in_mid_run_and_are_never_stored(loopback_only, tmp_path, mo
             monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
             issue(servers.KEY, servers.SECRET)
             job = stack.enter_context(contextlib.closing(Job(tmp_path / "job", bucket.uri)))
-            job.write(steps=6, run=f"{ONE_KEPT}, log_to_file=True")
+            job.write(steps=6, run=f"{ONE_KEPT}, log_to_file=True", prelude=SHORTEN_WAITS)
             job.hold(3)
             driver = job.start()
             job.reach(3)
             wait_for(lambda: check_history(job.results()[0]) == 2)
         second = stack.enter_context(servers.s3_server(tmp_path, keys=new_keys))
-        proxy.upstream, count = urlsplit(second.endpoint).netloc, proxy.count()
+        proxy.upstream = urlsplit(second.endpoint).netloc
+        count = proxy.count()
         job.release(3)
         wait_for(lambda: proxy.count() > count + 3, "the old keys to be refused")
         issue(*new_keys)

@@ -46,16 +46,17 @@ def test_best_and_last_checkpoints_are_whole_though_deletes_hang(
     fit, bucket, proxy, tmp_path, caplog, new_machine
 ):
     def is_delete(request):
-        return "delete" in request.query and any(map(is_checkpoint_upload, proxy.requests[:]))
+        return "delete" in request.query and proxy.count(is_checkpoint_upload) > 0
 
     def have_ended():
+        time.sleep(0.2)  # each look reads the whole journal, which takes the run's CPU
         results = tune.load(path) if tune.Tuner.can_restore(path) else []
         return [result.status for result in results] == ["TERMINATED"] * 8
 
     path = f"{bucket.uri}/exp"
     proxy.stalls = is_delete
     proxy.bytes_per_s = 100_000
-    with meanwhile(lambda: wait_for(lambda: time.sleep(0.3) or have_ended()), proxy.heal):
+    with meanwhile(lambda: wait_for(have_ended), proxy.heal):
         results = fit(
             train,
             space(tmp_path, 12, 8, step_s=0.02),
@@ -192,7 +193,7 @@ def steps_in(checkpoints):
 
 
 def test_a_slow_link_skips_superseded_checkpoints_and_never_wanted_ones(fit, bucket, proxy, caplog):
-    proxy.bytes_per_s = 2 * SIZE
+    proxy.bytes_per_s = 4 * SIZE
     settings = {"metric": "loss", "mode": "min", "checkpoint_score_attribute": "loss"}
     bound = tune.SyncConfig(max_staged_bytes=12 * SIZE)
     results = fit(save_often, {"steps": 30}, num_to_keep=1, sync_config=bound, **settings)
@@ -242,7 +243,7 @@ def test_on_checkpoint_reads_and_labels_checkpoints_that_are_only_staged(
 ):
     seen = []
 
-    class SetupHeader(tune.Callback):
+    class Label(tune.Callback):
         def on_checkpoint(self, checkpoint, **info):
             seen.append(state_of(checkpoint)["step"])
             checkpoint.set_metadata({"step": seen[-1]})
@@ -250,7 +251,7 @@ def test_on_checkpoint_reads_and_labels_checkpoints_that_are_only_staged(
                 proxy.heal()
 
     proxy.stalls = lambda request: request.path.endswith("/state.json")
-    fit(train, space(tmp_path, 10), callbacks=[SetupHeader()], num_to_keep=1)
+    fit(train, space(tmp_path, 10), callbacks=[Label()], num_to_keep=1)
     assert seen == list(range(1, 11))
     (result,) = check_finished(bucket, 10)
     assert result.checkpoint.get_metadata() == {"step": 10}
@@ -278,7 +279,7 @@ def test_metadata_is_uploaded_last_and_a_later_change_wins(fit, proxy):
         held[0].set_metadata({"by": "a callback"})
 
     proxy.stalls = is_first_label
-    proxy.bytes_per_s = 2 * SIZE
+    proxy.bytes_per_s = 4 * SIZE
     with meanwhile(relabel, proxy.heal):
         (result,) = fit(labelled, callbacks=[Keep()])
     names = [Path(r.path).name for r in proxy.requests if is_checkpoint_upload(r)]

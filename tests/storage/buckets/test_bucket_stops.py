@@ -7,18 +7,23 @@ from interruption.jobs import check_history
 from storage.buckets.inspection import ONE_KEPT, is_checkpoint_upload, is_flush, workspaces
 from support import wait_for
 
-# Were any request waited for, the driver would outlast the test.
-ENDLESS_PATIENCE = """
-    from steadytune.storage import object_store, patient
-    object_store.PATIENCE_S = 1000
-    patient._HURRY_S = 1.0
-    patient._PROBE_S = 0.1
-"""
+
+def leaving_after(seconds):
+    """The prelude of a driver that, once told to stop, waits this long for a silent store.
+
+    Its requests never time out, so if it waited for any, it would outlast the test.
+    """
+    return f"""
+        from steadytune.storage.stores import object_store, retrying
+        object_store.PATIENCE_S = 1000
+        retrying._LEAVE_AFTER_S = {seconds}
+        retrying._PROBE_S = 0.05
+    """
 
 
 def run_into_outage(job, proxy, fault="down", **script):
     """Steps 3 to 5 are reported while the bucket is down, and step 6 is held."""
-    job.write(**{"steps": 8, "run": ONE_KEPT, "prelude": ENDLESS_PATIENCE} | script)
+    job.write(**{"steps": 8, "run": ONE_KEPT, "prelude": leaving_after(0.3)} | script)
     job.hold(3)
     job.hold(6)
     driver = job.start()
@@ -61,7 +66,7 @@ def test_a_signal_in_an_outage_ends_the_driver_and_a_resume_redoes_nothing(
 def test_a_signal_ends_a_driver_whose_report_waits_for_the_store(new_job, proxy):
     job = new_job()
     blocking = "checkpoint_config=tune.CheckpointConfig(upload='blocking')"
-    job.write(steps=4, run=blocking, prelude=ENDLESS_PATIENCE)
+    job.write(steps=4, run=blocking, prelude=leaving_after(0.3))
     job.hold(3)
     driver = job.start()
     job.reach(3)
@@ -123,7 +128,7 @@ def test_a_signal_does_not_give_up_on_a_slow_upload_while_the_store_answers(new_
         return request.is_listing and ".probe" in request.query
 
     job = new_job()
-    job.write(steps=4, run=ONE_KEPT, prelude=ENDLESS_PATIENCE.replace("1.0", "3.0"))
+    job.write(steps=4, run=ONE_KEPT, prelude=leaving_after(2.0))
     job.hold(2)
     proxy.stalls = is_checkpoint_upload
     driver = job.start()
@@ -132,8 +137,8 @@ def test_a_signal_does_not_give_up_on_a_slow_upload_while_the_store_answers(new_
     probes = proxy.count(is_probe)
     driver.terminate()
     job.release(2)
-    # At most ten come in a second, so these take longer than the driver waits for a dead store.
-    wait_for(lambda: proxy.count(is_probe) > probes + 35)
+    # At most 20 come in a second, so these take longer than the driver waits for a dead store.
+    wait_for(lambda: proxy.count(is_probe) > probes + 42)
     proxy.heal()
     job.ends(driver, 143)
     assert "Resume on this machine" not in job.output and not workspaces()

@@ -14,7 +14,7 @@ _OUTAGE_S = 5.0  # of failures with no success between, before the user is told
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 2.0
 
-_HURRY_S = 4.0  # of failures or silence, before a driver that was told to stop leaves
+_LEAVE_AFTER_S = 4.0  # of failures or silence, before a driver that was told to stop leaves
 _PROBE_S = 1.0  # between its checks that the store still answers
 _POLL_S = 0.1
 
@@ -105,7 +105,7 @@ class RetryingBucket:
         if self._may_leave is None:
             return
         now = self._clock.monotonic()
-        if now - max(since, self._hurried_at) >= _HURRY_S and self._may_leave():
+        if now - max(since, self._hurried_at) >= _LEAVE_AFTER_S and self._may_leave():
             self._is_abandoned = True
         self._raise_if_abandoned()
 

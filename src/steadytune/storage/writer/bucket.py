@@ -26,7 +26,7 @@ from steadytune.storage.writer.staging import LocalStaging
 from steadytune.storage.writer.sweep import sweep
 from steadytune.storage.writer.workspace import OWNER
 
-_PARTING_S = 2.0
+_LAST_FLUSH_S = 2.0
 
 
 class BucketWriter:
@@ -173,7 +173,7 @@ class BucketWriter:
         self.keep_unsent()
         flush = threading.Thread(target=functools.partial(_quietly, self.journal.sync), daemon=True)
         flush.start()
-        flush.join(_PARTING_S)
+        flush.join(_LAST_FLUSH_S)
 
     def keep_unsent(self) -> None:
         """The spool has it all, and after this even a power cut leaves it there."""
