@@ -14,7 +14,7 @@ from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Manifest
 from steadytune.storage.download import download as download
 from steadytune.storage.download import fetch
-from steadytune.storage.manifest import METADATA, check_names, has_layout, verify
+from steadytune.storage.manifest import METADATA, check_names, file_key, has_layout, verify
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow
 from steadytune.storage.stores.folder import Folder
@@ -32,9 +32,10 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str], filesystem: Any = None) -> None:
         self._store = open_store(path, filesystem=filesystem)
-        self._key = ""
-        self._manifest: Manifest | None = None
-        self._staged: str | None = None
+        # `stored_checkpoint` sets these three for a checkpoint that belongs to an experiment.
+        self._key = ""  # where the files are in the store
+        self._manifest: Manifest | None = None  # what they are verified against
+        self._staged: str | None = None  # a local folder with the same files, until their upload
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Self:
@@ -71,21 +72,22 @@ class Checkpoint:
                 shutil.copytree(self.path, target, dirs_exist_ok=True)
             return target
         target = os.fspath(path or tempfile.mkdtemp(prefix="checkpoint_"))
-        is_ours = not path or not os.path.lexists(target)
+        is_new_folder = not path or not os.path.lexists(target)
         os.makedirs(target, exist_ok=True)
         try:
-            # Inside the target, so that the files arrive by renaming, and only once all are whole.
+            # Download inside the target, so that the files can be renamed into place once all
+            # of them are whole.
             with tempfile.TemporaryDirectory(prefix=".download_", dir=target) as scratch:
                 folder = self._download(Path(scratch))
                 shutil.copytree(folder, target, copy_function=shutil.move, dirs_exist_ok=True)
         except BaseException:
-            if is_ours:
+            if is_new_folder:
                 shutil.rmtree(target, ignore_errors=True)
             raise
         return target
 
     def _is_usable_in_place(self) -> bool:
-        """Whether it is in a local folder, which is then verified, just as it was saved.
+        """Whether it is in a local folder, just as it was saved. A local one is also verified.
 
         One that was copied out of a bucket lacks its executable bits and its empty folders.
         """
@@ -97,15 +99,8 @@ class Checkpoint:
     def _download(self, scratch: Path) -> Path:
         """A new folder in `scratch` that holds the whole checkpoint."""
         folder = scratch / "checkpoint"
-        if self._staged and self._manifest is not None:
-            try:
-                # A copy, since through a link a careless reader could spoil the upload.
-                download(Folder(self._staged), "", self._manifest, folder)
-                if os.path.isdir(self._staged):  # else its metadata may have gone first
-                    return folder
-            except (DamagedError, OSError):
-                pass
-            shutil.rmtree(folder, ignore_errors=True)
+        if self._copy_staged(folder):
+            return folder
         with self._naming_damage():
             if self._manifest is None:
                 self._download_as_listed(folder)
@@ -113,7 +108,21 @@ class Checkpoint:
                 download(self._store, self._key, self._manifest, folder)
         return folder
 
+    def _copy_staged(self, folder: Path) -> bool:
+        """Copy the staged files, which may vanish at any moment. Returns whether that worked."""
+        if not self._staged or self._manifest is None:
+            return False
+        with contextlib.suppress(DamagedError, OSError):
+            # The files are copied and not linked, or a careless reader could spoil their upload.
+            download(Folder(self._staged), "", self._manifest, folder)
+            # If the folder is gone by now, its metadata may have gone before it was copied.
+            if os.path.isdir(self._staged):
+                return True
+        shutil.rmtree(folder, ignore_errors=True)
+        return False
+
     def _download_as_listed(self, folder: Path) -> None:
+        """Download a checkpoint that has no manifest, and check its files by their listed sizes."""
         assert isinstance(self._store, ObjectStore | FilesystemStore)
         sizes = self._store.sizes(self._key)
         if not sizes:
@@ -121,10 +130,11 @@ class Checkpoint:
         check_names(Manifest({name: (size, "") for name, size in sizes.items()}, ()))
 
         def check(name: str, found: tuple[int, str]) -> None:
-            if found[0] != sizes[name]:
+            size, _ = found
+            if size != sizes[name]:
                 raise DamagedError(f"{name!r} changed while it was read")
 
-        fetch(self._store, self._key, sizes, folder, check)
+        fetch(self._store, self._key, names=sizes, folder=folder, check=check)
 
     def _verify(self) -> None:
         if self._manifest is None:
@@ -136,6 +146,7 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def _naming_damage(self) -> Iterator[None]:
+        """Add the checkpoint's path, and advice, to a `DamagedError`."""
         try:
             yield
         except DamagedError as error:
@@ -146,12 +157,15 @@ class Checkpoint:
 
     @property
     def _metadata_key(self) -> str:
-        return f"{self._key}/{METADATA}" if self._key else METADATA
+        return file_key(self._key, METADATA)
 
     def get_metadata(self) -> dict[str, Any]:
         """What `set_metadata` stored, or an empty dict."""
-        places = [(Folder(self._staged), METADATA)] if self._staged else []
-        for store, key in (*places, (self._store, self._metadata_key)):
+        places: list[tuple[Store, str]] = []
+        if self._staged:
+            places.append((Folder(self._staged), METADATA))
+        places.append((self._store, self._metadata_key))
+        for store, key in places:
             with contextlib.suppress(FileNotFoundError):
                 metadata: dict[str, Any] = json.loads(store.get(key))
                 return metadata
@@ -161,7 +175,8 @@ class Checkpoint:
         """Store a JSON-serialisable dict beside the files, in place of any earlier one."""
         data = json.dumps(metadata).encode()
         if self._staged:
-            # Or the upload would put the older metadata back. The folder is never made anew.
+            # Change the staged copy too, or its upload would put the older metadata back. If that
+            # folder is gone, it must not be made anew.
             with contextlib.suppress(FileNotFoundError):
                 beside = Path(self._staged, METADATA + PARTIAL)
                 beside.write_bytes(data)

@@ -13,6 +13,7 @@ from steadytune.storage.manifest import (
     check_file,
     check_names,
     digest,
+    file_key,
     restore_executables,
     restore_folders,
 )
@@ -28,10 +29,11 @@ def download(store: Store, key: str, manifest: Manifest, folder: str | os.PathLi
     """
     check_names(manifest)
     restore_folders(os.fspath(folder), manifest)
-    fetch(store, key, manifest.files, Path(folder), functools.partial(check_file, manifest))
+    check = functools.partial(check_file, manifest)
+    fetch(store, key, names=manifest.files, folder=Path(folder), check=check)
     restore_executables(os.fspath(folder), manifest)
     try:
-        metadata = store.get(f"{key}/{METADATA}" if key else METADATA)
+        metadata = store.get(file_key(key, METADATA))
     except FileNotFoundError:
         return
     Path(folder, METADATA).write_bytes(metadata)
@@ -44,13 +46,16 @@ def fetch(
     folder: Path,
     check: Callable[[str, tuple[int, str]], None],
 ) -> None:
-    """Copy files in parallel, and show `check` each one's size and hash. One error ends all."""
-    over = threading.Event()
+    """Copy files in parallel, and call `check` with each one's name and `digest`.
+
+    The first error stops all copies. It is raised once none of them writes to the folder any more.
+    """
+    stopped = threading.Event()
     errors: list[Exception] = []
 
     def read(name: str) -> Iterator[bytes]:
         try:
-            yield from store.chunks(f"{key}/{name}" if key else name)
+            yield from store.chunks(file_key(key, name))
         except FileNotFoundError:
             raise DamagedError(f"{name!r} is missing") from None
 
@@ -58,24 +63,24 @@ def fetch(
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with open(folder / name, "wb") as file:
             for chunk in read(name):
-                if over.is_set():
+                if stopped.is_set():
                     return
                 file.write(chunk)
                 yield chunk
 
     def copy(name: str) -> None:
         try:
-            if not over.is_set():
+            if not stopped.is_set():
                 found = digest(written(name))
-                if not over.is_set():
+                if not stopped.is_set():
                     check(name, found)
         except Exception as error:
-            errors.append(error)  # for when nothing writes to the folder any more
-            over.set()
+            errors.append(error)
+            stopped.set()
 
     try:
         for_each(copy, list(names))
     finally:
-        over.set()
+        stopped.set()
     if errors:
         raise errors[0]

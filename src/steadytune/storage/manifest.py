@@ -16,7 +16,7 @@ from steadytune.experiment.values import clean
 from steadytune.storage.stores.base import Store
 from steadytune.storage.stores.folder import Folder
 
-METADATA = ".metadata.json"  # may change, so it is in no manifest
+METADATA = ".metadata.json"  # what `set_metadata` stores; it may change, so no manifest lists it
 
 
 def is_portable(name: str) -> bool:
@@ -26,17 +26,19 @@ def is_portable(name: str) -> bool:
 
 def is_inside(name: str) -> bool:
     """Whether a relative name stays below the folder that it is joined to."""
-    return not {"", ".", ".."} & set(name.replace(os.sep, "/").split("/")) and not Path(name).drive
+    parts = name.replace(os.sep, "/").split("/")
+    return {"", ".", ".."}.isdisjoint(parts) and not Path(name).drive
 
 
 def is_executable(path: Path) -> bool:
-    """By its mode, since `os.access` denies it of every file on a `noexec` mount."""
+    """Looks at the mode, since on a `noexec` mount `os.access` says no for every file."""
     return bool(path.stat().st_mode & stat.S_IXUSR)
 
 
 def make_executable(path: Path) -> None:
     mode = path.stat().st_mode
-    path.chmod(mode | (mode & 0o444) >> 2)  # for whoever may read it
+    readers = mode & 0o444
+    path.chmod(mode | readers >> 2)  # whoever may read it may also run it
 
 
 def walk(root: Path) -> tuple[list[str], list[str]]:
@@ -45,6 +47,7 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
     empty: list[str] = []
 
     def visit(prefix: str, above: frozenset[str]) -> None:
+        """`above` has the real paths of the folders that lead here, to detect a loop."""
         real = os.path.realpath(root / prefix)
         if real in above:
             raise ValueError(
@@ -75,6 +78,7 @@ def walk(root: Path) -> tuple[list[str], list[str]]:
 
 
 def digest(chunks: Iterable[bytes]) -> tuple[int, str]:
+    """A file's size and hash, as a manifest holds them."""
     size = 0
     hasher = xxhash.xxh3_128()
     for chunk in chunks:
@@ -84,6 +88,7 @@ def digest(chunks: Iterable[bytes]) -> tuple[int, str]:
 
 
 def _written(chunks: Iterable[bytes], path: Path) -> Iterator[bytes]:
+    """Pass the chunks on, and write each to a new file on the way."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "wb") as file:
         for chunk in chunks:
@@ -147,21 +152,31 @@ def has_layout(folder: str, manifest: Manifest) -> bool:
 
 
 def size_of(folder: Path) -> int:
-    return sum((folder / name).stat().st_size for name in walk(folder)[0])
+    """The bytes in all files below a folder."""
+    names, _ = walk(folder)
+    return sum((folder / name).stat().st_size for name in names)
 
 
 def check_names(manifest: Manifest) -> None:
+    """Raise `DamagedError` if a name in the manifest leads out of the checkpoint's folder."""
     for name in (*manifest.files, *manifest.folders, *manifest.executables):
         if not is_inside(name):
             raise DamagedError(f"its manifest names {name!r}, which would leave its folder")
 
 
 def check_file(manifest: Manifest, name: str, found: tuple[int, str]) -> None:
+    """Raise `DamagedError` unless a file's `digest` is the one that the manifest has."""
     size, hashed = manifest.files[name]
-    if found[0] != size:
-        raise DamagedError(f"{name!r} has {found[0]} bytes instead of {size}")
-    if found[1] != hashed:
+    found_size, found_hash = found
+    if found_size != size:
+        raise DamagedError(f"{name!r} has {found_size} bytes instead of {size}")
+    if found_hash != hashed:
         raise DamagedError(f"{name!r} has changed since it was saved")
+
+
+def file_key(key: str, name: str) -> str:
+    """The key of a file of the checkpoint at `key`, which is "" if that is the store's root."""
+    return f"{key}/{name}" if key else name
 
 
 def verify(store: Store, key: str, manifest: Manifest) -> None:
@@ -169,6 +184,7 @@ def verify(store: Store, key: str, manifest: Manifest) -> None:
     check_names(manifest)
     for name in manifest.files:
         try:
-            check_file(manifest, name, digest(store.chunks(f"{key}/{name}" if key else name)))
+            found = digest(store.chunks(file_key(key, name)))
+            check_file(manifest, name, found)
         except FileNotFoundError:
             raise DamagedError(f"{name!r} is missing") from None

@@ -16,7 +16,7 @@ from typing import Any
 
 from steadytune.experiment.objects import mark_of
 
-_MAX_DEPTH = 8
+_MAX_DEPTH = 8  # how far into a plug-in's attributes the search for handles goes
 # What these hold is about their connections and threads, and never about a search.
 _PLUMBING_PACKAGES = frozenset(
     {"_io", "_thread", "asyncio", "concurrent", "http", "logging", "multiprocessing", "socket"}
@@ -26,11 +26,12 @@ _PLUMBING_NAMES = ("Client", "Connection", "Engine", "Pool", "Session", "Writer"
 
 
 class Handle:
-    """One such part, as it was when the run began."""
+    """A part of a plug-in that cannot be pickled. It notices if its state changes."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._is_spent = _runs_down(value)
+        self._is_spent = _runs_down(value)  # once true, a new one would differ from this one
+        # A fingerprint of its state when the run began, unless there is no need to compare.
         self._mark = None if self._is_spent or is_plumbing(value) else _mark(value)
 
     @property
@@ -44,15 +45,16 @@ class Handle:
 def handles_in(
     value: Any, place: str, can_pickle: Callable[[Any], bool], around: tuple[int, ...]
 ) -> Iterator[tuple[str, Any]]:
-    """The smallest parts of a value that cannot be pickled, by place. Each is given at once.
+    """The smallest parts of a value that cannot be pickled, by place, yielded as they are found.
 
     The caller takes note of each, so that `can_pickle` is true from then on for what holds it.
     `around` has the ids of all that holds `value`, which it may refer back to.
     """
     if id(value) in around or can_pickle(value):
         return
-    for step, part in _parts(value) if len(around) < _MAX_DEPTH else ():
-        yield from handles_in(part, f"{place}{step}", can_pickle, (*around, id(value)))
+    if len(around) < _MAX_DEPTH:
+        for step, part in _parts(value):
+            yield from handles_in(part, f"{place}{step}", can_pickle, (*around, id(value)))
     if not can_pickle(value):
         yield place, value
 
@@ -79,6 +81,7 @@ def _parts(value: Any) -> list[tuple[str, Any]]:
 
 
 def _is_users(kind: type) -> bool:
+    """Whether a class is neither from the standard library nor from an installed package."""
     package = kind.__module__.partition(".")[0]
     if package in sys.stdlib_module_names:
         return False
@@ -94,13 +97,18 @@ def _runs_down(value: Any) -> bool:
     if type(value).__name__ == "Cursor":  # of a database, where each query starts it anew
         return False
     if isinstance(value, FunctionType):
-        inner = gc.get_referents(*value.__closure__ or ())
+        cells = value.__closure__ or ()
+        inner = gc.get_referents(*cells)
+    elif callable(value):
+        inner = [getattr(value, "__self__", None)]  # the object that a method is bound to
     else:
-        inner = [getattr(value, "__self__", None)] if callable(value) else []
+        inner = []
     return any(isinstance(part, Iterator | queue.SimpleQueue) for part in (value, *inner))
 
 
 def _mark(value: Any) -> str:
-    # By its attributes, since an object that refuses to be pickled would show no state.
-    is_function = isinstance(value, FunctionType)
-    return mark_of(value if is_function else getattr(value, "__dict__", value))
+    """A fingerprint of a handle's state."""
+    if isinstance(value, FunctionType):
+        return mark_of(value)
+    # An object that refuses to be pickled would show no state, so its attributes stand for it.
+    return mark_of(getattr(value, "__dict__", value))

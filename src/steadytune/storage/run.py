@@ -13,8 +13,10 @@ from steadytune.experiment.steps import Step
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Store
 
+# At the top of an experiment's folder, beside the trials' folders.
 RUNS = "runs"
 LOCK = "driver.lock"
+# In the folder of one run.
 PICKLES = "pickles"
 SET_ASIDE = "set-aside"
 
@@ -28,6 +30,7 @@ class Run:
     name: str | None = field(default=None, compare=False)  # the experiment's, as a script gave it
 
     def key(self, name: str) -> str:
+        """The key of a file or a folder that belongs to this run."""
         return f"{RUNS}/{self.number:04d}/{name}"
 
     def reader(self) -> Reader:
@@ -44,6 +47,7 @@ class Run:
         return histories.steps
 
     def object_key(self, key: str) -> str:
+        """Where the pickle of a config's value goes."""
         return self.key(f"objects/{key}.pkl")
 
     def pickle_key(self, name: str) -> str:
@@ -79,6 +83,7 @@ def find_run(store: Store, number: int | None = None) -> Run:
     """The run with this number, or the newest."""
     runs = runs_in(store)
     if not runs:
+        # The user may have given the storage path, so look for experiments just below it.
         inside = [name for name in store.children("")[:20] if store.children(f"{name}/{RUNS}")]
         fix = f", such as {store.locate(inside[0])}" if inside else ""
         raise StorageError(

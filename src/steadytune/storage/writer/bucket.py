@@ -1,7 +1,6 @@
 """A run in a bucket. Trials write to a folder on this machine, which the driver uploads from."""
 
 import contextlib
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.journal.bucket import BucketJournal
 from steadytune.storage.journal.format import decode_entry
 from steadytune.storage.journal.reader import Reader
-from steadytune.storage.journal.spool import Spool, read_spool
+from steadytune.storage.journal.spool import Kept, Spool, read_spool
 from steadytune.storage.layout import FETCHED, WORKING
 from steadytune.storage.manifest import verify
 from steadytune.storage.run import Run
@@ -26,14 +25,17 @@ from steadytune.storage.writer.staging import LocalStaging
 from steadytune.storage.writer.sweep import sweep
 from steadytune.storage.writer.workspace import OWNER
 
-_LAST_FLUSH_S = 2.0
+_LAST_FLUSH_S = 2.0  # how long a driver that leaves waits for its last flush
 
 
 class BucketWriter:
-    """Implements `RunWriter`. `run.store` is `RetryingBucket`, and `local` is the workspace."""
+    """Implements `RunWriter` for a run whose store is a `RetryingBucket`.
+
+    `local` is the workspace. A checkpoint is staged there, and to store it is to upload it.
+    """
 
     is_remote = True
-    journal: BucketJournal
+    journal: BucketJournal  # set by `claim`
 
     def __init__(self, run: Run, local: Disk, log_files: Sequence[str]) -> None:
         assert isinstance(run.store, RetryingBucket)
@@ -42,8 +44,8 @@ class BucketWriter:
         self._store = run.store
         self.staging = LocalStaging(run.store, local)
         self.files = TrialFiles(run.store, local.locate, log_files)
-        self._uploaded: set[str] = set()  # checkpoints that the bucket may hold some of
-        self._state: RunState | None = None
+        self._uploaded: set[str] = set()  # checkpoints of which the bucket may hold any file
+        self._state: RunState | None = None  # the driver's live state, once the run is claimed
         self._spool: Spool | None = None
 
     @property
@@ -52,8 +54,8 @@ class BucketWriter:
         state = self._state
         return bool(state and state.closed and self.journal.is_synced)
 
-    def claim(self, read: Reader, state: RunState, read_on: Callable[[], object]) -> None:
-        self.journal = BucketJournal(self._store, read, read_on)
+    def claim(self, reader: Reader, state: RunState, read_on: Callable[[], object]) -> None:
+        self.journal = BucketJournal(self._store, reader, read_on)
         if self._is_ours(state) and self._send_unsent(state.entries):
             read_on()
         self._state = state
@@ -65,54 +67,63 @@ class BucketWriter:
         return False
 
     def _send_unsent(self, entries: int) -> bool:
-        """Flush what the last driver kept, if the journal ends where that begins or within it."""
+        """Flush the spooled entries that follow the journal's `entries`. Returns whether it did."""
         kept = read_spool(self.local, self.run)
-        numbers = itertools.takewhile(kept.__contains__, itertools.count(entries))
-        unsent = [kept[number] for number in numbers]
+        unsent: list[Kept] = []
+        while entries + len(unsent) in kept:
+            unsent.append(kept[entries + len(unsent)])
         if not unsent:
             return False
-        if entries - 1 in kept:  # or `steadytune clean` may have written in that one's place
-            last = next(itertools.islice(self.run.reader().entries(), entries - 1, None))
-            ours = decode_entry(kept[entries - 1].line)
-            if (last.time, last.records) != (ours.time, ours.records):
-                return False
+        # `steadytune clean` may have written an entry of its own in the place of a spooled one.
+        last = entries - 1
+        if last in kept and not self._is_in_journal(kept[last], number=last):
+            return False
         for entry in unsent:
             for key, data in entry.attachments:
                 self.journal.attach(key, data)
         self.journal.resend([entry.line for entry in unsent])
         return True
 
-    def take_over(self, read: Reader, state: RunState, definition: str) -> None:
+    def _is_in_journal(self, kept: Kept, number: int) -> bool:
+        """Whether a spooled entry is the one that the journal has after its first `number`."""
+        stored = next(itertools.islice(self.run.reader().entries(), number, None))
+        spooled = decode_entry(kept.line)
+        return stored.time == spooled.time and stored.records == spooled.records
+
+    def take_over(self, reader: Reader, state: RunState, definition: str) -> None:
         self._uploaded = set(state.checkpoints)
         sweep(self.run, state, self.journal.confirm)
         self._sweep_workspace(state)
         # The workspace stays the last driver's too, in case this one is never recorded.
         self.local.put(OWNER, f"{state.opened.definition} {definition}".encode())
         self.files.inherit(trial.created.folder for trial in state.trials.values())
-        self._spool = self.journal.spool = Spool(self.local, state.entries)
+        self._spool = Spool(self.local, state.entries)
+        self.journal.spool = self._spool
 
     def _sweep_workspace(self, state: RunState) -> None:
         """Leave only what the run's last driver left here, and the journal accounts for."""
         folders = {trial.created.folder for trial in state.trials.values()}
+        # If the run has gone on elsewhere, every trial's folder here is out of date.
         current = folders if self._is_ours(state) else set()
-        doomed = []
+        to_delete = []
         outdated = []
         for folder in self.local.children(""):
             if folder in current:
                 copies = filter(is_copy, self.local.children(folder))
                 keys = (f"{folder}/{name}" for name in copies)
-                doomed += [key for key in keys if key not in state.staged]
+                to_delete += [key for key in keys if key not in state.staged]
             elif self.local.children(f"{folder}/{WORKING}"):
                 outdated.append(folder)
             elif folder != OWNER:
-                doomed.append(folder)
-        self.local.delete(doomed)
+                to_delete.append(folder)
+        self.local.delete(to_delete)
         if outdated:
+            moved_to = workspace.set_aside(self.local.locate(), outdated)
             log.warning(
                 "An earlier driver left trials' working files on this machine, and %s has gone on "
                 "without them. They may be nowhere else, so they were moved to %s.",
                 self._store.locate(),
-                workspace.set_aside(self.local.locate(), outdated),
+                moved_to,
             )
 
     def local_folder(self, folder: str) -> str:
@@ -128,7 +139,8 @@ class BucketWriter:
         try:
             self.staging.upload(checkpoint, is_inherited)
         except (DamagedError, FileNotFoundError):
-            try:  # the last driver may have died between the upload and its record
+            # The last driver may have uploaded it, removed it here, and died before the record.
+            try:
                 self._store.retry(verify, self._store, key, manifest)
             except DamagedError:
                 raise DamagedError("it was lost before it could be uploaded") from None
@@ -142,26 +154,33 @@ class BucketWriter:
             self.files.restore(folder)
         if checkpoint is None:
             return None
-        copy = f"{folder}/{FETCHED}{attempt}/{checkpoint.key.rpartition('/')[2]}"
+        name = checkpoint.key.rpartition("/")[2]
+        copy = f"{folder}/{FETCHED}{attempt}/{name}"
         return self.staging.fetch(checkpoint, copy, grant)
 
     def discard(self, keys: list[str]) -> None:
-        self._note_labelled(keys)
+        self._note_metadata(keys)
         self.staging.discard(keys)
 
-    def _note_labelled(self, keys: list[str]) -> None:
-        """`set_metadata` writes to the bucket even if the checkpoint's upload is then skipped."""
-        self._uploaded.update(list(filter(self.staging.may_have_metadata, keys)))
+    def _note_metadata(self, keys: list[str]) -> None:
+        """Count the checkpoints that have metadata as uploaded, so that `delete` removes it.
+
+        `set_metadata` writes to the bucket even if the checkpoint's upload is then skipped.
+        """
+        with_metadata = [key for key in keys if self.staging.may_have_metadata(key)]
+        self._uploaded.update(with_metadata)
 
     def delete(self, keys: list[str]) -> None:
-        self._note_labelled(keys)  # `discard` may come before or after
+        self._note_metadata(keys)  # `discard` may come before or after
+        in_bucket = [key for key in keys if self._may_be_in_bucket(key)]
+        if in_bucket:
+            self._store.delete(in_bucket)
+            self._uploaded.difference_update(in_bucket)
 
-        def may_be_there(key: str) -> bool:
-            return key in self._uploaded or not CHECKPOINT_NAME.fullmatch(key.rpartition("/")[2])
-
-        if there := list(filter(may_be_there, keys)):
-            self._store.delete(there)
-            self._uploaded.difference_update(there)
+    def _may_be_in_bucket(self, key: str) -> bool:
+        """False for a checkpoint whose upload was skipped, which then costs no request."""
+        name = key.rpartition("/")[2]
+        return key in self._uploaded or not CHECKPOINT_NAME.fullmatch(name)
 
     def leave(self) -> None:
         """Make one brief try at a flush. What stays unsent is kept for a resume on this machine."""
@@ -171,17 +190,16 @@ class BucketWriter:
         if self._state is None or self.journal.is_synced:
             return
         self.keep_unsent()
-        flush = threading.Thread(target=functools.partial(_quietly, self.journal.sync), daemon=True)
+        flush = threading.Thread(target=self._try_to_flush, daemon=True)
         flush.start()
         flush.join(_LAST_FLUSH_S)
 
+    def _try_to_flush(self) -> None:
+        with contextlib.suppress(StorageError):
+            self.journal.sync()
+
     def keep_unsent(self) -> None:
-        """The spool has it all, and after this even a power cut leaves it there."""
+        """Sync the spool, so that the entries which are not flushed outlive even a power cut."""
         if self._spool:
             with contextlib.suppress(OSError):
                 self._spool.sync()
-
-
-def _quietly(function: Callable[[], None]) -> None:
-    with contextlib.suppress(StorageError):
-        function()

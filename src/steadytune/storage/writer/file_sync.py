@@ -5,7 +5,6 @@ bucket has and this machine lacks, or a file that it appends to would start anew
 """
 
 import contextlib
-import functools
 import os
 import secrets
 import shutil
@@ -13,6 +12,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -23,7 +23,9 @@ from steadytune.storage.manifest import is_inside, is_portable, make_executable
 from steadytune.storage.stores.parallel import for_each
 from steadytune.storage.stores.retrying import RetryingBucket
 
-NOTES = ".files.json"
+NOTES = ".files.json"  # the file in a trial's folder in the bucket that holds its `Notes`
+
+_Version = tuple[int, int]  # a file's size, and the time of its last change
 
 
 def is_copy(name: str) -> bool:
@@ -43,13 +45,25 @@ class Notes(msgspec.Struct, frozen=True, omit_defaults=True):
 class _Found:
     """What a trial's local folder holds, by relative name."""
 
-    versions: dict[str, tuple[int, int]] = field(default_factory=dict)  # size and time
+    versions: dict[str, _Version] = field(default_factory=dict)
     executables: set[str] = field(default_factory=set)
-    folders: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)  # the empty ones
+
+
+class _Upload(NamedTuple):
+    """A changed file of a trial, and the local path to upload it from."""
+
+    folder: str
+    name: str
+    path: str
+    version: _Version
 
 
 class TrialFiles:
-    """All calls block. One thread may `send` while others `restore`."""
+    """Uploads the files that trials change, and fetches them back for trials that go on.
+
+    Checkpoints are not its concern. All calls block. One thread may `send` while others `restore`.
+    """
 
     def __init__(
         self, store: RetryingBucket, locate: Callable[[str], str], log_files: Iterable[str]
@@ -58,10 +72,11 @@ class TrialFiles:
         self._store = store
         self._locate = locate
         self._logs = frozenset(log_files)
-        self._inherited: frozenset[str] = frozenset()
-        self._restored: set[str] = set()
-        self._sent: dict[str, dict[str, tuple[int, int]]] = {}  # the versions that the bucket has
-        self._notes: dict[str, Notes] = {}
+        # These four are by the name of a trial's folder.
+        self._inherited: frozenset[str] = frozenset()  # the trials of earlier drivers
+        self._restored: set[str] = set()  # those of them whose files have been fetched
+        self._sent: dict[str, dict[str, _Version]] = {}  # the versions that the bucket has
+        self._notes: dict[str, Notes] = {}  # the notes that the bucket has
 
     def inherit(self, folders: Iterable[str]) -> None:
         """Name the trials that earlier drivers started. The bucket has no files of any other."""
@@ -87,18 +102,23 @@ class TrialFiles:
         names = self._names_in_bucket(folder)
         beside = [name for name in self._without_logs(names) if name != WORKING]
         if files := self._files_at(folder, beside):
-            self._fetch(folder, files, self._read_notes(folder) if NOTES in names else Notes())
+            notes = self._read_notes(folder) if NOTES in names else Notes()
+            self._fetch(folder, files, notes)
 
     def _files_at(self, folder: str, names: Iterable[str]) -> list[str]:
         """The files that have these names, or are below them."""
         files = []
         for name in names:
-            is_file = name in self._logs or name == NOTES
-            below = {} if is_file else self._store.sizes(f"{folder}/{name}")
-            files += [f"{name}/{each}" for each in below] or [name]
+            is_known_file = name in self._logs or name == NOTES  # which saves a listing
+            below = {} if is_known_file else self._store.sizes(f"{folder}/{name}")
+            if below:
+                files += [f"{name}/{inner}" for inner in below]
+            else:
+                files.append(name)
         return files
 
     def _names_in_bucket(self, folder: str) -> list[str]:
+        """The names at the top of a trial's folder, but for exports and checkpoints."""
         names = self._store.children(folder)
         return [name for name in names if name not in EXPORTS and not is_copy(name)]
 
@@ -112,6 +132,8 @@ class TrialFiles:
             return Notes()
 
     def _fetch(self, folder: str, names: Iterable[str], notes: Notes) -> None:
+        """Download those of the files that this machine lacks and the trial has not deleted."""
+
         def fetch(name: str) -> None:
             # A name that is no file in the bucket, or has become a folder here, is passed over.
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError):
@@ -123,7 +145,10 @@ class TrialFiles:
         for_each(fetch, list(filter(is_inside, missing)))
 
     def _download(self, folder: str, name: str, is_executable: bool) -> None:
-        """The file gets its name only once it is whole, or a part could replace the bucket's."""
+        """Download one file, which gets its name only once it is whole.
+
+        Otherwise a part of it could be uploaded later, and replace the whole file in the bucket.
+        """
         path = Path(self._locate(f"{folder}/{name}"))
         scratch = Path(self._locate(f"{folder}/{FETCHED}{secrets.token_hex(8)}"))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +160,7 @@ class TrialFiles:
             status = scratch.stat()
             if not os.path.lexists(path):
                 scratch.rename(path)
-                self._sent.setdefault(folder, {})[name] = status.st_size, status.st_mtime_ns
+                self._sent.setdefault(folder, {})[name] = _version(status)
         finally:
             scratch.unlink(missing_ok=True)
 
@@ -146,27 +171,28 @@ class TrialFiles:
 
         `confirm` flushes the journal, and raises if another driver has taken the run over.
         """
-        changed = []
-        reports = []
+        changed: list[tuple[str, str, _Version]] = []
+        to_note: list[tuple[str, _Found, set[str]]] = []
         for folder in sorted(folders):
-            # Before the look at the folder, so that a file restored meanwhile does not seem gone.
+            # Copy this before the scan, so that a file restored meanwhile does not seem gone.
             sent = self._sent.setdefault(folder, {}).copy()
             found = _Found()
-            self._look(folder, "", with_artifacts, found)
-            versions = found.versions.items()
-            changed += [(folder, name, now) for name, now in versions if sent.get(name) != now]
-            gone = {name for name in sent if with_artifacts or "/" not in name}
-            gone -= found.versions.keys() | EXPORTS
+            self._scan(folder, below="", is_deep=with_artifacts, found=found)
+            for name, version in found.versions.items():
+                if sent.get(name) != version:
+                    changed.append((folder, name, version))
+            in_reach_of_scan = {name for name in sent if with_artifacts or "/" not in name}
+            gone = in_reach_of_scan - found.versions.keys() - EXPORTS
             if gone or found.folders or self._without_logs(found.versions.keys() - EXPORTS):
-                reports.append(functools.partial(self._note, folder, found, gone))
+                to_note.append((folder, found, gone))
         with contextlib.ExitStack() as copies:
             uploads = [
-                (folder, name, self._source(folder, name, copies), version)
+                _Upload(folder, name, path=self._source(folder, name, copies), version=version)
                 for folder, name, version in changed
             ]
             confirm()
-            for_each(lambda upload: self._upload(*upload), uploads)
-        for_each(lambda report: report(), reports)
+            for_each(self._upload, uploads)
+        for_each(lambda arguments: self._update_notes(*arguments), to_note)
 
     def _source(self, folder: str, name: str, copies: contextlib.ExitStack) -> str:
         """The path to upload a file from.
@@ -183,7 +209,8 @@ class TrialFiles:
             shutil.copyfile(path, copy)
         return str(copy)
 
-    def _look(self, folder: str, below: str, is_deep: bool, found: _Found) -> None:
+    def _scan(self, folder: str, below: str, is_deep: bool, found: _Found) -> None:
+        """Add to `found` what a trial's local folder has in `below`, which is "" or ends in "/"."""
         try:
             entries = list(os.scandir(self._locate(f"{folder}/{below}")))
         except (FileNotFoundError, NotADirectoryError):
@@ -192,23 +219,25 @@ class TrialFiles:
             found.folders.add(below.removesuffix("/"))
         for entry in entries:
             name = below + entry.name
-            if not is_portable(name) or (not below and (is_copy(name) or name == NOTES)):
+            if not is_portable(name):
+                continue
+            if not below and (is_copy(name) or name == NOTES):
                 continue
             if entry.is_file():
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat()
-                    found.versions[name] = status.st_size, status.st_mtime_ns
+                    found.versions[name] = _version(status)
                     if status.st_mode & stat.S_IXUSR:
                         found.executables.add(name)
             elif is_deep and entry.is_dir(follow_symlinks=False):
-                self._look(folder, f"{name}/", is_deep, found)
+                self._scan(folder, f"{name}/", is_deep, found)
 
-    def _upload(self, folder: str, name: str, path: str, version: tuple[int, int]) -> None:
+    def _upload(self, upload: _Upload) -> None:
         with contextlib.suppress(FileNotFoundError):  # the trial has removed it since
-            self._store.upload(f"{folder}/{name}", path)
-            self._sent[folder][name] = version
+            self._store.upload(f"{upload.folder}/{upload.name}", upload.path)
+            self._sent[upload.folder][upload.name] = upload.version
 
-    def _note(self, folder: str, found: _Found, gone: set[str]) -> None:
+    def _update_notes(self, folder: str, found: _Found, gone: set[str]) -> None:
         """Bring the notes up to date. What they say of files that are not here yet stays."""
         if folder not in self._notes:
             self._notes[folder] = self._read_notes(folder) if folder in self._inherited else Notes()
@@ -229,3 +258,7 @@ class TrialFiles:
         """Free the memory of trials that have finished."""
         for folder in folders:
             self._sent.pop(folder, None)
+
+
+def _version(status: os.stat_result) -> _Version:
+    return status.st_size, status.st_mtime_ns

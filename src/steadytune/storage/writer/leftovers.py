@@ -26,6 +26,7 @@ from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.parallel import ordered_map
 from steadytune.storage.stores.retrying import RetryingBucket
 
+# The name of a trial's folder, unless `trial_dirname_creator` gives another.
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
 
 _In = TypeVar("_In")
@@ -33,14 +34,23 @@ _Out = TypeVar("_Out")
 
 
 class Leftovers:
-    """One look at a run's folders. It changes nothing."""
+    """Sorts what is in a run's folders and not in its journal. It changes nothing.
+
+    The outcome is in four attributes, all of which hold keys:
+
+    - `garbage` can be deleted.
+    - `unowned` may belong to entries that the journal has lost, so it must be moved aside.
+    - `overwritable` may be newer than the journal too, but a resume goes on with these files. So
+      they must be copied aside.
+    - `signs` shows that the journal has lost entries. It gives each key's reason.
+    """
 
     def __init__(self, run: Run, state: RunState, every_trial: bool = False) -> None:
         """Without `every_trial`, it passes over trials that nothing can have touched."""
         self.garbage: list[str] = []
-        self.unowned: list[str] = []  # what a newer journal may have owned
-        self.overwritable: list[str] = []  # what it may have owned, and a resume would write to
-        self.signs: dict[str, str] = {}  # by key: why that shows that entries are missing
+        self.unowned: list[str] = []
+        self.overwritable: list[str] = []
+        self.signs: dict[str, str] = {}
         self._run = run
         self._store = run.store
         self._state = state
@@ -62,7 +72,9 @@ class Leftovers:
         """Whether a folder is that of a trial of this run which the journal lacks."""
         opened = self._state.opened
         named = _DEFAULT_FOLDER.fullmatch(folder)
-        if folder in (RUNS, LOCK) or (named and named["run_id"] != opened.run_id):
+        if folder in (RUNS, LOCK):
+            return False
+        if named and named["run_id"] != opened.run_id:
             return False
         if named and named["stem"] == folder_stem(opened.trainable):
             trial_id = named["trial_id"]
@@ -72,64 +84,67 @@ class Leftovers:
         return trial_id.startswith(f"{opened.run_id}_") and trial_id not in self._state.trials
 
     def _last_result(self, folder: str) -> dict[str, Any]:
-        """The last line of a trial's `result.json`. Trials and people can do anything to it."""
+        """The last result in a trial's `result.json`, or {} if the file is missing or spoilt."""
         key = f"{folder}/{RESULTS}"
         with contextlib.suppress(FileNotFoundError, PermissionError, ValueError):
-            line = patiently(self._store, lambda: _last_line(self._store.chunks(key)))
+            line = with_retries(self._store, lambda: _last_line(self._store.chunks(key)))
             result = json.loads(line)
             return result if isinstance(result, dict) else {}
         return {}
 
     def _look_into_trials(self, every_trial: bool) -> None:
+        """Compare the folders of the trials that the journal knows with what it says of them."""
         trials = list(self._state.trials.values())
         if not every_trial and not self.signs:
             trials = list(filter(self._may_have_leftovers, trials))
         folders = [trial.created.folder for trial in trials]
         listings = list(self._map(self._store.children, folders))
         for trial, names in zip(trials, listings, strict=True):
-            self._sort(trial, names)
+            self._check_unstarted(trial, names)
+            self._sort_checkpoints(trial, names)
         self._compare_results(
             [trial for trial in trials if every_trial or trial.next_status not in FINISHED]
         )
         if not self.signs:
             return
-        went_on = {key.partition("/")[0] for key in self.signs}
+        # Entries are missing. So the logs and exports of any trial that may have gone on could
+        # hold more than the journal does.
+        folders_with_signs = {key.partition("/")[0] for key in self.signs}
         for trial, names in zip(trials, listings, strict=True):
             folder = trial.created.folder
-            if trial.next_status not in FINISHED or folder in went_on:
-                others = itertools.filterfalse(CHECKPOINT_NAME.fullmatch, names)
+            if trial.next_status not in FINISHED or folder in folders_with_signs:
+                others = [name for name in names if not CHECKPOINT_NAME.fullmatch(name)]
                 self.overwritable += [f"{folder}/{name}" for name in others]
 
     def _may_have_leftovers(self, trial: TrialState) -> bool:
         state = self._state
-        return (
-            trial.driver > state.tidy
-            or trial.status not in FINISHED
-            or trial.id in state.unswept
-            # A driver whose entries are missing may have gone on with these.
-            or trial.status is r.Status.ERROR
-            or (trial.cause is r.Cause.LIMIT and trial.is_saved)
-        )
+        if trial.driver > state.tidy or trial.status not in FINISHED or trial.id in state.unswept:
+            return True
+        # A driver whose entries are missing may have retried a failed trial, or raised a limit.
+        return trial.status is r.Status.ERROR or (trial.cause is r.Cause.LIMIT and trial.is_saved)
 
-    def _sort(self, trial: TrialState, names: list[str]) -> None:
-        """Sort the checkpoints in a trial's folder that the journal does not hold."""
-        folder = trial.created.folder
+    def _check_unstarted(self, trial: TrialState, names: list[str]) -> None:
+        """A trial that never started has nothing in its folder but exports."""
         visible = (name for name in names if not name.startswith("."))  # file browsers add others
         if not trial.attempts and not EXPORTS.issuperset(visible):
-            self.signs[folder] = "the journal says that this trial never started"
+            self.signs[trial.created.folder] = "the journal says that this trial never started"
+
+    def _sort_checkpoints(self, trial: TrialState, names: list[str]) -> None:
+        """Sort the checkpoints in a trial's folder that the journal does not hold."""
         for name in filter(CHECKPOINT_NAME.fullmatch, names):
-            key = f"{folder}/{name}"
+            key = f"{trial.created.folder}/{name}"
             if key in self._state.checkpoints:
                 continue
             if not self._may_be_newer(trial, name) or self._store.children(key) == [METADATA]:
                 self.garbage.append(key)
                 continue
             self.unowned.append(key)
+            number, attempt = _number_and_attempt(name)
             # A driver can die just as a worker has finished the next checkpoint.
-            is_next = _numbers(name) == (trial.checkpoints_made, trial.attempts)
+            is_next = number == trial.checkpoints_made and attempt == trial.attempts
             if is_next and isinstance(self._store, Disk):
                 continue
-            if _numbers(name)[1] > trial.attempts or not self._may_be_uploaded_early(trial):
+            if attempt > trial.attempts or not self._may_be_uploaded_early(trial):
                 self.signs[key] = "the journal lacks this checkpoint"
 
     def _may_be_uploaded_early(self, trial: TrialState) -> bool:
@@ -139,6 +154,7 @@ class Leftovers:
 
     @functools.cached_property
     def _last_format(self) -> int:
+        """The format in which the state's last entry was written."""
         reader = self._run.reader()
         for _ in itertools.islice(reader.entries(), self._state.entries):
             pass
@@ -149,33 +165,21 @@ class Leftovers:
         """Whether an entry after the journal's last could have recorded this checkpoint."""
         if name.endswith(PARTIAL):
             return False
-        number, attempt = _numbers(name)
+        number, attempt = _number_and_attempt(name)
         is_running = trial.attempt is not None and attempt == trial.attempts
         return number >= trial.checkpoints_made and (is_running or attempt > trial.attempts)
 
     def _compare_results(self, trials: list[TrialState]) -> None:
         """Find the trials that have exported a later iteration than the journal ever held."""
-
-        def exported_iteration(trial: TrialState) -> int:
-            result = self._last_result(trial.created.folder)
-            iteration = _whole(result.get(TRAINING_ITERATION))
-            is_latest = trial.last is not None and iteration == _whole(
-                trial.last.get(TRAINING_ITERATION)
-            )
-            if not iteration or is_latest:
-                return 0
-            if not result.get("done") and self._may_be_uploaded_early(trial):
-                return 0
-            return iteration
-
-        ahead = {
-            trial.id: iteration
-            for trial, iteration in zip(trials, self._map(exported_iteration, trials), strict=True)
-            if iteration > (trial.last.iteration if trial.last else 0)
-        }
+        exported = self._map(self._unexplained_iteration, trials)
+        ahead = {}
+        for trial, iteration in zip(trials, exported, strict=True):
+            latest = trial.last.iteration if trial.last else 0
+            if iteration > latest:
+                ahead[trial.id] = iteration
         if not ahead:
             return
-        # The file may only be late to hear that its trial went back to a checkpoint.
+        # The trial may have gone back to a checkpoint, and the file may not have been cut yet.
         recorded = _HighestIterations()
         self._run.read([recorded], self._state.entries)
         for trial_id, iteration in ahead.items():
@@ -183,7 +187,19 @@ class Leftovers:
                 key = f"{self._state.trials[trial_id].created.folder}/{RESULTS}"
                 self.signs[key] = f"the journal lacks its iteration {iteration}"
 
+    def _unexplained_iteration(self, trial: TrialState) -> int:
+        """The iteration of a trial's last exported result, or 0 if that is no cause for doubt."""
+        result = self._last_result(trial.created.folder)
+        iteration = _int_or_zero(result.get(TRAINING_ITERATION))
+        latest = trial.last.get(TRAINING_ITERATION) if trial.last is not None else None
+        if not iteration or iteration == _int_or_zero(latest):
+            return 0
+        if not result.get("done") and self._may_be_uploaded_early(trial):
+            return 0
+        return iteration
+
     def _map(self, function: Callable[[_In], _Out], items: list[_In]) -> Iterator[_Out]:
+        """Like `map`, and in parallel in a bucket, where each call waits for a request."""
         if isinstance(self._store, Disk):
             return map(function, items)
         return ordered_map(function, items)
@@ -208,16 +224,16 @@ class _HighestIterations:
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, r.Reported | r.Amended):
             counted = record.iteration if isinstance(record, r.Reported) else 0
-            own = _whole(decode(record.metrics.get(TRAINING_ITERATION)))
+            own = _int_or_zero(decode(record.metrics.get(TRAINING_ITERATION)))
             self.by_trial[record.trial] = max(counted, own, self.by_trial.get(record.trial, 0))
 
 
-def _whole(iteration: object) -> int:
+def _int_or_zero(iteration: object) -> int:
     return iteration if isinstance(iteration, int) else 0
 
 
 def _last_line(chunks: Iterator[bytes]) -> bytes:
-    """The last line that is whole."""
+    """The last line that ends in a newline, found in bounded memory."""
     line = b""
     rest = b""
     for chunk in chunks:
@@ -226,12 +242,12 @@ def _last_line(chunks: Iterator[bytes]) -> bytes:
     return line
 
 
-def _numbers(checkpoint: str) -> tuple[int, int]:
+def _number_and_attempt(checkpoint: str) -> tuple[int, int]:
     """A checkpoint's number, and the attempt that made it, from its name."""
     _, number, *attempt = checkpoint.split("_")
     return int(number), int(attempt[0]) if attempt else 1
 
 
-def patiently(store: Store, request: Callable[[], _Out]) -> _Out:
-    """A bucket tries most requests again by itself, but not one that reads in chunks."""
+def with_retries(store: Store, request: Callable[[], _Out]) -> _Out:
+    """Make a request that reads in chunks, which a `RetryingBucket` does not repeat by itself."""
     return store.retry(request) if isinstance(store, RetryingBucket) else request()

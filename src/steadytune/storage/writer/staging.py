@@ -14,20 +14,27 @@ from steadytune.storage.stores.retrying import RetryingBucket
 
 
 class LocalStaging:
-    """A workspace on this machine. A cluster's backend puts its nodes' in its place."""
+    """Moves checkpoints between the bucket and `local`, the workspace on this machine.
+
+    A cluster's backend replaces it with a subclass that uses the workspaces of its nodes.
+    """
 
     def __init__(self, store: RetryingBucket, local: Store) -> None:
         self.store = store
         self.local = local
 
     def checkpoint(self, checkpoint: CheckpointState) -> Checkpoint:
+        """A checkpoint as users see it, which reads the staged copy until it is stored."""
         key = checkpoint.key
         manifest = checkpoint.manifest
         staged = None if checkpoint.stored else self.local.locate(key)
         return stored_checkpoint(self.store.bucket, key, manifest, staged)
 
     def upload(self, checkpoint: CheckpointState, is_inherited: bool) -> None:
-        """Raises `DamagedError` or `FileNotFoundError` if the staged copy is not whole."""
+        """Upload a checkpoint's files, and then its metadata.
+
+        Raises `DamagedError` or `FileNotFoundError` if the staged copy is not whole.
+        """
         key = checkpoint.key
         if is_inherited:
             verify(self.local, key, checkpoint.manifest)
@@ -40,10 +47,17 @@ class LocalStaging:
         return None
 
     def _upload_metadata(self, key: str) -> None:
-        """Again if it has changed meanwhile, since the older upload may have landed last."""
+        """Upload the metadata, if there is any, until it has not changed during its upload.
+
+        `set_metadata` writes to the bucket too, and this older upload may have landed last.
+        """
         sent = None
-        while (metadata := self._metadata(key)) not in (None, sent):
-            self.store.put(f"{key}/{METADATA}", sent := metadata or b"")
+        while True:
+            metadata = self._metadata(key)
+            if metadata is None or metadata == sent:
+                return
+            self.store.put(f"{key}/{METADATA}", metadata)
+            sent = metadata
 
     def may_have_metadata(self, key: str) -> bool:
         return self._metadata(key) is not None
@@ -54,7 +68,8 @@ class LocalStaging:
     def fetch(self, checkpoint: CheckpointState, copy: str, grant: Any) -> str:
         """Download a checkpoint to the key `copy`, for the attempt with this grant."""
         folder = Path(self.local.locate(copy))
-        self.store.retry(download, self.store.bucket, checkpoint.key, checkpoint.manifest, folder)
+        bucket = self.store.bucket
+        self.store.retry(lambda: download(bucket, checkpoint.key, checkpoint.manifest, folder))
         return str(folder)
 
     def discard(self, keys: list[str]) -> None:

@@ -15,7 +15,7 @@ from steadytune.experiment.state import RunState
 from steadytune.storage.run import SET_ASIDE, Run
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.retrying import RetryingBucket
-from steadytune.storage.writer.leftovers import Leftovers, patiently
+from steadytune.storage.writer.leftovers import Leftovers, with_retries
 
 
 def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:
@@ -24,10 +24,10 @@ def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:
     found = Leftovers(run, state)
     if not (found.garbage or found.unowned or found.overwritable):
         return
-    # The token keeps a driver that is overtaken from writing over what its successor set aside.
     number = len(store.children(run.key(SET_ASIDE))) + 1
+    # The token keeps a driver that is overtaken from writing over what its successor set aside.
     aside = run.key(f"{SET_ASIDE}/{number}-{secrets.token_hex(3)}")
-    # Each step is confirmed, or what was listed could by now be a later driver's.
+    # Confirm before each step. After a takeover, what was listed could be the new driver's.
     for key in found.overwritable:
         confirm()
         _copy(store, key, f"{aside}/{key}")
@@ -51,12 +51,13 @@ def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:
 
 
 def _move(store: Store, key: str, target: str, confirm: Callable[[], None]) -> None:
+    """Move a file or a folder. A bucket cannot rename, so there it is copied and deleted."""
     if isinstance(store, Disk):
         confirm()
         try:
             store.move(key, target)
         except OSError:
-            confirm()  # which names the cause, if a later driver has moved it first
+            confirm()  # raises a clearer error if a later driver has moved it first
             raise
     else:
         _copy(store, key, target)
@@ -71,9 +72,10 @@ def _copy(store: Store, key: str, target: str) -> None:
         return
     for name in store.children(key):
         _copy(store, f"{key}/{name}", f"{target}/{name}")
+    # If the key is only a folder, there is no such file to read.
     with contextlib.suppress(FileNotFoundError), tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "file")
-        patiently(store, lambda: _write(store.chunks(key), path))
+        with_retries(store, lambda: _write(store.chunks(key), path))
         cast(RetryingBucket, store).upload(target, path)
 
 

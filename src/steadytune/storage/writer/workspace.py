@@ -4,33 +4,34 @@ import contextlib
 import itertools
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import xxhash
-
 from steadytune.errors import StorageError, log
+from steadytune.storage.scratch import scratch_folder, scratch_stem
 from steadytune.storage.stores.folder import Folder
 
-OWNER = ".owner"  # names the definitions of the last drivers that used the workspace
+# The file that names the last two drivers to use a workspace, by the keys of their definitions.
+OWNER = ".owner"
 
 
 @contextlib.contextmanager
-def workspace(run: str) -> Iterator[Folder]:
-    """The same folder each time, so that a resume finds the checkpoints that awaited upload.
+def workspace(location: str) -> Iterator[Folder]:
+    """Lock a workspace for the run that is at `location`.
 
-    A second driver of the run on this machine gets another, which is then the one to go on in.
+    It is the same folder each time, so that a resume finds the checkpoints that awaited upload. A
+    second driver of the run on this machine gets another one, which later resumes then prefer.
     """
-    home = Path(tempfile.gettempdir(), f"steadytune-{os.getuid()}")
+    home = scratch_folder()
     home.mkdir(mode=0o700, exist_ok=True)
     if home.is_symlink() or home.stat().st_uid != os.getuid():
         raise StorageError(f"{home} belongs to another user. Set TMPDIR to a folder of your own.")
-    name = xxhash.xxh3_64_hexdigest(run.encode(errors="replace"))
+    stem = scratch_stem(location)
     with contextlib.ExitStack() as stack:
-        for count in itertools.chain(_used_before(home, name), itertools.count(1)):
-            folder = home / f"{name}-{count}"
+        # Take the first whose lock is free.
+        for number in itertools.chain(_used_before(home, stem), itertools.count(1)):
+            folder = home / f"{stem}-{number}"
             local = Folder(folder)
             # The lock lies beside the folder, which is swept and removed while it is held.
             with contextlib.suppress(StorageError):
@@ -40,17 +41,18 @@ def workspace(run: str) -> Iterator[Folder]:
             yield local
         finally:
             with contextlib.suppress(OSError):
-                folder.rmdir()  # if nothing awaits a resume
+                folder.rmdir()  # this fails, as it should, if anything awaits a resume
             Path(f"{folder}.lock").unlink(missing_ok=True)
 
 
-def _used_before(home: Path, name: str) -> list[int]:
+def _used_before(home: Path, stem: str) -> list[int]:
     """The numbers of the run's workspaces that drivers have left, the most recent first."""
-    times = {}
-    for owner in home.glob(f"{name}-*/{OWNER}"):
+    used_at = {}
+    for owner in home.glob(f"{stem}-*/{OWNER}"):
         with contextlib.suppress(FileNotFoundError, ValueError):
-            times[int(owner.parent.name.removeprefix(f"{name}-"))] = owner.stat().st_mtime_ns
-    return sorted(times, key=times.__getitem__, reverse=True)
+            number = int(owner.parent.name.removeprefix(f"{stem}-"))
+            used_at[number] = owner.stat().st_mtime_ns
+    return sorted(used_at, key=lambda number: used_at[number], reverse=True)
 
 
 def set_aside(root: str, folders: Iterable[str]) -> str:
@@ -68,11 +70,14 @@ def clear(local: Folder, has_uploaded_artifacts: bool) -> None:
     Those stay in place, where a trial that goes on on this machine finds them.
     """
     root = Path(local.locate())
-    kept = set() if has_uploaded_artifacts else set(filter(_has_artifacts, root.iterdir()))
+    kept = set()
+    if not has_uploaded_artifacts:
+        kept = {folder for folder in root.iterdir() if _has_artifacts(folder)}
     if not kept:
         shutil.rmtree(root, ignore_errors=True)
         return
-    local.delete({path.name for path in root.iterdir() if path not in kept} - {OWNER})
+    others = {path.name for path in root.iterdir() if path not in kept}
+    local.delete(others - {OWNER})
     log.warning(
         "The files that trials wrote to their working folders were not uploaded, and are in "
         "%s. To upload them, set RunConfig(sync_config=SyncConfig(sync_artifacts=True)).",
@@ -81,4 +86,5 @@ def clear(local: Folder, has_uploaded_artifacts: bool) -> None:
 
 
 def _has_artifacts(folder: Path) -> bool:
+    """Whether a trial's folder has a file in any of its subfolders."""
     return any(path.is_file() for path in folder.glob("*/**/*"))
