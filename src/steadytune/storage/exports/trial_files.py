@@ -14,7 +14,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -24,21 +24,21 @@ from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
-from steadytune.experiment.values import Json, decode, flatten, plain
+from steadytune.experiment.values import Json, decode, plain
 from steadytune.storage.exports import tensorboard
 from steadytune.storage.exports.cells import inert
+from steadytune.storage.exports.rows import RESULTS as RESULTS
+from steadytune.storage.exports.rows import as_json, as_row, parse_result, write_csv
 from steadytune.storage.exports.tensorboard import EVENTS
 from steadytune.storage.stores.folder import NO_SPACE
 
 PARAMS = "params.json"
-RESULTS = "result.json"
 PROGRESS = "progress.csv"
 ERROR = "error.txt"
 EXPORTS = frozenset({PARAMS, RESULTS, PROGRESS, ERROR, EVENTS})  # a resume makes them anew
 
+_EXPORTED = r.Reported, r.Created, r.Exited, r.Amended, r.Rewound, r.Cloned, r.Failed
 _MAX_BUFFERED_ROWS = 5_000
-_NOT_TEXT = frozenset({int, float, bool, type(None)})
-_to_json = json.JSONEncoder(default=plain, check_circular=False).encode
 _indented = json.JSONEncoder(indent=2, sort_keys=True, check_circular=False).encode
 
 
@@ -46,31 +46,36 @@ _indented = json.JSONEncoder(indent=2, sort_keys=True, check_circular=False).enc
 class _Changes:
     """What is to be written for one trial."""
 
-    kept: int  # how many of the rows that are written stay
-    cut: bool = False  # whether more than that are written
-    rows: list[Step] = field(default_factory=list)
-    config: Json = None
-    is_new: bool = False
-    errors: list[str] = field(default_factory=list)
-    has_exited: bool = False
+    kept: int  # how many of the rows in the files stay
+    cut: bool = False  # whether the files have more rows than that
+    rows: list[Step] = field(default_factory=list)  # the rows to add after those
+    config: Json = None  # a config to write, if it has changed
+    is_new: bool = False  # whether the trial was just created, so that its files start anew
+    errors: list[str] = field(default_factory=list)  # texts to add to error.txt
+    has_exited: bool = False  # whether its worker has exited
 
 
 class Exports:
-    """`observe` is for the driver's loop; sealing, writing and reading are for any thread."""
+    """Writes each trial's files in three steps, so that the slow one can run on another thread.
+
+    `observe` gathers changes in memory, `seal` closes them into a batch, and `write_sealed` writes
+    the batches in order. Only the driver's loop calls `observe`; any thread may call the rest.
+    """
 
     def __init__(self, local_folder: Callable[[str], str], with_events: bool = False) -> None:
         self._local_folder = local_folder
         self._with_events = with_events  # for TensorBoard
-        self._open: dict[str, _Changes] = {}
-        self._rows = 0
+        self._open: dict[str, _Changes] = {}  # what is not sealed yet, by trial's folder
+        self._rows = 0  # how many rows have been gathered since the last seal
         self._sealed: deque[dict[str, _Changes]] = deque()
-        self._gathering = threading.RLock()  # over what is not sealed yet
+        self._gathering = threading.RLock()  # guards what is not sealed yet
         self._writing = threading.Lock()
-        self._narrow: set[str] = set()  # folders whose progress.csv lacks columns
+        self._narrow: set[str] = set()  # the folders whose progress.csv lacks some columns
         self._has_warned = False
 
     @property
     def is_far_behind(self) -> bool:
+        """Whether so many rows have gathered that they should be written without delay."""
         return self._rows > _MAX_BUFFERED_ROWS
 
     def observe(self, record: r.Record, state: RunState) -> None:
@@ -79,20 +84,25 @@ class Exports:
                 self._gather(record, state)
 
     def _gather(self, record: r.TrialRecord, state: RunState) -> None:
+        """Note how a record changes its trial's files. `state` already includes the record."""
         trial = state.trials[record.trial]
         changes = self._open.get(trial.created.folder)
         if changes is None:
-            changes = self._open[trial.created.folder] = _Changes(trial.length)
-            changes.kept -= type(record) is r.Reported
-        # `state` is at the entry's end, so an earlier record may have seen the shorter length.
-        changes.cut |= type(record) is r.Rewound
-        if isinstance(record, (r.Reported, r.Amended, r.Rewound)):
-            staying = trial.length - (type(record) is not r.Rewound)
+            written = trial.length - 1 if type(record) is r.Reported else trial.length
+            changes = _Changes(kept=written)
+            self._open[trial.created.folder] = changes
+        is_rewind = type(record) is r.Rewound
+        if is_rewind:
+            # `state` is at the entry's end, so an earlier record may have seen the shorter length.
+            changes.cut = True
+        if is_rewind or isinstance(record, (r.Reported, r.Amended)):
+            # A report adds the last row, and an amendment replaces it. A rewind only drops rows.
+            staying = trial.length if is_rewind else trial.length - 1
             if staying < changes.kept:
                 changes.kept = staying
                 changes.cut = True
             del changes.rows[staying - changes.kept :]
-            if type(record) is not r.Rewound and trial.last:
+            if not is_rewind and trial.last:
                 changes.rows.append(trial.last)
                 self._rows += 1
         if isinstance(record, (r.Created, r.Cloned, r.Rewound)):
@@ -123,7 +133,10 @@ class Exports:
 
     @contextlib.contextmanager
     def _forgiving(self, folder: str) -> Iterator[None]:
-        """Trials and people can do anything to these files."""
+        """Warn once of a file that cannot be used, and go on unless the disk is full.
+
+        Trials and people can do anything to these files.
+        """
         try:
             yield
         except (OSError, ValueError, csv.Error) as error:
@@ -137,7 +150,10 @@ class Exports:
                     self._local_folder(folder),
                     type(error).__name__,
                     error,
-                    *(PARAMS, RESULTS, PROGRESS, ERROR),
+                    PARAMS,
+                    RESULTS,
+                    PROGRESS,
+                    ERROR,
                 )
 
     def write_now(self) -> None:
@@ -172,10 +188,11 @@ class Exports:
             for line in itertools.islice(file, end - start):
                 offset += len(line)
                 with self._forgiving(folder):
-                    results.append(_parsed(line))
+                    results.append(parse_result(line))
         return results, offset
 
     def _write(self, folder: str, changes: _Changes) -> None:
+        """Apply one trial's changes to its files."""
         path = self._local_folder(folder) + os.sep
         if not os.path.isdir(path):
             os.makedirs(path, exist_ok=True)
@@ -184,20 +201,26 @@ class Exports:
         if changes.errors:
             _put(path + ERROR, "".join(changes.errors), append=not changes.is_new)
         if changes.cut and changes.kept:
-            if self._with_events:
-                with self._forgiving(folder):
-                    tensorboard.cut(path + EVENTS, changes.kept)
-            with open(path + RESULTS, "r+b") as results:
-                results.truncate(sum(map(len, itertools.islice(results, changes.kept))))
-            self._rewrite_progress(folder)
-        if changes.rows or (not changes.kept and (changes.cut or changes.is_new)):
+            self._cut_rows(folder, path, changes.kept)
+        starts_anew = not changes.kept and (changes.cut or changes.is_new)
+        if changes.rows or starts_anew:
             self._add_rows(folder, path, changes.rows, append=changes.kept > 0)
         if changes.has_exited and folder in self._narrow:
             self._rewrite_progress(folder)
 
+    def _cut_rows(self, folder: str, path: str, kept: int) -> None:
+        """Keep only the first `kept` results in each file."""
+        if self._with_events:
+            with self._forgiving(folder):
+                tensorboard.cut(path + EVENTS, kept)
+        with open(path + RESULTS, "r+b") as results:
+            kept_bytes = sum(len(line) for line in itertools.islice(results, kept))
+            results.truncate(kept_bytes)
+        self._rewrite_progress(folder)
+
     def _add_rows(self, folder: str, path: str, steps: list[Step], append: bool) -> None:
         results = [step.result() for step in steps]
-        rows = [_flat(result) for result in results]
+        rows = [as_row(result) for result in results]
         if self._with_events:
             with self._forgiving(folder):
                 events = tensorboard.events(rows, [step.time for step in steps])
@@ -209,11 +232,12 @@ class Exports:
         else:
             Path(path, PROGRESS).unlink(missing_ok=True)  # pandas cannot read an empty one
         # result.json goes last, so if it is whole then so are the others.
-        _put(path + RESULTS, "".join([f"{_as_json(result)}\n" for result in results]), append)
+        _put(path + RESULTS, "".join([f"{as_json(result)}\n" for result in results]), append)
 
     def _add_progress(
         self, folder: str, path: str, rows: list[dict[str, Any]], append: bool
     ) -> None:
+        """Write rows to progress.csv. New columns wait until the whole file is written anew."""
         columns = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
         if append:
             with _open(path, "a+") as file:
@@ -224,51 +248,59 @@ class Exports:
                 self._narrow.add(folder)
             columns = [names.get(title, title) for title in written]
         text = io.StringIO(newline="")
-        _write_csv(text, columns, rows, with_header=not append)
+        write_csv(text, columns, rows, with_header=not append)
         _put(path, text.getvalue(), append)
 
     def _rewrite_progress(self, folder: str) -> None:
+        """Make progress.csv anew from result.json, with every column that any result has."""
         self._narrow.discard(folder)
         path = self._local_folder(folder) + os.sep
         with open(path + RESULTS, "rb") as results:
-            columns = {key: None for line in results for key in _flat(_parsed(line))}
+            columns = {key: None for line in results for key in as_row(parse_result(line))}
             results.seek(0)
             with _open(path + PROGRESS, "w") as file:
-                _write_csv(file, columns, (_flat(_parsed(line)) for line in results), True)
+                rows = (as_row(parse_result(line)) for line in results)
+                write_csv(file, columns, rows, with_header=True)
 
     def rebuild(
         self, state: RunState, replay: Replay, goes_on: Callable[[TrialState], bool]
     ) -> None:
-        """Write anew the files that an earlier driver left behind, or that are gone."""
-        stale = {
-            trial.id
-            for trial in state.trials.values()
-            if (
-                trial.status is not Status.TERMINATED or trial.driver > state.tidy or goes_on(trial)
-            )
-            and self._is_stale(trial, state)
-        }
+        """Write anew the files that an earlier driver left incomplete, or that are gone.
+
+        A terminated trial is passed over if a driver has closed the run since, unless `goes_on`
+        says that it will run again.
+        """
+        stale = set()
+        for trial in state.trials.values():
+            is_done = trial.status is Status.TERMINATED and trial.driver <= state.tidy
+            if is_done and not goes_on(trial):
+                continue
+            if self._is_stale(trial, state):
+                stale.add(trial.id)
         if stale:
             replay([_Rebuilder(self, stale)])
             self.write_now()
 
     def _is_stale(self, trial: TrialState, state: RunState) -> bool:
+        """Whether a trial's files may differ from what the journal says."""
         path = Path(self._local_folder(trial.created.folder))
-        is_at_rest = trial.driver <= state.tidy or trial.status is Status.TERMINATED
-        if is_at_rest and (trial.driver <= state.tidy or trial.attempts <= 1):
-            with contextlib.suppress(OSError), open(path / RESULTS, "rb") as file:
-                is_whole = sum(line.endswith(b"\n") for line in file) == trial.length
-                if self._with_events:
-                    is_whole &= tensorboard.count(path / EVENTS) == trial.length
-                others = [PARAMS, *([PROGRESS] if trial.length else [])]
-                return not (is_whole and all((path / name).stat().st_size for name in others))
+        # Counting rows proves nothing if a driver may have died before it replaced some of them.
+        was_left_tidy = trial.driver <= state.tidy
+        ended_in_one_attempt = trial.status is Status.TERMINATED and trial.attempts <= 1
+        if not was_left_tidy and not ended_in_one_attempt:
+            return True
+        with contextlib.suppress(OSError), open(path / RESULTS, "rb") as file:
+            is_whole = sum(line.endswith(b"\n") for line in file) == trial.length
+            if self._with_events:
+                is_whole &= tensorboard.count(path / EVENTS) == trial.length
+            others = [PARAMS, PROGRESS] if trial.length else [PARAMS]
+            return not (is_whole and all((path / name).stat().st_size for name in others))
         return True
 
 
-_EXPORTED = r.Reported, r.Created, r.Exited, r.Amended, r.Rewound, r.Cloned, r.Failed
-
-
 class _Rebuilder:
+    """Passes the replayed records of some trials to `Exports`, which writes their files anew."""
+
     def __init__(self, exports: Exports, trials: set[str]) -> None:
         self._exports = exports
         self._trials = trials
@@ -290,52 +322,11 @@ def _put(path: str, content: str | bytes, append: bool = False) -> None:
     descriptor = os.open(path, flags, 0o666)
     try:
         while data:
-            data = data[os.write(descriptor, data) :]
+            written = os.write(descriptor, data)
+            data = data[written:]
     finally:
         os.close(descriptor)
 
 
 def _open(path: str, mode: str) -> IO[str]:
     return open(path, mode, encoding="utf-8", errors="backslashreplace", newline="")
-
-
-def _as_json(result: dict[str, Any]) -> str:
-    try:
-        return _to_json(result)
-    except TypeError:  # a key that JSON cannot hold
-        return _to_json(plain(result))
-
-
-def _parsed(line: bytes) -> dict[str, Any]:
-    result = json.loads(line)
-    if not isinstance(result, dict) or not {"config", "training_iteration"} <= result.keys():
-        raise ValueError(f"{RESULTS} has a line that is not a result")
-    return result
-
-
-def _flat(result: dict[str, Any]) -> dict[str, Any]:
-    row = result.copy()
-    del row["config"]
-    return flatten(row) if dict in map(type, row.values()) else row
-
-
-def _write_csv(
-    file: IO[str], columns: Collection[str], rows: Iterable[dict[str, Any]], with_header: bool
-) -> None:
-    writer = csv.writer(file)
-    if with_header and columns:
-        writer.writerow(map(inert, columns))
-    for row in rows:
-        cells = map(row.get, columns)
-        writer.writerow([cell if type(cell) in _NOT_TEXT else _text(cell) for cell in cells])
-
-
-def _text(value: Any) -> str:
-    if type(value) is str and value[:1].isalnum():  # as nearly all text is, which is quick to see
-        return value
-    # NumPy's own text rounds an array's numbers, and leaves out the middle of a long one.
-    if type(value) is tuple:
-        value = tuple(plain(value))
-    elif type(value) is list or hasattr(value, "tolist"):
-        value = plain(value)
-    return inert(str(value))

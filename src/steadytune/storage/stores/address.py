@@ -56,15 +56,28 @@ _OPTIONS = {
         "use_emulator",
     ),
 }
-_ENTRIES = {kind: [e.split() for e in (*_COMMON, *own)] for kind, own in _OPTIONS.items()}
-_SPELLINGS = {
-    kind: {word.lstrip("*"): words[0].lstrip("*") for words in entries for word in words}
-    for kind, entries in _ENTRIES.items()
+
+
+def _spellings_of(scheme: str) -> dict[str, str]:
+    """The name of each of a scheme's options, by each of its spellings."""
+    names = {}
+    for entry in (*_COMMON, *_OPTIONS[scheme]):
+        spellings = entry.removeprefix("*").split()
+        for spelling in spellings:
+            names[spelling] = spellings[0]
+    return names
+
+
+_SPELLINGS = {scheme: _spellings_of(scheme) for scheme in _OPTIONS}
+_SECRETS = {
+    entry.split()[0].removeprefix("*")
+    for entries in (_COMMON, *_OPTIONS.values())
+    for entry in entries
+    if entry.startswith("*")
 }
-_SECRETS = {words[0][1:] for kind in _ENTRIES.values() for words in kind if words[0][0] == "*"}
-_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}  # how a switch may be given
 _SWITCHES = ("use_ssl", "allow_http", "skip_signature", "virtual_hosted_style_request")
-_VENDOR = re.compile(r"^(aws|google|azure_storage|azure)_")
+_VENDOR = re.compile(r"^(aws|google|azure_storage|azure)_")  # any option may have such a prefix
 
 
 @dataclass(frozen=True)
@@ -87,11 +100,16 @@ class Address:
         return [str(value) for name, value in self.options.items() if name in _SECRETS]
 
     def without_secrets(self) -> Self:
-        return replace(self, options={k: v for k, v in self.options.items() if k not in _SECRETS})
+        public = {name: value for name, value in self.options.items() if name not in _SECRETS}
+        return replace(self, options=public)
 
 
 def parse(uri: str, storage_options: Mapping[str, Any] | None) -> Address:
-    """The prefix is taken letter for letter, as the AWS CLI takes it. No error repeats the URI."""
+    """Check a URI and its options, which may also stand in the URI itself.
+
+    The prefix is taken letter for letter, as the AWS CLI takes it. No error repeats the URI, since
+    it may hold keys.
+    """
     given, _, rest = uri.partition("://")
     scheme = SCHEMES.get(given.lower())
     if scheme is None:
@@ -120,6 +138,7 @@ def parse(uri: str, storage_options: Mapping[str, Any] | None) -> Address:
 
 
 def tidy(prefix: str) -> str:
+    """A path in a bucket, without empty parts and dots."""
     parts = [part for part in prefix.split("/") if part not in ("", ".")]
     if ".." in parts or re.search(r"[\x00-\x1f\x7f]", prefix):
         raise ValueError("A path in a bucket cannot hold '..' or a control character. Rename it.")
@@ -127,19 +146,24 @@ def tidy(prefix: str) -> str:
 
 
 def _split_query(text: str, scheme: str) -> tuple[str, dict[str, Any]]:
-    """A "?" starts a query only if something like an option follows; else it is part of a name."""
+    """The text before the query, and the query's options.
+
+    A "?" starts a query only if something like an option follows. Otherwise it is part of a name.
+    """
     path, mark, query = text.rpartition("?")
     pairs = [pair.partition("=") for pair in query.split("&") if pair]
-    known = _SPELLINGS[scheme]
-    if mark and any(
-        sign and difflib.get_close_matches(_VENDOR.sub("", name.lower()), known, cutoff=0.75)
-        for name, sign, _ in pairs
-    ):
+    if mark and any(equals and _resembles_option(name, scheme) for name, equals, _ in pairs):
         return path, {name: unquote(value) for name, _, value in pairs}
     return text, {}
 
 
+def _resembles_option(name: str, scheme: str) -> bool:
+    spelling = _VENDOR.sub("", name.lower())
+    return bool(difflib.get_close_matches(spelling, _SPELLINGS[scheme], cutoff=0.75))
+
+
 def _respell(options: Mapping[str, Any], scheme: str) -> dict[str, Any]:
+    """The options under their own names. Raises for one that is unknown, or has two values."""
     known = _SPELLINGS[scheme]
     found: dict[str, Any] = {}
     for name, value in options.items():
@@ -159,25 +183,40 @@ def _respell(options: Mapping[str, Any], scheme: str) -> dict[str, Any]:
 
 
 def _settle(options: dict[str, Any]) -> dict[str, Any]:
-    for name, value in options.items():
-        if name in _SWITCHES or (name == "verify" and str(value).lower() in _FLAGS):
-            if str(value).lower() not in _FLAGS:
-                raise ValueError(f"The storage option {name!r} must be True or False.")
-            options[name] = _FLAGS[str(value).lower()]
-        elif not isinstance(value, bool):
-            options[name] = str(value)
-    scheme = options.pop("scheme", "https" if options.pop("use_ssl", True) else "http")
-    if scheme not in ("http", "https"):
-        raise ValueError(f'The storage option "scheme" must be "http" or "https", not {scheme!r}.')
-    if endpoint := str(options.pop("endpoint", "")):
-        endpoint = endpoint if "://" in endpoint else f"{scheme}://{endpoint}"
-        if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", endpoint):
-            raise ValueError("The endpoint must look like https://host:port, with no keys in it.")
-        options["endpoint"] = endpoint.rstrip("/")
-    elif scheme == "http":
-        raise ValueError('Plain http needs a server. Add the storage option "endpoint".')
+    """Bring the options' values to one form, in place, and check that they fit together."""
+    _settle_types(options)
+    _settle_endpoint(options)
     if ("access_key_id" in options) != ("secret_access_key" in options):
         raise ValueError("Give both access_key_id and secret_access_key, or neither.")
     if "session_token" in options and "access_key_id" not in options:
         raise ValueError("A session_token needs its access_key_id and secret_access_key. Add them.")
     return options
+
+
+def _settle_types(options: dict[str, Any]) -> None:
+    """Make each switch a bool, and other values text. `verify` is a switch or a file's path."""
+    for name, value in options.items():
+        flag = _FLAGS.get(str(value).lower())
+        if name in _SWITCHES or (name == "verify" and flag is not None):
+            if flag is None:
+                raise ValueError(f"The storage option {name!r} must be True or False.")
+            options[name] = flag
+        elif not isinstance(value, bool):
+            options[name] = str(value)
+
+
+def _settle_endpoint(options: dict[str, Any]) -> None:
+    """Fold `scheme` and `use_ssl` into `endpoint`."""
+    uses_ssl = options.pop("use_ssl", True)
+    scheme = options.pop("scheme", "https" if uses_ssl else "http")
+    if scheme not in ("http", "https"):
+        raise ValueError(f'The storage option "scheme" must be "http" or "https", not {scheme!r}.')
+    endpoint = str(options.pop("endpoint", ""))
+    if endpoint:
+        if "://" not in endpoint:
+            endpoint = f"{scheme}://{endpoint}"
+        if not re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", endpoint):
+            raise ValueError("The endpoint must look like https://host:port, with no keys in it.")
+        options["endpoint"] = endpoint.rstrip("/")
+    elif scheme == "http":
+        raise ValueError('Plain http needs a server. Add the storage option "endpoint".')

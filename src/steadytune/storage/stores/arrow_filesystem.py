@@ -31,9 +31,11 @@ class BucketHandler(fs.FileSystemHandler):  # type: ignore[misc]
     """Paths are "s3://bucket/key" or, as with pyarrow's own filesystems, "bucket/key"."""
 
     def __init__(self, store: ObjectStore) -> None:
-        self.steadytune_store = self._store = store.at("")
+        self._store = store.at("")
+        self.steadytune_store = self._store  # by this `open_store` knows the filesystem as ours
 
     def key(self, path: str) -> str:
+        """A path's key in the bucket. Raises `ValueError` for a path in another bucket."""
         address = self._store.address
         bucket, _, key = path.removeprefix(f"{address.scheme}://").partition("/")
         if bucket != address.bucket:
@@ -60,6 +62,7 @@ class BucketHandler(fs.FileSystemHandler):  # type: ignore[misc]
         return fs.FileInfo(path, fs.FileType.Directory if is_folder else fs.FileType.NotFound)
 
     def get_file_info_selector(self, selector: Any) -> list[Any]:
+        """List a folder. A bucket has only files, so the folders are inferred from their names."""
         base = selector.base_dir.rstrip("/")
         sizes = self._store.sizes(self.key(base))
         if not sizes and not selector.allow_not_found:
@@ -67,13 +70,13 @@ class BucketHandler(fs.FileSystemHandler):  # type: ignore[misc]
         found = {}
         for name, size in sorted(sizes.items()):
             parts = name.split("/")
-            for depth in range(1, len(parts) + 1 if selector.recursive else 2):
+            deepest = len(parts) if selector.recursive else 1
+            for depth in range(1, deepest + 1):
                 path = "/".join([base, *parts[:depth]])
-                found[path] = (
-                    fs.FileInfo(path, fs.FileType.File, size=size)
-                    if depth == len(parts)
-                    else fs.FileInfo(path, fs.FileType.Directory)
-                )
+                if depth == len(parts):
+                    found[path] = fs.FileInfo(path, fs.FileType.File, size=size)
+                else:
+                    found[path] = fs.FileInfo(path, fs.FileType.Directory)
         return list(found.values())
 
     def open_input_file(self, path: str) -> Any:
@@ -91,10 +94,10 @@ class BucketHandler(fs.FileSystemHandler):  # type: ignore[misc]
         raise NotImplementedError("An object in a bucket cannot grow. Write it anew.")
 
     def create_dir(self, path: str, recursive: bool) -> None:
-        self.key(path)  # a bucket has no folders to make
+        self.key(path)  # only checks the path, since a bucket has no folders to make
 
     def delete_file(self, path: str) -> None:
-        self._store.size(self.key(path))  # which refuses a folder
+        self._store.size(self.key(path))  # raises if this is no file
         self._store.delete([self.key(path)])
 
     def delete_dir(self, path: str) -> None:

@@ -19,7 +19,7 @@ def endpoint_in_environment() -> str | None:
 
 
 def is_on(variable: str, otherwise: object = None) -> bool:
-    """A switch in the environment, or else in a profile."""
+    """Whether a switch is on in the environment, or else by `otherwise`, a profile's value."""
     return str(os.environ.get(variable, otherwise)).lower() in ("true", "1")
 
 
@@ -41,7 +41,10 @@ class Profile:
         return isinstance(s3, Mapping) and s3.get("addressing_style") == "virtual"
 
     def endpoint(self) -> str | None:
-        """Raises `LookupError` if it names a `services` section that is not there."""
+        """The profile's endpoint for S3, if it has one.
+
+        Raises `LookupError` if the profile names a `services` section that is not there.
+        """
         services: Mapping[str, Any] = {}
         if name := self.settings.get("services"):
             services = self._session.full_config.get("services", {}).get(name)
@@ -57,9 +60,9 @@ class Profile:
 
     def domain(self, region: str) -> str:
         """The domain of the region's partition, such as China's."""
-        for partition in (
-            self._session.get_data("partitions")["partitions"] if self._session else ()
-        ):
+        if not self._session:
+            return USUAL_DOMAIN
+        for partition in self._session.get_data("partitions")["partitions"]:
             if re.match(partition["regionRegex"], region):
                 return str(partition["outputs"]["dnsSuffix"])
         return USUAL_DOMAIN

@@ -11,14 +11,17 @@ _CREDENTIALS = {"account_key", "sas_key", "token", "client_id", "use_azure_cli",
 
 
 def read_connection_string(text: str, source: str) -> dict[str, Any]:
-    """`source` says where the string is from. No error repeats any of it."""
+    """The storage options in a connection string.
+
+    `source` says where the string is from. An error names that, and repeats none of the string.
+    """
     pairs = [part.partition("=") for part in text.split(";") if part.strip()]
     fields = {name.strip().lower(): value.strip() for name, _, value in pairs}
     if fields.get("usedevelopmentstorage", "").lower() == "true":
         return {"use_emulator": True}
     endpoint = fields.get("blobendpoint", "").rstrip("/")
     account = fields.get("accountname") or _account_at(endpoint)
-    if not account or not all(sign for _, sign, _ in pairs):
+    if not account or not all(equals for _, equals, _ in pairs):
         raise ValueError(
             f"{source} is no Azure connection string. It must have name=value pairs between "
             "semicolons, with an AccountName or a BlobEndpoint. Copy it anew from the portal."
@@ -44,7 +47,8 @@ def filled_in(options: Mapping[str, Any], from_string: Mapping[str, Any]) -> dic
     """Options win over a connection string, and credentials among them replace all of its own."""
     has_credentials = any(options.get(name) for name in _CREDENTIALS)
     replaced = _CREDENTIALS if has_credentials else set()
-    return {k: value for k, value in from_string.items() if k not in replaced} | dict(options)
+    kept = {name: value for name, value in from_string.items() if name not in replaced}
+    return kept | dict(options)
 
 
 def with_environment(options: Mapping[str, Any]) -> dict[str, Any]:

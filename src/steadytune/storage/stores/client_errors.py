@@ -14,6 +14,7 @@ class CredentialsError(RefusedError):
     """Other credentials might be accepted."""
 
 
+# Clients give most causes only in an error's text, and each client has its own spelling.
 _CODE = re.compile(r"<Code>(\w+)</Code>|AWS Error (\w+)|\(code: (\w+)\)|error occurred \((\w+)\)")
 _STATUS = re.compile(r"(?:status code:?|HTTP status) (\d{3})")
 _NO_BUCKET = {"nosuchbucket", "containernotfound"}
@@ -39,6 +40,7 @@ _DIRECTORY = re.compile(
 
 
 def _code(error: BaseException) -> str:
+    """The service's own name for the error, such as "NoSuchBucket", if it gave one."""
     found = _CODE.search(str(error))
     return next(filter(None, found.groups())) if found else ""
 
@@ -57,12 +59,16 @@ def is_directory(error: BaseException) -> bool:
 def explain(
     error: BaseException, action: str, where: str, secrets: Iterable[str] = ()
 ) -> UnavailableError:
-    """`action` is a verb such as "read"."""
+    """Our error for a client's: what failed, why, and what to do. `action` is a verb like "read".
+
+    It is a `RefusedError` if to try again would not help.
+    """
     text = str(error)
     code = _code(error)
     kind = code.replace("_", "").lower()
     name = type(error).__name__
-    status = int(found[1]) if (found := _STATUS.search(text)) else 0
+    found = _STATUS.search(text)
+    status = int(found[1]) if found else 0
     note = f" ({code or status})" if code or status else ""
     start = f"Cannot {action} {where}:"
     if kind in _NO_BUCKET or (status == 404 and action == "list"):
@@ -91,7 +97,8 @@ def explain(
         )
     if status >= 500 or status == 429:
         return UnavailableError(f"{start} server error{note}. Try again, or check the service.")
-    if not status and (isinstance(error, TimeoutError | ConnectionError) or _SILENCE.search(text)):
+    is_silence = isinstance(error, TimeoutError | ConnectionError) or _SILENCE.search(text)
+    if is_silence and not status:
         if "certificate" in text.lower():
             return RefusedError(
                 f"{start} the server's certificate is not trusted. Name a CA file, as in "
@@ -106,5 +113,6 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """The first line, without the secrets, or the parts of a URL where one could be."""
     for secret in filter(None, secrets):
         text = text.replace(secret, "***")
-    line = re.sub(r"\?\w+=\S*|(?<=://)[^\s/]*@", "", text.strip().partition("\n")[0])
+    line = text.strip().partition("\n")[0]
+    line = re.sub(r"\?\w+=\S*|(?<=://)[^\s/]*@", "", line)  # a URL's query, and its "user:key@"
     return line[:200].rstrip(".")

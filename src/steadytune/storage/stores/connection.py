@@ -14,7 +14,7 @@ from steadytune.storage.stores import aws_settings, azure_settings, google_crede
 from steadytune.storage.stores.address import Address
 from steadytune.storage.stores.client_errors import CredentialsError, RefusedError, scrub
 
-EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}
+EXTRAS = {"s3": "s3", "gs": "gcs", "az": "azure"}  # the extra to install for each scheme
 
 # Callers ride out outages. These retries only smooth over a stray failure.
 _RETRIES = {
@@ -43,41 +43,50 @@ _KEY_LIFE = timedelta(minutes=6)
 
 
 class Connection:
-    """Making a new one reads the environment and the credential files afresh."""
+    """Finds a bucket's settings and credentials, and makes clients with them.
+
+    Making a new one reads the environment and the credential files afresh.
+    """
 
     def __init__(self, address: Address, region: str | None = None) -> None:
         self._address = address
-        self._clients: dict[tuple[int, bool], Any] = {}
+        self._clients: dict[tuple[int, bool], Any] = {}  # by the arguments of `client`
         self._lock = threading.Lock()
-        self._config = config = dict(address.options)
-        self._credentials: Any = None
-        self._keys: tuple[str, str, str | None] | None = None
-        self._provider: Callable[[], dict[str, Any]] | None = None
-        self._hides_google_file = False
+        self._config = dict(address.options)  # becomes obstore's `config`
+        self._credentials: Any = None  # botocore's, which renew themselves
+        self._keys: tuple[str, str, str | None] | None = None  # the AWS keys in the options
+        self._provider: Callable[[], dict[str, Any]] | None = None  # obstore asks it for keys
+        self._hides_google_file = False  # whether obstore would choke on the default credentials
         if address.scheme == "s3":
             self._resolve_aws(region)
         elif address.scheme == "gs":
             self._resolve_google()
         else:
             self._resolve_azure()
-        # To write http:// in the endpoint is to ask for it.
+        self._http = self._take_http_options()
+        if address.scheme == "gs" and "endpoint" in self._config:
+            self._config["base_url"] = self._config.pop("endpoint")
+
+    def _take_http_options(self) -> dict[str, Any]:
+        """Take out of the config what obstore wants as `client_options`."""
+        config = self._config
+        # An endpoint that begins with http:// allows plain http, unless an option forbids it.
         endpoint = config.get("endpoint") or os.environ.get("AZURE_STORAGE_ENDPOINT", "")
         is_plain = endpoint.startswith("http://") or bool(config.get("use_emulator"))
-        self._http: dict[str, Any] = {"allow_http": config.pop("allow_http", is_plain)}
-        if is_plain and not self._http["allow_http"]:
+        options: dict[str, Any] = {"allow_http": config.pop("allow_http", is_plain)}
+        if is_plain and not options["allow_http"]:
             raise RefusedError(f"{endpoint} is plain http. Use https, or drop allow_http=False.")
         if "proxy_url" in config:
-            self._http["proxy_url"] = config.pop("proxy_url")
+            options["proxy_url"] = config.pop("proxy_url")
         verify = config.pop("verify", True)
         if verify is False:
-            self._http["allow_invalid_certificates"] = True
+            options["allow_invalid_certificates"] = True
         elif verify is not True:
             try:
-                self._http["root_certificate"] = Path(verify).expanduser().read_bytes()
+                options["root_certificate"] = Path(verify).expanduser().read_bytes()
             except OSError:
                 raise RefusedError(f"Cannot read the CA file {verify}. Correct its path.") from None
-        if address.scheme == "gs" and "endpoint" in config:
-            config["base_url"] = config.pop("endpoint")
+        return options
 
     def _resolve_azure(self) -> None:
         try:
@@ -112,15 +121,17 @@ class Connection:
             or "us-east-1",
             "verify": environment.get("AWS_CA_BUNDLE") or profile.settings.get("ca_bundle"),
         }
-        config.update({name: value for name, value in found.items() if value} | config)
+        for name, value in found.items():
+            if value:
+                config.setdefault(name, value)  # the user's options come first
         self._find_server(profile)
 
     def _read_profile(self, name: str | None) -> aws_settings.Profile:
-        """Also finds the credentials, unless the options have them."""
+        """Read the AWS profile, and find the credentials unless the options have them."""
         needs_keys = self._keys is None and not self._config.get("skip_signature")
         is_needed = needs_keys or name is not None
         if not is_needed and "endpoint" in self._config:
-            return aws_settings.Profile()  # which spares the import
+            return aws_settings.Profile()  # nothing is needed of botocore, which is slow to import
         try:
             import botocore.session
 
@@ -138,6 +149,7 @@ class Connection:
         return profile
 
     def _find_server(self, profile: aws_settings.Profile) -> None:
+        """Put the S3 endpoint into the config: a configured one, or else that of the region."""
         config = self._config
         bucket = self._address.bucket
         in_environment = aws_settings.endpoint_in_environment()
@@ -160,20 +172,28 @@ class Connection:
         host = aws_settings.virtual_host(server, bucket) if is_virtual else None
         config["virtual_hosted_style_request"] = host is not None
         self._bucket_url = host or f"{server}/{bucket}"
-        if not is_left_to_obstore:  # which knows the addresses of S3 Express too
-            # In obstore the second one's variable would win even over an endpoint that was passed.
-            config["endpoint"] = config["aws_endpoint_url_s3"] = host or server
+        # obstore finds the usual addresses by itself, and knows those of S3 Express too.
+        if not is_left_to_obstore:
+            config["endpoint"] = host or server
+            # Without this, obstore would let AWS_ENDPOINT_URL_S3 win over the endpoint.
+            config["aws_endpoint_url_s3"] = host or server
 
     def _no_keys(self, error: Exception | None) -> CredentialsError:
-        # A credential_process's own words may hold anything, so only these are repeated.
-        name = type(error).__name__
-        cause = scrub(str(error)) if name == "ProfileNotFound" else name if error else "none found"
+        # An error's text may quote a credential_process, and so a secret. Mostly only its class is
+        # named.
+        if error is None:
+            cause = "none found"
+        elif type(error).__name__ == "ProfileNotFound":
+            cause = scrub(str(error))
+        else:
+            cause = type(error).__name__
         return CredentialsError(
             f"No AWS credentials for {self._address.uri()} ({cause}). Set AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, choose a profile, run `aws sso login`, or pass storage_options."
         )
 
     def _provide(self) -> dict[str, Any]:
+        """The current AWS keys, in the form that obstore asks of a credential provider."""
         try:
             key, secret, token = self._keys or self._credentials.get_frozen_credentials()[:3]
         except Exception as error:
@@ -189,7 +209,8 @@ class Connection:
     def client(self, patience_s: int, is_multipart: bool = False) -> Any:
         """A client that gives up once it has heard nothing for this long."""
         if self._provider:
-            self._provider()  # here a failure keeps its class, which it would lose inside obstore
+            # Ask for keys here first, since inside obstore a failure would lose its class.
+            self._provider()
         kind = patience_s, is_multipart
         with self._lock:
             if kind not in self._clients:
@@ -197,6 +218,7 @@ class Connection:
             return self._clients[kind]
 
     def _build(self, patience_s: int, is_multipart: bool) -> Any:
+        """Make an obstore client."""
         address = self._address
         try:
             from obstore import store
@@ -244,6 +266,7 @@ class Connection:
         return region if region != self._config["region"] else None
 
     def _ask_region(self) -> str | None:
+        """Ask S3 for the bucket's region, which it names in a header even without keys."""
         import urllib.error
         import urllib.request
 

@@ -16,11 +16,13 @@ from steadytune.errors import StorageError
 from steadytune.storage.stores.base import CHUNK_BYTES
 from steadytune.storage.stores.client_errors import explain, is_missing_key
 
-_UNFINISHED = ".steadytune-unfinished"
-_LARGEST_S3_COPY = 5 * 10**9
+_UNFINISHED = ".steadytune-unfinished"  # ends the name of a file that is being written
+_LARGEST_S3_COPY = 5 * 10**9  # in bytes; S3 moves a file by copying it
 
 
 class _Arrow:
+    """The few operations that the store needs, on a pyarrow filesystem."""
+
     def __init__(self, filesystem: Any) -> None:
         from pyarrow import fs
 
@@ -40,19 +42,27 @@ class _Arrow:
         self._fs.move(source, target)
 
     def kind(self, path: str) -> str | None:
+        """Returns "file", "directory", or None if nothing is there."""
         kinds = {self._api.FileType.NotFound: None, self._api.FileType.Directory: "directory"}
         return kinds.get(self._fs.get_file_info(path).type, "file")
 
     def listing(self, path: str, deep: bool) -> dict[str, int | None]:
+        """The size of each file below a path, and None for each folder, by full path."""
         found = self._fs.get_file_info(self._api.FileSelector(path, recursive=deep))
         return {each.path: each.size if each.is_file else None for each in found}
 
     def remove(self, path: str, is_folder: bool) -> None:
-        (self._fs.delete_dir if is_folder else self._fs.delete_file)(path)
+        if is_folder:
+            self._fs.delete_dir(path)
+        else:
+            self._fs.delete_file(path)
 
 
 class _Fsspec:
-    """`mv` and `rm` read "?", "*" and "[" as patterns, so such names go another way."""
+    """The same operations as `_Arrow`, on an fsspec filesystem.
+
+    fsspec's `mv` and `rm` read "?", "*" and "[" as patterns, so such names go another way.
+    """
 
     def __init__(self, filesystem: Any) -> None:
         self._fs = filesystem
@@ -90,7 +100,8 @@ class _Fsspec:
             is_folder = each["type"] == "directory"
             if name.strip("/") != path.strip("/"):
                 found[name] = None if is_folder else each["size"]
-                found |= self.listing(name, deep) if deep and is_folder else {}
+                if deep and is_folder:
+                    found |= self.listing(name, deep)
         return found
 
     def remove(self, path: str, is_folder: bool) -> None:
@@ -98,7 +109,8 @@ class _Fsspec:
         if not any(map(glob.has_magic, [path, *below])):
             self._fs.rm(path, recursive=is_folder)
             return
-        for name, size in reversed({path: None if is_folder else 0, **below}.items()):
+        sizes = {path: None if is_folder else 0, **below}
+        for name, size in reversed(sizes.items()):  # so that a folder comes after its content
             if size is not None:
                 self._fs.rm_file(name)
             elif self.kind(name):
@@ -106,6 +118,7 @@ class _Fsspec:
 
 
 def is_arrow(filesystem: Any) -> bool:
+    """Whether it is a pyarrow filesystem, which is told without importing pyarrow."""
     return hasattr(filesystem, "open_input_stream")
 
 
@@ -117,7 +130,7 @@ class FilesystemStore:
         self.root = root
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (None, self.root)  # a filesystem pickles with its keys
+        return type(self), (None, self.root)  # a pickled filesystem would hold its keys
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -144,13 +157,16 @@ class FilesystemStore:
 
     @functools.cached_property
     def _files(self) -> _Arrow | _Fsspec:
-        return (_Arrow if is_arrow(self.filesystem) else _Fsspec)(self.filesystem)
+        if is_arrow(self.filesystem):
+            return _Arrow(self.filesystem)
+        return _Fsspec(self.filesystem)
 
     def locate(self, key: str = "") -> str:
         return posixpath.join(self.root, key) if key else self.root
 
     @contextlib.contextmanager
     def _trying(self, action: str, key: str) -> Iterator[None]:
+        """Turn the filesystem's errors into ours. `action` is the verb for the message."""
         try:
             yield
         except StorageError:
@@ -174,6 +190,7 @@ class FilesystemStore:
                     while chunk := file.read(CHUNK_BYTES):
                         yield chunk
                 return
+        # This is raised outside `_trying`, which would turn it into an `UnavailableError`.
         raise FileNotFoundError(errno.ENOENT, "No such file", path)
 
     def _is_no_file(self, error: OSError, path: str) -> bool:
@@ -194,12 +211,15 @@ class FilesystemStore:
         folder = posixpath.dirname(path)
         beside = posixpath.join(folder, uuid.uuid4().hex + _UNFINISHED)
         if size > _LARGEST_S3_COPY and getattr(self.filesystem, "type_name", "") == "s3":
-            beside = path  # it cannot be moved; only checkpoints are so large, and have manifests
+            # Such a file cannot be moved. Only a checkpoint's is so large, and its manifest shows
+            # if it is cut short.
+            beside = path
         with self._trying("write", key):
             try:
                 file = files.write(beside)
             except FileNotFoundError:
-                # Not beforehand: in a bucket that costs requests, and may create the bucket.
+                # The folder is made only when it is missed. In a bucket, making it costs requests
+                # and may even create the bucket.
                 files.make_folder(folder)
                 file = files.write(beside)
             try:
@@ -220,36 +240,43 @@ class FilesystemStore:
         return True
 
     def _listing(self, key: str, deep: bool) -> dict[str, int | None]:
+        """The size of each whole file below a key, and None for each folder, by relative name."""
         path = self.locate(key)
         with self._trying("list", key):
             try:
                 found = self._files.listing(path, deep)
             except OSError as error:
                 is_gone = is_missing_key(error) and self._files.kind(path) is None
-                if not is_gone and self._files.kind(path) != "file":
-                    # A file that was moved or deleted meanwhile makes some listings fail.
-                    found = self._files.listing(path, deep)
-                else:
+                if is_gone or self._files.kind(path) == "file":
                     return {}
+                # A file that was moved or deleted meanwhile makes some listings fail.
+                found = self._files.listing(path, deep)
         start = len(path.strip("/"))
-        named = {name.strip("/")[start:].strip("/"): size for name, size in found.items()}
-        return {k: size for k, size in named.items() if k and not k.endswith(_UNFINISHED)}
+        listing = {}
+        for full_path, size in found.items():
+            name = full_path.strip("/")[start:].strip("/")
+            if name and not name.endswith(_UNFINISHED):
+                listing[name] = size
+        return listing
 
     def children(self, key: str, after: str = "") -> list[str]:
         return sorted(name for name in self._listing(key, deep=False) if name > after)
 
     def sizes(self, key: str) -> dict[str, int]:
         """Every file below a key, by its name relative to it."""
-        return {k: size for k, size in self._listing(key, deep=True).items() if size is not None}
+        listing = self._listing(key, deep=True)
+        return {name: size for name, size in listing.items() if size is not None}
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
             with self._trying("delete", key), contextlib.suppress(FileNotFoundError):
                 if kind := self._files.kind(self.locate(key)):
-                    self._files.remove(self.locate(key), kind == "directory")
+                    self._files.remove(self.locate(key), is_folder=kind == "directory")
 
 
 class _Opener:
+    """Opens the store in another process. Unlike the store, it is pickled with its filesystem."""
+
     def __init__(self, filesystem: Any, root: str) -> None:
         self._arguments = filesystem, root
 

@@ -12,12 +12,16 @@ from steadytune.errors import StorageError
 from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.storage.stores.growing_file import GrowingFile, flush
 
+# The errors of a disk that is full, or of a quota or size limit that is reached.
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# What `link` raises on file systems that have no hard links.
 _NO_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EACCES, errno.EINVAL)
+# What a removal raises if the file is gone already, or somebody has it open on a network disk.
 _GONE_OR_OPEN = (errno.ENOENT, errno.ESTALE, errno.EBUSY, errno.ENOTEMPTY, errno.EEXIST)
-_CHUNK_BYTES = 2**18  # stays in the CPU's cache from being read, through its hash, to its write
+# A chunk of this size stays in the CPU's cache while it is read, hashed and written.
+_CHUNK_BYTES = 2**18
 
-_held_locks: set[int] = set()
+_held_locks: set[int] = set()  # the descriptors of this process's locks
 
 
 def _forget_locks() -> None:
@@ -31,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Folder:
-    """Implements `Disk`."""
+    """Implements `Disk`, in a folder on a local or a shared file system."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self._root = os.path.abspath(os.path.expanduser(root))
@@ -56,6 +60,7 @@ class Folder:
         self._sync(_parents(key))
 
     def create(self, key: str, data: bytes) -> bool:
+        """Uses a hard link, which unlike a rename fails if its name is taken."""
         path = self.locate(key)
         with self._drafted(key, data) as draft:
             try:
@@ -67,7 +72,8 @@ class Folder:
             except OSError as error:
                 if error.errno not in _NO_LINKS:
                     raise
-                # Two writers can both get past this. A journal looks at its file after each write.
+                # Without links, two writers can both get past this check. A journal makes up for
+                # that by looking at its file after each write.
                 if os.path.lexists(path):
                     return False
                 os.replace(draft, path)
@@ -126,6 +132,7 @@ class Folder:
         self._sync([*keys, *folders])
 
     def _sync(self, keys: list[str]) -> None:
+        """Sync just these files and folders."""
         for key in keys:
             descriptor = os.open(self.locate(key), os.O_RDONLY)
             try:
@@ -138,6 +145,7 @@ class Folder:
 
     @contextlib.contextmanager
     def lock(self, key: str, holder: str) -> Iterator[None]:
+        """The lock file holds the text `holder`, so that a rival can say who is in its way."""
         os.makedirs(self._root, exist_ok=True)
         descriptor = os.open(self.locate(key), os.O_RDWR | os.O_CREAT, 0o666)
         _held_locks.add(descriptor)
@@ -148,8 +156,9 @@ class Folder:
                     f"{self._root} is in use by another driver ({other or 'starting'}). Wait for "
                     "it or end it, or choose another name. steadytune.load() reads it meanwhile."
                 )
-            os.ftruncate(descriptor, os.write(descriptor, holder.encode()))
-            self._sync([".."])
+            written = os.write(descriptor, holder.encode())
+            os.ftruncate(descriptor, written)
+            self._sync([".."])  # the root may be new, and its name must be durable too
             yield
         finally:
             if descriptor in _held_locks:
@@ -158,7 +167,7 @@ class Folder:
 
 
 def _is_held_by_another(descriptor: int) -> bool:
-    """Take the lock if it is free, and if the file system has locks."""
+    """Try to take the lock, and return whether another process stands in the way."""
     import fcntl
 
     try:
@@ -169,7 +178,8 @@ def _is_held_by_another(descriptor: int) -> bool:
         return error.errno != errno.EPERM
     except OSError:
         return False  # there are no locks here, and the journal does without them
-    return not os.fstat(descriptor).st_nlink  # its last holder has just removed it
+    # If the last holder has just removed the file, this lock on it keeps nobody out.
+    return not os.fstat(descriptor).st_nlink
 
 
 def _copy(source: str, target: str) -> None:
@@ -195,5 +205,6 @@ def _remove(path: str) -> None:
 
 
 def _parents(key: str) -> list[str]:
+    """The folders that lead to a key, from the nearest up to the root."""
     parts = key.split("/")
     return ["/".join(parts[:count]) for count in reversed(range(len(parts)))]

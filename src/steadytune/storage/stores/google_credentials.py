@@ -13,6 +13,7 @@ from typing import Any
 from steadytune.errors import missing_extra
 from steadytune.storage.stores.client_errors import CredentialsError
 
+# The types of credential file that obstore refuses.
 _KINDS = "external_account", "external_account_authorized_user", "impersonated_service_account"
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _AWS_TOKEN = "urn:ietf:params:aws:token-type:aws4_request"
@@ -50,7 +51,7 @@ def has_other_credentials(options: Mapping[str, Any]) -> bool:
 
 @contextlib.contextmanager
 def stand_in() -> Iterator[str]:
-    """A file for obstore, which parses the default credentials even when it is given others."""
+    """A dummy credentials file. obstore parses the default one even when it is given tokens."""
     unused = {"type": "authorized_user", "client_id": "", "client_secret": "", "refresh_token": ""}
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(unused, file)
@@ -84,7 +85,7 @@ class GoogleTokens:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # whose words may hold a token
+        except Exception as error:  # its text may hold a token, so only its class is named
             raise CredentialsError(
                 f"No Google token for the credentials in {self._path} ({type(error).__name__}). "
                 "Check that file, and that its source of tokens and its token_url can be reached."
@@ -92,7 +93,10 @@ class GoogleTokens:
 
 
 def _load(info: dict[str, Any]) -> Any:
-    """Not by `google.auth.default`, which also asks another service for a project's name."""
+    """Make google-auth's credentials from the content of a file.
+
+    `google.auth.default` would do that too, but also asks another service for a project's name.
+    """
     from google.auth import (
         aws,
         external_account_authorized_user,

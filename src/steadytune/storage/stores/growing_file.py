@@ -72,6 +72,7 @@ class GrowingFile:
             os.close(descriptor)
 
     def _keep_in_place(self, just_written: int = 0) -> None:
+        """Check that the path still leads to the open file, and that its size is right."""
         try:
             named = os.stat(self._path)
         except FileNotFoundError:
@@ -88,7 +89,7 @@ class GrowingFile:
             raise self._tampered("was changed by another program")
 
     def _put_back(self, found: bytes) -> None:
-        """Give the name to all that was written, if it now leads to nothing but an earlier copy."""
+        """Write the file anew, if `found`, the content at its path, is only an earlier copy."""
         self._file.seek(0)
         ours = self._file.readall()
         if not ours.startswith(found):

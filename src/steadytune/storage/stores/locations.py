@@ -18,6 +18,7 @@ from steadytune.storage.stores.object_store import ObjectStore
 
 _T = TypeVar("_T")
 
+# `check_writable` tries each request this often, and for this long, so that a mistake shows soon.
 _TRIES = 8
 _GIVE_UP_S = 15
 
@@ -41,7 +42,8 @@ def open_store(
     if "://" in text:
         store = ObjectStore(address.parse(text, storage_options))
         return store.at(store.address.path(name))
-    if (scheme := text.partition(":/")[0]) != text and scheme in address.SCHEMES:
+    scheme, separator, _ = text.partition(":/")
+    if separator and scheme in address.SCHEMES:
         raise ValueError(f"Write {scheme}:// with two slashes, as a str: a Path drops one.")
     if storage_options:
         raise ValueError(
@@ -52,6 +54,8 @@ def open_store(
 
 
 def _on_filesystem(text: str, filesystem: Any, name: str) -> Store:
+    """The store at a path on a user's pyarrow or fsspec filesystem."""
+    # The `filesystem` attribute of a result or a checkpoint may wrap one of our own stores.
     ours = getattr(getattr(filesystem, "handler", None), "steadytune_store", None)
     if isinstance(ours, ObjectStore):
         return ours.at(f"{filesystem.handler.key(text)}/{name}")
@@ -70,7 +74,9 @@ def _on_filesystem(text: str, filesystem: Any, name: str) -> Store:
         return Folder(os.path.join(text, name))
     if is_arrow(filesystem):
         root = text.rpartition("://")[2]
-        if "://" in text and ("@" in root.partition("/")[0] or "=" in root.partition("?")[2]):
+        has_keys = "@" in root.partition("/")[0]
+        has_options = "=" in root.partition("?")[2]
+        if "://" in text and (has_keys or has_options):
             raise ValueError("With a storage_filesystem, give a plain path: <bucket>/<prefix>.")
     else:
         root = filesystem._strip_protocol(text)
@@ -84,7 +90,9 @@ def split_store(store: Store) -> tuple[Store, str]:
         above, name = posixpath.split(store.address.prefix)
         return store.at(above), name
     above, name = os.path.split(store.locate())
-    return store.at(above) if isinstance(store, FilesystemStore) else Folder(above), name
+    if isinstance(store, FilesystemStore):
+        return store.at(above), name
+    return Folder(above), name
 
 
 def check_writable(bucket: Store) -> None:
@@ -102,24 +110,26 @@ def check_writable(bucket: Store) -> None:
                 "with read-after-write consistency."
             ) from None
 
-    _patiently(lambda: bucket.children(key))
+    _try_briefly(lambda: bucket.children(key))
     try:
-        _patiently(lambda: holds_after_creating(b"first"))
+        _try_briefly(lambda: holds_after_creating(b"first"))
         # Twice, since a passing conflict looks just like a write that was rightly refused.
-        if any(_patiently(lambda: holds_after_creating(b"second")) != b"first" for _ in range(2)):
-            raise StorageError(
-                f"{bucket.locate()} ignores conditional writes, so two drivers could overwrite "
-                "each other. Upgrade the server, or pass it as storage_filesystem and see to it "
-                "yourself that only one driver runs."
-            )
+        for _ in range(2):
+            if _try_briefly(lambda: holds_after_creating(b"second")) != b"first":
+                raise StorageError(
+                    f"{bucket.locate()} ignores conditional writes, so two drivers could overwrite "
+                    "each other. Upgrade the server, or pass it as storage_filesystem and see to "
+                    "it yourself that only one driver runs."
+                )
     except StorageError:
         with contextlib.suppress(StorageError):
             bucket.delete([key])
         raise
-    _patiently(lambda: bucket.delete([key]))
+    _try_briefly(lambda: bucket.delete([key]))
 
 
-def _patiently(request: Callable[[], _T]) -> _T:
+def _try_briefly(request: Callable[[], _T]) -> _T:
+    """Make a request, and repeat it a few times unless the store has refused it for good."""
     deadline = time.monotonic() + _GIVE_UP_S
     for _ in range(_TRIES - 1):
         try:

@@ -24,23 +24,29 @@ from steadytune.storage.stores.connection import Connection
 
 _T = TypeVar("_T")
 
-PATIENCE_S = 8
-_SLOWEST_BYTES_PER_S = 2**16  # of one connection
-_PART_BYTES = 5 * 2**20  # S3's smallest
-_MAX_PARTS = 10_000
+PATIENCE_S = 8  # how long the server may be silent before a small request fails
+_SLOWEST_BYTES_PER_S = 2**16  # the slowest connection that an upload allows for
+_PART_BYTES = 5 * 2**20  # the smallest part of an upload that S3 takes
+_MAX_PARTS = 10_000  # the most parts that S3 takes
 _PARTS_AT_ONCE = 4
-_UPLOAD_MEMORY = 2**27
-_LISTED_ONE_BY_ONE = 8
+_UPLOAD_MEMORY = 2**27  # fewer parts are sent at once if they would take more bytes than this
+_LISTED_ONE_BY_ONE = 8  # to delete more keys in one folder than this, list the whole folder
 
 
 def part_bytes(size: int) -> int:
+    """The size of the parts in which a file of this size is uploaded."""
     return max(_PART_BYTES, math.ceil(size / _MAX_PARTS))
 
 
 def patience_s(sent_bytes: int) -> int:
-    """A server is silent while it receives, so a long request gets longer. Few values are used."""
-    needed = sent_bytes / _SLOWEST_BYTES_PER_S / PATIENCE_S
-    return PATIENCE_S << math.ceil(math.log2(max(1, needed)))
+    """How long the server may be silent in a request that sends this much.
+
+    A server is silent while it receives, so a long request gets longer. Each value needs a client
+    of its own, so the time is rounded up to `PATIENCE_S` times a power of two.
+    """
+    factor = sent_bytes / _SLOWEST_BYTES_PER_S / PATIENCE_S
+    doublings = math.ceil(math.log2(max(1, factor)))
+    return PATIENCE_S << doublings
 
 
 class ObjectStore:
@@ -52,7 +58,7 @@ class ObjectStore:
         self.address = address
         self._lock = threading.Lock()
         self._connection: Connection | None = None
-        self._region: str | None = None
+        self._region: str | None = None  # the bucket's true region, once an error has named it
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.address.without_secrets(),)
@@ -99,8 +105,13 @@ class ObjectStore:
         size: int = 0,
         is_multipart: bool = False,
     ) -> _T:
-        """A request that was refused had no effect, so it is safe to send with renewed keys."""
-        renewals = 2  # one for the region, one for the keys
+        """Call `send` with a client, and turn its error into one of ours.
+
+        `action` is the verb for that error's message, and `size` is how many bytes are sent. A
+        request that is refused for its region or its keys had no effect. So it is sent again on a
+        new connection: up to twice for the region, or once for the keys.
+        """
+        renewals = 2
         while True:
             connection = self._connect()
             try:
@@ -134,6 +145,7 @@ class ObjectStore:
         return b"".join(self.chunks(key))
 
     def chunks(self, key: str) -> Iterator[bytes]:
+        """A download that breaks off after some progress goes on from where it was."""
         path = self._path(key)
         done = 0
         options: dict[str, Any] = {}
@@ -152,7 +164,7 @@ class ObjectStore:
                 return
             if done == start or not meta["e_tag"]:
                 raise self._explain(ConnectionError(), "read", key)
-            # A download that was getting somewhere goes on from there, in the same object.
+            # The tag makes sure that the rest comes from the same version of the object.
             options.update(range={"offset": done}, if_match=meta["e_tag"])
 
     def put(self, key: str, data: bytes) -> None:
@@ -201,7 +213,8 @@ class ObjectStore:
             return [*listing["common_prefixes"], *(each["path"] for each in listing["objects"])]
 
         paths = self._request("list", key, send)
-        names = {each[len(below) :].partition("/")[0] for each in paths if each.startswith(below)}
+        relative = [each.removeprefix(below) for each in paths if each.startswith(below)]
+        names = {each.partition("/")[0] for each in relative}
         return sorted(name for name in names if name > after)
 
     def sizes(self, key: str) -> dict[str, int]:
@@ -209,7 +222,11 @@ class ObjectStore:
         path = self._path(key)
         below = f"{path}/" if path else ""
         found = self._request("list", key, lambda client: client.list(path or None).collect())
-        sizes = {e["path"][len(below) :]: e["size"] for e in found if e["path"].startswith(below)}
+        sizes = {
+            each["path"].removeprefix(below): each["size"]
+            for each in found
+            if each["path"].startswith(below)
+        }
         # Other tools mark a folder with an empty object, which lists as a file of its name.
         folders = {above for name in sizes for above in _lineage(name)[:-1]}
         return {name: size for name, size in sizes.items() if size or name not in folders}
@@ -220,29 +237,43 @@ class ObjectStore:
 
     def delete(self, keys: Iterable[str]) -> None:
         keys = set(keys)
-        siblings = defaultdict(set)
-        for key in keys:
-            siblings[key.rpartition("/")[0]].add(key)
-        doomed = set()
-        for parent, group in siblings.items():
-            if len(group) > _LISTED_ONE_BY_ONE:
-                found = (f"{parent}/{name}".lstrip("/") for name in self.sizes(parent))
-                doomed |= {key for key in found if not group.isdisjoint(["", *_lineage(key)])}
-                continue
-            for key in group:
-                doomed |= {key, *(f"{key}/{name}".lstrip("/") for name in self.sizes(key))}
-        folders = _folders_of(doomed, keys) if self.address.scheme == "az" else set()
-        if paths := sorted(self._path(key) for key in doomed - folders if key):
+        targets = self._all_at_or_below(keys)
+        folders = _folders_of(targets, keys) if self.address.scheme == "az" else set()
+        paths = sorted(self._path(key) for key in targets - folders if key)
+        if paths:
             self._request("delete from", "", functools.partial(_delete, paths))
         # In ADLS Gen2 a folder is an entry of its own, which can go only once it is empty.
         for folder in sorted(folders, reverse=True):
             self._request("delete from", "", functools.partial(_delete, [self._path(folder)]))
 
+    def _all_at_or_below(self, keys: set[str]) -> set[str]:
+        """The keys to delete for these to be gone, found with few listings."""
+        by_parent = defaultdict(set)
+        for key in keys:
+            by_parent[key.rpartition("/")[0]].add(key)
+        found: set[str] = set()
+        for parent, siblings in by_parent.items():
+            if len(siblings) > _LISTED_ONE_BY_ONE:
+                found.update(key for key in self._keys_below(parent) if _is_within(key, siblings))
+            else:
+                for key in siblings:
+                    found.add(key)
+                    found.update(self._keys_below(key))
+        return found
+
+    def _keys_below(self, key: str) -> list[str]:
+        return [f"{key}/{name}".lstrip("/") for name in self.sizes(key)]
+
+
+def _is_within(key: str, keys: set[str]) -> bool:
+    """Whether a key is one of `keys`, or is below one."""
+    return not keys.isdisjoint(["", *_lineage(key)])
+
 
 def _folders_of(files: set[str], keys: set[str]) -> set[str]:
     """The folders that hold these files, from each of the keys down."""
     above = {folder for file in files for folder in _lineage(file)[:-1]}
-    return {folder for folder in above if not keys.isdisjoint(["", *_lineage(folder)])}
+    return {folder for folder in above if _is_within(folder, keys)}
 
 
 def _delete(paths: list[str], client: Any) -> None:
@@ -253,10 +284,12 @@ def _delete(paths: list[str], client: Any) -> None:
         if not is_missing_key(error) and not is_directory(error):
             raise
         # GCS and Azure end a batch at the first key that fails.
-        for path in paths if len(paths) > 1 else ():
-            _delete([path], client)
+        if len(paths) > 1:
+            for path in paths:
+                _delete([path], client)
 
 
 def _lineage(key: str) -> list[str]:
+    """For "a/b/c", the keys "a", "a/b" and "a/b/c"."""
     parts = key.split("/")
     return ["/".join(parts[: count + 1]) for count in range(len(parts))]

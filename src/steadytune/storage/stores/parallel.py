@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
-WIDTH = 8
+WIDTH = 8  # how many requests run at once
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -22,11 +22,11 @@ def ordered_map(function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterat
     if width <= 1:
         yield from map(function, items)
         return
-    jobs: queue.SimpleQueue[tuple[_In, Future[_Out]] | None] = queue.SimpleQueue()
+    tasks: queue.SimpleQueue[tuple[_In, Future[_Out]] | None] = queue.SimpleQueue()
 
     def work() -> None:
-        while job := jobs.get():
-            item, future = job
+        while task := tasks.get():  # None ends the thread
+            item, future = task
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(function(item))
@@ -35,11 +35,11 @@ def ordered_map(function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterat
 
     for _ in range(width):
         threading.Thread(target=work, name="steadytune-request", daemon=True).start()
-    ahead: deque[Future[_Out]] = deque()
+    ahead: deque[Future[_Out]] = deque()  # handed out, and not yet yielded
     try:
         for item in items:
             ahead.append(Future())
-            jobs.put((item, ahead[-1]))
+            tasks.put((item, ahead[-1]))
             if len(ahead) >= 2 * width:
                 yield ahead.popleft().result()
         while ahead:
@@ -48,8 +48,10 @@ def ordered_map(function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterat
         for future in ahead:
             future.cancel()
         for _ in range(width):
-            jobs.put(None)
+            tasks.put(None)
 
 
 def for_each(function: Callable[[_In], object], items: Sequence[_In]) -> None:
-    deque(ordered_map(function, items), maxlen=0)
+    """Call `function` on each item, a few at once. The first item that fails raises its error."""
+    for _ in ordered_map(function, items):
+        pass

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from steadytune.errors import StorageError, UnavailableError, log
 from steadytune.storage.stores.base import Bucket
 
-_OUTAGE_S = 5.0  # of failures with no success between, before the user is told
-_FIRST_PAUSE_S = 0.05
+_OUTAGE_S = 5.0  # the user is told once requests have failed for this long, with no success
+_FIRST_PAUSE_S = 0.05  # between two tries; it doubles with each
 _LONGEST_PAUSE_S = 2.0
 
-_LEAVE_AFTER_S = 4.0  # of failures or silence, before a driver that was told to stop leaves
-_PROBE_S = 1.0  # between its checks that the store still answers
-_POLL_S = 0.1
+_LEAVE_AFTER_S = 4.0  # a driver that was told to stop leaves after this much failure or silence
+_PROBE_S = 1.0  # how often such a driver checks that the store still answers
+_POLL_S = 0.1  # how often a thread that waits for a request looks whether it should leave
 
 _Out = TypeVar("_Out")
 
@@ -37,16 +37,17 @@ class RetryingBucket:
         self._clock = clock or time
         self._is_simulated = clock is not None
         self._lock = threading.Lock()
-        self._succeeded_at = self._clock.monotonic()
-        self._down_since: float | None = None  # once the user has been told
+        self._succeeded_at = self._clock.monotonic()  # when the store last answered
+        self._down_since: float | None = None  # when the outage that the user was told of began
         self._is_closed = False
-        self._hurried_at = 0.0
+        # These matter only once the driver has been told to stop, and has called `hurry`.
+        self._told_to_stop_at = 0.0
         self._may_leave: Callable[[], bool] | None = None
         self._probed_at = 0.0
         self._is_abandoned = False
 
     def __reduce__(self) -> Any:
-        """Results that are pickled take the bucket along, but not the run's patience."""
+        """A result that is pickled takes the plain bucket along, without these retries."""
         return self.bucket.__reduce__()
 
     def close(self) -> None:
@@ -56,9 +57,10 @@ class RetryingBucket:
     def hurry(self, may_leave: Callable[[], bool]) -> None:
         """From now on, an outage of a few seconds ends each request with `AbandonedError`.
 
-        That waits until `may_leave` says so, on any thread. A signal's handler may call this.
+        No request is abandoned before `may_leave` returns True; any thread may call that function.
+        This method is safe to call from a signal's handler.
         """
-        self._hurried_at = self._clock.monotonic()
+        self._told_to_stop_at = self._clock.monotonic()
         self._may_leave = may_leave
 
     def attend(self, request: Callable[..., _Out], *arguments: Any) -> _Out:
@@ -102,10 +104,11 @@ class RetryingBucket:
         threading.Thread(target=probe, name="steadytune-probe", daemon=True).start()
 
     def _leave_if_down(self, since: float) -> None:
+        """Abandon the store if the driver is to stop, and the trouble `since` has lasted."""
         if self._may_leave is None:
             return
         now = self._clock.monotonic()
-        if now - max(since, self._hurried_at) >= _LEAVE_AFTER_S and self._may_leave():
+        if now - max(since, self._told_to_stop_at) >= _LEAVE_AFTER_S and self._may_leave():
             self._is_abandoned = True
         self._raise_if_abandoned()
 
@@ -118,6 +121,7 @@ class RetryingBucket:
             )
 
     def retry(self, request: Callable[..., _Out], *arguments: Any) -> _Out:
+        """Make a request until it succeeds, or raise `StorageError` after `timeout_s`."""
         pause = _FIRST_PAUSE_S
         began = self._clock.monotonic()
         failing_since = None
@@ -126,7 +130,8 @@ class RetryingBucket:
                 outcome = self.attend(request, *arguments)
             except UnavailableError as error:
                 now = self._clock.monotonic()
-                failing_since = now if failing_since is None else failing_since
+                if failing_since is None:
+                    failing_since = now
                 if self._is_closed or now - failing_since >= self.timeout_s:
                     raise StorageError(
                         f"{self.locate()} has failed for {now - failing_since:.0f} s, and "
@@ -156,7 +161,8 @@ class RetryingBucket:
 
     def _note_success(self) -> None:
         with self._lock:
-            self._succeeded_at = now = self._clock.monotonic()
+            now = self._clock.monotonic()
+            self._succeeded_at = now
             if self._down_since is not None:
                 log.warning("The store works again, after %.0f s.", now - self._down_since)
                 self._down_since = None
