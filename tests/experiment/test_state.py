@@ -25,3 +25,20 @@ def test_records_in_an_impossible_order_are_damage(records, complaint):
     entries = [r.Entry(0.0, 0.0, [created]), r.Entry(0.0, 0.0, records)]
     with pytest.raises(DamagedError, match=f"in entry 2, trial a {complaint}"):
         fold(entries)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        r.Started("another", attempt=1),
+        r.Stored("a", "a/0"),
+        r.Exited("a"),
+        r.Decided("a", r.Status.RUNNING, r.Cause.STARTED, ""),
+    ],
+    ids=["unknown trial", "unknown checkpoint", "no attempt", "illegal status"],
+)
+def test_a_record_that_does_not_follow_from_the_earlier_ones_is_damage(record):
+    created = r.Created("a", name="a", folder="a", config={})
+    ended = [r.Decided("a", r.Status.TERMINATED, r.Cause.PRUNED, ""), r.Settled("a")]
+    with pytest.raises(DamagedError, match=f"in entry 1, {type(record).__name__} does not follow"):
+        fold([r.Entry(0.0, 0.0, [created, *ended, record])])

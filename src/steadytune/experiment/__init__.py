@@ -3,7 +3,8 @@
 `Trial` is the only public name here. To begin, read `records` and then `state`.
 
     records           Every fact and decision that a journal can hold: the stored format.
-    state             `RunState` and `TrialState`, and the fold that builds them from records.
+    state             `RunState`, and the fold that builds it from records.
+    trial_state       What it holds of each trial and each checkpoint.
     transitions       Which status may follow which.
     steps             One result as the state keeps it, and the dict that users see of it.
     retention         Which checkpoints are needed. `ladder` keeps them sorted for it.

@@ -3,14 +3,11 @@
 Only records change it, for a live driver and for a reader alike. `RunState.apply` takes one record
 and `fold` takes a journal's entries. Both call the method that `_APPLY` has for the record's type.
 
-The state holds a summary of each trial and the checkpoints that are kept, not every result. These
-objects form no reference cycle, so `gc=False` safely spares the collector from visiting them.
-
-Users' pickles of results name these classes and their fields, so they must stay in this module.
+The state holds a summary of each trial and the checkpoints that are kept, not every result.
+Users' pickles of results hold these objects, and some look for all of their classes in this module.
 """
 
 import bisect
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -22,117 +19,10 @@ from steadytune.experiment import transitions
 from steadytune.experiment.ladder import Ladder, Rung, remove_sorted
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.steps import Attempt, Rank, Step, rank
-from steadytune.experiment.values import Json
-
-
-class CheckpointState(Struct, gc=False):
-    """A checkpoint that is kept: it has been staged, and neither released nor lost."""
-
-    key: str  # "<trial folder>/checkpoint_000007"
-    trial: str  # the id of the trial that saved it
-    number: int  # how many that trial had made before it
-    manifest: r.Manifest
-    step: Step  # the result that it belongs to
-    stored: bool = False
-    borrowers: tuple[str, ...] = ()  # the trials that were cloned from it
-
-
-class Point(Struct, frozen=True, gc=False):
-    """A restore point: a checkpoint, a config and a place in a trial's history to start from."""
-
-    checkpoint: str | None  # its own or a donor's. None stands for the trial's very beginning
-    config: Json
-    length: int  # this and the next two are the `TrialState`'s values at the time
-    last: Step | None
-    scored: Step | None = None
-    serial: int = 0  # greater for a trial's newer points
-
-
-class Clone(Struct, frozen=True):
-    """One time that a trial took over another's checkpoint."""
-
-    record: r.Cloned
-    length: int  # of the trial's history at the time
-    donor_step: Step  # the result that the checkpoint belongs to
-
-
-class TrialState(Struct, gc=False):
-    """All that the records say of one trial, except its earlier results."""
-
-    index: int  # how many trials were created before it
-    created: r.Created
-    config: Json  # the present one, which a clone changes
-    resources: r.Resources
-    driver: int  # the number of the last driver that changed its folder
-    status: Status = Status.PENDING
-    cause: Cause = Cause.NEW
-    reason: str = "waiting to start"
-    decision: r.Decided | None = None  # made, and not yet in effect
-    attempts: int = 0  # the number of its latest attempt, counting from 1
-    attempt: Attempt | None = None  # until it has exited
-    failures: int = 0
-    failure: r.Failure | None = None  # the latest
-    length: int = 0  # how many results its history has. A rewind lowers it
-    last: Step | None = None
-    scored: Step | None = None  # the last result that has the run's metric
-    checkpoints_made: int = 0
-    checkpoints: dict[str, CheckpointState] = {}  # its own that are kept, oldest first
-    # Those of them that are not stored yet. A plain dict is slow to take from at its front.
-    staged: OrderedDict[str, None] = field(default_factory=OrderedDict)
-    points: dict[str, Point] = {}  # where it could start from, by checkpoint, oldest first
-    clones: tuple[Clone, ...] = ()
-    latest_stored: str | None = None  # the newest of `checkpoints` that is stored
-    stored_point: str | None = None  # the newest of `points` whose checkpoint is stored
-
-    @property
-    def id(self) -> str:
-        return self.created.trial
-
-    @property
-    def restore_point(self) -> Point:
-        """Where its next attempt would start: its newest point, or else its beginning."""
-        newest = next(reversed(self.points.values()), None)
-        return newest or Point(checkpoint=None, config=self.created.config, length=0, last=None)
-
-    def point_at(self, checkpoint: str) -> Point:
-        """A new point for the trial as it is now."""
-        return Point(
-            checkpoint=checkpoint,
-            config=self.config,
-            length=self.length,
-            last=self.last,
-            scored=self.scored,
-            serial=self.restore_point.serial + 1,
-        )
-
-    @property
-    def latest_checkpoint(self) -> CheckpointState | None:
-        return next(reversed(self.checkpoints.values()), None)
-
-    @property
-    def is_saved(self) -> bool:
-        """Whether it can start again without repeating a step."""
-        return self.restore_point.length == self.length
-
-    @property
-    def next_status(self) -> Status:
-        """Its status once the decision, if there is one, has taken effect."""
-        return self.decision.status if self.decision else self.status
-
-    @property
-    def next_cause(self) -> Cause:
-        return self.decision.cause if self.decision else self.cause
-
-    @property
-    def is_held(self) -> bool:
-        """Whether it is paused until its scheduler says otherwise."""
-        return self.cause is Cause.HELD and self.decision is None
-
-    @property
-    def is_runnable(self) -> bool:
-        """Whether it waits only for a slot."""
-        waits = self.status in (Status.PENDING, Status.PAUSED)
-        return waits and self.decision is None and self.cause is not Cause.HELD
+from steadytune.experiment.trial_state import CheckpointState as CheckpointState
+from steadytune.experiment.trial_state import Clone as Clone
+from steadytune.experiment.trial_state import Point as Point
+from steadytune.experiment.trial_state import TrialState as TrialState
 
 
 class RunState(Struct):
@@ -500,7 +390,14 @@ def fold(
     for entry in entries:
         state.begin_entry(entry.time, entry.elapsed)
         for record in entry.records:
-            _APPLY[type(record)](state, record)
+            try:
+                _APPLY[type(record)](state, record)
+            except (KeyError, ValueError) as error:
+                # It names an unknown trial or checkpoint, or a status that cannot come next.
+                raise DamagedError(
+                    f"The journal's records are in an impossible order: in entry {state.entries}, "
+                    f"{type(record).__name__} does not follow from the earlier records ({error})."
+                ) from error
             for observer in observers:
                 observer.observe(record, state)
     return state
