@@ -88,6 +88,7 @@ class Job:
         return self._output.read_text()
 
     def ends(self, driver, status=0):
+        """Wait for the driver to exit with this status, and for all its processes to go."""
         assert driver.wait(90) == status, self.output
         self.wait_until_gone()
 
@@ -121,21 +122,28 @@ class Job:
             driver.wait()
 
     def events(self):
+        """What the trials have logged so far, each as (what, the trial's `x`, step)."""
         log = self.side / "steps.log"
         lines = log.read_text().split("\n")[:-1] if log.exists() else []
         return [(what, int(x), int(step)) for what, x, step in map(str.split, lines)]
 
     def starts(self, x=0):
+        """The steps that a trial has begun, in order and with repeats."""
         return [step for what, trial, step in self.events() if (what, trial) == ("start", x)]
 
     def hold(self, step, x=0):
+        """Make a trial wait inside this step until `release`."""
         (self.side / f"hold-{x}-{step}").touch()
 
     def release(self, step, x=0):
         (self.side / f"hold-{x}-{step}").unlink()
 
     def reach(self, step, x=0):
+        """Wait until a trial has begun this step."""
         wait_for(lambda: step in self.starts(x), f"step {step} of trial {x}")
+
+    def wait_until_stopping(self):
+        wait_for(lambda: "Stopping" in self.output, "the driver to take the signal")
 
     def results(self):
         """The stored results, by `x`."""
@@ -153,7 +161,7 @@ class Job:
                 assert step > returned.get(x, 0), f"trial {x} did step {step} again"
             elif what == "returned":
                 returned[x] = step
-                count = count + 1
+                count += 1
         results = self.results() if tune.Tuner.can_restore(self.path) else {}
         lengths = {x: check_history(result) for x, result in results.items()}
         for x, step in returned.items():

@@ -1,4 +1,4 @@
-"""Kills a driver at random moments, and checks that nothing is lost or redone (scenario I1).
+"""Kills a driver at random moments, and checks that nothing is lost or redone.
 
 From tests/:  python -m interruption.kill_rounds ROUNDS [SEED] [--storage PATH]
 
@@ -28,19 +28,25 @@ TRIALS = 4
 STEPS = 5
 BUCKET_STEPS = 50  # so that a trial outlasts the lag
 MAX_LAG_S = 2.0
+PHASES = ["start-up", "mid-run", "closing"]  # of a driver's life, at which a kill is aimed
 
 
 @dataclass
 class Tally:
+    """What the rounds have done and found."""
+
     kills: Counter = field(default_factory=Counter)  # by the phase that they were aimed at
     experiments: int = 0
     reports: int = 0  # that returned, and were found stored once
-    lost: int = 0  # in a bucket: reports that returned just before a kill,
-    lag_s: float = 0.0  # and the age of the oldest of them
+    lost: int = 0  # in a bucket: reports that returned just before a kill, and were not stored
+    lag_s: float = 0.0  # the age of the oldest of those at its kill
 
 
-def kill_rounds(rounds, storage, side, seed=0):
-    """Kill `rounds` drivers of experiments in `storage`. `side` is a local folder for logs."""
+def kill_rounds(rounds, storage, side, seed=0, in_turn=False):
+    """Kill `rounds` drivers of experiments in `storage`. `side` is a local folder for logs.
+
+    In a folder, `in_turn` aims at the phases in turn and not at random, so few rounds reach all.
+    """
     rng = random.Random(seed)
     tally = Tally()
     for number in itertools.count():
@@ -57,15 +63,22 @@ def kill_rounds(rounds, storage, side, seed=0):
                 run="verbose=0, checkpoint_config=tune.CheckpointConfig(num_to_keep=1)",
             )
             try:
-                (_run_in_bucket if is_bucket else _run_experiment)(job, rng, tally, rounds)
+                if is_bucket:
+                    _run_in_bucket(job, rng, tally, rounds)
+                else:
+                    _run_in_folder(job, rng, tally, rounds, in_turn)
             except AssertionError as error:
                 error.add_note(f"Seed {seed}, after {tally.kills.total()} kills, in {job.path}")
                 raise
 
 
-def _run_experiment(job, rng, tally, rounds):
+def _run_in_folder(job, rng, tally, rounds, in_turn):
+    """Kill and resume one experiment until it is complete."""
     while tally.kills.total() < rounds:
-        phase = rng.choices(["start-up", "mid-run", "closing"], [3, 5, 2])[0]
+        if in_turn:
+            phase = PHASES[tally.kills.total() % len(PHASES)]
+        else:
+            (phase,) = rng.choices(PHASES, weights=[3, 5, 2])
         if not _kill(job, phase, rng):
             break
         tally.kills[phase] += 1
@@ -97,7 +110,9 @@ def _kill(job, phase, rng):
 
 
 def _run_in_bucket(job, rng, tally, rounds):
-    floors, is_over = {}, False  # by trial: the step of its newest stored checkpoint
+    """Kill and resume one experiment, on either of two machines, until it is complete."""
+    floors = {}  # by trial: the step of its newest stored checkpoint
+    is_over = False
     while not is_over:
         machine = job.side / rng.choice(["machine-a", "machine-b"])
         machine.mkdir(exist_ok=True)
@@ -111,14 +126,17 @@ def _run_in_bucket(job, rng, tally, rounds):
             assert what != "start" or step > floors.get(x, 0), f"trial {x} did step {step} again"
         results = job.results() if tune.Tuner.can_restore(job.path) else {}
         lengths = {x: check_history(result) for x, result in results.items()}
-        for x, step in _stored_steps(job.path).items() if results else ():
+        stored_steps = _stored_steps(job.path) if results else {}
+        for x, step in stored_steps.items():
             assert step >= floors.get(x, 0), f"trial {x} lost a stored checkpoint"
             floors[x] = step
-        tally.kills.update([] if is_over else [phase])
+        if not is_over:
+            tally.kills[phase] += 1
         for (what, x, step), age in (ages or {}).items():
             if what == "returned" and step > lengths.get(x, 0):
                 assert age <= MAX_LAG_S, f"trial {x} lost step {step}, {age:.1f} s after its report"
-                tally.lost, tally.lag_s = tally.lost + 1, max(tally.lag_s, age)
+                tally.lost += 1
+                tally.lag_s = max(tally.lag_s, age)
     assert lengths == floors == dict.fromkeys(range(TRIALS), BUCKET_STEPS)
     assert {result.status for result in results.values()} == {"TERMINATED"}
     job.check_files()

@@ -72,7 +72,7 @@ def check_stopped_cleanly(job, output, cause):
 
 
 @pytest.mark.parametrize("large", ["checkpoint", "journal"])
-def test_i9_a_limit_on_file_size_stops_the_run_and_a_resume_finishes(job, large):
+def test_a_limit_on_file_size_stops_the_run_and_a_resume_finishes(job, large):
     write(job, large)
     (job.side / "limit").touch()
     job.run(3)
@@ -83,7 +83,7 @@ def test_i9_a_limit_on_file_size_stops_the_run_and_a_resume_finishes(job, large)
 
 
 @pytest.mark.parametrize("large", ["checkpoint", "journal"])
-def test_i9_a_full_disk_stops_the_run_and_a_resume_finishes(job, large):
+def test_a_full_disk_stops_the_run_and_a_resume_finishes(job, large):
     disk = job.side / "disk"
     disk.mkdir()
     private = ["unshare", "-Urm", "sh", "-c"]

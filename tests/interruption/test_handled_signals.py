@@ -10,6 +10,7 @@ from interruption.jobs import check_history
 from support import history, wait_for
 
 import steadytune as tune
+from steadytune.worker.faults import interruptions
 
 PRELUDE = """
 import asyncio, subprocess
@@ -88,10 +89,6 @@ def signal_worker(job, name="SIGTERM"):
     os.kill(int((job.side / "pid").read_text()), signal.Signals[name])
 
 
-def wait_until_stopping(job):
-    wait_for(lambda: "Stopping" in job.output, "the driver to take the signal")
-
-
 @pytest.mark.parametrize(
     ("trainable", "name"),
     [
@@ -103,13 +100,15 @@ def wait_until_stopping(job):
 def test_a_trial_that_exits_on_the_jobs_signal_is_paused(job, trainable, name):
     driver = start_held(job, trainable, name)
     driver.send_signal(signal.Signals[name])
-    wait_until_stopping(job)
+    job.wait_until_stopping()
     signal_worker(job, name)
     job.ends(driver, STATUSES[name])
     assert job.results()[0].status == "PAUSED"
-    job.release(3)
-    job.run()
-    job.check_finished(5)
+    assert check_history(job.results()[0]) == 2
+    if name == "SIGTERM":  # the other signals leave the same state, so one resume serves for all
+        job.release(3)
+        job.run()
+        job.check_finished(5)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +140,7 @@ def test_a_last_checkpoint_after_a_signal_is_kept_and_the_return_ends_nothing(
     wait_for(lambda: ("told", 0, 0) in job.events(), "the handler")
     if is_driver_signalled:
         driver.terminate()
-        wait_until_stopping(job)
+        job.wait_until_stopping()
     job.release(3)
     job.ends(driver, 143 if is_driver_signalled else 0)
     job.run()
@@ -164,7 +163,7 @@ def test_a_trial_that_knows_of_no_signal_may_finish_while_the_run_stops(job):
     driver = job.start()
     job.reach(1)
     job.signal_all(signal.SIGTERM)
-    wait_until_stopping(job)
+    job.wait_until_stopping()
     job.release(1)
     job.ends(driver, 143)
     assert (job.results()[0].status, check_history(job.results()[0])) == ("TERMINATED", 1)
@@ -234,6 +233,7 @@ def test_a_trial_whose_child_is_signalled_before_it_uses_no_retry(fit, tmp_path)
     def train(config):
         if not (tmp_path / "tried").exists():
             (tmp_path / "tried").touch()
+            interruptions.SIGNAL_LAG_S = 0.1  # the wait for a signal to the driver, which gets none
             subprocess.Popen(["sh", "-c", f"sleep 0.3; kill {os.getpid()}"])
             subprocess.run(["sh", "-c", "kill $$"], check=True)
         return {"loss": 1}

@@ -5,23 +5,30 @@ from pathlib import Path
 
 import pytest
 from interruption.jobs import Job, check_history
-from interruption.kill_rounds import kill_rounds
-from support import checkpoint_folders, expected_digest, state_of, wait_for
+from interruption.kill_rounds import PHASES, kill_rounds
+from support import expected_digest, state_of, wait_for
 
 import steadytune as tune
 from steadytune.storage.run import find_run
 from steadytune.storage.stores.locations import open_store
 
 
+def test_kills_in_each_phase_lose_and_redo_no_report(tmp_path):
+    tally = kill_rounds(6, tmp_path / "storage", tmp_path, in_turn=True)
+    assert tally.kills == dict.fromkeys(PHASES, 2)
+    assert tally.reports > 6
+
+
+@pytest.mark.heavy
 @pytest.mark.timeout(500)  # about 65 drivers start, which is slow on a busy machine
-def test_i1_fifty_kills_lose_and_redo_no_report(tmp_path):
+def test_fifty_kills_lose_and_redo_no_report(tmp_path):
     tally = kill_rounds(50, tmp_path / "storage", tmp_path)
     assert tally.kills.total() == 50
-    assert set(tally.kills) == {"start-up", "mid-run", "closing"}
+    assert set(tally.kills) == set(PHASES)
     assert tally.reports > 50
 
 
-def test_i2_asha_stops_every_trial_where_it_would_have(job):
+def test_asha_stops_every_trial_where_it_would_have(job):
     settings = {
         "trials": 16,
         "steps": 8,
@@ -50,15 +57,15 @@ def test_i2_asha_stops_every_trial_where_it_would_have(job):
     job.check_files()
 
 
-def test_i5_a_resume_has_only_the_rest_of_the_time_budget(job):
+def test_a_resume_has_only_the_rest_of_the_time_budget(job):
     def entries():
         return list(find_run(open_store(job.path)).reader().entries())
 
-    job.write(tune="time_budget_s=4", steps=10**6, step_s=0.05)
+    job.write(tune="time_budget_s=3", steps=10**6, step_s=0.05)
     job.hold(2)  # time counts even while nothing is reported
     driver = job.start()
     job.reach(2)
-    wait_for(lambda: entries()[-1].elapsed >= 1.6)
+    wait_for(lambda: entries()[-1].elapsed >= 1.2)
     job.kill(driver)
     job.release(2)
     before = entries()
@@ -68,18 +75,18 @@ def test_i5_a_resume_has_only_the_rest_of_the_time_budget(job):
     assert spent <= after[0].elapsed
     # The time between the two drivers is not counted.
     assert after[0].elapsed - spent < after[0].time - before[-1].time - 0.05
-    assert after[-1].elapsed >= 4
+    assert after[-1].elapsed >= 3
     # At most the running step ends after the budget, and this driver had only the rest of it.
-    late = [r for entry in after if entry.elapsed > 4.5 for r in entry.records]
+    late = [r for entry in after if entry.elapsed > 3.5 for r in entry.records]
     assert sum(type(record).__name__ == "Reported" for record in late) <= 1
     result = job.results()[0]
     assert (result.status, "time budget" in result.reason) == ("PAUSED", True)
-    assert check_history(result) <= 3 + (4.5 - spent) / 0.05
+    assert check_history(result) <= 3 + (3.5 - spent) / 0.05
     job.check_reports()
     job.check_files()
 
 
-def test_i10_a_second_driver_is_refused_until_the_first_is_killed(job):
+def test_a_second_driver_is_refused_until_the_first_is_killed(job):
     def files():
         return {path: path.read_bytes() for path in Path(job.path).rglob("*") if path.is_file()}
 
@@ -100,7 +107,7 @@ def test_i10_a_second_driver_is_refused_until_the_first_is_killed(job):
     job.check_finished(4)
 
 
-def test_i12_a_deaf_trial_and_a_killed_one_leave_the_others_alone(job):
+def test_a_deaf_trial_and_a_killed_one_leave_the_others_alone(job):
     job.write(
         "troubled",
         trials=4,
@@ -124,12 +131,15 @@ def test_i12_a_deaf_trial_and_a_killed_one_leave_the_others_alone(job):
     job.check_files()
 
 
-def test_i12_the_time_budget_ends_a_deaf_trial(job):
+def test_the_time_budget_ends_a_deaf_trial(job):
     job.write(
         "deaf",
         steps=1,
         tune="time_budget_s=1.5",
         prelude="""
+        from steadytune.controller import live_attempts
+        live_attempts.MIN_GRACE_S = 0.1
+
         def deaf(config):
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             train(config)
@@ -164,7 +174,7 @@ def returns(config):
         pytest.param("Stepper", 9, AT_END + "stop={'training_iteration': 3}, ", id="class stopped"),
     ],
 )
-def test_i14_a_kill_at_the_last_result_costs_no_step(job, trainable, steps, run):
+def test_a_kill_at_the_last_result_costs_no_step(job, trainable, steps, run):
     job.write(trainable, steps=steps, prelude=RETURNS, run=run + "callbacks=[KillDriver(3)]")
     job.run(-signal.SIGKILL)
     assert job.results()[0].status == "RUNNING"
@@ -189,21 +199,7 @@ def test_a_report_survives_the_kill_of_its_worker(job):
     job.check_finished(4)
 
 
-def test_a_resume_sweeps_a_half_written_checkpoint(job):
-    kill_in_a_save_and_resume(job)
-    result = job.results()[0]
-    assert (result.status, check_history(result)) == ("TERMINATED", 8)
-    assert checkpoint_folders(result) == sorted(
-        Path(checkpoint.path).name for checkpoint, _ in result.best_checkpoints
-    )
-
-
-def test_a_resume_drops_the_results_after_the_checkpoint_from_the_exports(job):
-    kill_in_a_save_and_resume(job)
-    job.check_finished(8)
-
-
-def kill_in_a_save_and_resume(job):
+def test_a_resume_sweeps_a_half_written_checkpoint_and_drops_later_results_from_exports(job):
     job.write(
         "Slow",
         steps=8,
@@ -226,3 +222,4 @@ def kill_in_a_save_and_resume(job):
     job.release(0)
     job.run()
     assert job.starts() == [1, 2, 3, 4, 5, 6, 4, 5, 6, 7, 8]
+    job.check_finished(8)  # this also compares the checkpoint folders and exports with the journal

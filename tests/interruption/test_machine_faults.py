@@ -104,7 +104,8 @@ def give_up_as_openmp_does():
 )
 def test_a_passing_shortage_is_waited_out_and_told_once(fit, tmp_path, caplog, run_short):
     def train(config):
-        if not (tried := tmp_path / f"tried-{config['x']}").exists():
+        tried = tmp_path / f"tried-{config['x']}"
+        if not tried.exists():
             tried.touch()
             run_short()
         return {"loss": 1}
@@ -143,7 +144,8 @@ def failing_twice(real):
 )
 def test_a_worker_or_template_that_cannot_be_made_fails_no_trial(job, call, code):
     # A limit on processes does not bind root, so the call itself is made to fail.
-    (site := job.side / "site").mkdir()
+    site = job.side / "site"
+    site.mkdir()
     log = job.side / "failures"
     (site / "sitecustomize.py").write_text(FAILS_TWICE.format(log=str(log), call=call, code=code))
     job.env["PYTHONPATH"] += f"{os.pathsep}{site}"

@@ -36,7 +36,7 @@ def kernel(job):
         manager.shutdown_kernel(now=True)
 
 
-def test_r11_a_notebook_is_interrupted_edited_and_resumed(job):
+def test_a_notebook_is_interrupted_edited_and_resumed(job):
     def run(code):
         reply = client.execute(code, reply=True, timeout=60)["content"]
         assert reply["status"] == "ok", reply

@@ -5,15 +5,9 @@ import subprocess
 
 import pytest
 from interruption.jobs import check_history
-from support import wait_for
 
 
-def wait_until_stopping(job):
-    wait_for(lambda: "Stopping" in job.output, "the driver to take the signal")
-
-
-@pytest.mark.parametrize("target", ["group", "every process"])
-def test_i3_five_preemptions_change_nothing_and_use_no_retry(job, target):
+def test_five_preemptions_change_nothing_and_use_no_retry(job):
     job.write(trials=2, steps=12, run="checkpoint_config=tune.CheckpointConfig(num_to_keep=1)")
     for step in (2, 4, 6, 8, 10):
         for x in (0, 1):
@@ -21,11 +15,13 @@ def test_i3_five_preemptions_change_nothing_and_use_no_retry(job, target):
         driver = job.start()
         for x in (0, 1):
             job.reach(step, x)
-        if target == "group":
+        # A signal to the group reaches only the driver. The other four reach the trials too, which
+        # is more often than a trial may be signalled on its own before it fails.
+        if step == 2:
             os.killpg(driver.pid, signal.SIGTERM)
         else:
             job.signal_all(signal.SIGTERM)
-        wait_until_stopping(job)
+        job.wait_until_stopping()
         for x in (0, 1):
             job.release(step, x)
         try:
@@ -42,13 +38,13 @@ def test_i3_five_preemptions_change_nothing_and_use_no_retry(job, target):
     assert job.starts(0) == job.starts(1) == list(range(1, 13))
 
 
-def test_i4_ctrl_c_lets_a_class_end_and_save_its_step(job):
+def test_ctrl_c_lets_a_class_end_and_save_its_step(job):
     job.write("Stepper", steps=9)
     job.hold(7)
     driver = job.start()
     job.reach(7)
     os.killpg(driver.pid, signal.SIGINT)
-    wait_until_stopping(job)
+    job.wait_until_stopping()
     job.release(7)
     job.ends(driver, -signal.SIGINT)
     result = job.results()[0]
@@ -59,22 +55,23 @@ def test_i4_ctrl_c_lets_a_class_end_and_save_its_step(job):
     job.check_finished(9)
 
 
-def test_i4_a_second_ctrl_c_exits_without_the_step_and_can_be_resumed(job):
-    def press_again():
-        os.killpg(driver.pid, signal.SIGINT)  # one right after the first is taken for its echo
-        try:
-            return driver.wait(2)
-        except subprocess.TimeoutExpired:
-            return None
+def test_a_second_ctrl_c_exits_without_the_step_and_can_be_resumed(job):
 
     every_3 = "checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=3)"
-    job.write("Stepper", steps=9, run=every_3)
+    # With this much grace for the step, only the second Ctrl-C can end the driver in time.
+    prelude = """
+    from steadytune.controller import live_attempts
+    from steadytune.driver import signals
+    live_attempts.MIN_GRACE_S = live_attempts.MAX_GRACE_S = 600
+    signals._ECHO_S = 0
+    """
+    job.write("Stepper", steps=9, run=every_3, prelude=prelude)
     job.hold(8)
     driver = job.start()
     job.reach(8)
     os.killpg(driver.pid, signal.SIGINT)
-    wait_until_stopping(job)
-    wait_for(press_again)
+    job.wait_until_stopping()
+    os.killpg(driver.pid, signal.SIGINT)
     job.ends(driver, -signal.SIGINT)
     result = job.results()[0]
     assert (result.status, result.reason) == ("PAUSED", "interrupted: Ctrl-C")
@@ -108,7 +105,7 @@ def test_each_signal_has_its_exit_and_leaves_partial_results(job, number, status
     driver = job.start()
     job.reach(3, x=1)
     driver.send_signal(number)
-    wait_until_stopping(job)
+    job.wait_until_stopping()
     job.release(3, x=1)
     job.ends(driver, status)
     seen, rows = json.loads((job.side / "seen.json").read_text())
