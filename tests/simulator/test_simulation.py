@@ -31,6 +31,11 @@ def test_the_promises_hold_under_every_fault(first):
     assert [fault for fault in FAULTS if not tally[fault]] == []
 
 
+def test_a_seed_repeats_exactly():
+    seeds = range(20, 50)
+    assert [simulate(seed) for seed in seeds] == [simulate(seed) for seed in seeds]
+
+
 def test_a_rival_may_write_between_two_passes_over_the_journal(monkeypatch):
     drive = World.drive
     replay = RunSetup._replay

@@ -255,9 +255,14 @@ class World:
 def simulate(seed):
     """Run one seed, and count what happened. A failure names the seed."""
     scenario = Scenario(seed)
+    # Ids and tokens decide the order of keys and the lengths of lines, and so where faults fall.
+    tokens = random.Random(f"tokens {seed}")
     logging.disable(logging.WARNING)
     try:
         with (
+            mock.patch("secrets.token_bytes", tokens.randbytes),
+            mock.patch("os.urandom", tokens.randbytes),
+            mock.patch("os.getpid", lambda: 1),
             mock.patch.object(journal_base, "SEGMENT_BYTES", 4_000),
             mock.patch.object(bucket, "MERGE_COUNTS", (3, 7)),
             mock.patch.object(parallel, "WIDTH", 1),
