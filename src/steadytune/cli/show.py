@@ -119,8 +119,10 @@ class _Story:
             latest = self.events[-1]
             return latest if latest["event"] == "reported" else None
         # A callback amends a result after the decision on it, so other events may lie between.
-        reports = (event for event in reversed(self.events) if event["event"] == "reported")
-        return next(reports)
+        for event in reversed(self.events):
+            if event["event"] == "reported":
+                return event
+        return None
 
 
 def _checkpoint_name(key: str) -> str:
