@@ -1,4 +1,4 @@
-"""Writes a run's journal by hand, for tests of what reads it."""
+"""Writes a run's journal with no driver and no workers, for tests of what reads it."""
 
 import weakref
 from pathlib import Path
@@ -17,13 +17,22 @@ from steadytune.storage.stores.folder import Folder
 
 
 def failure_of(error):
+    """The `Failure` that a worker would send for this exception."""
     classes = tuple(f"{cls.__module__}:{cls.__qualname__}" for cls in type(error).__mro__)
     summary = f"{type(error).__name__}: {error}"
     return r.Failure(r.Fault.EXCEPTION, summary, f"Traceback:\n  in train\n{summary}", classes)
 
 
 class RunBuilder:
-    """Plays the driver. `settings` are fields of `Opened`; an existing run is resumed."""
+    """Plays the driver: each method writes the records that a driver would.
+
+    `settings` are fields of `Opened`, and an existing run is resumed. Time stands still unless a
+    test sets `elapsed`. Whatever is added to `observers`, such as a display, sees each record.
+
+        writer = RunBuilder(tmp_path, metric="score", mode="max")
+        writer.trial([0.5, 0.9], {"lr": 0.1}, save=True)
+        results = steadytune.load(tmp_path)
+    """
 
     def __init__(self, path, number=1, **settings):
         self.run = Run(Folder(path), number)
@@ -34,9 +43,11 @@ class RunBuilder:
         self.elapsed = self.state.elapsed
         self._journal = FolderJournal(self.run.store, reader, lambda: list(reader.entries()))
         weakref.finalize(self, self._journal.close)
-        self.write(r.Opened("abc", r.Process("host", 1), "0", "train", 0, **settings))
+        driver = r.Process("host", 1)
+        self.write(r.Opened("abc", driver, version="0", trainable="train", seed=0, **settings))
 
     def write(self, *records):
+        """Append the records as one entry, and fold it into `state`."""
         entry = r.Entry(1_700_000_000 + self.elapsed, self.elapsed, list(records))
         self._journal.append(entry)
         fold([entry], state=self.state)
@@ -45,6 +56,7 @@ class RunBuilder:
                 observer.observe(record, self.state)
 
     def create(self, config=None, name=None):
+        """Make a pending trial, and return its id. Every value of its config counts as searched."""
         trial = f"r{self.run.number}_{len(self.state.trials):05d}"
         config = config or {}
         encoded = self.objects.encode(config)
@@ -74,18 +86,21 @@ class RunBuilder:
             self._release()
 
     def _release(self):
+        """Delete the checkpoints that the run's retention does not keep."""
         for trial in self.state.trials.values():
             for key in unneeded(self.state, trial):
                 self.write(r.Released(trial.id, key))
                 self.run.store.delete([key])
 
     def end(self, trial, status=Status.TERMINATED, cause=Cause.COMPLETED, reason="completed"):
+        """Decide on a trial, end its attempt if it has one, and settle it."""
         exited = [r.Exited(trial)] if trial in self.state.running else []
         self.write(r.Decided(trial, status, cause, reason), *exited, r.Settled(trial))
         if self.state.checkpoints:
             self._release()
 
     def fail(self, trial, error, retry=False):
+        """Fail a trial with an exception or a `Failure`. A retry rewinds it to its checkpoint."""
         failure = error if isinstance(error, r.Failure) else failure_of(error)
         self.write(r.Failed(trial, failure))
         if retry:

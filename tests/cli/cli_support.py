@@ -12,6 +12,7 @@ from support import report_with, start_script, state_of, wait_for
 
 import steadytune as tune
 
+# A spreadsheet's formula, rich's markup and a terminal's escape code, all in one text.
 NASTY = "=[bold]x\x1b[31m"
 PATHS = [str(Path(place).parent) for place in (__file__, Path(__file__).parent, tune.__path__[0])]
 ENV = {"PYTHONPATH": os.pathsep.join(PATHS), "STEADYTUNE_NUM_CPUS": "2"}
@@ -32,7 +33,13 @@ def train(config):
 def tuner(place, gate=None, **run):
     return tune.Tuner(
         train,
-        param_space={"x": tune.grid_search([0, 1, 2]), "text": NASTY, "gate": gate},
+        # The lambda is stored as a pickle, which no verb may load.
+        param_space={
+            "x": tune.grid_search([0, 1, 2]),
+            "text": NASTY,
+            "gate": gate,
+            "hook": lambda: 0,
+        },
         tune_config=tune.TuneConfig(metric="loss", mode="min"),
         run_config=tune.RunConfig(
             name="exp",
@@ -65,6 +72,7 @@ def live_driver(folder):
 
 
 def start_command(*arguments, **options):
+    """Start `steadytune` in a process of its own, with pipes for its output."""
     command = [sys.executable, "-m", "steadytune", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, env=os.environ | ENV, text=True, **pipes | options)
@@ -79,6 +87,8 @@ def strict_json(text):
 
 @dataclass(frozen=True)
 class Place:
+    """An experiment: "finished", "live" or "remote", with the arguments that name it."""
+
     kind: str
     path: str
     options: tuple = ()

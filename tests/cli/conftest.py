@@ -32,10 +32,13 @@ def finished(finished_folder, tmp_path):
 
 @pytest.fixture
 def upload(bucket):
+    """Copies an experiment's folder into the test's bucket."""
+
     def upload(folder):
+        client = bucket.client()
         for path in filter(Path.is_file, Path(folder).rglob("*")):
             key = f"results/exp/{path.relative_to(folder)}"
-            bucket.client().put_object(Bucket=bucket.name, Key=key, Body=path.read_bytes())
+            client.put_object(Bucket=bucket.name, Key=key, Body=path.read_bytes())
         options = tuple(f"--storage-option={k}={v}" for k, v in bucket.storage_options.items())
         return Place("remote", f"{bucket.uri}/results/exp", options)
 

@@ -79,7 +79,7 @@ def test_clean_is_refused_while_a_driver_lives_or_the_lock_is_held(cli, live, fi
 
 
 def test_clean_in_a_bucket_whose_driver_closed(cli, bucket, upload, tmp_path):
-    place = upload(tmp_path)  # nothing: a driver writes this one
+    place = upload(tmp_path)  # The folder is empty: a driver writes this experiment.
     again = {"storage_options": bucket.storage_options, "resume": True}
     tuner(f"{bucket.uri}/results", **again).fit()
     before = cli("status", place, "--json")

@@ -1,4 +1,5 @@
 import csv
+import importlib
 import io
 import os
 import pickle
@@ -13,9 +14,11 @@ from pathlib import Path
 
 import pytest
 from cli_support import ENV, NASTY, live_driver, start_command, strict_json
+from journals import RunBuilder
 from support import report_with, state_of
 
 import steadytune as tune
+from steadytune.cli.app import app
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.results.live import Phase, phase_of, process_lives
@@ -36,6 +39,8 @@ def test_status_counts_trials_and_names_the_best(cli, place):
     run = cli("status", place, "--json")
     last = "RUNNING" if place.kind == "live" else "TERMINATED"
     assert [trial["status"] for trial in run["trials"]] == ["TERMINATED", "TERMINATED", last]
+    counts = {"TERMINATED": 2, "RUNNING": 1} if place.kind == "live" else {"TERMINATED": 3}
+    assert run["counts"] == counts
     assert run["best"]["trial_id"] == run["trials"][0]["trial_id"]
     assert run["trials"][0]["metrics"]["odd"] == "NaN"
     assert last in cli("status", place).splitlines()[-1]
@@ -63,6 +68,18 @@ def test_show_tells_of_a_failure_and_its_retry(cli, place):
     text = cli("show", place, 1)
     assert "iterations 1 to 2" in text and "attempt 2 started from" in text
     assert "raise OSError" in text
+
+
+def test_show_folds_an_amendment_into_the_results_before_the_decision(cli, tmp_path):
+    writer = RunBuilder(tmp_path)
+    trial = writer.start(writer.create())
+    for score in (1, 2):
+        writer.report(trial, {"score": score})
+    writer.write(r.Decided(trial, r.Status.TERMINATED, r.Cause.PRUNED, "pruned"))
+    writer.write(r.Amended(trial, {"score": 7}))
+    *_, reported, decided = cli("show", tmp_path, trial, "--json")["events"]
+    assert (reported["results"], reported["metrics"]) == (2, {"score": 7})
+    assert decided["event"] == "decided"
 
 
 def test_show_tells_of_a_clone_on_both_sides(cli, fit):
@@ -123,12 +140,15 @@ def test_readers_take_no_lock_unpickle_nothing_and_print_no_escape_code(cli, liv
     for verb, *trial in (["ls"], ["status"], ["best"], ["verify"], ["show", 1], ["logs", 1]):
         assert "\x1b" not in cli(verb, live, *trial)
     assert r"flaky =[bold]x\x1b[31m" in cli("show", live, 1)
+    assert "config/hook" in cli("export", live, "--all")
 
 
-def test_a_trial_is_an_id_a_name_a_folder_or_an_index(cli, finished):
-    trial = cli("show", finished, 1, "--json")
-    for word in (trial["trial_id"], trial["name"], trial["path"] + "/"):
-        assert cli("show", finished, word, "--json")["index"] == 1
+def test_a_trial_is_an_id_a_name_a_folder_or_an_index(cli, tmp_path):
+    writer = RunBuilder(tmp_path)
+    writer.trial([1])
+    trial_id = writer.trial([1], name="unlike-its-folder")
+    for word in (trial_id, "unlike-its-folder", f"{tmp_path}/train_{trial_id}/", 1):
+        assert cli("show", tmp_path, word, "--json")["trial_id"] == trial_id
 
 
 def test_verify_names_a_damaged_checkpoint_or_journal(cli, finished, upload):
@@ -243,3 +263,9 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "verify" in done.stdout and "typer" in imported
     assert not imported & {"numpy", "pandas", "msgspec", "plotly", "steadytune.storage"}
+
+
+@pytest.mark.parametrize("verb", [command.name for command in app.registered_commands])
+def test_each_verb_has_a_module_and_a_function_of_its_name(verb):
+    module = importlib.import_module(f"steadytune.cli.{verb}")
+    assert callable(getattr(module, verb))

@@ -126,7 +126,8 @@ def test_verbose_adds_trials_and_then_results(writer, capsys, verbose, shown):
 
 def test_resume_says_what_is_finished_and_what_goes_on(writer, capsys):
     writer.trial([1])
-    writer.start(writer.create()), writer.create()
+    writer.start(writer.create())
+    writer.create()
     with watch(RunBuilder(writer.run.store.locate())):
         assert "The run continues: 1 trial finished, 2 to go on." in capsys.readouterr().out
 

@@ -4,13 +4,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import journals
 import pytest
 from journals import RunBuilder
 from rich.cells import cell_len
+from support import wait_for
 
 from steadytune.display import board, make_display
 
@@ -77,6 +77,8 @@ def test_frame_fits_the_terminal(tmp_path, show, width, height, encoding):
         if height > 2:
             assert 0 < len(terminal.frame()) < height
             assert max(map(cell_len, terminal.frame())) < width
+        else:
+            assert terminal.frame() == []
 
 
 def test_redrawing_is_throttled_and_never_scans_the_trials(tmp_path, show):
@@ -145,11 +147,14 @@ def test_prints_and_warnings_show_above_the_one_table(tmp_path, tmp_path_factory
         command = ["tmux", "-f", "/dev/null", "-S", socket, *arguments]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
+    def final_screen():
+        screen = tmux("capture-pane", "-p", "-J", "-S", "-")
+        return screen if "the end" in screen else None
+
     words = sys.executable, tmp_path / "prints.py", Path(journals.__file__).parent, tmp_path / "run"
     tmux("new-session", "-d", "-x", "80", "-y", "15", shlex.join(map(str, words)))
     try:
-        while "the end" not in (screen := tmux("capture-pane", "-p", "-J", "-S", "-")):
-            time.sleep(0.05)
+        screen = wait_for(final_screen, "the script's last line")
     finally:
         tmux("kill-server")
     lines = [line.rstrip() for line in screen.splitlines()]

@@ -105,7 +105,10 @@ def test_users_markup_stays_text_in_every_plot(browser, show, tmp_path):
             donor = writer.state.trials["r1_00002"]
             key = donor.latest_checkpoint.key
             writer.write(r.Cloned(trial, donor.id, key, donor.config, {TAG: [TAG, MARKUP]}))
-        writer.end(trial) if i else writer.fail(trial, ValueError(MARKUP))
+        if i == 0:
+            writer.fail(trial, ValueError(MARKUP))
+        else:
+            writer.end(trial)
     assert show(RunBuilder(tmp_path / "<i>exp", metric=TAG, mode="min")) == PLOTS | {"lineage"}
 
     assert query(browser, "h1") == ["<i>exp"]

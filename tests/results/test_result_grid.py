@@ -29,9 +29,15 @@ def best(grid, **arguments):
 
 @pytest.fixture
 def reads(monkeypatch):
+    """Gains an item each time that the journal is read for histories."""
     calls = []
     histories = Run.histories
-    monkeypatch.setattr(Run, "histories", lambda *a, **k: calls.append(k) or histories(*a, **k))
+
+    def counted_histories(run, **options):
+        calls.append(options)
+        return histories(run, **options)
+
+    monkeypatch.setattr(Run, "histories", counted_histories)
     return calls
 
 
@@ -103,9 +109,13 @@ def test_last_scope_uses_the_newest_result_that_has_the_metric(tmp_path):
 
 def test_histories_are_read_only_when_needed_and_once(tmp_path, reads):
     grid = grid_of(tmp_path, [1, 2], [3, 4], [], save=True)
-    grid.get_best_result(), grid.get_best_checkpoint(), grid.get_dataframe(), repr(list(grid))
+    grid.get_best_result()
+    grid.get_best_checkpoint()
+    grid.get_dataframe()
+    repr(list(grid))
     assert not reads
-    grid.get_best_result(scope="avg"), [result.metrics_dataframe for result in grid]
+    grid.get_best_result(scope="avg")
+    assert [len(result.metrics_dataframe) for result in grid] == [2, 2, 0]
     assert len(reads) == 1
 
 
