@@ -6,11 +6,11 @@ import signal
 from pathlib import Path
 
 import pytest
+from search.searchers import Counting
 from support import checkpoint_folders, history, report_with, start_script, wait_for
 
 import steadytune as tune
 from steadytune.driver.setup import RunSetup
-from steadytune.search import Searcher
 from steadytune.storage.run import Run
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.writer.leftovers import Leftovers
@@ -106,25 +106,12 @@ def test_a_checkpoint_that_somebody_has_open_is_deleted_once_it_is_closed(fit, m
     assert (result.error, checkpoint_folders(result)) == (None, ["checkpoint_000004"])
 
 
-class Counting(Searcher):
-    def __init__(self):
-        super().__init__("x", "max")
-        self.count = 0
-
-    def suggest(self, trial_id):
-        self.count += 1
-        return {"x": self.count}
-
-    def on_trial_complete(self, trial_id, result=None, error=False):
-        pass
-
-
 def test_a_searcher_never_goes_on_from_a_snapshot_that_a_rival_has_outdated(
     fit, bucket, monkeypatch
 ):
     def search(trials):
         settings = {"storage_path": bucket.uri, "resume": True, "num_samples": trials}
-        return fit(lambda config: config, search_alg=Counting(), **settings)
+        return fit(lambda config: config, search_alg=Counting(metric="x", mode="max"), **settings)
 
     def read_after_a_rival(setup, state, observers):
         if observers:  # the pass that replays, after the one that found the snapshots
@@ -137,4 +124,4 @@ def test_a_searcher_never_goes_on_from_a_snapshot_that_a_rival_has_outdated(
     monkeypatch.setattr(RunSetup, "_read", read_after_a_rival)
     with pytest.raises(tune.StorageError, match="Another driver"):
         search(3)
-    assert [result.config["x"] for result in search(3)] == [1, 2, 3]
+    assert [result.config["x"] for result in search(3)] == [0, 1, 2]
