@@ -221,7 +221,7 @@ def _make_handler(spec: _HandlerSpec) -> logging.Handler:
 
 
 class _StandIn(logging.StreamHandler):  # type: ignore[type-arg]
-    """Writes to the trial's output in index of a handler that is out of its reach."""
+    """Writes to the trial's output in place of a handler that is out of its reach."""
 
     def __init__(self, spec: _HandlerSpec) -> None:
         super().__init__()
