@@ -119,9 +119,9 @@ class _Story:
             latest = self.events[-1]
             return latest if latest["event"] == "reported" else None
         # A callback amends a result after the decision on it, so other events may lie between.
-        for event in reversed(self.events):
-            if event["event"] == "reported":
-                return event
+        for place in reversed(range(len(self.events))):
+            if self.events[place]["event"] == "reported":
+                return self.events[place]
         return None
 
 
