@@ -18,6 +18,8 @@ _CODES = {403: "AccessDenied", 409: "ConditionalRequestConflict", 503: "SlowDown
 
 @dataclass(frozen=True)
 class Request:
+    """One request that reached the proxy, as its log and its faults' conditions see it."""
+
     method: str
     path: str  # "/bucket/key", decoded
     query: str
@@ -35,7 +37,10 @@ class Request:
 
 
 class FaultyProxy:
-    """Set the attributes at any time. `heal()` ends every fault; `requests` is the log."""
+    """Passes requests on to `upstream`, and logs them in `requests`.
+
+    To switch a fault on, set one of the attributes that `heal` lists, at any time.
+    """
 
     def __init__(self, upstream):
         self.upstream = urlsplit(upstream).netloc
@@ -51,6 +56,7 @@ class FaultyProxy:
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
 
     def heal(self):
+        """End every fault."""
         self.fail_share = 0.0  # of requests, answered with 500 or 503 and not passed on
         self.refusing = False  # every connection is closed without an answer
         self.listing_status = None  # such as 403 or 500
@@ -89,6 +95,7 @@ class FaultyProxy:
         self._server.server_close()
 
     def _fault(self, request):
+        """The error to answer with, if any: a status, or a status and S3's code."""
         with self._lock:
             if self._random.random() < self.fail_share:
                 return self._random.choice([500, 503])
@@ -106,15 +113,19 @@ class FaultyProxy:
         return False
 
     def _carry(self, size):
+        """Wait for as long as the slow link, if there is one, needs for this many bytes."""
         if rate := self.bytes_per_s:
             with self._lock:
                 # The slack makes up for sleeps that overshoot.
                 start = max(self._link_free_at, time.monotonic() - 0.02)
-                self._link_free_at = until = start + size / rate
+                until = start + size / rate
+                self._link_free_at = until
             time.sleep(max(0, until - time.monotonic()))
 
 
 class LoopbackServer(ThreadingHTTPServer):
+    """An HTTP server that makes no DNS request as it starts."""
+
     request_queue_size = 256
 
     def server_bind(self):
@@ -124,6 +135,8 @@ class LoopbackServer(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Serves one connection: applies the proxy's faults, or relays the server's reply."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -172,7 +185,8 @@ class _Handler(BaseHTTPRequestHandler):
         if proxy.refusing:
             return self._hang_up()
         if fault := proxy._fault(request):
-            return self._fail(*fault if isinstance(fault, tuple) else (fault,))
+            status, code = fault if isinstance(fault, tuple) else (fault, None)
+            return self._fail(status, code)
         del self.headers["Expect"]
         headers = dict(self.headers)
         if is_conditional and proxy.strip_conditions:
@@ -197,9 +211,11 @@ class _Handler(BaseHTTPRequestHandler):
         S3SigV4Auth(Credentials(KEY, SECRET), "s3", "us-east-1").add_auth(request)
         return dict(request.headers)
 
-    def _fail(self, status, code=None):
+    def _fail(self, status, code):
         code = code or _CODES.get(status, "InternalError")
-        text = f"<Error><Code>{code}</Code></Error>".encode() * (self.command != "HEAD")
+        text = f"<Error><Code>{code}</Code></Error>".encode()
+        if self.command == "HEAD":
+            text = b""
         self.send_response_only(status)
         self.send_header("Content-Length", len(text))
         self.end_headers()

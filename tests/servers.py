@@ -30,6 +30,7 @@ def is_outside_setting(name):
 
 
 def loopback_settings(home, endpoint):
+    """The variables that lead S3 clients to `endpoint`, and keep them from the user's files."""
     return {
         "HOME": str(home),
         "NO_PROXY": "*",
@@ -64,6 +65,7 @@ def ray_environment(home, endpoint):
 
 
 def _find(program, variable, *in_venv):
+    """A program's path: by the variable, on PATH, or in these folders of the environment."""
     if named := os.environ.get(variable):
         return named
     places = [str(Path(sys.prefix, folder)) for folder in in_venv]
@@ -87,6 +89,7 @@ def free_port():
 
 
 def _answers(url, any_status):
+    """Whether a server answers there. With `any_status`, an error is an answer too."""
     try:
         _DIRECT.open(url, timeout=2).close()
     except urllib.error.HTTPError as refusal:
@@ -138,6 +141,8 @@ def _client(endpoint, key, secret):
 
 @dataclass(frozen=True)
 class Bucket:
+    """A bucket on a test server. Iterating over it gives its keys."""
+
     name: str
     endpoint: str
     server: str  # "minio" or "moto", which accepts any keys
@@ -168,6 +173,8 @@ class Bucket:
 
 @dataclass(frozen=True)
 class S3Server:
+    """A running server. Its `kind` is "minio" or "moto"."""
+
     kind: str
     endpoint: str
 
@@ -179,6 +186,7 @@ class S3Server:
 
 @contextlib.contextmanager
 def s3_server(folder, region=None, keys=(KEY, SECRET), keeps_data=False):
+    """Run MinIO, or else moto. With `keeps_data`, a later MinIO in `folder` has its buckets."""
     minio = find_minio()
     settings = {
         "MINIO_ROOT_USER": keys[0],

@@ -16,7 +16,7 @@ import servers
 from storage.fake_clouds import DataLake, Google, Recorder, serving
 
 from steadytune.errors import UnavailableError
-from steadytune.storage.stores import connection
+from steadytune.storage.stores import azure_settings, connection
 from steadytune.storage.stores.locations import check_writable, open_store
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
@@ -177,20 +177,18 @@ def test_a_refused_external_account_is_named_without_the_servers_words(google, t
     assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
-@pytest.mark.skipif(not servers.find_azurite(), reason="Azurite is not installed")
-def test_a_connection_string_opens_a_container_and_is_never_pickled(tmp_path, monkeypatch):
-    with servers.azurite_server(tmp_path) as endpoint:
-        uri = f"az://{servers.new_container(endpoint)}/exp"
-        text = (
-            f"DefaultEndpointsProtocol=http;AccountName={servers.AZURE_ACCOUNT};"
-            f"AccountKey={servers.AZURE_KEY};BlobEndpoint={endpoint};"
-        )
-        store = open_store(uri, {"connection_string": text})
-        check_writable(store)
-        store.put("key", b"x")
-        assert servers.AZURE_KEY.encode() not in pickle.dumps(store)
-        monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
-        assert open_store(uri).get("key") == pickle.loads(pickle.dumps(store)).get("key") == b"x"
+def test_a_connection_string_opens_a_container_and_is_never_pickled(azurite, monkeypatch):
+    uri = f"az://{servers.new_container(azurite)}/exp"
+    text = (
+        f"DefaultEndpointsProtocol=http;AccountName={servers.AZURE_ACCOUNT};"
+        f"AccountKey={servers.AZURE_KEY};BlobEndpoint={azurite};"
+    )
+    store = open_store(uri, {"connection_string": text})
+    check_writable(store)
+    store.put("key", b"x")
+    assert servers.AZURE_KEY.encode() not in pickle.dumps(store)
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+    assert open_store(uri).get("key") == pickle.loads(pickle.dumps(store)).get("key") == b"x"
 
 
 KEYED = "DefaultEndpointsProtocol=http;AccountName=team;AccountKey=a2V5;EndpointSuffix=cloud.test"
@@ -213,8 +211,14 @@ def test_each_form_of_connection_string_finds_its_server(address_of, text, addre
 
 def test_the_environments_connection_string_is_not_used_for_another_account(monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", KEYED)
+    assert azure_settings.with_environment({"account_name": "team"})["account_key"] == "a2V5"
+    assert azure_settings.with_environment({"account_name": "other"}) == {"account_name": "other"}
+
+
+def test_the_given_server_and_credentials_win_over_the_environments_connection_string(monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", KEYED)
     with serving(Recorder) as server:
-        options = {"endpoint": server.endpoint, "account_name": "other", "sas_key": "sig=own"}
+        options = {"endpoint": server.endpoint, "account_name": "team", "sas_key": "sig=own"}
         open_store("az://models", options).put("key", b"x")
     assert server.requests == [("/models/key?sig=own", None)]
 

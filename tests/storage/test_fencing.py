@@ -44,6 +44,14 @@ def append(writer, *times):
         writer.append(Entry(time, 0.0, []))
 
 
+def do(writer, act, time):
+    """Call the writer's method of this name. `append` adds an entry with this time."""
+    if act == "append":
+        append(writer, time)
+    else:
+        getattr(writer, act)()
+
+
 def read(folder):
     return [entry.time for entry in Reader(Folder(folder), "j").entries()]
 
@@ -61,7 +69,7 @@ def test_an_overtaken_writer_is_stopped_at_whatever_it_does_next(tmp_path, take_
     append(old, 1)
     new = take_over()
     with pytest.raises(StorageError, match="Another driver has taken"):
-        append(old, -1) if act == "append" else getattr(old, act)()
+        do(old, act, time=-1)
     append(new, 2)
     assert read(tmp_path) == [1, 2]
 
@@ -122,8 +130,11 @@ def test_a_segment_that_loses_its_name_is_put_back_whole(tmp_path, take_over, ha
     append(writer, 1)
     copy = shutil.copy(segment, tmp_path / "copy")
     append(writer, 2)
-    segment.unlink() if harm == "deleted" else os.replace(copy, segment)
-    append(writer, 3) if act == "append" else getattr(writer, act)()
+    if harm == "deleted":
+        segment.unlink()
+    else:
+        os.replace(copy, segment)
+    do(writer, act, time=3)
     expected = [1, 2, 3] if act == "append" else [1, 2]
     assert read(tmp_path) == expected
     append(writer, 4)

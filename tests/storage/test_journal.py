@@ -49,7 +49,7 @@ def test_a_long_journal_rolls_over_into_new_segments(tmp_path, monkeypatch):
     assert read(tmp_path) == list(range(20))
 
 
-def test_a_tail_cut_at_any_byte_is_set_aside_and_the_journal_goes_on(tmp_path):
+def test_a_tail_cut_at_any_byte_is_left_out_and_the_journal_goes_on(tmp_path):
     write(tmp_path / "whole", [1, 2], sync=True)
     data = segment(tmp_path / "whole").read_bytes()
     for cut in range(1, len(data.splitlines()[-1]) + 2):

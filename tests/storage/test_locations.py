@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import servers
 from servers import KEY, SECRET
 
 from steadytune.errors import StorageError, UnavailableError
-from steadytune.storage.stores import object_store
+from steadytune.storage.stores import connection, object_store
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.locations import check_writable, open_store
 
@@ -202,14 +203,18 @@ def test_failures_and_lost_replies_do_not_fool_the_write_check(store, bucket, pr
 
 def test_a_frozen_server_fails_a_request_but_a_slow_link_does_not(store, proxy, monkeypatch):
     monkeypatch.setattr(object_store, "PATIENCE_S", 1)
+    monkeypatch.setitem(connection._RETRIES, "max_retries", 0)
     data = random.Random(0).randbytes(6 * 2**20)
     proxy.bytes_per_s = 4 * 2**20
     store.put("large", data)
     assert store.get("large") == data
     proxy.freeze()
-    for request in (store.get, store.children, lambda key: store.create(key, b"x")):
+    requests = store.get, store.children, lambda key: store.create(key, b"x")
+    with ThreadPoolExecutor(len(requests)) as pool:  # so that they wait side by side
+        outcomes = [pool.submit(request, "large") for request in requests]
+    for outcome in outcomes:
         with pytest.raises(UnavailableError, match="no answer"):
-            request("large")
+            outcome.result()
 
 
 def test_a_download_that_keeps_breaking_goes_on_where_it_was(store, proxy):

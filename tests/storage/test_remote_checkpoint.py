@@ -16,7 +16,7 @@ from steadytune.storage.manifest import survey, walk
 from steadytune.storage.stores.locations import open_store
 
 KEY = "trial/checkpoint_000000"
-EXPERIMENT = Path(__file__).parent / "fixtures/format-1"
+EXPERIMENT = Path(__file__).parents[1] / "fixtures/format-1"
 
 
 def upload(folder, store, key=""):
@@ -71,7 +71,10 @@ def test_to_directory_adds_to_what_is_there(checkpoint, source, tmp_path):
     [(None, "is missing"), (b"x", "1 bytes instead of 4"), (b"MORE", "changed")],
 )
 def test_nothing_of_a_damaged_checkpoint_is_handed_out(data, message, checkpoint, store, tmp_path):
-    store.put(f"{KEY}/deep/100%", data) if data else store.delete([f"{KEY}/deep"])
+    if data is None:
+        store.delete([f"{KEY}/deep"])
+    else:
+        store.put(f"{KEY}/deep/100%", data)
     (tmp_path / "old").mkdir()
     for target in ("old", "new"):
         with pytest.raises(DamagedError, match=message):
@@ -124,10 +127,8 @@ def test_the_path_works_alone_and_on_the_filesystem(checkpoint, source, tmp_path
     with filesystem.open_output_stream(f"{path}-notes") as file:
         file.write(b"note")
     filesystem.move(f"{path}-notes", f"{path}-moved")
-    assert [each.size for each in filesystem.get_file_info([f"{path}-notes", f"{path}-moved"])] == [
-        None,
-        4,
-    ]
+    old, new = filesystem.get_file_info([f"{path}-notes", f"{path}-moved"])
+    assert (old.size, new.size) == (None, 4)
     with pytest.raises(FileNotFoundError, match="no checkpoint"):
         tune.Checkpoint(f"{path}0").to_directory(tmp_path / "none")
 

@@ -13,19 +13,13 @@ from steadytune.storage.stores.locations import check_writable, open_store
 
 PREFIX = "my runs/é #1 100%20?"
 OBJECT_STORES = ["s3", "azure"]
-BUCKETS = [*OBJECT_STORES, "pyarrow-s3", "pyarrow-folder", "fsspec-memory", "fsspec-folder"]
+FILESYSTEMS = ["pyarrow-s3", "pyarrow-folder", "fsspec-memory", "fsspec-folder"]
+BUCKETS = [*OBJECT_STORES, *FILESYSTEMS]
 
 
 def on(kinds):
+    """Run a test on only these kinds of store."""
     return pytest.mark.parametrize("store", kinds, indirect=True)
-
-
-@pytest.fixture(scope="session")
-def azurite(tmp_path_factory):
-    if not servers.find_azurite():
-        pytest.skip("Azurite is not installed")
-    with servers.azurite_server(tmp_path_factory.mktemp("azurite")) as endpoint:
-        yield endpoint
 
 
 @pytest.fixture(params=["folder", *BUCKETS])
@@ -68,8 +62,8 @@ def store(request, tmp_path):
 
 
 def test_bytes_come_back_under_any_name(store):
-    names = ["a b", "a#1", "100%", "%20", "why?", "é", "a+b", "[x]*", "model.gz", "empty"]
-    files = {name: name.encode() * (name != "empty") for name in names}
+    names = ["a b", "a#1", "100%", "%20", "why?", "é", "a+b", "[x]*", "model.gz"]
+    files = {name: name.encode() for name in names} | {"empty": b""}
     for name, data in files.items():
         store.put(f"in/{name}", b"earlier")
         store.put(f"in/{name}", data)
@@ -131,14 +125,14 @@ def test_a_large_file_goes_up_whole_and_comes_down_in_chunks(store, tmp_path):
 
 
 @on(BUCKETS)
-def test_a_failed_upload_leaves_the_earlier_object(store, tmp_path):
+def test_an_upload_of_a_missing_file_leaves_the_earlier_object(store, tmp_path):
     store.put("key", b"earlier")
     with pytest.raises(FileNotFoundError):
         store.upload("key", str(tmp_path / "absent"))
     assert (store.children(""), store.get("key")) == (["key"], b"earlier")
 
 
-@on(BUCKETS[2:])
+@on(FILESYSTEMS)
 def test_a_write_that_breaks_off_publishes_nothing(store, monkeypatch):
     def break_off(source, target, _):
         target.write(source.read(2))
@@ -175,6 +169,8 @@ def test_a_race_to_create_has_at_most_one_winner(store):
     with ThreadPoolExecutor(8) as pool:
         outcomes = [pool.submit(create, data) for data in offers]
     winners = [
-        data for data, o in zip(offers, outcomes, strict=True) if not o.exception() and o.result()
+        data
+        for data, outcome in zip(offers, outcomes, strict=True)
+        if not outcome.exception() and outcome.result()
     ]
     assert winners == [store.get("key")]

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 from interruption.jobs import Job
-from storage.buckets.short_waits import SHORTEN_WAITS, shorten_waits
+from storage.short_waits import SHORTEN_WAITS
 
 
 class BucketJob(Job):
@@ -20,11 +20,6 @@ class BucketJob(Job):
         prelude = SHORTEN_WAITS + textwrap.dedent(prelude)
         run = f"storage_options={self._options!r}, {run}"
         super().write(*arguments, prelude=prelude, run=run, **settings)
-
-
-@pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
-    shorten_waits(monkeypatch.setattr)
 
 
 @pytest.fixture(autouse=True)

@@ -68,14 +68,18 @@ def test_merged_copies_are_read_instead_of_their_segments_which_stay():
         assert read(store) == list(range(130))
 
 
-def test_a_driver_that_was_taken_over_is_refused_even_after_merging():
+@pytest.mark.parametrize(
+    "act", [BucketJournal.confirm, lambda journal: write(journal, [-1])], ids=["confirm", "write"]
+)
+def test_a_driver_that_was_taken_over_is_refused_even_after_merging(act):
     store = Memory()
     old = take_over(store)
     write(old, [0])
     write(take_over(store), range(1, 100))
-    for attempt in (old.confirm, lambda: write(old, [-1])):
-        with pytest.raises(StorageError, match="Another driver"):
-            attempt()
+    with pytest.raises(StorageError, match="Another driver"):
+        act(old)
+    with pytest.raises(StorageError, match="Another driver"):
+        old.check()
     assert read(store) == list(range(100))
 
 
@@ -98,7 +102,7 @@ def test_damage_is_refused_by_file_and_line(key, line, fix, harm):
     assert store.files == before
 
 
-def test_a_cut_last_entry_is_set_aside_but_a_changed_one_is_refused():
+def test_a_cut_last_entry_is_left_out_but_a_changed_one_is_refused():
     store = Memory()
     last = "j/00000004.jsonl"
     write(take_over(store), range(3))

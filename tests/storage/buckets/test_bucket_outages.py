@@ -25,7 +25,7 @@ from storage.buckets.inspection import (
     read,
     workspaces,
 )
-from storage.buckets.short_waits import SHORTEN_WAITS
+from storage.short_waits import SHORTEN_WAITS
 from support import wait_for
 
 import steadytune as tune

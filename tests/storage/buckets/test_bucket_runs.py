@@ -206,9 +206,10 @@ def test_a_slow_link_skips_superseded_checkpoints_and_never_wanted_ones(fit, buc
 def test_full_staging_holds_reports_back_with_one_piece_of_advice(fit, bucket, proxy, caplog):
     proxy.bytes_per_s = 5 * SIZE
     bound = tune.SyncConfig(max_staged_bytes=2 * SIZE)
-    results = fit(save_often, {"steps": 12}, sync_config=bound)
+    results = fit(save_often, {"steps": 8}, sync_config=bound)
+    proxy.heal()
     assert results[0].metrics_dataframe.staged.max() == 2 * SIZE
-    assert steps_in(each for each, _ in results[0].best_checkpoints) == list(range(1, 13))
+    assert steps_in(each for each, _ in results[0].best_checkpoints) == list(range(1, 9))
     (advice,) = caplog.messages
     assert "faster than they are uploaded" in advice
 

@@ -1,4 +1,4 @@
-"""Shortens the intervals and retry delays that would make the bucket tests wait."""
+"""Shortens the intervals and retry delays that would make the storage tests wait."""
 
 from datetime import timedelta
 
@@ -7,7 +7,7 @@ from steadytune.storage.stores import connection, retrying
 from steadytune.storage.writer import bucket
 
 # The opening lines of a script.
-SHORTEN_WAITS = "from storage.buckets.short_waits import shorten_waits\nshorten_waits()\n"
+SHORTEN_WAITS = "from storage.short_waits import shorten_waits\nshorten_waits()\n"
 
 
 def shorten_waits(assign=setattr):
