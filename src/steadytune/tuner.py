@@ -109,7 +109,7 @@ class Tuner:
         try:
             call.fit(workers)
         finally:
-            workers.close(patient=False)
+            workers.close(allow_cleanup=False)
             if call.run:
                 self._store = store
                 self._run = call.run

@@ -17,7 +17,7 @@ The driver makes these calls, all from one thread but for `wake` and `expect_sig
         workers.start(start, grant)              # these three as the controller commands
         workers.answer(trial, attempt, answer)
         workers.kill(trial, attempt)
-    workers.close(patient)
+    workers.close(allow_cleanup)
 
 In a worker's process, make a `steadytune.worker.runner.Runner` and call its `run` with each
 `Start`. The runner needs a function that loads the `WorkerSetup`, and an object whose `send` and
@@ -91,10 +91,10 @@ class Workers(Protocol):
         finish their step, because the driver is about to stop them in order.
         """
 
-    def close(self, patient: bool) -> None:
+    def close(self, allow_cleanup: bool) -> None:
         """End every process. This may be called more than once, and without `attach`.
 
-        If `patient` is true, idle workers get `CLEANUP_S` seconds to clean up first.
+        If `allow_cleanup` is true, idle workers get `CLEANUP_S` seconds to clean up first.
         """
 
 

@@ -13,7 +13,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, is_nan
-from steadytune.experiment.winner import is_lone_job
+from steadytune.experiment.winner import is_lone_silent_trial
 
 ENOUGH_TRIALS = 20
 _ENOUGH_RESULTS = 200
@@ -41,7 +41,7 @@ def review_run(state: RunState, is_over: bool) -> Iterator[Finding]:
     ended = [trial for trial in trials if _ran_to_its_end(trial)]
     if not ended:
         return
-    if is_lone_job(state):
+    if is_lone_silent_trial(state):
         return
     if not any(trial.length for trial in trials):
         yield Finding(

@@ -11,7 +11,7 @@ from steadytune.display.text import brief, clip, counted, duration, safe, shorte
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Failure, Fault, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
-from steadytune.experiment.winner import Winner, caveats, is_lone_job
+from steadytune.experiment.winner import Winner, caveats, is_lone_silent_trial
 from steadytune.results.ranking import best_trial
 from steadytune.results.result import RunView
 from steadytune.storage.run import Run
@@ -114,7 +114,7 @@ def _outcome_lines(run: Run, state: RunState, earlier_s: float) -> Iterator[Line
     yield Line(f"{verb} {took}: {trials}.", Tone.HEADING)
     yield Line(f"Experiment: {_path(run)}" + (f" (run {run.number})" if run.number > 1 else ""))
     # Any other run in which nothing was reported gets a warning instead of this line.
-    if state.counts[Status.TERMINATED] and is_lone_job(state):
+    if state.counts[Status.TERMINATED] and is_lone_silent_trial(state):
         yield Line("The trial reported no result.")
 
 

@@ -78,7 +78,7 @@ class FitCall:
                 )
             )
             # The workers must be gone before the writer closes and lets another driver in.
-            stack.callback(workers.close, patient=False)
+            stack.callback(workers.close, allow_cleanup=False)
             resume = settings.run_config.resume
             setup = RunSetup(
                 settings,
@@ -140,9 +140,9 @@ class FitCall:
             try:
                 with display:
                     driver.run()
-                    workers.close(patient=True)
+                    workers.close(allow_cleanup=True)
             except BaseException as error:
-                workers.close(patient=False)
+                workers.close(allow_cleanup=False)
                 _abort(driver, error)
                 raise
         display.summarise()

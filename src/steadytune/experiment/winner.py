@@ -104,7 +104,7 @@ def caveats(state: RunState, winner: Winner) -> Iterator[str]:
         )
 
 
-def is_lone_job(state: RunState) -> bool:
+def is_lone_silent_trial(state: RunState) -> bool:
     """Whether the run is one trial with no goal and no result, which may be all that was wanted."""
     has_goal = state.opened.metric or state.opened.objectives
     trials = state.listed()

@@ -74,24 +74,24 @@ def signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def serve(control: int, parcel: int, alarm: int, driver: int, fork: int) -> None:
+def serve(control: int, setup: int, alarm: int, driver: int, fork: int) -> None:
     """The template's entry point.
 
-    `control` is the descriptor of the control socket, and `parcel` that of the setup file. `alarm`
+    `control` is the descriptor of the control socket, and `setup` that of the setup file. `alarm`
     is that of the socket on which workers and the driver tell each other of signals. `driver` is
     the driver's pid. If `fork` is 0, each worker is a fresh interpreter.
     """
     handle_stop_signals(lambda *_: None)  # the template stays until the driver has gone
-    template = _Template(socket.socket(fileno=control), parcel, alarm, driver)
+    template = _Template(socket.socket(fileno=control), setup, alarm, driver)
     template.serve(bool(fork))
 
 
-def work(channel: int, parcel: int, alarm: int) -> None:
+def work(channel: int, setup: int, alarm: int) -> None:
     """The entry point of a worker that is a fresh interpreter.
 
     `channel` is the descriptor of its socket to the driver. The others are as for `serve`.
     """
-    process.main(channel, SetupFile(parcel), alarm)
+    process.main(channel, SetupFile(setup), alarm)
 
 
 def _linux_prctl() -> Callable[[int, int], object]:

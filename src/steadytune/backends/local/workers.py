@@ -241,14 +241,14 @@ class LocalWorkers:
         with contextlib.suppress(OSError):
             self._driver_alarm.send(b"!", socket.MSG_DONTWAIT)
 
-    def close(self, patient: bool) -> None:
-        """Hang up on the idle workers, wait for them if `patient`, then end the templates."""
+    def close(self, allow_cleanup: bool) -> None:
+        """Hang up on the idle workers, wait for them if `allow_cleanup`, then end the templates."""
         if self._setup_file.closed:
             return
         try:
             self._retire_idle()
             deadline = time.monotonic() + CLEANUP_S
-            while patient and time.monotonic() < deadline:
+            while allow_cleanup and time.monotonic() < deadline:
                 if not any(handle.workers for handle in self._templates.values()):
                     break
                 self.wait(0.1)

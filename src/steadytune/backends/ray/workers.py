@@ -358,13 +358,13 @@ class RayWorkers:
     def expect_sigterm(self) -> None:
         """Do nothing, since a signal to the driver reaches no actor."""
 
-    def close(self, patient: bool) -> None:
+    def close(self, allow_cleanup: bool) -> None:
         if self._is_closed:
             return
         self._is_closed = True
         try:
-            self.pool.close(CLEANUP_S if patient else 0)
-            self._clear_workspaces(timeout_s=10 if patient else 1)
+            self.pool.close(CLEANUP_S if allow_cleanup else 0)
+            self._clear_workspaces(timeout_s=10 if allow_cleanup else 1)
             for node in self._nodes.values():
                 node.close()
         finally:
