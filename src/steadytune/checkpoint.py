@@ -12,8 +12,7 @@ from typing import Any, NoReturn, Self
 from steadytune.errors import DamagedError, missing_extra
 from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Manifest
-from steadytune.storage.download import download as download
-from steadytune.storage.download import fetch
+from steadytune.storage.download import download, fetch
 from steadytune.storage.manifest import METADATA, check_names, file_key, has_layout, verify
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow

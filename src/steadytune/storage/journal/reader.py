@@ -11,8 +11,6 @@ import msgspec
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.records import Closed, Entry
-from steadytune.storage.journal.base import SEGMENT_BYTES as SEGMENT_BYTES
-from steadytune.storage.journal.base import Journal as Journal
 from steadytune.storage.journal.base import overtaken
 from steadytune.storage.journal.format import (
     BODY_START,
@@ -26,7 +24,6 @@ from steadytune.storage.journal.format import (
     merged_key,
     segment_key,
 )
-from steadytune.storage.journal.format import seal as seal
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.parallel import ordered_map
 

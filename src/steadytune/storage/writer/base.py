@@ -8,7 +8,6 @@ from steadytune.errors import StorageError
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.journal.base import Journal
 from steadytune.storage.journal.reader import Reader
-from steadytune.storage.layout import FETCHED as FETCHED
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Store
 
@@ -74,11 +73,3 @@ def started_together(store: Store) -> StorageError:
         f"Another driver started {store.locate()} at the same moment, and both have stopped. "
         "Start one of them again, with RunConfig(resume=True)."
     )
-
-
-def __getattr__(name: str) -> Any:
-    if name == "FolderWriter":
-        from steadytune.storage.writer.folder import FolderWriter
-
-        return FolderWriter
-    raise AttributeError(name)
