@@ -40,9 +40,9 @@ def test_each_released_module_is_found():
     assert missing == []
 
 
-def test_every_name_that_is_pickled_today_is_kept_for_later_releases(tmp_path):
+def test_every_name_that_a_pickle_could_hold_today_is_kept_for_later_releases(tmp_path):
     subprocess.run([sys.executable, FIXTURES / "make_pickles.py", tmp_path], check=True)
-    for listing in ("pickled-names.txt", "public-names.txt"):
+    for listing in ("pickled-names.txt", "public-names.txt", "modules.txt"):
         unlisted = lines(tmp_path / listing) - lines(PICKLES / listing)
         assert not unlisted, "Run fixtures/make_pickles.py to promise these names."
 

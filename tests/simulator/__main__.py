@@ -1,4 +1,4 @@
-"""`python -m simulator 50000`, or `python -m simulator 1 --first 1234` to repeat one seed."""
+"""Simulates many seeds: `make soak`, or `make soak SEEDS=1 FIRST=1234` to repeat one."""
 
 import argparse
 import multiprocessing

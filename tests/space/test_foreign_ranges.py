@@ -12,7 +12,7 @@ import steadytune as tune
 from steadytune.schedulers import PopulationBasedTraining
 from steadytune.search.optuna import OptunaSearch
 from steadytune.space.foreign_ranges import as_ours
-from steadytune.space.unreached_ranges import stray_warnings
+from steadytune.space.unreached_ranges import unreached_warnings
 
 GOAL = {"metric": "loss", "mode": "min"}
 
@@ -82,7 +82,7 @@ def test_a_scipy_distribution_arrives_whole_with_one_warning(fit, caplog):
     ],
 )
 def test_only_an_object_that_hides_a_range_is_warned_about(holder, inner):
-    warnings = stray_warnings({"model": holder(inner), "x": tune.uniform(0, 1)})
+    warnings = unreached_warnings({"model": holder(inner), "x": tune.uniform(0, 1)})
     assert ["inside 'model" in warning for warning in warnings] == [True] * (inner != 0.5)
 
 

@@ -46,7 +46,7 @@ class _BestByMetric:
         self._view = view
         self._metric = metric
         # Any mode tells whether the metric was reported at all, which is the first thing to fix.
-        if best_trial(view, metric, "max", finite=False) is None:
+        if best_trial(view, metric, "max", finite_only=False) is None:
             steps = [trial.last for trial in view.state.listed() if trial.last]
             advice = metric_advice(metric, steps)
             raise ValueError(f"No trial has reported a number for {metric!r}.{advice}")

@@ -11,7 +11,7 @@ from steadytune.search.factory import make_source
 from steadytune.search.limiters import core_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.space.unreached_ranges import parameter_warnings, stray_warnings
+from steadytune.space.unreached_ranges import parameter_warnings, unreached_warnings
 
 
 class TuningMethods:
@@ -62,7 +62,7 @@ class TuningMethods:
         self.warnings += parameter_warnings(settings.trainable.parameters)
         # Only the built-in searches are known to miss such ranges. A user's may well draw them.
         if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch):
-            self.warnings += stray_warnings(settings.space)
+            self.warnings += unreached_warnings(settings.space)
         # The source again, if it wraps a `Searcher`, which has to be told of results.
         self.searcher = self.source if isinstance(self.source, SearcherSource) else None
 

@@ -31,10 +31,12 @@ class Winner:
         return f"the mean of {share}{self.repeats} repeats"
 
 
-def choose(state: RunState, scores: Mapping[str, float], mode: Mode, finite: bool) -> Winner | None:
+def choose(
+    state: RunState, scores: Mapping[str, float], mode: Mode, finite_only: bool
+) -> Winner | None:
     """The winner by `scores`, which are by trial id. Ties go to the earlier trial.
 
-    With `finite`, a score that is NaN or infinite cannot win.
+    With `finite_only`, a score that is NaN or infinite cannot win.
     """
     groups = _repeats(state)
     # A journal of format 1 does not say how many repeats there were to be.
@@ -47,7 +49,7 @@ def choose(state: RunState, scores: Mapping[str, float], mode: Mode, finite: boo
         counted = _counted(scored, scores)
         values = [scores[trial.id] for trial in counted]
         score = values[0] if len(values) == 1 else mean(values)
-        if is_finite(score) or not finite:
+        if is_finite(score) or not finite_only:
             best = max(counted, key=lambda trial: rank(scores[trial.id], mode))
             entrants.append(Winner(best, score, tuple(counted), repeats))
     return max(entrants, key=lambda entrant: rank(entrant.score, mode), default=None)

@@ -124,12 +124,12 @@ class ResultGrid(Sequence[Result]):
             self._warn_once(caveats(view.state, Winner(only, math.nan, (only,), repeats=1)))
             return self[0]
         metric, order = view.objective(metric, mode)
-        best = best_trial(view, metric, order, scope=scope, finite=filter_nan_and_inf)
+        best = best_trial(view, metric, order, scope=scope, finite_only=filter_nan_and_inf)
         if best:
             self._warn_once(caveats(view.state, best))
             if scope not in ("last", "all"):
                 warnings = divergence_warnings(
-                    view, best, metric, order, scope=scope, finite=filter_nan_and_inf
+                    view, best, metric, order, scope=scope, finite_only=filter_nan_and_inf
                 )
                 self._warn_once(warnings)
             return self._result(best.trial)

@@ -1,7 +1,7 @@
 """Scores each trial of a run by one metric, to find the best.
 
 A scope says which of a trial's values is its score: the last, the best of all, or a mean. With
-`finite`, an infinity is as unusable as NaN. `experiment.winner` makes the choice among the scores.
+`finite_only`, an infinity is as unusable as NaN. `experiment.winner` makes the choice among the scores.
 """
 
 from collections.abc import Iterator
@@ -18,15 +18,15 @@ _WINDOWS = {"last-5-avg": 5, "last-10-avg": 10}
 
 
 def best_trial(
-    view: RunView, metric: str, mode: Mode, scope: str = "last", finite: bool = True
+    view: RunView, metric: str, mode: Mode, scope: str = "last", finite_only: bool = True
 ) -> Winner | None:
     """The trial that ranks first, if any trial has a score."""
     scores = {}
     for trial in view.state.listed():
-        score = _score(view, trial, metric, mode, scope=scope, finite=finite)
+        score = _score(view, trial, metric, mode, scope=scope, finite_only=finite_only)
         if score is not None:
             scores[trial.id] = score
-    return choose(view.state, scores, mode, finite)
+    return choose(view.state, scores, mode, finite_only)
 
 
 def last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
@@ -41,15 +41,15 @@ def last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
 
 
 def divergence_warnings(
-    view: RunView, best: Winner, metric: str, mode: Mode, *, scope: str, finite: bool
+    view: RunView, best: Winner, metric: str, mode: Mode, *, scope: str, finite_only: bool
 ) -> Iterator[str]:
     """A sentence on the trials that would beat `best` on average, had they ended on a number."""
     names = []
     for trial in view.state.listed():
         series = _series(view, trial, metric)
-        if not series or _is_usable(series[-1], finite):
+        if not series or _is_usable(series[-1], finite_only):
             continue
-        if rank(_average(series, scope, finite), mode) > rank(best.score, mode):
+        if rank(_average(series, scope, finite_only), mode) > rank(best.score, mode):
             names.append(trial.created.name)
     if names:
         others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
@@ -60,19 +60,19 @@ def divergence_warnings(
 
 
 def _score(
-    view: RunView, trial: TrialState, metric: str, mode: Mode, *, scope: str, finite: bool
+    view: RunView, trial: TrialState, metric: str, mode: Mode, *, scope: str, finite_only: bool
 ) -> float | None:
     if scope == "last":
         return last_value(view, trial, metric)
     series = _series(view, trial, metric)
     if scope == "all":
-        usable = filter(is_finite, series) if finite else series
+        usable = filter(is_finite, series) if finite_only else series
         return max(usable, key=lambda value: rank(value, mode), default=None)
     if not series:
         return None
-    if not _is_usable(series[-1], finite):
+    if not _is_usable(series[-1], finite_only):
         return series[-1]  # A trial that diverged must not win by what it reported before.
-    return _average(series, scope, finite)
+    return _average(series, scope, finite_only)
 
 
 def _series(view: RunView, trial: TrialState, metric: str) -> list[float]:
@@ -80,11 +80,11 @@ def _series(view: RunView, trial: TrialState, metric: str) -> list[float]:
     return [value for step in view.history(trial) if (value := step.number(metric)) is not None]
 
 
-def _is_usable(value: float, finite: bool) -> bool:
-    return is_finite(value) if finite else not is_nan(value)
+def _is_usable(value: float, finite_only: bool) -> bool:
+    return is_finite(value) if finite_only else not is_nan(value)
 
 
-def _average(series: list[float], scope: str, finite: bool) -> float:
+def _average(series: list[float], scope: str, finite_only: bool) -> float:
     if scope in _WINDOWS:
         series = series[-_WINDOWS[scope] :]
-    return mean(value for value in series if _is_usable(value, finite))
+    return mean(value for value in series if _is_usable(value, finite_only))

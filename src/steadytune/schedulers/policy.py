@@ -21,9 +21,7 @@ Such a policy is never saved. A resume makes a new one and passes every record o
 - Do no I/O and read no clock. Seed randomness from `PolicyContext.seed` and something that the
   records hold, such as the trial's index, so that a resumed run draws the same.
 
-To add a scheduler, subclass `trial_scheduler.Ranking` and `Policy` in a new module, export the
-scheduler from this package, name it in `names.py`, and add it to the tests in
-`tests/schedulers/test_scheduler_contract.py`. `async_hyperband.py` is the smallest example.
+docs/extending.md has a small example, and the steps that add a scheduler to the package.
 """
 
 from collections.abc import Callable, Collection, Iterable

@@ -23,7 +23,7 @@ from steadytune.space.dimensions import dimensions, has_grid, place
 from steadytune.space.grid_order import GridPlan
 from steadytune.space.merging import merged
 from steadytune.space.seeds import RunSeed
-from steadytune.space.unreached_ranges import stray_warnings
+from steadytune.space.unreached_ranges import unreached_warnings
 from steadytune.storage.plugin_state import PluginState, is_users
 
 
@@ -275,7 +275,7 @@ class UserAdapter(SearcherAdapter):
         if not self._has_checked_strays:
             self._has_checked_strays = True
             # Only now is it known which values the searcher replaces.
-            for warning in stray_warnings(merged(self._param_space, values)):
+            for warning in unreached_warnings(merged(self._param_space, values)):
                 log.warning("%s", warning)
         suggested = flatten(variant.config)
         varied = {name: suggested[name] for name in flatten(values) if name in suggested}

@@ -60,7 +60,7 @@ def _parts(value: Any) -> Iterable[Any]:
     return gc.get_referents(value)
 
 
-def stray_warnings(space: Any, owner: str = "param_space") -> list[str]:
+def unreached_warnings(space: Any, owner: str = "param_space") -> list[str]:
     """Warn of other libraries' ranges in a checked space, and of ranges inside its objects."""
     foreign: dict[str, list[str]] = {}
     hidden = []
@@ -113,6 +113,7 @@ def _constants(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, dict | list | tuple):
         for key, item in keyed_items(value):
             if type(key) not in _SCALARS:
+                # The key may itself be a range. In a dict, it is searched as any value is.
                 yield join(name, key), {key: None}
             if type(item) not in _SCALARS:
                 yield from _constants(item, join(name, key))

@@ -45,7 +45,9 @@ def _reduce_by_value(pickler: object, value: Any) -> Any:
         pickled = dumps(value)
     except Exception:  # pickled by name, it still reaches a forked child
         return NotImplemented
-    return _find_or_load, (value.__qualname__, pickled, main_module.namespace().get("__file__"))
+    script_file = main_module.namespace().get("__file__")
+    # The child unpickles this by calling the function with these arguments.
+    return _find_or_load, (value.__qualname__, pickled, script_file)
 
 
 def _find_or_load(name: str, pickled: bytes, file: str | None) -> Any:

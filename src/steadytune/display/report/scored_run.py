@@ -72,7 +72,7 @@ class ScoredRun:
             for trial_id, score in self.scores.items()
             if is_drawable(score) or not is_finite(score)
         }
-        return choose(self.state, usable, self.mode, finite=True)
+        return choose(self.state, usable, self.mode, finite_only=True)
 
     def _best_first(self) -> list[TrialState]:
         """The trials whose scores a plot can show. The plots mark the first as the best."""

@@ -54,7 +54,7 @@ class Update:
 
 
 class Backlog:
-    """A queue with at most one entry for each trial. Either thread may call any method."""
+    """A queue with at most one update for each trial. Either thread may call any method."""
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
@@ -99,14 +99,14 @@ class Backlog:
                 self.changed.notify_all()
 
     def take(self) -> Update | None:
-        """The next to send, if there is any. `settle` must follow."""
+        """The next to send, if there is any. `finish` must follow."""
         with self.changed:
             queue = self._waiting or self._failed
             if queue:
                 _, self._taken = queue.popitem(last=False)
             return self._taken
 
-    def settle(self, update: Update, is_sent: bool) -> None:
+    def finish(self, update: Update, is_sent: bool) -> None:
         """Forget the update that was taken if it is sent, or else queue it for another try."""
         key = update.trial_info.key
         with self.changed:

@@ -157,7 +157,7 @@ class Sender:
                 self._send(self._runs, update)
                 is_sent = True
             finally:
-                self.backlog.settle(update, is_sent)
+                self.backlog.finish(update, is_sent)
         if self._unconfirmed:
             self._queue_unconfirmed(self._runs)
 

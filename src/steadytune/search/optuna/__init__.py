@@ -23,7 +23,7 @@ from steadytune.search.searcher import Searcher, as_list
 from steadytune.search.warm_start import Past
 from steadytune.space.mappings import plain_space
 from steadytune.space.seeds import RunSeed
-from steadytune.space.unreached_ranges import stray_warnings
+from steadytune.space.unreached_ranges import unreached_warnings
 
 if TYPE_CHECKING:
     from steadytune.search.optuna.model import Model
@@ -147,7 +147,7 @@ class OptunaSearch(Searcher):
         `_new_model` does not, because a model may be made only to check the settings.
         """
         own_space = self._space if isinstance(self._space, dict) else {}
-        strays = stray_warnings(own_space, "OptunaSearch's space")
+        strays = unreached_warnings(own_space, "OptunaSearch's space")
         for warning in (*strays, *self._ready().warnings):
             log.warning("%s", warning)
 

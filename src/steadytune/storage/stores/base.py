@@ -16,8 +16,8 @@ can already pass that as `storage_filesystem`. Otherwise:
    error. Do not wait out an outage, since the driver wraps the store in `RetryingBucket` for that.
 4. Give it a `__reduce__` that leaves out credentials. Results and checkpoints hold their store, and
    users pickle them.
-5. Return it from `locations.open_store`. `locations.split_store` and `checkpoint.py` also ask for
-   a store's class, and need to learn of it.
+5. Return it from `locations.open_store`. `locations.split_store`, `checkpoint.py` and `cli/ls.py`
+   also ask whether a store is an `ObjectStore`, and need to learn of the new class.
 6. Add it to the `store` fixture in tests/storage/test_store_contract.py.
 """
 

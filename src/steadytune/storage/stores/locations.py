@@ -1,4 +1,4 @@
-"""From what a user writes to a store, and the check that a bucket can hold an experiment."""
+"""Opens the store at a path or a URI, and checks that a bucket can hold an experiment."""
 
 import contextlib
 import os
