@@ -1,7 +1,7 @@
 """Scores each trial of a run by one metric, to find the best.
 
 A scope says which of a trial's values is its score: the last, the best of all, or a mean. With
-`finite_only`, an infinity is as unusable as NaN. `experiment.winner` makes the choice among the scores.
+`finite_only`, an infinity is as unusable as NaN. `experiment.winner` chooses among the scores.
 """
 
 from collections.abc import Iterator
