@@ -175,7 +175,9 @@ def sync(bucket, source, target):
                 client.download_file(bucket.name, key, str(path))
 
 
-def test_a_copy_opens_and_resumes_in_either_direction(fit, bucket, tmp_path, caplog):
+def test_a_copy_opens_and_resumes_in_either_direction(fit, bucket, tmp_path, caplog, monkeypatch):
+    # If botocore sends "Expect: 100-continue" with an empty file, a copy can stall for 30 s.
+    monkeypatch.setenv("BOTO_EXPERIMENTAL__NO_EMPTY_CONTINUE", "true")
     grid = {"side": str(tmp_path), "steps": 9, "x": tune.grid_search([0, 1])}
     places = [bucket.uri, tmp_path / "copy", f"{bucket.uri}/again"]
     paths = [f"{places[0]}/exp", places[1] / "exp", f"{places[2]}/exp"]
