@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -18,6 +19,17 @@ from steadytune.worker import setup_file
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # Tests often wait for other processes, so one for each core would leave cores idle.
+    return min((os.cpu_count() or 1) + 2, 12)
+
+
+def pytest_collection_finish():
+    # Or each full collection would visit every test and every library, for a tenth of a second.
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

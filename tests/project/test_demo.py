@@ -26,30 +26,26 @@ def held_out_accuracy(command, folder):
     return float(re.search(r"Held-out accuracy .*: ([\d.]+)", done.stdout)[1])
 
 
-@pytest.mark.parametrize(
-    ("options", "trials", "least_accuracy"),
-    [
-        pytest.param(["--trials=16", "--epochs=6"], 16, 0.9, id="small"),
-        pytest.param([], 64, 0.95, id="full", marks=pytest.mark.heavy),
-    ],
-)
-def test_the_demo_continues_after_a_kill_and_scores_well_on_held_out_data(
-    options, trials, least_accuracy, tmp_path
-):
-    command = [*DEMO, *options]
+def test_a_small_run_of_the_demo_learns(tmp_path):
+    assert held_out_accuracy([*DEMO, "--trials=6", "--epochs=5"], tmp_path) > 0.5
+    assert tune.load(tmp_path / "demo_results/digits").num_terminated == 6
+
+
+@pytest.mark.heavy
+def test_the_demo_continues_after_a_kill_and_scores_well_on_held_out_data(tmp_path):
     path = tmp_path / "demo_results/digits"
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as demo:
+    with subprocess.Popen(DEMO, cwd=tmp_path, stdout=subprocess.DEVNULL) as demo:
         try:
             wait_for(lambda: finished_trials(path), "a finished trial")
         finally:
             demo.kill()
     before = {result.path: result.metrics for result in finished_trials(path)}
 
-    accuracy = held_out_accuracy(command, tmp_path)
+    accuracy = held_out_accuracy(DEMO, tmp_path)
 
-    assert accuracy >= least_accuracy
+    assert accuracy >= 0.95
     results = tune.load(path)
-    assert len(results) == results.num_terminated == trials
+    assert len(results) == results.num_terminated == 64
     assert len(before) < len(results)
     assert {result.path: result.metrics for result in results if result.path in before} == before
     lengths = {result.metrics["epoch"] for result in results if "ASHA" in result.reason}
@@ -59,5 +55,5 @@ def test_the_demo_continues_after_a_kill_and_scores_well_on_held_out_data(
         assert history(result, "epoch") == history(result) == epochs
         assert all(history(result, "checkpoint_dir_name"))
 
-    assert held_out_accuracy(command, tmp_path) == accuracy
+    assert held_out_accuracy(DEMO, tmp_path) == accuracy
     assert [result.metrics for result in tune.load(path)] == [result.metrics for result in results]

@@ -155,10 +155,10 @@ def test_a_log_is_whole_after_a_run_goes_back_to_an_earlier_machine(new_job, buc
     assert read(bucket, f"{result.path}/out.log") == b"attempt 1\nattempt 2\nattempt 3\n"
 
 
-def sync(bucket, source, target):
+def sync(bucket, source, target, tool):
     """`aws s3 sync`, or what it does."""
-    if aws := shutil.which("aws"):
-        command = [aws, "--endpoint-url", bucket.endpoint, "s3", "sync", source, target]
+    if tool == "aws":
+        command = ["aws", "--endpoint-url", bucket.endpoint, "s3", "sync", source, target]
         subprocess.run(command, check=True, capture_output=True)
     elif isinstance(source, Path):
         prefix = target.removeprefix(f"{bucket.uri}/")
@@ -175,15 +175,21 @@ def sync(bucket, source, target):
                 client.download_file(bucket.name, key, str(path))
 
 
-def test_a_copy_opens_and_resumes_in_either_direction(fit, bucket, tmp_path, caplog, monkeypatch):
-    # If botocore sends "Expect: 100-continue" with an empty file, a copy can stall for 30 s.
+# Against MinIO, the command sometimes stalls for 30 s.
+@pytest.mark.parametrize("tool", ["boto3", pytest.param("aws", marks=pytest.mark.heavy)])
+def test_a_copy_opens_and_resumes_in_either_direction(
+    fit, bucket, tmp_path, caplog, monkeypatch, tool
+):
+    if tool == "aws" and not shutil.which("aws"):
+        pytest.skip("the aws command is not installed")
+    # MinIO's answer to "Expect: 100-continue" with an empty file can stall botocore.
     monkeypatch.setenv("BOTO_EXPERIMENTAL__NO_EMPTY_CONTINUE", "true")
     grid = {"side": str(tmp_path), "steps": 9, "x": tune.grid_search([0, 1])}
     places = [bucket.uri, tmp_path / "copy", f"{bucket.uri}/again"]
     paths = [f"{places[0]}/exp", places[1] / "exp", f"{places[2]}/exp"]
     for number, place in enumerate(places):
         if number:
-            sync(bucket, paths[number - 1], paths[number])
+            sync(bucket, paths[number - 1], paths[number], tool)
             steps = [state_of(result.checkpoint)["step"] for result in tune.load(paths[number])]
             assert steps == [2 * number] * 2
         stop = {"training_iteration": 2 * number + 2}

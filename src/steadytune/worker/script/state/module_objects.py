@@ -9,7 +9,6 @@ This is the driver's side, which finds such objects. The trial's side is in `res
 
 import collections
 import contextlib
-import dis
 import enum
 import functools
 import inspect
@@ -23,7 +22,13 @@ from typing import Any, NamedTuple
 from steadytune.worker.libraries import is_library_file
 from steadytune.worker.script.state import generators, on_demand
 from steadytune.worker.script.state.sharing import Sharing
-from steadytune.worker.script.state.survey import Scope, Survey, attributes_of, is_module
+from steadytune.worker.script.state.survey import (
+    Scope,
+    Survey,
+    attributes_of,
+    instructions_of,
+    is_module,
+)
 
 CONTAINERS = (dict, list, set, bytearray, collections.deque)
 # These never change, or are pickled by their names.
@@ -237,7 +242,7 @@ def _set_by(function: FunctionType) -> dict[str, Any]:
 
     One that takes nothing, or assigns more than plain data, prepares its own process instead.
     """
-    instructions = dis.get_instructions(function)
+    instructions = instructions_of(function.__code__)
     names = {
         instruction.argval for instruction in instructions if instruction.opname == "STORE_GLOBAL"
     }

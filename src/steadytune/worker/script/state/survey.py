@@ -30,6 +30,12 @@ def is_module(value: object) -> bool:
     return issubclass(type(value), ModuleType)
 
 
+@functools.lru_cache(maxsize=256)
+def instructions_of(code: CodeType) -> tuple[dis.Instruction, ...]:
+    """Disassembling is slow, and each piece of code is read several times."""
+    return tuple(dis.get_instructions(code))
+
+
 class Scope(NamedTuple):
     """A piece of the user's code, and its variables."""
 
@@ -39,7 +45,7 @@ class Scope(NamedTuple):
     def expressions(self) -> Iterator[tuple[Any, dis.Instruction]]:
         """The value of each variable or dotted name in the code, with the instruction after it."""
         loaded: Any = None  # the value of the expression that the last instruction ended
-        for instruction in dis.get_instructions(self.code):
+        for instruction in instructions_of(self.code):
             if instruction.opname == "EXTENDED_ARG":
                 continue
             owner = loaded
@@ -156,7 +162,7 @@ def _seeds_used_in(scope: Scope) -> Iterator[Any]:
     """What the code reads under a seed's name, and the constants that it passes to a `seed`."""
     instructions = (
         instruction
-        for instruction in dis.get_instructions(scope.code)
+        for instruction in instructions_of(scope.code)
         if instruction.opname != "PUSH_NULL"
     )
     for instruction, following in itertools.pairwise(instructions):
