@@ -6,6 +6,7 @@ import subprocess
 import sys
 import types
 
+import numpy.random  # noqa: F401, so that `unseeded` covers it from the first test on
 import pytest
 import servers
 from faulty_proxy import FaultyProxy
@@ -14,6 +15,7 @@ from warm_parent import PRELOAD, WarmParent
 import steadytune as tune
 from steadytune.backends.local import workers
 from steadytune.worker import setup_file
+from steadytune.worker.script.state import generators
 
 
 def pytest_configure():
@@ -77,6 +79,12 @@ def two_cpus(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.fixture(autouse=True)
+def unseeded():
+    """No earlier test's seed reaches this one's trials."""
+    generators.reseed_globals()
+
+
 @pytest.fixture(scope="session")
 def warm_subprocess():
     """The module `subprocess`, but that its `Popen` forks a template that has its imports."""
@@ -93,6 +101,8 @@ def light_template(request, monkeypatch):
     if request.node.get_closest_marker("real_preload"):
         return
     monkeypatch.setattr(setup_file, "imported_libraries", lambda own: PRELOAD)
+    # To learn that NumPy has no seed takes a tenth of a second, unless the search stops early.
+    monkeypatch.setattr(generators, "FAR_BLOCKS", generators.NEAR_BLOCKS)
     if sys.platform == "linux":  # Elsewhere a process with these imports may not fork.
         monkeypatch.setattr(workers, "subprocess", request.getfixturevalue("warm_subprocess"))
 

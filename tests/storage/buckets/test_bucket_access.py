@@ -164,7 +164,8 @@ def sync(bucket, source, target, tool):
         prefix = target.removeprefix(f"{bucket.uri}/")
         client = bucket.client()
         for path in filter(Path.is_file, source.rglob("*")):
-            client.upload_file(str(path), bucket.name, f"{prefix}/{path.relative_to(source)}")
+            key = f"{prefix}/{path.relative_to(source)}"
+            client.put_object(Bucket=bucket.name, Key=key, Body=path.read_bytes())
     else:
         prefix = source.removeprefix(f"{bucket.uri}/") + "/"
         client = bucket.client()
@@ -172,11 +173,11 @@ def sync(bucket, source, target, tool):
             if key.startswith(prefix):
                 path = target / key.removeprefix(prefix)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                client.download_file(bucket.name, key, str(path))
+                path.write_bytes(client.get_object(Bucket=bucket.name, Key=key)["Body"].read())
 
 
 # Against MinIO, the command sometimes stalls for 30 s.
-@pytest.mark.parametrize("tool", ["boto3", pytest.param("aws", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("tool", ["botocore", pytest.param("aws", marks=pytest.mark.heavy)])
 def test_a_copy_opens_and_resumes_in_either_direction(
     fit, bucket, tmp_path, caplog, monkeypatch, tool
 ):
