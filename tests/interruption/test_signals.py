@@ -7,6 +7,7 @@ import pytest
 from interruption.jobs import check_history
 
 
+@pytest.mark.heavy
 def test_five_preemptions_change_nothing_and_use_no_retry(job):
     job.write(trials=2, steps=12, run="checkpoint_config=tune.CheckpointConfig(num_to_keep=1)")
     for step in (2, 4, 6, 8, 10):

@@ -26,6 +26,7 @@ def held_out_accuracy(command, folder):
     return float(re.search(r"Held-out accuracy .*: ([\d.]+)", done.stdout)[1])
 
 
+@pytest.mark.heavy
 def test_a_small_run_of_the_demo_learns(tmp_path):
     assert held_out_accuracy([*DEMO, "--trials=6", "--epochs=5"], tmp_path) > 0.5
     assert tune.load(tmp_path / "demo_results/digits").num_terminated == 6

@@ -47,6 +47,7 @@ def test_the_pbt_example_continues_after_a_kill_and_tells_where_the_winner_came_
     assert owners[-1] == results.get_best_result().metrics["trial_id"]
 
 
+@pytest.mark.heavy
 def test_one_part_of_the_methods_benchmark_runs_alone():
     done = subprocess.run([*BENCHMARK, "pbt", "--seeds=2"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

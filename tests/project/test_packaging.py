@@ -58,6 +58,7 @@ def make_git_url(tmp_path):
 
 
 @pytest.mark.parametrize("make_source", [build_wheel, make_git_url])
+@pytest.mark.heavy
 def test_an_install_runs_a_search_outside_the_checkout(make_source, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create(tmp_path / "env", symlinks=True)

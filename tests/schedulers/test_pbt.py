@@ -119,6 +119,7 @@ KILLED_AFTER_EXPLOIT = """
 
 
 @pytest.mark.parametrize(("moment", "clones"), [("before", 0), ("after", 1)])
+@pytest.mark.heavy
 def test_an_exploit_gives_the_weights_and_the_config_or_neither(tmp_path, moment, clones):
     script = KILLED_AFTER_EXPLOIT.format(tests=str(Path(__file__).parent))
     run_script(tmp_path, script, moment, status=-9)

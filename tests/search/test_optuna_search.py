@@ -44,6 +44,7 @@ KILLED = """
 """
 
 
+@pytest.mark.heavy
 def test_a_killed_search_makes_the_configs_of_an_uninterrupted_one(tmp_path):
     run_script(tmp_path, KILLED, "whole", -1)
     for kill_at in (7, 14):

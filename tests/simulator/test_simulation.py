@@ -25,9 +25,13 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "first", [0, *(pytest.param(first, marks=pytest.mark.heavy) for first in (250, 500, 750))]
-)
+def test_the_promises_hold_on_a_first_hundred_seeds():
+    tally = sum(map(simulate, range(100)), Counter())
+    assert tally["driver crashes"] and tally["worker deaths"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("first", range(0, 1000, 250))
 def test_the_promises_hold_under_every_fault(first):
     tally = sum(map(simulate, range(first, first + 250)), Counter())
     assert [fault for fault in FAULTS if not tally[fault]] == []

@@ -177,6 +177,7 @@ def test_a_refused_external_account_is_named_without_the_servers_words(google, t
     assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.heavy
 def test_a_connection_string_opens_a_container_and_is_never_pickled(azurite, monkeypatch):
     uri = f"az://{servers.new_container(azurite)}/exp"
     text = (

@@ -51,6 +51,7 @@ def test_a_ray_style_scheduler_pauses_stops_and_chooses(fit):
 
 
 @pytest.mark.parametrize("wait_for_snapshot", [False, True])
+@pytest.mark.heavy
 def test_a_users_scheduler_remembers_everything_after_a_kill(tmp_path, wait_for_snapshot):
     script = f"""
         import os, sys

@@ -123,6 +123,7 @@ def test_a_missing_segment_is_refused():
         read(store)
 
 
+@pytest.mark.heavy
 def test_a_day_of_flushes_opens_with_under_200_requests():
     store = Memory()
     write(take_over(store), range(86_400))

@@ -234,6 +234,7 @@ def test_a_second_ctrl_c_does_not_wait_for_a_frozen_store(new_job, bucket, proxy
 
 
 @pytest.mark.skipif(not servers.find_minio(), reason="moto checks no keys")
+@pytest.mark.heavy
 def test_keys_rotate_in_mid_run_and_are_never_stored(loopback_only, tmp_path, monkeypatch):
     new_keys = "rotated-key", "rotated-secret"
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")

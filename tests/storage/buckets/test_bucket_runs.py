@@ -42,6 +42,7 @@ READ_ALL = """
 """
 
 
+@pytest.mark.heavy
 def test_best_and_last_checkpoints_are_whole_though_deletes_hang(
     fit, bucket, proxy, tmp_path, caplog, new_machine
 ):
@@ -74,6 +75,7 @@ def test_best_and_last_checkpoints_are_whole_though_deletes_hang(
 
 
 @pytest.mark.parametrize("keep", [1, pytest.param(3, marks=pytest.mark.heavy)])
+@pytest.mark.heavy
 def test_no_trial_finds_its_checkpoint_gone_from_a_bucket(fit, bucket, caplog, keep):
     results = fit(
         climb,
