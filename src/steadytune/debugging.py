@@ -26,7 +26,7 @@ class _StandInDriver:
     """Answers as a driver would, and keeps the reports instead of storing them."""
 
     def __init__(self, until: int) -> None:
-        self.reports: list[tuple[Report, float]] = []  # candidate with the time when it came
+        self.reports: list[tuple[Report, float]] = []  # each with the time when it came
         self._until = until
         self._answer = Answer.CONTINUE
 
