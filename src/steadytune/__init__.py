@@ -31,7 +31,7 @@ _HOMES = {
     "schedulers": "create_scheduler",
     "stopper": "Stopper",
     "tuner": "Tuner",
-    "worker.session": "TuneContext checkpoint_dir get_checkpoint get_context report",
+    "worker.calls": "TuneContext checkpoint_dir get_checkpoint get_context report",
     "worker.trainable": "Trainable",
     "worker.wrappers": "register_trainable with_parameters with_resources",
 }
@@ -87,11 +87,11 @@ if TYPE_CHECKING:
     from steadytune.search.sample import uniform as uniform
     from steadytune.stopper import Stopper as Stopper
     from steadytune.tuner import Tuner as Tuner
-    from steadytune.worker.session import TuneContext as TuneContext
-    from steadytune.worker.session import checkpoint_dir as checkpoint_dir
-    from steadytune.worker.session import get_checkpoint as get_checkpoint
-    from steadytune.worker.session import get_context as get_context
-    from steadytune.worker.session import report as report
+    from steadytune.worker.calls import TuneContext as TuneContext
+    from steadytune.worker.calls import checkpoint_dir as checkpoint_dir
+    from steadytune.worker.calls import get_checkpoint as get_checkpoint
+    from steadytune.worker.calls import get_context as get_context
+    from steadytune.worker.calls import report as report
     from steadytune.worker.trainable import Trainable as Trainable
     from steadytune.worker.wrappers import register_trainable as register_trainable
     from steadytune.worker.wrappers import with_parameters as with_parameters

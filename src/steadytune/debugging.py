@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import structs
@@ -16,6 +17,8 @@ from steadytune.experiment.steps import Attempt, Step
 from steadytune.results.result import Result
 from steadytune.storage.layout import WORKING
 from steadytune.worker import session
+from steadytune.worker.descendants.client import CHECKPOINT_VARIABLE, VARIABLE
+from steadytune.worker.descendants.listener import Listener
 from steadytune.worker.messages import Answer, Report, Reserve, Start
 from steadytune.worker.runner import Runner
 from steadytune.worker.setup import WorkerSetup
@@ -86,13 +89,10 @@ def rerun(
         os.mkdir(working_folder)
         start = _start_message(result, point, stored, folder)
         runner = Runner(lambda: setup, driver, setup.log_files, "")
-        outer_session = session.current
-        with contextlib.chdir(working_folder if chdir_to_trial_dir else setup.launch_dir):
-            try:
-                runner.train(session.Session(setup, start, driver), objects.decode(point.config))
-                runner.close()
-            finally:
-                session.current = outer_session
+        directory = working_folder if chdir_to_trial_dir else setup.launch_dir
+        with _as_a_worker(start), contextlib.chdir(directory):
+            runner.train(session.Session(setup, start, driver), objects.decode(point.config))
+            runner.close()
     attempt = Attempt(
         trial=trial.id,
         number=start.attempt,
@@ -104,6 +104,24 @@ def rerun(
     )
     steps = [_as_step(report, received_at, attempt) for report, received_at in driver.reports]
     return [step.result(objects.decode) for step in steps]
+
+
+@contextlib.contextmanager
+def _as_a_worker(start: Start) -> Iterator[None]:
+    """Let this process and what it starts report for the attempt, and then undo that."""
+    outer_session = session.current
+    outer_variables = {name: os.environ.get(name) for name in (VARIABLE, CHECKPOINT_VARIABLE)}
+    listener = Listener(ends_processes=False)
+    try:
+        listener.admit(start)
+        yield
+    finally:
+        listener.close()
+        session.current = outer_session
+        for name, value in outer_variables.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
 
 
 def _start_message(

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import check_number, did_you_mean
-from steadytune.worker.session import report
+from steadytune.worker.calls import report
 
 Metrics: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
 Hooks: TypeAlias = str | Sequence[str] | None

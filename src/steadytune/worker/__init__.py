@@ -2,7 +2,10 @@
 
 messages       the protocol between a worker and the driver
 runner         runs attempts: calls a function, or steps a class
-session        `report`, `get_checkpoint` and `get_context`
+calls          `report`, `get_checkpoint` and `get_context`
+session        one attempt: counts steps, saves checkpoints and sends results
+facts          what `get_context` tells
+stopped        the exception that unwinds a trial
 trainable      the `Trainable` base class
 wrappers       `with_parameters`, `with_resources` and `register_trainable`
 progress       a trial's iteration and time counters
@@ -16,6 +19,7 @@ pickling       pickles that setup in the driver, and loads it in a worker
 setup_file     the file in which local workers get that pickle
 process        the main loop of a local worker
 channel        a local worker's socket
+descendants/   lets the processes that a trial starts report for it
 faults/        why an attempt went wrong
 script/        makes each attempt like a fresh run of the user's script
 """

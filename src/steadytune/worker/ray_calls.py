@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from steadytune.worker import session
+from steadytune.worker import calls, session
 from steadytune.worker.script.imports import when_imported
 
 # Where Ray defines the calls, and then the packages that pass them on.
@@ -32,8 +32,8 @@ def redirect() -> None:
 def _redirect_in(module: Any) -> None:
     """Replace the calls in one of Ray's modules, and in the packages that have imported them."""
     ours: dict[str, Callable[..., Any]] = {
-        "report": session.report,
-        "get_checkpoint": session.get_checkpoint,
+        "report": calls.report,
+        "get_checkpoint": calls.get_checkpoint,
     }
     if module.__name__ == _V1_SESSION:  # Ray Tune's context gets its answers from this module
         ours |= {name: functools.partial(_ask_context, name) for name in _CONTEXT_METHODS}
@@ -51,7 +51,7 @@ def _redirect_in(module: Any) -> None:
 
 
 def _ask_context(name: str) -> Any:
-    return getattr(session.get_context(), name)()
+    return getattr(calls.get_context(), name)()
 
 
 def _redirected(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,7 +62,7 @@ def _redirected(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callabl
     def call(*arguments: Any, **keywords: Any) -> Any:
         if session.current is None or _is_in_ray_train():
             return theirs(*arguments, **keywords)
-        if ours is session.report and len(arguments) == 2:  # Ray Train takes it by position
+        if ours is calls.report and len(arguments) == 2:  # Ray Train takes it by position
             return ours(arguments[0], checkpoint=arguments[1], **keywords)
         return ours(*arguments, **keywords)
 

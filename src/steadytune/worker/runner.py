@@ -18,15 +18,17 @@ from msgspec import structs
 from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Failure, Fault, Manifest, Process
 from steadytune.experiment.steps import DEFAULT_METRIC, Attempt
+from steadytune.experiment.values import copied
 from steadytune.storage.layout import WORKING
 from steadytune.storage.manifest import copy_in, has_links
 from steadytune.worker import session as sessions
+from steadytune.worker.descendants.listener import Listener
 from steadytune.worker.faults.failures import failure_of, tells_of_a_signalled_child
 from steadytune.worker.faults.interruptions import SIGNAL_LAG_S, watch
 from steadytune.worker.faults.output import LAST_OUTPUT, Output
 from steadytune.worker.messages import Began, Raised, Returned, Start
 from steadytune.worker.script.fresh_run import FreshRun
-from steadytune.worker.session import Link, Session, Stopped, flush_output
+from steadytune.worker.session import Link, Session, flush_output
 from steadytune.worker.setup import WorkerSetup
 from steadytune.worker.trainable import Trainable, overrides
 
@@ -45,6 +47,7 @@ class Runner:
         self._link = link
         self._log_files = log_files
         self.process = Process(socket.gethostname(), os.getpid(), ip)
+        self._listener = Listener()
         self._instance: Trainable | None = None  # of a class; it may serve several trials
 
     def run(self, start: Start) -> bool:
@@ -60,6 +63,7 @@ class Runner:
             files_dir = f"{start.folder}/{WORKING}"
             os.makedirs(files_dir, exist_ok=True)
             _redirect_output(output.paths)
+            self._listener.admit(start)
             # Users' modules load here: after the fork, and still in the launch directory.
             has_instance = self._instance is not None
             setup, config = self._fresh_run.begin_attempt(start, has_instance=has_instance)
@@ -80,8 +84,7 @@ class Runner:
         self._end_if_forked(0)
         if not watch.is_heeded:
             self._fresh_run.wait_for_threads(session)  # they may still report
-        if not session.is_over:
-            session.is_over = True
+        if session.close():
             self._link.send(Raised(_ended_by_signal()) if watch.is_heeded else Returned())
         if watch.received or not self._fresh_run.keeps_instance:
             self.close()
@@ -96,6 +99,8 @@ class Runner:
             print(traceback, end="", file=sys.stderr, flush=True)
         code = error.code if isinstance(error, SystemExit) else 1
         self._end_if_forked(code if isinstance(code, int) else 1)
+        if sessions.current:
+            sessions.current.close()  # or a descendant's report could break into this message
         if _follows_a_signal(error):
             failure = structs.replace(failure, fault=Fault.SIGNALLED)
         self._link.send(Raised(failure))
@@ -103,15 +108,20 @@ class Runner:
 
     def train(self, session: Session, config: dict[Any, Any]) -> None:
         """Run the trainable until it returns or is stopped."""
+        session.config = copied(config)
         sessions.current = session
         try:
             if session.is_class:
                 self._run_class(session, config)
             else:
                 _run_function(session, config)
-        except SystemExit as exit:
-            if not isinstance(exit, Stopped) and exit.code not in (0, None):
+        except (SystemExit, Exception) as error:
+            is_exit = isinstance(error, SystemExit) and error.code in (0, None)
+            # Once a descendant has been stopped, its parent and its peers fail for that reason.
+            if not is_exit and not session.has_stopped_descendant:
                 raise
+        finally:
+            session.has_trainable_ended.set()
 
     def _end_if_forked(self, status: int) -> None:
         """Exit if this is a child that the trainable forked, which must not speak for the trial."""

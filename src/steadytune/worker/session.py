@@ -1,34 +1,36 @@
-"""One attempt, as its trainable sees it: `report`, `get_checkpoint` and `get_context`."""
+"""`Session`: the worker's side of one attempt. A trainable reaches it through `calls`."""
 
 import contextlib
 import functools
+import importlib
 import os
 import shutil
 import sys
 import tempfile
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from steadytune.checkpoint import Checkpoint, stored_checkpoint
-from steadytune.errors import TuneError, old_spelling
+from steadytune.errors import TuneError
 from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.records import Manifest
 from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import Encoded, decode, encode_metrics
-from steadytune.resources import PlacementGroupFactory, as_factory
 from steadytune.storage.manifest import copy_in, size_of
+from steadytune.worker.facts import TrialFacts
 from steadytune.worker.faults.interruptions import watch
 from steadytune.worker.messages import Answer, Notice, Report, Reserve, Saved, Start
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 from steadytune.worker.setup import WorkerSetup
+from steadytune.worker.stopped import Stopped
 
 # How often a stopped trial may report again. A `finally` block or two may have reason to.
 _MAX_IGNORED_STOPS = 3
 _NOT_RESERVED = -1  # less than any size, since even an empty checkpoint must be reserved
+CLASSES_RETURN_RESULTS = "A Trainable class reports by returning a dict from step()."
 _IGNORED_CHECKPOINT = (
     "was started from a checkpoint, but reported without calling get_checkpoint(). "
     "So it has begun again while its training_iteration goes on, and its results are misnumbered. "
@@ -43,10 +45,6 @@ class Link(Protocol):
 
     def receive(self) -> Any:
         """The next message. Raises `EOFError` if the driver has hung up."""
-
-
-class Stopped(SystemExit):
-    """Unwinds the trainable when the driver ends its attempt."""
 
 
 class Session:
@@ -65,9 +63,12 @@ class Session:
         self.is_over = False  # whether the driver said STOP, or was told of the end
         self.has_returned = False  # whether a function came to its own end
         self.has_unread_checkpoint = self.checkpoint is not None
+        self.has_stopped_descendant = False  # whether a process that the trial started got STOP
+        self.has_trainable_ended = threading.Event()  # by a return, a stop or an error
+        self.config: dict[Any, Any] = {}  # a copy that the trainable cannot change
+        self.pid = os.getpid()
+        self.thread_id = threading.get_ident()
         self._link = link
-        self._pid = os.getpid()
-        self._thread = threading.current_thread()
         self._next_checkpoint = start.next_checkpoint
         self._lock = threading.Lock()  # the trial's threads report one at a time
         self._ignored_stops = 0
@@ -82,18 +83,6 @@ class Session:
         self, metrics: object, checkpoint: Checkpoint | None = None, is_last: bool = False
     ) -> None:
         """Report for a function: copy its checkpoint, then wait for the driver's answer."""
-        if os.getpid() != self._pid:
-            raise TuneError(
-                "report was called in a process that the trial started. "
-                "Send the metrics to the trial's own process, and report them there."
-            )
-        # Ray's own Checkpoint serves as well, since it also has `as_directory`.
-        is_from_ray = type(checkpoint).__module__.startswith("ray.")
-        if checkpoint is not None and not is_from_ray and not isinstance(checkpoint, Checkpoint):
-            raise TypeError(
-                f"checkpoint must be a Checkpoint, not {type(checkpoint).__name__}. "
-                "Pass Checkpoint.from_directory(folder)."
-            )
         with watch, self._lock:  # `watch` holds the trial's signal handlers back meanwhile
             if self.is_over:
                 self._stop_again()
@@ -115,12 +104,29 @@ class Session:
                 encoded["should_checkpoint"] = True
             self.send(encoded, saved, is_last=is_last or encoded.get("done") is True)
 
+    def close(self) -> bool:
+        """Let a report under way finish, and refuse later ones. Returns whether it was open."""
+        with self._lock:
+            was_open = not self.is_over
+            self.is_over = True
+        return was_open
+
+    def facts(self) -> TrialFacts:
+        return TrialFacts(
+            trial=self.start.trial,
+            name=self.start.name,
+            folder=self.start.folder,
+            experiment=self.setup.experiment,
+            resources=self.start.resources,
+            config=self.config,
+        )
+
     def _stop_again(self) -> NoReturn:
         """Answer a report that comes after the stop, and exit if the trial keeps ignoring it.
 
         A loop with a bare `except:` would otherwise train on, and hold its resources.
         """
-        if threading.current_thread() is self._thread:
+        if threading.get_ident() == self.thread_id:
             self._ignored_stops += 1
         if self._ignored_stops > _MAX_IGNORED_STOPS:
             print(
@@ -134,14 +140,7 @@ class Session:
 
     def end_step(self, metrics: object) -> Encoded:
         """Count a finished step, and return its metrics as the journal will hold them."""
-        if not isinstance(metrics, Mapping):
-            raise ValueError(
-                f'A result must be a dict, such as {{"loss": 0.1}}, not {type(metrics).__name__}.'
-            )
-        allowed = {key: value for key, value in metrics.items() if key not in RESERVED_KEYS}
-        encoded = encode_metrics(allowed)
-        if "done" in encoded:
-            encoded["done"] = bool(metrics["done"])
+        encoded = encode_result(metrics)
         self.progress.end_step(encoded)
         return encoded
 
@@ -235,6 +234,18 @@ class Session:
         return make_portable(target, source, manifest)
 
 
+def encode_result(metrics: object) -> Encoded:
+    if not isinstance(metrics, Mapping):
+        raise ValueError(
+            f'A result must be a dict, such as {{"loss": 0.1}}, not {type(metrics).__name__}.'
+        )
+    allowed = {key: value for key, value in metrics.items() if key not in RESERVED_KEYS}
+    encoded = encode_metrics(allowed)
+    if "done" in encoded:
+        encoded["done"] = bool(metrics["done"])
+    return encoded
+
+
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
@@ -244,87 +255,8 @@ def flush_output() -> None:
 current: Session | None = None  # the latest attempt of this process; None outside a worker
 
 
-def _session(caller: str) -> Session | None:
-    """The current session. Without one, warn that the public function `caller` does nothing."""
-    if current is None:
-        warnings.warn(f"{caller} does nothing outside a trial.", stacklevel=3)
-    return current
-
-
-def report(
-    metrics: Mapping[str, Any] | None = None,
-    *,
-    checkpoint: Checkpoint | None = None,
-    **keyword_metrics: Any,
-) -> None:
-    """Report a result, and a checkpoint of the trial as it is now. Both are kept once it returns.
-
-    The checkpoint is copied first, so its folder can be reused or deleted. If the trial is to
-    stop or pause, this raises `SystemExit` instead of returning.
-
-        tune.report({"loss": loss}, checkpoint=tune.Checkpoint.from_directory(folder))
-    """
-    if keyword_metrics:
-        if metrics is not None:
-            raise TypeError(
-                f"report has no argument {next(iter(keyword_metrics))!r}. "
-                "It takes a dict of metrics and checkpoint=."
-            )
-        old_spelling("report(loss=...)", 'report({"loss": ...})')
-        metrics = keyword_metrics
-    session = _session("report")
-    if session is None:
-        return
-    if session.is_class:
-        raise TuneError("A Trainable class reports by returning a dict from step().")
-    session.report(metrics, checkpoint)
-
-
-def get_checkpoint() -> Checkpoint | None:
-    """The checkpoint that this trial should continue from, or None if it starts afresh."""
-    session = _session("get_checkpoint")
-    if session is None:
-        return None
-    session.has_unread_checkpoint = False
-    return session.checkpoint
-
-
-@contextlib.contextmanager
-def checkpoint_dir(step: int | None = None) -> Iterator[str]:
-    """An old way to save: a folder whose files become the checkpoint of the next `report`.
-
-    Checkpoints are numbered in order, so `step` only ever named the folder.
-    """
-    old_spelling("tune.checkpoint_dir(step)", "report(metrics, checkpoint=...)", stacklevel=4)
-    folder = tempfile.TemporaryDirectory(prefix=f"checkpoint_{step}_")
-    yield folder.name
-    if current:
-        current.unreported_folder = folder
-
-
-class TuneContext:
-    """Facts about the running trial. Outside a trial, each is None."""
-
-    def __init__(self, session: Session | None = None) -> None:
-        self._session = session
-
-    def get_trial_id(self) -> str | None:
-        return self._session.start.trial if self._session else None
-
-    def get_trial_name(self) -> str | None:
-        return self._session.start.name if self._session else None
-
-    def get_trial_dir(self) -> str | None:
-        """The trial's folder. Its working directory is `files` inside it."""
-        return self._session.start.folder if self._session else None
-
-    def get_trial_resources(self) -> PlacementGroupFactory | None:
-        return as_factory(self._session.start.resources) if self._session else None
-
-    def get_experiment_name(self) -> str | None:
-        return self._session.setup.experiment if self._session else None
-
-
-def get_context() -> TuneContext:
-    """The running trial's id, name, folder and resources."""
-    return TuneContext(current)
+def __getattr__(name: str) -> Any:
+    """Earlier releases had the public calls here, and their pickles name this module."""
+    if name not in ("TuneContext", "checkpoint_dir", "get_checkpoint", "get_context", "report"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("steadytune"), name)

@@ -124,6 +124,10 @@ def could_disturb(threads: Collection[threading.Thread]) -> bool:
             files.append(code.co_filename)
         if not all(map(is_library_file, files)):
             return True
+    # A fork server's children inherit its environment, which names the attempt that started it.
+    fork_server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+    if getattr(fork_server, "_forkserver_pid", None):
+        return True
     processes = sys.modules.get("multiprocessing.process")
     return bool(processes and processes.active_children())
 
