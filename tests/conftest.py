@@ -21,6 +21,7 @@ from steadytune.worker.script.state import generators
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and under nohup they would ignore this one
 
 
 @pytest.hookimpl(optionalhook=True)

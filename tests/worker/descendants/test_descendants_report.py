@@ -76,12 +76,13 @@ def test_a_child_gets_the_context_and_a_config_without_unpickling(fit):
 
         context = tune.get_context()
         config = context.get_config()
+        heavy = {"numpy", "pandas", "cloudpickle", "rich", "psutil"}
         tune.report({
             "id": context.get_trial_id(),
             "folder": context.get_trial_dir(),
             "cpus": context.get_trial_resources().head_cpus,
             "seen": repr(config),
-            "heavy": sorted({"numpy", "pandas", "cloudpickle", "rich", "psutil"} & set(sys.modules)),
+            "heavy": sorted(heavy & set(sys.modules)),
         })
     """
 
