@@ -32,6 +32,7 @@ _HOMES = {
     "stopper": "Stopper",
     "tuner": "Tuner",
     "worker.calls": "TuneContext checkpoint_dir get_checkpoint get_context report",
+    "worker.command.command": "Command",
     "worker.trainable": "Trainable",
     "worker.wrappers": "register_trainable with_parameters with_resources",
 }
@@ -92,6 +93,7 @@ if TYPE_CHECKING:
     from steadytune.worker.calls import get_checkpoint as get_checkpoint
     from steadytune.worker.calls import get_context as get_context
     from steadytune.worker.calls import report as report
+    from steadytune.worker.command.command import Command as Command
     from steadytune.worker.trainable import Trainable as Trainable
     from steadytune.worker.wrappers import register_trainable as register_trainable
     from steadytune.worker.wrappers import with_parameters as with_parameters

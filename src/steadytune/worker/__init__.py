@@ -19,6 +19,7 @@ pickling       pickles that setup in the driver, and loads it in a worker
 setup_file     the file in which local workers get that pickle
 process        the main loop of a local worker
 channel        a local worker's socket
+command/       `Command`, a trainable that runs a program
 descendants/   lets the processes that a trial starts report for it
 faults/        why an attempt went wrong
 script/        makes each attempt like a fresh run of the user's script

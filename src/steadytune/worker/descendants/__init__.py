@@ -9,4 +9,6 @@ remote    `report`, `get_checkpoint` and `get_context` in a descendant
 listener  the worker's end
 ranks     which of several ranks a process is
 tree      finds and ends a trial's processes
+wind_down ends them after one of them has been told to stop
+adoption  keeps hold of the processes of one program
 """

@@ -16,16 +16,21 @@ def descendants() -> list[psutil.Process]:
     return found
 
 
-def end(processes: Iterable[psutil.Process]) -> None:
+def end(
+    processes: Iterable[psutil.Process],
+    pause: Callable[[float], object] = time.sleep,
+    grace_s: float = TERM_GRACE_S,
+) -> None:
     """Ask these processes and their descendants to end, and kill those that do not in time.
 
     It collects no exit status, since whoever started a process may be waiting for that.
+    `pause` passes the time meanwhile.
     """
     doomed = _with_descendants(processes)
     _signal(doomed, psutil.Process.terminate)
-    deadline = time.monotonic() + TERM_GRACE_S
+    deadline = time.monotonic() + grace_s
     while any(map(_is_alive, doomed)) and time.monotonic() < deadline:
-        time.sleep(_POLL_S)
+        pause(_POLL_S)
     _signal(_with_descendants(doomed), psutil.Process.kill)
 
 

@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Self
+from typing import ClassVar
 
 from steadytune.worker.session import Session, flush_output
 
@@ -21,7 +21,9 @@ FOLLOW_S = 1.0  # how long the others then have to end by themselves
 class WindDown:
     """The end of one attempt's processes. It does nothing more once the trainable has returned."""
 
-    _by_session: "weakref.WeakKeyDictionary[Session, Self]" = weakref.WeakKeyDictionary()
+    _by_session: ClassVar["weakref.WeakKeyDictionary[Session, WindDown]"] = (
+        weakref.WeakKeyDictionary()
+    )
     _lock = threading.Lock()
 
     def __init__(self, session: Session) -> None:
@@ -35,7 +37,7 @@ class WindDown:
         self._is_ignored = threading.Event()
 
     @classmethod
-    def after_stop(cls, session: Session, start_thread: Callable[..., None]) -> Self:
+    def after_stop(cls, session: Session, start_thread: Callable[..., None]) -> "WindDown":
         """Begin with a session's first stop. A second one shows that the first was ignored."""
         with cls._lock:
             wind_down = cls._by_session.get(session)
