@@ -4,6 +4,7 @@ Names are imported when first used, so a worker loads nothing of the driver's.
 """
 
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,9 @@ from steadytune import _imports
 from steadytune._version import __version__ as __version__
 
 sys.meta_path.append(_imports.ModuleFinder)
+if "STEADYTUNE_REPORT" in os.environ:
+    # A spawned rank must note which one it is before it starts children of its own.
+    importlib.import_module("steadytune.worker.descendants.ranks")
 
 _HOMES = {
     "backends": "LocalBackend RayBackend",

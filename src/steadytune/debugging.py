@@ -17,7 +17,6 @@ from steadytune.experiment.steps import Attempt, Step
 from steadytune.results.result import Result
 from steadytune.storage.layout import WORKING
 from steadytune.worker import session
-from steadytune.worker.descendants.client import CHECKPOINT_VARIABLE, VARIABLE
 from steadytune.worker.descendants.listener import Listener
 from steadytune.worker.messages import Answer, Report, Reserve, Start
 from steadytune.worker.runner import Runner
@@ -110,18 +109,20 @@ def rerun(
 def _as_a_worker(start: Start) -> Iterator[None]:
     """Let this process and what it starts report for the attempt, and then undo that."""
     outer_session = session.current
-    outer_variables = {name: os.environ.get(name) for name in (VARIABLE, CHECKPOINT_VARIABLE)}
+    before = dict(os.environ)
+    admitted = before
     listener = Listener(ends_processes=False)
     try:
         listener.admit(start)
+        admitted = dict(os.environ)
         yield
     finally:
         listener.close()
         session.current = outer_session
-        for name, value in outer_variables.items():
+        for name, _ in before.items() ^ admitted.items():
             os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value
+            if name in before:
+                os.environ[name] = before[name]
 
 
 def _start_message(

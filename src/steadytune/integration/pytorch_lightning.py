@@ -17,6 +17,7 @@ from steadytune.integration._reporting import (
     metric_names,
     report_saving,
 )
+from steadytune.worker.calls import is_in_trial
 
 __all__ = ["TuneReportCallback", "TuneReportCheckpointCallback"]
 
@@ -53,7 +54,8 @@ class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc, valid-type]
     """Reports the logged metrics at the hooks in `on`, with the trainer saved as `filename`.
 
     `metrics` picks some of them, and as a dict renames them: `{"loss": "val_loss"}`.
-    Nothing is reported during the sanity check, or while none of them is logged.
+    Nothing is reported during the sanity check, or while none of them is logged. With several
+    ranks, rank 0's metrics count. Outside a trial it does nothing.
     """
 
     def __init__(
@@ -70,9 +72,19 @@ class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc, valid-type]
         self._on = hook_names("on", on, _HOOKS)
 
     def _handle(self, trainer: Any, when: str) -> None:
-        if when not in self._on or trainer.sanity_checking:
+        if when not in self._on or trainer.sanity_checking or not is_in_trial():
             return
-        logged = trainer.callback_metrics
+        logged = trainer.callback_metrics  # every rank reads it, since that may reduce across them
+        metrics = self._choose(logged) if trainer.is_global_zero else {}
+        is_due = bool(metrics)
+        if self._saves and trainer.world_size > 1:
+            # Saving waits for every rank, and some metrics are logged on rank 0 alone.
+            is_due = trainer.strategy.broadcast(is_due)
+        if is_due:
+            save = trainer.save_checkpoint if self._saves else None
+            report_saving(metrics, self._filename, save)
+
+    def _choose(self, logged: dict[str, Any]) -> dict[str, Any]:
         names = self._names or {name: name for name in logged}
         metrics = {}
         for key, name in names.items():
@@ -81,9 +93,7 @@ class TuneReportCheckpointCallback(_Callback):  # type: ignore[misc, valid-type]
             else:
                 # This is no error: what is logged at an epoch's end misses the first validation.
                 warnings.warn(describe_unlogged(name, logged), stacklevel=1)
-        if metrics:
-            save = trainer.save_checkpoint if self._saves else None
-            report_saving(metrics, self._filename, save)
+        return metrics
 
 
 @refuses_unknown_arguments

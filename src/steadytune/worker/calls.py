@@ -26,6 +26,11 @@ def _own_session() -> sessions.Session | None:
     return session if session and session.pid == os.getpid() else None
 
 
+def is_in_trial() -> bool:
+    """Whether this process runs a trial, or was started by one."""
+    return _own_session() is not None or client.is_in_trial()
+
+
 def _warn_of_no_trial(caller: str) -> None:
     warnings.warn(f"{caller} does nothing outside a trial.", stacklevel=3)
 
@@ -60,6 +65,8 @@ def report(
     if session is None:
         if ranks.is_first_rank():
             remote.report(sessions.encode_result(metrics), checkpoint)
+        else:
+            remote.skip_report()
     elif session.is_class:
         raise TuneError(sessions.CLASSES_RETURN_RESULTS)
     else:
@@ -77,7 +84,10 @@ def _check_checkpoint(checkpoint: object) -> None:
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """The checkpoint that this trial should continue from, or None if it starts afresh."""
+    """The checkpoint that this trial should continue from, or None if it starts afresh.
+
+    Several ranks all get the same one, as long as each calls this equally often.
+    """
     if session := _own_session():
         session.has_unread_checkpoint = False
         return session.checkpoint

@@ -23,6 +23,7 @@ from steadytune.storage.layout import WORKING
 from steadytune.storage.manifest import copy_in, has_links
 from steadytune.worker import session as sessions
 from steadytune.worker.descendants.listener import Listener
+from steadytune.worker.descendants.relaunch import refuse_relaunch
 from steadytune.worker.faults.failures import failure_of, tells_of_a_signalled_child
 from steadytune.worker.faults.interruptions import SIGNAL_LAG_S, watch
 from steadytune.worker.faults.output import LAST_OUTPUT, Output
@@ -64,6 +65,7 @@ class Runner:
             os.makedirs(files_dir, exist_ok=True)
             _redirect_output(output.paths)
             self._listener.admit(start)
+            refuse_relaunch()
             # Users' modules load here: after the fork, and still in the launch directory.
             has_instance = self._instance is not None
             setup, config = self._fresh_run.begin_attempt(start, has_instance=has_instance)
@@ -84,6 +86,7 @@ class Runner:
         self._end_if_forked(0)
         if not watch.is_heeded:
             self._fresh_run.wait_for_threads(session)  # they may still report
+        self._listener.dismiss()
         if session.close():
             self._link.send(Raised(_ended_by_signal()) if watch.is_heeded else Returned())
         if watch.received or not self._fresh_run.keeps_instance:
@@ -101,6 +104,7 @@ class Runner:
         self._end_if_forked(code if isinstance(code, int) else 1)
         if sessions.current:
             sessions.current.close()  # or a descendant's report could break into this message
+        self._listener.dismiss()
         if _follows_a_signal(error):
             failure = structs.replace(failure, fault=Fault.SIGNALLED)
         self._link.send(Raised(failure))

@@ -7,9 +7,12 @@ request also holds `attempt`, so that a process left from an earlier one cannot 
     request                                          reply
     {"ask": "report", "metrics": {...},              {}, once the result is kept
      "checkpoint": an absolute folder or null}
-    {"ask": "checkpoint", "is_first_rank": bool}     {"folder": a local folder or null}
+    {"ask": "checkpoint"}                            {"folder": a local folder or null}
     {"ask": "facts"}                                 {"trial", "name", "folder", "experiment",
                                                       "bundles", "strategy", "config"}
+
+A rank adds its "launch" to the first two. To the second it also adds its "rank", the number of this
+"call", and how many "reports" it has skipped. `rank_checkpoints` says why.
 
 Any request may also get {"stop": true}, if the attempt is over, or {"error": text}. An error adds
 "kind", the name of its class, and "errno". Metrics and the config are encoded as in the journal,

@@ -21,7 +21,9 @@ from steadytune.checkpoint import Checkpoint
 from steadytune.errors import TuneError
 from steadytune.experiment.values import MAX_REPORT_BYTES, decode
 from steadytune.worker import session as sessions
-from steadytune.worker.descendants import client
+from steadytune.worker.descendants import client, ranks
+from steadytune.worker.descendants.rank_checkpoints import Call, RankCheckpoints
+from steadytune.worker.descendants.rendezvous import Rendezvous
 from steadytune.worker.descendants.wind_down import WindDown
 from steadytune.worker.faults.interruptions import STOP_SIGNALS
 from steadytune.worker.messages import Start
@@ -46,6 +48,8 @@ class Listener:
         self._cleanup = contextlib.ExitStack()
         self._address = ""
         self._is_closed = False
+        self._rendezvous = Rendezvous()
+        self._rank_checkpoints = RankCheckpoints()
 
     def admit(self, start: Start) -> None:
         """Let whatever this process starts from now on speak for this attempt."""
@@ -53,9 +57,18 @@ class Listener:
             self._listen()
         os.environ[client.VARIABLE] = f"{_attempt_id(start)} {self._address}"
         os.environ[client.CHECKPOINT_VARIABLE] = start.checkpoint or ""
+        ranks.disown(os.environ)
+        self._rendezvous.open(os.environ)
+        self._rank_checkpoints = RankCheckpoints()
+
+    def dismiss(self) -> None:
+        """Remove what was kept for the attempt's ranks."""
+        self._rank_checkpoints.close()
 
     def close(self) -> None:
         self._is_closed = True
+        self.dismiss()
+        self._rendezvous.close()
         self._cleanup.close()
 
     def _listen(self) -> None:
@@ -83,7 +96,9 @@ class Listener:
             if not _is_trusted(connection):
                 connection.close()
                 continue
-            serve = _Descendant(connection, self._ends_processes).serve
+            serve = _Descendant(
+                connection, self._ends_processes, lambda: self._rank_checkpoints
+            ).serve
             try:
                 _start_thread(serve)
             except RuntimeError:  # the machine has no thread to spare, so the others must wait
@@ -93,7 +108,13 @@ class Listener:
 class _Descendant:
     """One process that has connected. Its thread serves it until it exits."""
 
-    def __init__(self, connection: socket.socket, ends_processes: bool) -> None:
+    def __init__(
+        self,
+        connection: socket.socket,
+        ends_processes: bool,
+        rank_checkpoints: Callable[[], RankCheckpoints],
+    ) -> None:
+        self._rank_checkpoints = rank_checkpoints  # gives those of the running attempt
         self._connection = connection
         self._ends_processes = ends_processes
         self._downloads = contextlib.ExitStack()  # checkpoints that were fetched for it
@@ -116,12 +137,15 @@ class _Descendant:
                 return _STOP
             match request["ask"]:
                 case "report":
-                    return self._report(session, request["metrics"], request.get("checkpoint"))
+                    with self._rank_checkpoints().reporting(request.get("launch", "")):
+                        return self._report(session, request["metrics"], request.get("checkpoint"))
                 case "checkpoint":
-                    return self._checkpoint(session, request["is_first_rank"])
+                    return {"folder": self._checkpoint_folder(session, request)}
                 case "facts":
                     return _facts(session)
             raise ValueError(f"A worker cannot answer {request['ask']!r}.")
+        except Stopped:
+            return _STOP
         except Exception as error:
             errno = error.errno if isinstance(error, OSError) else None
             text = str(error).removeprefix(f"[Errno {errno}] ")
@@ -141,12 +165,14 @@ class _Descendant:
             return _STOP
         return {}
 
-    def _checkpoint(self, session: Session, is_first_rank: bool) -> dict[str, Any]:
-        """Other ranks get the checkpoint that the attempt began from, however late they ask."""
+    def _checkpoint_folder(self, session: Session, request: dict[str, Any]) -> str | None:
         session.has_unread_checkpoint = False
-        if not is_first_rank or session.checkpoint is None:
-            return {"folder": session.start.checkpoint}
-        return {"folder": self._downloads.enter_context(session.checkpoint.as_directory())}
+        if request.get("rank") is not None:
+            call = Call(request["launch"], request["rank"], request["call"], request["reports"])
+            return self._rank_checkpoints().folder_for(session, call)
+        if session.checkpoint is None:
+            return None
+        return self._downloads.enter_context(session.checkpoint.as_directory())
 
 
 def _facts(session: Session) -> dict[str, Any]:
