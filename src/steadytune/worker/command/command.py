@@ -17,6 +17,7 @@ from steadytune.worker import session as sessions
 from steadytune.worker.command import macros, spellings, terminals
 from steadytune.worker.command.patterns import compile_patterns
 from steadytune.worker.command.program import Program
+from steadytune.worker.descendants.rendezvous import follow_chosen_port
 
 Word = str | int | float | os.PathLike[str]
 
@@ -112,6 +113,7 @@ class Command:
                 environment.pop(name, None)
             else:
                 environment[name] = macros.expand_text(text, _with(values, os.environ))
+        follow_chosen_port(environment)
         # Last on PATH, so that it changes no program that is found already.
         path = environment.get("PATH") or os.defpath
         scripts = _scripts_folder()
