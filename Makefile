@@ -22,7 +22,7 @@ OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.
 	tests/storage/test_store_contract.py tests/storage/buckets/test_bucket_access.py tests/backends/ray
 
 .PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
-.PHONY: bench bench-scale bench-methods bench-storage bench-cluster
+.PHONY: bench bench-scale bench-methods bench-storage bench-cluster bench-commands
 .NOTPARALLEL:
 
 help:
@@ -39,6 +39,7 @@ help:
 	@echo "make bench          the same scripts on steadytune, Ray Tune and Optuna, or only PARTS"
 	@echo "make bench-scale    time, memory and open files up to 100,000 trials"
 	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
+	@echo "make bench-commands the cost of a command, of a child's report and of steadytune send"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
 	@echo "make bench-storage  the cost of report when checkpoints go to a slow bucket"
 
@@ -87,6 +88,9 @@ bench-scale: $(VENV)/dev.stamp
 
 bench-cluster: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/cluster.py
+
+bench-commands: $(VENV)/dev.stamp
+	$(BIN)/python benchmarks/commands.py
 
 bench-methods: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/methods.py $(PARTS)

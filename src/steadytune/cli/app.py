@@ -300,3 +300,23 @@ def report_command(
         from steadytune.cli.report import report
 
         report(run, target=output, metric=metric, mode=mode.value if mode else None)
+
+
+@app.command("send")
+def send_command(
+    metrics: Annotated[
+        list[str] | None,
+        Argument(metavar="NAME=VALUE...", help="Numbers, true, false or text."),
+    ] = None,
+    checkpoint: Annotated[
+        str | None, Option("--checkpoint", metavar="DIR", help="A folder to keep with the result.")
+    ] = None,
+) -> None:
+    """Report a result from inside a trial.
+
+    The exit status is 0 once it is kept, 1 if the trial is to end, and 2 if it could not be sent.
+    """
+    from steadytune.cli.send import send
+
+    option = [] if checkpoint is None else ["--checkpoint", checkpoint]
+    raise typer.Exit(send([*(metrics or []), *option]))
