@@ -2,6 +2,7 @@
 
 messages       the protocol between a worker and the driver
 runner         runs attempts: calls a function, or steps a class
+coroutines     runs an `async def` trainable
 calls          `report`, `get_checkpoint` and `get_context`
 session        one attempt: counts steps, saves checkpoints and sends results
 facts          what `get_context` tells

@@ -234,13 +234,13 @@ def _run_function(session: Session, config: dict[Any, Any]) -> None:
         parameters = parameters | {"checkpoint_dir": session.start.checkpoint}
         session.has_unread_checkpoint = False
     output = session.setup.trainable(config, **parameters)
-    if inspect.isgenerator(output):
+    if inspect.isawaitable(output) or inspect.isasyncgen(output):
+        output = _run_async(session, output)
+    elif inspect.isgenerator(output):
         with contextlib.closing(output):
             try:
                 while True:
-                    yielded = next(output)
-                    if yielded is not None:
-                        session.report(_as_metrics(yielded))
+                    _report_yielded(session, next(output))
             except StopIteration as end:
                 output = end.value
     session.has_returned = True
@@ -250,6 +250,20 @@ def _run_function(session: Session, config: dict[Any, Any]) -> None:
         output = {}  # a checkpoint belongs to a result, and this one must not be lost
     if output is not None:
         session.report(_as_metrics(output), is_last=not watch.is_heeded)
+
+
+def _run_async(session: Session, output: Any) -> Any:
+    """Run a coroutine or an async generator to its end, and return what it returns."""
+    from steadytune.worker import coroutines  # here, since asyncio is slow to import
+
+    if inspect.isasyncgen(output):
+        output = coroutines.pass_on(output, functools.partial(_report_yielded, session))
+    return coroutines.run(output, stopped_tasks=session.stops_by_task)
+
+
+def _report_yielded(session: Session, yielded: object) -> None:
+    if yielded is not None:
+        session.report(_as_metrics(yielded))
 
 
 def _as_metrics(output: object) -> Mapping[str, Any]:

@@ -1,5 +1,6 @@
 """`Session`: the worker's side of one attempt. A trainable reaches it through `calls`."""
 
+import collections
 import contextlib
 import functools
 import importlib
@@ -71,7 +72,9 @@ class Session:
         self._link = link
         self._next_checkpoint = start.next_checkpoint
         self._lock = threading.Lock()  # the trial's threads report one at a time
-        self._ignored_stops = 0
+        # The asyncio tasks that were told to stop, or None for code in no task, and how often each
+        # has reported too late.
+        self.stops_by_task: collections.Counter[object] = collections.Counter()
         # This is None unless checkpoints are staged here and then uploaded to a bucket.
         self._open_store = functools.cache(setup.open_store) if setup.open_store else None
         self._reserved_bytes = _NOT_RESERVED
@@ -126,9 +129,10 @@ class Session:
 
         A loop with a bare `except:` would otherwise train on, and hold its resources.
         """
-        if threading.get_ident() == self.thread_id:
-            self._ignored_stops += 1
-        if self._ignored_stops > _MAX_IGNORED_STOPS:
+        task = _current_task()
+        if task or threading.get_ident() == self.thread_id:
+            self.stops_by_task[task] += 1
+        if self.stops_by_task[task] > _MAX_IGNORED_STOPS:
             print(
                 "This trial was stopped, but it keeps catching the SystemExit that report raises, "
                 "so its process ends here. Catch Exception instead.",
@@ -183,6 +187,7 @@ class Session:
         """End the attempt unless the driver's answer is the one that lets it go on."""
         if answer != wanted:
             self.is_over = True
+            self.stops_by_task[_current_task()] = 0  # it has ignored none yet
             raise Stopped
 
     def send(
@@ -232,6 +237,12 @@ class Session:
             self.reserve(size_of(source) if self._open_store else 0)
             manifest = copy_in(source, target)
         return make_portable(target, source, manifest)
+
+
+def _current_task() -> object:
+    with contextlib.suppress(KeyError, AttributeError, RuntimeError):
+        return sys.modules["asyncio"].current_task()
+    return None
 
 
 def encode_result(metrics: object) -> Encoded:

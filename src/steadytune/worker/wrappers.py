@@ -98,12 +98,25 @@ def wrap(trainable: Any) -> Wrapped:
     if trainable is None:
         raise TuneError("There is nothing to tune. Pass a function or a Trainable class.")
     is_other_class = isinstance(trainable, type) and not issubclass(trainable, Trainable)
-    if is_other_class or not callable(trainable) or inspect.iscoroutinefunction(trainable):
+    if is_other_class or not callable(trainable):
         raise TypeError(
-            "A trainable is a plain function of a config, or a subclass of steadytune.Trainable, "
+            "A trainable is a function of a config, or a subclass of steadytune.Trainable, "
             f"not {trainable!r}."
         )
+    if isinstance(trainable, type):
+        _refuse_async_methods(trainable)
     return Wrapped(trainable)
+
+
+def _refuse_async_methods(cls: type) -> None:
+    """Raise TypeError if a method that steadytune calls is `async def`: nothing would await it."""
+    for name in vars(Trainable):
+        method = getattr(cls, name, None)
+        if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
+            raise TypeError(
+                f"{cls.__name__}.{name} is async, but a Trainable's methods are not awaited. "
+                "Make it a plain method that calls asyncio.run, or tune an async function."
+            )
 
 
 def with_parameters(trainable: Any, /, **kwargs: Any) -> Wrapped:

@@ -45,6 +45,15 @@ def use_event_loop(config):
     return {"answer": asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, 42))}
 
 
+async def report_in_tasks(config):
+    async def count():
+        while True:
+            await asyncio.sleep(0)
+            tune.report({})
+
+    await asyncio.gather(*(count() for _ in range(8)))
+
+
 class NeverCleansUp(tune.Trainable):
     def step(self):
         if self.config["hangs"]:

@@ -102,6 +102,12 @@ def test_a_trainable_has_an_event_loop(search):
     assert search(odd.use_event_loop, {})[0].metrics["answer"] == 42
 
 
+def test_an_async_trainable_is_stopped_quietly(search):
+    [result] = search(odd.report_in_tasks, {}, stop={"training_iteration": 2})
+    assert (result.status, history(result)) == ("TERMINATED", [1, 2])
+    assert Path(result.path, "output.log").read_text() == ""
+
+
 def test_a_scheduler_that_starts_nothing_is_called_stuck(search):
     changes = {"steadytune.controller.controller.IDLE_LIMIT_S": 3}  # longer than an actor lingers
     with pytest.raises(tune.TuneError, match="The run is stuck"):
