@@ -108,15 +108,6 @@ def test_other_mappings_are_searched_and_stay_themselves_if_constant(fit, caplog
     assert not caplog.messages
 
 
-@pytest.mark.parametrize("reference", ["${depth}", "run_${depth}"])
-def test_an_interpolation_of_a_grid_is_refused(make_tuner, reference):
-    from omegaconf import OmegaConf
-
-    space = OmegaConf.create({"depth": tune.grid_search([2, 4]), "tag": reference})
-    with pytest.raises(ValueError, match=r"'tag' is .* refers to a searched value"):
-        make_tuner(constant, space)
-
-
 def test_pbt_refuses_ranges_that_it_cannot_move():
     from scipy.stats import norm
 

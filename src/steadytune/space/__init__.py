@@ -9,6 +9,7 @@ From a space to configs:
 
 - `domains`: the ranges.
 - `mappings`, `foreign_ranges`: take in other libraries' dicts and ranges.
+- `interpolations`: takes in an OmegaConf config.
 - `compiler`, `nodes`: check a space, and make its tree.
 - `compiled`: `Space`, which makes configs from the tree. Start here.
 - `config_view`: the config as a `sample_from` function sees it.
