@@ -37,13 +37,16 @@ _HOMES = {
     "tuner": "Tuner",
     "worker.calls": "TuneContext checkpoint_dir get_checkpoint get_context report",
     "worker.command.command": "Command",
+    "worker.ray_patch.switch": "patch_ray",
     "worker.trainable": "Trainable",
     "worker.wrappers": "register_trainable with_parameters with_resources",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 _SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper", "utils")
 # Ray Tune's users also reach these as attributes, as in `tune.result.TRAINING_ITERATION`.
-_RAY_TUNES_SUBMODULES = ("callback", "resources", "result", "result_grid", "tuner")
+_RAY_TUNES_SUBMODULES = (
+    "callback", "error", "resources", "result", "result_grid", "trainable", "tune_config", "tuner",
+)  # fmt: skip
 
 if TYPE_CHECKING:
     from steadytune import backends as backends
@@ -98,6 +101,7 @@ if TYPE_CHECKING:
     from steadytune.worker.calls import get_context as get_context
     from steadytune.worker.calls import report as report
     from steadytune.worker.command.command import Command as Command
+    from steadytune.worker.ray_patch.switch import patch_ray as patch_ray
     from steadytune.worker.trainable import Trainable as Trainable
     from steadytune.worker.wrappers import register_trainable as register_trainable
     from steadytune.worker.wrappers import with_parameters as with_parameters

@@ -20,9 +20,6 @@ _ALTERNATIVES = {
         "register_env registry": "with_parameters, to pass what makes the environment",
         "progress_reporter": "steadytune.CLIReporter",
         "analysis": "steadytune.ExperimentAnalysis",
-        "error": "steadytune.TuneError",
-        "trainable": "steadytune.Trainable",
-        "tune_config": "steadytune.TuneConfig",
         "syncer": "RunConfig(storage_path=...), with steadytune.SyncConfig",
         "execution": "steadytune.PlacementGroupFactory, or the hooks of a TrialScheduler",
     },
@@ -41,9 +38,7 @@ _ALTERNATIVES = {
     "integration.lightgbm": {"TuneReportCallback": _REPORTING},
     "integration.xgboost": {"TuneReportCallback": _REPORTING},
     "integration.pytorch_lightning": {"TuneCallback": "a Lightning Callback that calls report"},
-    "integration.mlflow": {
-        "setup_mlflow mlflow_mixin": "MLflowLoggerCallback, or MLflow's own calls in the trainable"
-    },
+    "integration.mlflow": {"mlflow_mixin": "MLflowLoggerCallback, or setup_mlflow"},
     "logger": {"Logger UnifiedLogger LegacyLoggerCallback aim": _CALLBACK},
     "utils": {
         "wait_for_gpu": "reuse_actors=False: a trial then starts once the last has exited",
@@ -52,11 +47,21 @@ _ALTERNATIVES = {
 }
 
 
-def _refuse(module: str, name: str) -> None:
+class NotOffered(ImportError):
+    """Only Ray Tune has this name. `from ... import` would drop an AttributeError's message."""
+
+
+def alternative(module: str, name: str) -> str | None:
+    """What to use in place of a name that Ray Tune has in this module of steadytune's."""
     for names, instead in _ALTERNATIVES.get(module.partition(".")[2], {}).items():
         if name in names.split():
-            # Not an AttributeError, whose message `from ... import` would throw away.
-            raise ImportError(f"{module} does not offer Ray Tune's {name}. Use {instead}.")
+            return instead
+    return None
+
+
+def _refuse(module: str, name: str) -> None:
+    if instead := alternative(module, name):
+        raise NotOffered(f"{module} does not offer Ray Tune's {name}. Use {instead}.")
 
 
 def refuser(module: str, known: Iterable[str] = ()) -> Callable[[str], NoReturn]:

@@ -12,9 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from steadytune.backends import LocalBackend
+from steadytune.backends import default_backend
 from steadytune.backends.base import Backend
-from steadytune.backends.ray import RayBackend, is_ray_in_use
 from steadytune.config import (
     DEFAULT_STORAGE_PATH,
     ResumeConfig,
@@ -103,7 +102,7 @@ class Tuner:
         """Get workers from the backend, run one driver, and keep its results even if it raises."""
         experiment = self._run_config.name or os.path.basename(store.locate())
         worker_setup = settings.worker_setup(experiment, store)
-        backend = self._backend or (RayBackend() if is_ray_in_use() else LocalBackend())
+        backend = self._backend or default_backend()
         workers = backend._open(worker_setup, settings.controller.request)
         call = FitCall(settings, store, self._restored)
         try:

@@ -45,7 +45,7 @@ def test_a_function_with_a_checkpoint_dir_argument_saves_and_is_restored(fit):
         ("from steadytune.schedulers import HyperBandForBOHB", "HyperBandScheduler"),
         ("from steadytune.schedulers.pb2 import PB2", "PopulationBasedTraining"),
         ("from steadytune.search.hyperopt import HyperOptSearch", "OptunaSearch"),
-        ("from steadytune.integration.mlflow import setup_mlflow", "MLflowLoggerCallback"),
+        ("from steadytune.integration.mlflow import mlflow_mixin", "MLflowLoggerCallback"),
         ("tune.utils.wait_for_gpu", "reuse_actors=False"),
     ],
 )

@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import steadytune as tune
 from steadytune.search import sample as s
 from steadytune.search.factory import make_source
 from steadytune.space.seeds import KeyedRandom
@@ -211,3 +212,28 @@ drawn = sample.sample_from(lambda: __import__("numpy").random.rand())
 assert drawn.sample(random_state=1) == drawn.sample(random_state=1)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_sampler_tells_the_kind_of_its_range_as_in_ray_tune():
+    sample = tune.search.sample
+    kinds = sample.Float, sample.Integer, sample.Categorical
+    for kind, domain in zip(
+        kinds, (tune.uniform(0, 1), tune.randint(0, 2), tune.choice([1])), strict=True
+    ):
+        assert [each for each in kinds if isinstance(domain.sampler, each.default_sampler_cls)] == [
+            kind
+        ]
+        assert domain.sampler == sample.Uniform()
+        assert domain.is_valid(domain.sampler.sample(domain))
+        assert not domain.is_grid()
+        assert not domain.is_function()
+    quantized = sample.Float(1, 8).loguniform().quantized(0.5).sampler
+    assert isinstance(quantized.sampler, sample.Float._LogUniform)
+    assert (str(quantized.sampler), quantized.q) == ("LogUniform", 0.5)
+    assert tune.sample_from(lambda: 1).is_function()
+
+
+def test_a_choice_that_is_made_a_grid_tries_each_option(fit):
+    grid = tune.choice([1, 2, 3]).grid()
+    assert grid.is_grid()
+    assert sorted(result.config["x"] for result in fit(lambda config: 0, {"x": grid})) == [1, 2, 3]

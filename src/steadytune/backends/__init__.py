@@ -9,7 +9,16 @@ and `steadytune.worker` is the code inside a trial's process, which is the same 
     orphans.py   finds and kills the processes that a trial leaves behind, for both of them
 """
 
+from steadytune.backends.base import Backend
 from steadytune.backends.local import LocalBackend
-from steadytune.backends.ray import RayBackend
+from steadytune.backends.ray import RayBackend, is_ray_in_use
+from steadytune.worker.ray_patch import switch
 
 __all__ = ["LocalBackend", "RayBackend"]
+
+
+def default_backend() -> Backend:
+    """The backend of a `Tuner` that is given none."""
+    if switch.local_settings is not None and not switch.has_cluster():
+        return LocalBackend(**switch.local_settings)  # after `ray.init` under `patch_ray`
+    return RayBackend() if is_ray_in_use() else LocalBackend()

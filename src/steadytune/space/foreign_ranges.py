@@ -42,6 +42,8 @@ def _library_of(kind: type) -> str | None:
 
 def as_ours(value: Any, name: str) -> Any:
     """One of Ray Tune's or Optuna's ranges as the same range of ours. Other values pass."""
+    if isinstance(value, Categorical) and value.is_grid():
+        return {"grid_search": value.categories}
     library = library_of(value)
     if library not in (_RAY, _OPTUNA):
         return value

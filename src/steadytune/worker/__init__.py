@@ -22,6 +22,7 @@ process        the main loop of a local worker
 channel        a local worker's socket
 command/       `Command`, a trainable that runs a program
 descendants/   lets the processes that a trial starts report for it
+ray_patch/     `patch_ray`, which makes `ray.tune` steadytune
 faults/        why an attempt went wrong
 script/        makes each attempt like a fresh run of the user's script
 """

@@ -14,6 +14,7 @@ import cloudpickle
 
 from steadytune.errors import TuneError
 from steadytune.worker import ray_calls
+from steadytune.worker.ray_patch import switch
 from steadytune.worker.script import imports
 from steadytune.worker.script.state import carrying, generators
 from steadytune.worker.script.state.by_value import ValuePickler
@@ -76,6 +77,8 @@ def unpickle_setup(
 
     A caller that has read the `script_state` from the last buffer already may pass it.
     """
+    script_state = script_state or pickle.loads(buffers[-1])
+    switch.follow_driver(script_state.ray_patch)
     imports.forget_waiting()
     ray_calls.redirect()
     generators.reseed_globals()  # their state is still the template's, or the last trial's
@@ -92,7 +95,6 @@ def unpickle_setup(
             "ray.init(runtime_env={'working_dir': ...}) or {'pip': [...]}. "
             "On one machine, put it on sys.path."
         ) from error
-    script_state = script_state or pickle.loads(buffers[-1])
     script_state.apply()
     return setup
 

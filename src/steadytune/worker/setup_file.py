@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from steadytune.worker.pickling import pickle_setup, unpickle_setup
+from steadytune.worker.ray_patch import switch
 from steadytune.worker.script.state.survey import attributes_of
 from steadytune.worker.setup import WorkerSetup
 
@@ -79,6 +80,7 @@ class SetupFile:
         self.header: SetupHeader = pickle.loads(whole[-_LENGTH.size - length :])
         start, end = self.header.spans[-1]
         self._script_state = pickle.loads(whole[start:end])
+        switch.follow_driver(self._script_state.ray_patch)  # a preloaded library may import Ray
 
     def _map(self) -> mmap.mmap:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_COPY)

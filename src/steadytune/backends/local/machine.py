@@ -132,6 +132,11 @@ class LocalPool:
         """How much of each GPU is free, by its name."""
         return dict.fromkeys(self._find_gpus(), _UNIT)
 
+    def totals(self) -> dict[str, float]:
+        """The whole amount of each resource that there is any of."""
+        amounts = {name: float(self._total(name)) for name in (*self._capacity, "GPU")}
+        return {name: amount for name, amount in amounts.items() if amount}
+
     def want(self, request: Resources, count: float, aside: Sequence[Resources] = ()) -> None:
         """Do nothing, since one machine cannot grow to meet demand."""
 

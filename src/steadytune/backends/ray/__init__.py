@@ -44,6 +44,7 @@ from urllib.parse import urlsplit
 from steadytune.backends.base import Backend, Workers
 from steadytune.errors import TuneError, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.records import Resources
+from steadytune.worker.ray_patch import switch
 from steadytune.worker.setup import WorkerSetup
 
 _CONNECT_S = 5.0
@@ -74,6 +75,7 @@ class RayBackend(Backend):
     def _open(self, setup: WorkerSetup, request: Resources | None) -> Workers:
         """Pickle the setup, and connect to the cluster unless this process is connected."""
         try:
+            switch.use_cluster()
             import ray
         except ImportError:
             feature = "Running on a cluster (RayBackend, or RAY_ADDRESS being set)"

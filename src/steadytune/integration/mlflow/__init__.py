@@ -8,6 +8,7 @@ resumed experiment finds them again and sends what they are missing.
     _sender.py     the thread, with its retries and warnings
     _runs.py       the requests to MLflow
     _settings.py   gives that thread its own token and timeouts
+    _in_trial.py   `setup_mlflow`, which needs none of that: with it the trial itself logs
 """
 
 import contextlib
@@ -28,13 +29,14 @@ from steadytune.errors import TuneError, check_number, missing_extra, refuses_un
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
 from steadytune.integration.mlflow._backlog import Ending, TrialInfo, Update
+from steadytune.integration.mlflow._in_trial import setup_mlflow
 from steadytune.integration.mlflow._runs import Point, Runs
 from steadytune.integration.mlflow._sender import FLUSH_S, SILENCE_S, Sender
 from steadytune.logger import LoggerCallback
 from steadytune.storage.exports.trial_files import RESULTS
 from steadytune.storage.stores.base import Store
 
-__all__ = ["MLflowLoggerCallback"]
+__all__ = ["MLflowLoggerCallback", "setup_mlflow"]
 
 __getattr__ = refuser(__name__, __all__)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from steadytune.experiment.references import is_reference
+from steadytune.experiment.references import LocalReference, is_reference
 from steadytune.worker.libraries import is_installed_file
 from steadytune.worker.script import main_module
 from steadytune.worker.script.state import generators
@@ -38,7 +38,7 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         """Pickle Ray's references, singletons, modules and code in our own way."""
-        if is_reference(value):
+        if is_reference(value) and not isinstance(value, LocalReference):
             if self.references is None:
                 raise TypeError("it refers to Ray's object store, and this run is not on Ray")
             self.references.append(value)

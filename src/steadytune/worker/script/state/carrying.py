@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 
+from steadytune.worker.ray_patch import switch
 from steadytune.worker.script import ending, main_module
 from steadytune.worker.script.imports import when_imported
 from steadytune.worker.script.state import generators, module_objects, restoring
@@ -271,6 +272,7 @@ class ScriptState:
 
     def __init__(self, packer: Packer, setup_pickler: LinkingPickler) -> None:
         survey = packer.survey
+        self.ray_patch = switch.for_trials()  # which must be on before anything imports `ray`
         names = ("__file__", "__package__", "__doc__")
         self._module_attributes = {
             name: survey.script[name] for name in names if name in survey.script

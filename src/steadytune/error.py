@@ -1,0 +1,5 @@
+"""`TuneError`, where Ray Tune has it."""
+
+from steadytune.errors import TuneError
+
+__all__ = ["TuneError"]
