@@ -244,6 +244,7 @@ class Controller:
         if self.stopping:
             self._admission.want_nothing()
         else:
+            self._admission.is_exhausted |= self._stops.has_search_ended
             self._admission.ask()
 
     def _follow_plan(self) -> None:

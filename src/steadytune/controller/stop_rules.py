@@ -4,8 +4,8 @@ No stopper's state is stored. A resume rebuilds it from the stored results, so t
 script passes now applies, with the settings that it has now.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig
@@ -19,6 +19,18 @@ from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import Replay, RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.stopper import FunctionStopper, Stopper
+
+
+class SearchEnd(Protocol):
+    """A condition on which no more trials are made, while those that exist run to their end.
+
+    It learns from every record, the stored ones too. A search lists its own in `_search_ends`.
+    """
+
+    @property
+    def is_reached(self) -> bool: ...
+
+    def observe(self, record: r.Record, state: RunState) -> None: ...
 
 
 def _flatten(stop: Any) -> Iterator[Stopper]:
@@ -84,7 +96,14 @@ class StopRules:
     stored records, up to `end_replay`, and then judges new results in `check`.
     """
 
-    def __init__(self, stop: Any, objects: Objects, guard: UserCodeGuard) -> None:
+    def __init__(
+        self,
+        stop: Any,
+        objects: Objects,
+        guard: UserCodeGuard,
+        search_ends: Sequence[SearchEnd] = (),
+    ) -> None:
+        self._search_ends = search_ends
         self._decode = objects.decode
         self._guard = guard
         self._thresholds: dict[str, float] = dict(stop) if isinstance(stop, Mapping) else {}
@@ -146,6 +165,11 @@ class StopRules:
                 return f"interrupted: {_name(stopper)} stopped the run"
         return None
 
+    @property
+    def has_search_ended(self) -> bool:
+        """Whether no more trials are to be made."""
+        return any(end.is_reached for end in self._search_ends)
+
     def holds(self, trial: TrialState, step: Step) -> bool:
         """Whether these rules would stop the trial at its last stored result."""
         for key, threshold in self._thresholds.items():
@@ -157,6 +181,8 @@ class StopRules:
         return any(self._fires(function, step) for function in self._functions)
 
     def observe(self, record: r.Record, state: RunState) -> None:
+        for end in self._search_ends:
+            end.observe(record, state)
         if self._thresholds or self._stoppers:
             self.review.observe(record, state)
         if self._stoppers and isinstance(record, r.TrialRecord):

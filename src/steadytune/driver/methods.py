@@ -47,7 +47,8 @@ class TuningMethods:
                 "at once and still compare all, leave it out and ask for more in with_resources."
             )
 
-        self.stop_rules = StopRules(settings.run_config.stop, objects, self.guard)
+        search_ends = getattr(settings.search, "_search_ends", ())
+        self.stop_rules = StopRules(settings.run_config.stop, objects, self.guard, search_ends)
 
         self.source = make_source(
             settings.search,

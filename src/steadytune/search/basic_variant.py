@@ -26,6 +26,8 @@ class BasicVariantGenerator:
         random_state: The seed of the draws: an int, or a NumPy `Generator` or `RandomState`.
     """
 
+    _max_trials: int | None = None  # A sweep may cut its grid short, which `num_samples` cannot.
+
     def __init__(
         self,
         points_to_evaluate: Iterable[Mapping[Any, Any]] | None = None,

@@ -48,7 +48,13 @@ def make_source(
     if warm_start:
         raise ValueError('Random search learns nothing from warm_start. Add search_alg="optuna".')
     plan = GridPlan(compiled, int(num_samples), search.points_to_evaluate)
-    return RandomSource(compiled, plan, seed, constant_grid=search.constant_grid_search)
+    return RandomSource(
+        compiled,
+        plan,
+        seed,
+        constant_grid=search.constant_grid_search,
+        max_trials=search._max_trials,
+    )
 
 
 def as_search(search_alg: object) -> Searcher | BasicVariantGenerator:

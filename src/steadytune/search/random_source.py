@@ -40,7 +40,18 @@ class RandomSource:
     on.
     """
 
-    def __init__(self, space: Space, plan: GridPlan, seed: int, *, constant_grid: bool) -> None:
+    _max_trials: int | None = None
+
+    def __init__(
+        self,
+        space: Space,
+        plan: GridPlan,
+        seed: int,
+        *,
+        constant_grid: bool,
+        max_trials: int | None = None,
+    ) -> None:
+        self._max_trials = max_trials
         self._plan = plan
         self._seed = seed
         self._constant_grid = constant_grid
@@ -81,6 +92,8 @@ class RandomSource:
         left = self._plan.unclaimed
         has_groups = self._hides_grid or any("group" in origin for origin in origins)
         self.planned = None if left is None or has_groups else len(made) + left
+        if self.planned is not None and self._max_trials is not None:
+            self.planned = max(min(self.planned, self._max_trials), len(made))
 
     def _reopen(self, slot: Slot, origins: list[Encoded]) -> None:
         """Go on with a group that an earlier driver began. `origins` are those of its trials."""
@@ -98,6 +111,8 @@ class RandomSource:
         """Results change nothing here."""
 
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
+        if self._max_trials is not None and self._made >= self._max_trials:
+            return NoSuggestion.FINISHED
         variant = self._next_in_group()
         while variant is None:
             slot = self._plan.next()

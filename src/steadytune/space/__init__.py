@@ -7,7 +7,7 @@ points are left even if the space was edited.
 
 From a space to configs:
 
-- `domains`: the ranges.
+- `domains`: the ranges. `quantiles`, `weighted`: those with other shapes, for sweep files.
 - `mappings`, `foreign_ranges`: take in other libraries' dicts and ranges.
 - `interpolations`: takes in an OmegaConf config.
 - `compiler`, `nodes`: check a space, and make its tree.

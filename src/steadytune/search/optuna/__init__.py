@@ -5,6 +5,7 @@ This file imports Optuna only when a search is made. The others are loaded from 
 - `model`: one run's search, which makes the next trial and learns from results. Start here.
 - `study`: the Optuna study in memory, and the handling of samplers.
 - `space`: translates spaces and configs to and from Optuna's distributions and params.
+- `imputing`: the scores that stand in for those of a failed trial, in a sweep.
 - `seeds`: combines the run's seed with a sampler's own.
 - `points`: `points_to_evaluate` for a define-by-run space.
 - `sweep`: samplers that list every point, such as `GridSampler`.
@@ -63,6 +64,7 @@ class OptunaSearch(Searcher):
 
     # A run sets this on a subclass, which it drives through the hooks like any user's searcher.
     _run_seed: RunSeed | None = None
+    _impute: Mapping[str, str] | None = None  # see `Model.impute`
 
     def __init__(
         self,
@@ -137,6 +139,8 @@ class OptunaSearch(Searcher):
             points=self._points,
             num_samples=num_samples,
         )
+        if self._impute:
+            model.impute(self._impute)
         for past, state, steps in self._given:
             _add(model, past, state, steps)
         return model

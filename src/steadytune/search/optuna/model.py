@@ -11,6 +11,7 @@ from steadytune.errors import log
 from steadytune.experiment.values import Encoder, decode, flatten
 from steadytune.search.limiters import scores_in
 from steadytune.search.optuna import study
+from steadytune.search.optuna.imputing import Imputer
 from steadytune.search.optuna.points import DefinedPoints, with_point
 from steadytune.search.optuna.space import (
     Axes,
@@ -32,6 +33,9 @@ from steadytune.space.grid_order import GridPlan, Slot
 from steadytune.space.matching import is_same, value_key
 from steadytune.space.merging import merged, nested
 from steadytune.space.unreached_ranges import range_within
+from steadytune.space.weighted import Weighted
+
+_START_UP_TRIALS = 10  # how many the default sampler draws at random
 
 
 class Model:
@@ -46,6 +50,7 @@ class Model:
     """
 
     _sweep: Sweep | None = None  # only with a sampler that lists its points
+    _imputer: Imputer | None = None  # only if failed trials are learned
 
     def __init__(
         self,
@@ -119,6 +124,10 @@ class Model:
             "are not tried. Put a choice of them in param_space."
             for name in unused
         ]
+
+    def impute(self, ways: Mapping[str, str]) -> None:
+        """Learn failed trials too, with each metric's "worst", "best" or "latest" value."""
+        self._imputer = Imputer(ways, dict(zip(self.metrics, self.modes, strict=True)))
 
     def take_settings(self, todays: "Model") -> None:
         """Take today's points, and today's constants if the same is searched."""
@@ -210,10 +219,14 @@ class Model:
             asked = trial.params
             origin["returned"] = [name for name in flatten(defined) if name not in asked]
         at_random = random_chooser(key)
+        weighted: list[str] = []  # the choices that were drawn here, by their probabilities
 
         def choose(name: str, domain: Domain) -> Any:
             axis = self._axes.by_name.get(name)
             if axis is None:  # A sample_from returned this range, so Optuna does not know it.
+                return at_random(name, domain)
+            if isinstance(domain, Weighted) and trial.number < _START_UP_TRIALS:
+                weighted.append(name)
                 return at_random(name, domain)
             return axis.answer(trial._suggest(name, axis.distribution))
 
@@ -225,8 +238,9 @@ class Model:
         if self._sweep:
             distributions = trial.distributions
             params = {name: (value, distributions[name]) for name, value in trial.params.items()}
-        if self._sweep or self.has_grid or space is not self._space:
-            # Optuna was not asked for the values of grids and given points, but must learn them.
+        if self._sweep or self.has_grid or weighted or space is not self._space:
+            # Optuna was not asked for these values, or those of grids and given points.
+            # It must learn them all the same.
             from_config, _ = self._axes.params(variant.config)
             params |= from_config
         return Suggestion(variant.config, varied, origin), params
@@ -316,7 +330,10 @@ class Model:
 
     def note(self, trial_id: str, result: dict[str, Any]) -> None:
         """Keep a trial's latest value of each metric, for when it ends."""
-        self._scores.setdefault(trial_id, {}).update(scores_in(result, self.metrics))
+        scores = scores_in(result, self.metrics)
+        self._scores.setdefault(trial_id, {}).update(scores)
+        if self._imputer:
+            self._imputer.note(trial_id, scores)
 
     def end(self, trial_id: str, error: bool) -> None:
         """Tell the study a trial's last scores. With an error or without a metric, it failed."""
@@ -324,7 +341,8 @@ class Model:
             latest = self._scores.get(trial_id, {})
             is_scored = not error and all(metric in latest for metric in self.metrics)
             scores = [latest[metric] for metric in self.metrics] if is_scored else []
-            self.cache.tell(self._numbers[trial_id], scores)
+            imputed = self._imputer.scores(trial_id) if self._imputer else []
+            self.cache.tell(self._numbers[trial_id], scores or imputed)
             origin = self._origins.pop(trial_id, {})
             if scores:
                 self.finished[trial_id] = Past(self._configs[trial_id], scores, origin=origin)

@@ -18,6 +18,7 @@ from steadytune.space.dimensions import dimensions, place
 from steadytune.space.domains import Categorical, Domain, Float, Gaussian, Integer
 from steadytune.space.matching import value_key, value_keys
 from steadytune.space.merging import is_branch, nested
+from steadytune.space.quantiles import QuantileDomain
 
 # A trial's values as Optuna knows them, each with its distribution, by name.
 Params = dict[str, tuple[Any, BaseDistribution]]
@@ -75,6 +76,8 @@ class Axis:
             return int(self.distribution.to_internal_repr(param))
         if isinstance(domain, Gaussian):
             return domain.clip(NormalDist(domain.mean, domain.sd).inv_cdf(param))
+        if isinstance(domain, QuantileDomain):
+            return domain.value_at(param)
         return domain.clip(param) if isinstance(domain, Float | Integer) else param
 
     def param(self, answer: Any) -> Any:
@@ -84,6 +87,8 @@ class Axis:
             return distribution.choices[answer]
         if isinstance(domain, Gaussian):
             return min(max(NormalDist(domain.mean, domain.sd).cdf(answer), _TAIL), 1 - _TAIL)
+        if isinstance(domain, QuantileDomain):
+            return min(max(domain.share_of(answer), _TAIL), 1 - _TAIL)
         if isinstance(domain, Float):
             return domain.clip(answer)
         return int(answer) if isinstance(distribution, IntDistribution) else float(answer)
@@ -102,8 +107,8 @@ def _distribution(name: str, domain: Domain) -> BaseDistribution:
         is_plain = all(_is_plain_option(option) for option in options)
         is_safe = is_plain and len(set(options)) == len(options)
         return CategoricalDistribution(options if is_safe else range(len(options)))
-    if isinstance(domain, Gaussian):
-        # Optuna has no normal distribution, so it searches the quantiles.
+    if isinstance(domain, Gaussian | QuantileDomain):
+        # Optuna has no such distribution, so it searches the quantiles.
         return FloatDistribution(_TAIL, 1 - _TAIL)
     # Optuna has no steps on a log scale, so there the answer is rounded.
     if isinstance(domain, Float):
