@@ -4,11 +4,12 @@
 - `ls`, `status`, `best`, `logs`, `show`, `export`, `verify`, `clean` and `report`: one module for
   each verb, with a function of the same name that does the work.
 - `send`: reports for a trial. `main` calls it before `app` is imported, so that it starts quickly.
+- `run`: the verb that runs a sweep file, which `compat/sweep` reads.
 - `lookup`: finds the store or the trial that was typed.
 - `output`: prints lines, tables and JSON.
 - `run_summary`: the facts about a run that `ls` and `status` both print.
 
-`clean` is the only verb that changes a run.
+`run` and `clean` are the only verbs that change a run.
 """
 
 import sys

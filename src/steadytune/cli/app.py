@@ -120,7 +120,40 @@ def _options_before_the_verb(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Look inside an experiment, in a folder or a bucket, finished or running."""
+    """Run a sweep file, or look inside an experiment, finished or running."""
+
+
+@app.command("run")
+def run_command(
+    file: Annotated[str, Argument(metavar="FILE", help="A sweep file in W&B's format.")],
+    storage_path: Annotated[
+        str | None,
+        Option(metavar="DIR", help="A folder or a bucket. Default: ~/steadytune_results."),
+    ] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Default: the file's stem.")
+    ] = None,
+    count: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many trials to have in all.")
+    ] = None,
+    max_concurrent: Annotated[
+        int | None, Option(metavar="N", min=1, help="The most trials at once.")
+    ] = None,
+    cpus: Annotated[float | None, Option(metavar="N", help="For each trial. Default: 1.")] = None,
+    gpus: Annotated[float | None, Option(metavar="N", help="For each trial. Default: 0.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would run.")] = False,
+) -> None:
+    """Run, resume or extend a sweep, in the experiment DIR/NAME.
+
+    The exit status is 0 if a trial succeeded, 1 if none did, and 2 for a bad file.
+    """
+    with _errors_as_one_line():
+        from steadytune.cli.run import run
+        from steadytune.compat.sweep.plan import Options
+
+        options = Options(storage_path, name, count, max_concurrent, cpus, gpus)
+        has_succeeded = run(file, options, dry_run=dry_run)
+    raise typer.Exit(0 if has_succeeded else 1)
 
 
 @app.command("ls")

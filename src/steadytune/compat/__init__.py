@@ -3,4 +3,5 @@
 - `run` is `tune.run`, which sorts its many keywords into the config classes.
 - `analysis` is the `ExperimentAnalysis` that it returns.
 - `as_ray/` is what scripts take from Ray beside `ray.tune`, for `patch_ray`.
+- `sweep/` reads W&B's sweep files, for `steadytune run`.
 """
