@@ -5,6 +5,7 @@ the wrong number of trials or results.
 """
 
 import argparse
+import logging
 import statistics
 import subprocess
 import sys
@@ -85,6 +86,7 @@ def main():
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    logging.getLogger("steadytune").setLevel(logging.ERROR)  # some of these trials report nothing
     trials = options.trials
     sends = max(1, trials // 4)
 

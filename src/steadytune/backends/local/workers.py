@@ -138,6 +138,9 @@ class LocalWorkers:
         self._log_files = setup.log_files
         trainable_package = str(getattr(setup.trainable, "__module__", "")).partition(".")[0]
         preload = setup_file.imported_libraries([trainable_package]) if fork else []
+        # A trainable of ours, such as a `Command`, would cost each worker an import.
+        modules = [kind.__module__ for kind in type(setup.trainable).__mro__]
+        preload += [name for name in modules if name.startswith("steadytune.")]
         self._setup_file = setup_file.pack(setup, preload)
         self._selector = selectors.DefaultSelector()
         # `wake` writes to this pair, to end a wait.

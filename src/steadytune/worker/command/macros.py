@@ -90,7 +90,9 @@ def _check_unknown(name: str, argument: str) -> None:
     is_misspelt = difflib.get_close_matches(head, _NAMES, cutoff=_MISSPELT)
     if not is_misspelt and _HAS_OWN_SYNTAX.search(argument):
         return
-    if is_misspelt:
+    if head == "env" and rest:
+        nearest = "envvar"
+    elif is_misspelt:
         nearest = is_misspelt[0]
     elif name.isupper():
         nearest, rest = "envvar", name

@@ -15,7 +15,8 @@ Patterns = Mapping[str, re.Pattern[str]]
 Found = dict[str, str]  # the text that each metric's pattern has captured
 
 # What ends a frame, which is one drawing of a line: a new line, or a move back or up.
-_MOVE = re.compile(r"(\n|\r|\x08+|\x1b\[\d{0,4}[AFG])")
+_MOVE = re.compile(r"(\n|\r|\x08\x08*|\x1b\[\d{0,4}[AFG])")
+_LONGEST_MOVE = 7
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\(B)")
 _BAR = re.compile(r"(\d{1,3})%\|")  # as tqdm draws it
 _MAX_FRAME = 2**16  # a longer frame is searched in pieces
@@ -73,7 +74,10 @@ class Screen:
         self._cursor = 0  # an index into `_rows`
 
     def feed(self, data: bytes) -> None:
-        *pieces, self._frame = _MOVE.split(self._frame + self._decoder.decode(data))
+        # Only the frame's end is split again, since that may hold the start of a move.
+        pieces = _MOVE.split(self._frame[-_LONGEST_MOVE:] + self._decoder.decode(data))
+        pieces[0] = self._frame[:-_LONGEST_MOVE] + pieces[0]
+        self._frame = pieces.pop()
         for frame, move in zip(pieces[::2], pieces[1::2], strict=True):
             self._draw(frame)
             if move == "\n":
@@ -98,7 +102,7 @@ class Screen:
         if not text.strip() and not self._found_earlier:
             return
         row = self._rows[self._cursor]
-        bar = _BAR.search(text)
+        bar = _BAR.search(text) if "%|" in text else None
         if bar:
             if int(bar[1]) < row.percent:  # the next epoch's bar has taken the last one's place
                 self._finish(row)

@@ -81,7 +81,7 @@ class Program:
             process = adoption.start(lambda: self._start(terminals))
             pause: Callable[[float], object] = terminals.carry if terminals else time.sleep
             try:
-                _wait(process, terminals)
+                _wait(process, terminals, cleanup)
                 adoption.wait(_LINGER_S, pause)
             except BaseException:
                 if terminals:
@@ -142,33 +142,33 @@ class Program:
         return line if len(line) <= _MAX_SHOWN else f"{line[:_MAX_SHOWN]} [...]"
 
 
-def _wait(process: subprocess.Popen[bytes], terminals: Terminals | None) -> None:
+def _wait(
+    process: subprocess.Popen[bytes], terminals: Terminals | None, cleanup: contextlib.ExitStack
+) -> None:
     """Return when the process has exited, or has ignored a stop for too long.
 
     In a worker, `wind_down` ends it before that. Under `rerun` nothing else would.
     """
     session = sessions.current
     exited, exiting = os.pipe()
+    cleanup.callback(os.close, exited)
 
     def wait_and_wake() -> None:
         process.wait()
         os.close(exiting)
 
-    try:
-        waiter = threading.Thread(target=wait_and_wake, name="command", daemon=True)
-        waiter.start()
-        poller = select.poll()
-        poller.register(exited, select.POLLIN)
-        deadline = None
-        while process.returncode is None:
-            if terminals:
-                terminals.carry(_TICK_S, wake=exited)
-            else:
-                poller.poll(_TICK_S * 1000)
-            if session and session.has_stopped_descendant:
-                deadline = deadline or time.monotonic() + wind_down.UNWIND_S + wind_down.FOLLOW_S
-                if time.monotonic() > deadline:
-                    return
-        waiter.join()
-    finally:
-        os.close(exited)
+    waiter = threading.Thread(target=wait_and_wake, name="command", daemon=True)
+    waiter.start()
+    cleanup.callback(waiter.join, _LINGER_S)  # a worker with a thread left over is not reused
+    poller = select.poll()
+    poller.register(exited, select.POLLIN)
+    deadline = None
+    while process.returncode is None:
+        if terminals:
+            terminals.carry(_TICK_S, wake=exited)
+        else:
+            poller.poll(_TICK_S * 1000)
+        if session and session.has_stopped_descendant:
+            deadline = deadline or time.monotonic() + wind_down.UNWIND_S + wind_down.FOLLOW_S
+            if time.monotonic() > deadline:
+                return
