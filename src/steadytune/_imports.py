@@ -33,7 +33,7 @@ _ALTERNATIVES = {
         "ax bayesopt bohb hebo hyperopt nevergrad zoopt": _OPTUNA,
         "SearchAlgorithm SearchGenerator": "a Searcher",
     },
-    "integration": {"ray_train": "a trainable that calls report itself", "wandb comet": _CALLBACK},
+    "integration": {"ray_train": "a trainable that calls report itself", "comet": _CALLBACK},
     "integration.keras": {"ReportCheckpointCallback TuneReportCallback": _REPORTING},
     "integration.lightgbm": {"TuneReportCallback": _REPORTING},
     "integration.xgboost": {"TuneReportCallback": _REPORTING},
