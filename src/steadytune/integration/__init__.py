@@ -8,6 +8,7 @@ A framework's callback runs inside a trial, where it calls `report` for the user
 A tracker's callback runs in the driver, and sends results elsewhere:
 
     mlflow/   `MLflowLoggerCallback`
+    wandb/    `WandbLoggerCallback`, and `setup_wandb` for a trial that logs by itself
 """
 
 from steadytune._imports import refuser
