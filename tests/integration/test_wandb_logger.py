@@ -2,12 +2,12 @@
 
 import numpy
 import pytest
+from support import history, report_with, run_script, state_of, wait_for
+from wandb_support import API_KEY, local_wandb, stored_runs
 
 import steadytune as tune
 from steadytune.integration.wandb import WandbLoggerCallback, _callback, setup_wandb
 from steadytune.schedulers import FIFOScheduler
-from support import history, report_with, state_of
-from wandb_support import API_KEY, local_wandb, stored_runs
 
 pytestmark = pytest.mark.heavy
 
@@ -115,6 +115,28 @@ def test_runs_that_the_server_does_not_start_are_kept_offline(fit, server, caplo
         assert stored_runs(result.path)[-1].column("loss") == [0, 1, 2]
     assert server.connections
     assert caplog.text.count("`wandb sync ") == 1
+
+
+def test_what_a_killed_driver_had_logged_is_still_sent(tmp_path):
+    source = """
+        import os, signal
+        import steadytune as tune
+        from steadytune.integration.wandb import WandbLoggerCallback
+        from support import wait_for
+        from wandb_support import stored_runs
+
+        class Killer(tune.Callback):
+            def on_trial_result(self, trial, **info):
+                wait_for(lambda: stored_runs(trial.path))
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        callbacks = [WandbLoggerCallback("p", mode="offline"), Killer()]
+        run = tune.RunConfig(storage_path="results", callbacks=callbacks)
+        tune.Tuner(lambda config: tune.report({"loss": 4}), run_config=run).fit()
+    """
+    run_script(tmp_path, source, status=-9)
+    wait_for(lambda: stored_runs(tmp_path)[0].exit_code == 1, "the run to be closed")
+    assert stored_runs(tmp_path)[0].column("loss") == [4]
 
 
 def test_wrong_arguments_are_refused_before_any_trial(fit):

@@ -69,7 +69,7 @@ class WandbCommand(Command):
         (files / _PARAMETERS_FILE).write_text(text)
 
         # As under W&B's agent, these win over the arguments that the script gives to `init`.
-        init = {name: self._labels[name] for name in ("project", "entity") if name in self._labels}
+        init = {name: text for name, text in self._labels.items() if name in ("project", "entity")}
         settings = {
             "objectives": self._objectives,
             "mode": self._mode,

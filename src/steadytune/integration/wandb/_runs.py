@@ -62,8 +62,8 @@ def start_run(arguments: dict[str, Any], on_outage: Callable[[str], None]) -> An
         return wandb.init(**arguments)
     except (wandb.errors.CommError, wandb.errors.UsageError) as error:
         _release(arguments.get("id"))
-        # A fault that is not the server's is raised again here.
-        run = wandb.init(**arguments | {"mode": "offline"})
+        offline: dict[str, Any] = arguments | {"mode": "offline"}
+        run = wandb.init(**offline)  # a fault that is not the server's is raised again here
         cause = " ".join(str(error).split())[:300]
         on_outage(
             f"W&B did not start a run ({cause}). Until it does, runs are logged offline. "

@@ -151,7 +151,7 @@ class _Summary:
         del self._real[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._real.keys())
+        yield from self._real.keys()
 
     def __repr__(self) -> str:
         return repr(self._real)
