@@ -220,27 +220,31 @@ def test_spawned_ranks_are_known_with_and_without_their_group(tmp_path):
     assert (result.error, history(result, "by")) == (None, 2 * spawned + spawned[2:])
 
 
-def test_lightning_ddp_in_a_command_is_retried_from_its_checkpoint_and_stopped(fit):
+def test_lightning_ddp_in_a_command_reports_and_is_stopped(fit):
     Path("train.py").write_text(LIGHTNING + "train('ddp')")
-    Path("break").touch()
     command = tune.Command([sys.executable, "train.py"])
-    (result,) = fit(command, stop={"epoch_number": 4}, max_failures=1)
-    assert (result.error, history(result, "epoch_number")) == (None, [1, 2, 3, 4])
-    wait_until_none_is_left(4)
+    (result,) = fit(command, stop={"epoch_number": 2})
+    assert (result.error, history(result, "epoch_number")) == (None, [1, 2])
+    wait_until_none_is_left(2)
 
 
-def test_lightning_in_a_function_forks_its_ranks_and_alone_is_quiet(tmp_path):
+def test_lightning_in_a_function_retries_forked_ranks_refuses_ddp_and_alone_is_quiet(tmp_path):
     source = """
 import warnings
 strategies = {"strategy": tune.grid_search(["ddp_fork", "ddp"])}
-run = tune.RunConfig(name="exp", storage_path=".", verbose=0, stop={"epoch_number": 2})
+run = tune.RunConfig(
+    name="exp", storage_path=".", verbose=0, stop={"epoch_number": 4},
+    failure_config=tune.FailureConfig(max_failures=1),
+)
 tune.Tuner(lambda config: train(config["strategy"]), param_space=strategies, run_config=run).fit()
 warnings.filterwarnings("error", ".*outside a trial")
 train("auto", devices=1, epochs=1)
 """
+    Path("break").touch()
     run_script(tmp_path, LIGHTNING + source)
     forked, refused = tune.load(tmp_path / "exp")
-    assert (forked.error, history(forked, "epoch_number")) == (None, [1, 2])
+    assert (forked.error, history(forked, "epoch_number")) == (None, [1, 2, 3, 4])
+    assert not Path("break").exists()
     assert os.listdir(forked.checkpoint.path) == ["checkpoint"]
     assert 'Pass strategy="ddp_spawn" or "ddp_fork"' in str(refused.error)
-    wait_until_none_is_left(3)
+    wait_until_none_is_left(5)
