@@ -10,6 +10,7 @@ from steadytune.compat.sweep.plan import Options, Plan
 from steadytune.config import DEFAULT_STORAGE_PATH
 from steadytune.display.summary import advising_for_a_sweep
 from steadytune.display.text import exact, safe, shorten
+from steadytune.experiment.keys import TRAINING_ITERATION
 from steadytune.storage.stores.locations import open_store
 
 _COMMANDS_SHOWN = 5
@@ -41,7 +42,8 @@ def run(path: str, options: Options, *, dry_run: bool) -> bool:
     failures = plan.run_config.failure_config
     if failures and failures.fail_fast and results.num_errors:
         return False
-    return results.num_terminated > 0 or any(not each.error and each.metrics for each in results)
+    unfailed = (each.metrics or {} for each in results if not each.error)
+    return results.num_terminated > 0 or any(TRAINING_ITERATION in last for last in unfailed)
 
 
 def _tell(text: str) -> None:

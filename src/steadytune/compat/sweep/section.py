@@ -31,6 +31,10 @@ def _numbers(entry: Entry) -> dict[str, float]:
     return {key: item.number() for key, item in entry.mapping().items()}
 
 
+def _values(entry: Entry) -> dict[str, Any]:
+    return {key: item.value() for key, item in entry.mapping().items()}
+
+
 def _one_of(*words: str) -> Callable[[Entry], str]:
     return lambda entry: entry.word(words)
 
@@ -52,7 +56,7 @@ _ARGUMENTS: dict[type, dict[str, Callable[[Entry], Any]]] = {
         "verbose": Entry.whole,
         "log_to_file": Entry.value,
         "storage_path": Entry.text,
-        "storage_options": lambda entry: entry.mapping() and entry.value(),
+        "storage_options": _values,
     },
     CheckpointConfig: {
         "num_to_keep": Entry.whole,
