@@ -3,6 +3,7 @@
 A framework's callback runs inside a trial, where it calls `report` for the user:
 
     keras.py, lightgbm.py, pytorch_lightning.py, xgboost.py   one for each framework
+    transformers/                                             the same, for Hugging Face's Trainer
     _reporting.py                                             what those have in common
 
 A tracker's callback runs in the driver, and sends results elsewhere:
