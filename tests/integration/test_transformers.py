@@ -11,7 +11,7 @@ from support import history, start_script
 
 import steadytune as tune
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 
 HERE = Path(__file__).parent
 BEST = {"load_best_model_at_end": True, "metric_for_best_model": "score", "save_steps": 2}
