@@ -1,4 +1,4 @@
-"""Ray Tune's older interface, built on `Tuner` and `ResultGrid`.
+"""Other tools' interfaces, built on `Tuner` and `ResultGrid`.
 
 - `run` is `tune.run`, which sorts its many keywords into the config classes.
 - `analysis` is the `ExperimentAnalysis` that it returns.
