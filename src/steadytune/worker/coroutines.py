@@ -15,7 +15,7 @@ from typing import Any
 from steadytune.worker.stopped import Stopped
 
 
-async def pass_on(generator: AsyncGenerator[Any, None], take: Callable[[Any], None]) -> None:
+async def pass_on(generator: AsyncGenerator[Any, Any], take: Callable[[Any], None]) -> None:
     """Give `take` each value of an async generator, and close that if `take` raises."""
     async with contextlib.aclosing(generator):
         async for value in generator:

@@ -14,7 +14,7 @@ from steadytune.experiment.values import copied, encode_metrics
 from steadytune.resources import PlacementGroupFactory
 from steadytune.storage.layout import WORKING
 from steadytune.storage.manifest import survey
-from steadytune.worker import session
+from steadytune.worker import calls, session
 from steadytune.worker.portable import make_portable
 from steadytune.worker.progress import Progress
 
@@ -114,20 +114,20 @@ class Trainable:
     @property
     def logdir(self) -> str:
         """A folder for the trial's own files."""
-        folder = session.get_context().get_trial_dir()
+        folder = calls.get_context().get_trial_dir()
         return os.path.join(folder, WORKING) if folder else os.getcwd()
 
     @property
     def trial_id(self) -> str:
-        return session.get_context().get_trial_id() or "default"
+        return calls.get_context().get_trial_id() or "default"
 
     @property
     def trial_name(self) -> str:
-        return session.get_context().get_trial_name() or "default"
+        return calls.get_context().get_trial_name() or "default"
 
     @property
     def trial_resources(self) -> PlacementGroupFactory | None:
-        return session.get_context().get_trial_resources()
+        return calls.get_context().get_trial_resources()
 
     def get_config(self) -> dict[Any, Any]:
         return self.config

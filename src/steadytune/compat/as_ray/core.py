@@ -145,7 +145,7 @@ def get_gpu_ids() -> list[int | str]:
 @_until_cluster
 def remote(*target: Any, **options: Any) -> Any:
     """Mark a function or a class, which modules do as they are imported. It runs on a cluster."""
-    return _Remote(*target, options) if target else lambda later: _Remote(later, options)
+    return _Remote(target[0], options) if target else lambda later: _Remote(later, options)
 
 
 class _Remote:

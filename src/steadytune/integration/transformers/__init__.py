@@ -54,7 +54,7 @@ class _Training:
 
 
 @refuses_unknown_arguments
-class TuneReportCheckpointCallback(TrainerCallback):  # type: ignore[misc]
+class TuneReportCheckpointCallback(TrainerCallback):
     """Reports each evaluation with a checkpoint, which `resume_from_checkpoint` takes as it is.
 
     `metrics` picks some of the evaluation's metrics, and as a dict renames them:
