@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterator
 
 from steadytune.cli.output import say, table
+from steadytune.compat.sweep.advice import rewording
+from steadytune.compat.sweep.earlier import notes_on_earlier_trials
 from steadytune.compat.sweep.early_terminate import EarlyTerminate
 from steadytune.compat.sweep.plan import Options, Plan
-from steadytune.config import DEFAULT_STORAGE_PATH
 from steadytune.display.summary import advising_for_a_sweep
 from steadytune.display.text import exact, safe, shorten
 from steadytune.experiment.keys import TRAINING_ITERATION
-from steadytune.storage.stores.locations import open_store
 
 _COMMANDS_SHOWN = 5
 _RUNGS_SHOWN = 6
@@ -19,10 +19,11 @@ _MAY_HOLD_SECRETS = ("env", "storage_options")
 _SHOWN_APART = ("resources", "storage_path", "max_concurrent_trials")
 
 
+@rewording()
 def run(path: str, options: Options, *, dry_run: bool) -> bool:
     """Returns whether the sweep has succeeded."""
     plan = Plan(path, options)
-    for note in plan.notes:
+    for note in (*plan.notes, *notes_on_earlier_trials(plan)):
         _tell(f"note: {note}")
     if dry_run:
         _describe(plan)
@@ -43,7 +44,13 @@ def run(path: str, options: Options, *, dry_run: bool) -> bool:
     if failures and failures.fail_fast and results.num_errors:
         return False
     unfailed = (each.metrics or {} for each in results if not each.error)
-    return results.num_terminated > 0 or any(TRAINING_ITERATION in last for last in unfailed)
+    has_result = any(TRAINING_ITERATION in last for last in unfailed)
+    if plan.goals and results.num_terminated and not has_result:
+        _tell(
+            "There is no best trial, as none has ended with a result. Those that ended do not run "
+            "again, so once that is mended, raise --count or give another --name."
+        )
+    return results.num_terminated > 0 or has_result
 
 
 def _tell(text: str) -> None:
@@ -68,9 +75,7 @@ def _describe(plan: Plan) -> None:
 
 
 def _settings(plan: Plan) -> Iterator[tuple[str, str]]:
-    config = plan.run_config
-    root = config.storage_path or DEFAULT_STORAGE_PATH
-    yield "experiment", open_store(root, config.storage_options, name=config.name or "").locate()
+    yield "experiment", plan.location
     for label, text in plan.labels.items():
         yield label, " ".join(text.split())
     yield "method", plan.method

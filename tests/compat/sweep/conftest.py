@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from steadytune.cli import main
 from steadytune.compat.sweep.plan import Options, Plan
 
 
@@ -26,3 +27,15 @@ def plan_of(write_sweep, tmp_path):
         return Plan("sweep.yaml", Options(storage_path=str(tmp_path / "results"), **options))
 
     return plan
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as exit_:
+            main(list(map(str, arguments)))
+        output = "".join(capsys.readouterr())
+        assert exit_.value.code == status, output
+        return output
+
+    return run

@@ -13,7 +13,6 @@ import pytest
 from support import history, wait_for
 
 import steadytune as tune
-from steadytune.cli import main
 
 ROOT = Path(__file__).parents[3]
 RUN = ["run", "sweep.yaml", "--storage-path", "results"]
@@ -27,18 +26,6 @@ def echoing(method, parameter, more="", script="echo loss=$0"):
         f"steadytune: {{seed: 1, metrics: {{loss: 'loss=(\\S+)'}}}}\n"
         f"{more or 'metric: {name: loss}'}\n"
     )
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as exit_:
-            main(list(map(str, arguments)))
-        output = "".join(capsys.readouterr())
-        assert exit_.value.code == status, output
-        return output
-
-    return run
 
 
 def tried(path="results/sweep"):

@@ -16,7 +16,10 @@ from steadytune.worker.command.command import Command
 _DEFAULT = ("${env}", "${interpreter}", macros.PROGRAM, "${args}")
 # What is followed by the path of a script, unless an option comes first.
 _INTERPRETER = re.compile(r"\$\{interpreter\}|(.*/)?(python[\d.]*|bash|sh|torchrun|Rscript)")
+_OTHER_INTERPRETERS = {".sh": "bash", ".bash": "bash", ".r": "Rscript", ".jl": "julia"}
 _MODULE_OPTIONS = ("-m", "--module")
+_HYDRA_MAIN = re.compile(rb"^@hydra\.main\b", re.MULTILINE)
+_SCRIPT_BYTES_READ = 1 << 20
 _VARIABLE = re.compile(r"\$\{envvar:([^{}]+)\}")
 
 
@@ -28,6 +31,7 @@ class CommandLine:
         if "command" in fields:
             written = _written(fields["command"], program)
         elif program:
+            _check_is_for_python(program)
             written = [(argument, program) for argument in _DEFAULT]
         else:
             raise root.error("The sweep needs 'program', as in `program: train.py`, or 'command'.")
@@ -63,6 +67,11 @@ class CommandLine:
             is_program_file = entry is self._program and argument.endswith((".py", ".sh"))
             if (is_script or is_program_file) and before not in _MODULE_OPTIONS:
                 _check_exists(argument, entry, folder)
+                if "${args}" in self.arguments and _is_hydra_script(os.path.join(folder, argument)):
+                    entry.note(
+                        f"{quoted(argument)} uses Hydra, which refuses the --name=value of "
+                        "${args}. Write `command: ${interpreter} ${program} ${args_no_hyphens}`."
+                    )
                 return
             before = argument
 
@@ -77,6 +86,26 @@ class CommandLine:
             if argument != "${env}":
                 _check_executable(argument, entry, folder, environment.get("PATH", os.defpath))
                 return
+
+
+def _check_is_for_python(program: Entry) -> None:
+    """Refuse a program that the default command would give to Python in vain."""
+    suffix = os.path.splitext(program.text())[1]
+    if interpreter := _OTHER_INTERPRETERS.get(suffix.lower()):
+        raise program.error(
+            f"Without 'command', Python would run {quoted(program.text())}. "
+            f"Add `command: {interpreter} ${{program}} ${{args}}`."
+        )
+
+
+def _is_hydra_script(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as script:
+            return bool(_HYDRA_MAIN.search(script.read(_SCRIPT_BYTES_READ)))
+    except OSError:
+        return False
 
 
 def _is_set_for_trials(name: str) -> bool:

@@ -23,6 +23,7 @@ from steadytune.compat.sweep.searches import (
 from steadytune.compat.sweep.section import Section
 from steadytune.compat.sweep.trainable import SweepCommand
 from steadytune.config import (
+    DEFAULT_STORAGE_PATH,
     CheckpointConfig,
     FailureConfig,
     ResumeConfig,
@@ -35,6 +36,7 @@ from steadytune.schedulers import TrialScheduler
 from steadytune.search.optuna import require_optuna
 from steadytune.search.random_source import random_chooser
 from steadytune.space.compiled import Space
+from steadytune.storage.stores.locations import open_store
 from steadytune.tuner import Tuner
 from steadytune.worker.command import macros
 from steadytune.worker.command.command import Command
@@ -110,6 +112,13 @@ class Plan:
         if self.method != "grid":
             return self._limit
         return min(self._limit or self._compiled.size, self._compiled.size)
+
+    @property
+    def location(self) -> str:
+        """The experiment's folder, or its address in a bucket."""
+        config = self.run_config
+        root = config.storage_path or DEFAULT_STORAGE_PATH
+        return open_store(root, config.storage_options, name=config.name or "").locate()
 
     def _read_limit(self) -> int | None:
         """The most trials that the experiment may have in all."""
