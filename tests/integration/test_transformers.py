@@ -200,6 +200,27 @@ def test_a_killed_search_redoes_no_checkpointed_step(folder, tmp_path):
     assert_no_second_copy(result, tmp_path / "notes" / "out")
 
 
+IN_TWO_STAGES = """
+import steadytune as tune
+from tiny_trainer import train
+
+config = tune.get_context().get_config()
+train(config | {"leave_at": 4})
+train(config)
+train(config | {"notes": config["notes"] + "-at-once", "forgets": True})
+"""
+
+
+def test_a_rank_continues_exactly_from_a_checkpoint_of_the_same_attempt(fit, tmp_path):
+    env = {"RANK": 0, "PYTHONPATH": f"{HERE}{os.pathsep}{HERE.parent}"}
+    command = tune.Command([sys.executable, "-c", IN_TWO_STAGES], env=env)
+    results = fit(command, {"notes": str(tmp_path / "notes")})
+    assert not results.errors
+    assert trained_steps(tmp_path / "notes") == [*range(1, 8)]
+    at_once = tmp_path / "notes-at-once"
+    assert (tmp_path / "notes/weights").read_text() == (at_once / "weights").read_text()
+
+
 def test_two_ranks_of_concurrent_commands_share_an_output_dir(fit, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command = tune.Command(

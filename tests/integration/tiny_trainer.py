@@ -43,6 +43,8 @@ class Watch(TrainerCallback):
             with open(self.notes / "steps", "a") as file:
                 print(state.global_step, file=file)
             self.interrupt(state.global_step)
+        if self.config.get("leave_at") == state.global_step:
+            control.should_training_stop = True
 
     def on_save(self, args, state, control, **kwargs):
         Path(args.output_dir, f"checkpoint-{state.global_step}", "extra").touch()

@@ -21,6 +21,8 @@ from steadytune.experiment.checkpoint_names import PARTIAL, checkpoint_name
 BEST = "best_model"  # the folder, within a checkpoint, of an earlier and better model
 _ONLY_FOR_TRAINING = ("optimizer*", "scheduler.pt", "scaler.pt", "rng_state*", BEST)
 _MANY_CHECKPOINTS = 10**9
+# Only these numbers, since the checkpoint that ranks resume from may have such a suffix too.
+_ANY_SCRATCH = f"checkpoint_1{'[0-9]' * 9}{PARTIAL}"
 
 
 class Scratch:
@@ -34,7 +36,7 @@ class Scratch:
         [name] = broadcast_object_list([checkpoint_name(number, attempt=1) + PARTIAL])
         self.path = Path(trial_folder, name)
         if self._is_owner:
-            for earlier in Path(trial_folder).glob(f"checkpoint_*{PARTIAL}"):  # after a crash
+            for earlier in Path(trial_folder).glob(_ANY_SCRATCH):  # after a crash
                 shutil.rmtree(earlier, ignore_errors=True)
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
