@@ -44,6 +44,12 @@ def test_flags_write_values_as_python_does_and_numpy_leaves_no_trace():
     assert json.loads(*expand(["${args_json}"], config)) == config
 
 
+def test_an_operator_in_quotes_or_inside_a_word_is_text():
+    command = tune.Command(r"""a '>b' "c \" > d" \> --keep=e>1 <pad> 'f | g'""")
+    expected = ["a", ">b", 'c " > d', ">", "--keep=e>1", "<pad>", "f | g"]
+    assert repr(command) == repr(tune.Command(expected))
+
+
 def test_a_value_stays_text_inside_one_argument():
     arguments = ["<${config.name}>", "${args}", "${args_no_equals}"]
     expected = [f"<{AWKWARD}>", f"--name={AWKWARD}", "--name", AWKWARD]
@@ -113,6 +119,10 @@ def test_a_doubled_dollar_escapes():
         ("python ${program}", {}, "script's path"),
         ("sh -c 'a ${args}'", {}, "several arguments"),
         ("a > b", {}, "No shell runs"),
+        ("a >log.txt", {}, "so >log.txt would be an argument"),
+        ("a 2>/dev/null", {}, "No shell runs"),
+        ("a &>'my log'", {}, "No shell runs"),
+        ("a '|' | b", {}, "No shell runs"),
         ("A=1 b", {}, "set A with env"),
         ("a 'b", {}, "no closing quotation"),
         ("", {}, "needs a program"),

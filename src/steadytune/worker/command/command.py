@@ -23,7 +23,9 @@ Word = str | int | float | os.PathLike[str]
 
 _JSON_FILE = "args.json"
 _SCRIPT = re.compile(r"[^\s=]+\.(py|sh|bash|R|r|jl|js|lua|pl|rb)")
-_SHELL_OPERATORS = frozenset({"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"})
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
+# An operator that is a word by itself, or a redirection with its target, as in `2>/dev/null`.
+_SHELL_OPERATOR = re.compile(r"\|[|&]?|&&?|;|<|[\d&]?>.*")
 
 
 @refuses_unknown_arguments
@@ -159,11 +161,10 @@ def _split(line: str) -> list[str]:
         arguments = shlex.split(line)
     except ValueError as error:
         raise ValueError(f"Cannot split the command {line!r}: {str(error).lower()}.") from None
-    for operator in _SHELL_OPERATORS.intersection(arguments):
-        is_quoted = any(mark + operator in line for mark in "'\"\\")
-        if not is_quoted:
+    for word in _QUOTED.sub("...", line).split():
+        if _SHELL_OPERATOR.fullmatch(word):
             raise ValueError(
-                f"No shell runs a command, so {operator} would be an argument like any other. "
+                f"No shell runs a command, so {word} would be an argument like any other. "
                 "Use sh -c '...', or put it in quotes."
             )
     if arguments and re.match(r"\w+=", arguments[0]):
