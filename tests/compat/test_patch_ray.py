@@ -66,6 +66,20 @@ def run(tmp_path):
     return run
 
 
+def test_a_trial_saves_with_rays_cloudpickle(run, any_python):
+    run("""
+        import ray.cloudpickle as pickle
+
+        def train(config):
+            with open("state", "wb") as file:
+                pickle.dump(lambda: 7, file)
+            with open("state", "rb") as file:
+                return {"loaded": pickle.load(file)()}
+
+        assert search(train)[0].metrics["loaded"] == 7
+    """)
+
+
 def test_rays_paths_lead_to_steadytunes_own_objects(run, any_python):
     run("""
         import importlib.metadata, importlib.util

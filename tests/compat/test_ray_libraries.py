@@ -62,6 +62,7 @@ def script(folder, source):
         "logging_example",
         "optuna_define_by_run_example",
         "optuna_example",
+        "optuna_multiobjective_example",
         "pbt_example",
         "pbt_function",
         "tune_basic_example",
@@ -74,6 +75,12 @@ def test_an_example_of_rays_runs(as_ray, name):
 @pytest.mark.parametrize("name", ["lightgbm_example", "xgboost_example"])
 def test_an_example_of_rays_for_a_booster_saves_its_models(as_ray, name):
     (results,) = as_ray(example(name))
+    assert results.get_best_result().checkpoint
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")
+def test_rays_example_for_pytorch_saves_its_model(as_ray):
+    (results,) = as_ray(example("cifar10_pytorch"), "--smoke-test")
     assert results.get_best_result().checkpoint
 
 

@@ -16,6 +16,7 @@ _TRAIN = "steadytune.compat.as_ray.train"
 # A path leads to the home of its longest prefix here, followed by the rest of the path.
 _HOMES = {
     "ray": CORE,
+    "ray.cloudpickle": "cloudpickle",
     "ray.exceptions": "steadytune.compat.as_ray.exceptions",
     "ray.air": _TRAIN,
     "ray.air.callbacks": "steadytune.integration",
