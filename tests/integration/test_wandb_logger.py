@@ -34,7 +34,7 @@ def test_each_trial_is_a_run_with_its_config_results_and_checkpoints(fit, server
 
     logger = WandbLoggerCallback(
         "p",
-        excludes=["noise", "secret"],
+        excludes=["noise", "secret", "data/token"],
         log_config=True,
         upload_checkpoints=True,
         image_kwargs={"caption": "seen"},
@@ -42,11 +42,14 @@ def test_each_trial_is_a_run_with_its_config_results_and_checkpoints(fit, server
         tags=["t"],
     )
     space = {"lr": tune.grid_search([1, 2]), "secret": 3, "kind": int}
+    space["data"] = {"token": 4, "tokens": 5}
     for lr, result in enumerate(fit(train, space, callbacks=[logger]), 1):
         (run,) = stored_runs(result.path)
         assert run.id == run.config["trial_id"] == result.metrics["trial_id"]
         assert (run.project, run.group, run.tags, run.exit_code) == ("p", "exp", ["t"], lr - 1)
         assert (run.config["lr"], run.config["kind"]) == (lr, "builtins.int")
+        assert run.config["data"] == {"tokens": 5}
+        assert [name for name in run.rows[0] if "token" in name] == ["config/data/tokens"]
         assert run.column("val/loss") == [0, lr]
         assert (run.column("_step"), run.column("config/lr")) == ([1, 2], [lr, lr])
         assert run.column("picture.caption") == ["seen", "seen"]

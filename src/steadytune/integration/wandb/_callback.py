@@ -154,13 +154,15 @@ class WandbLoggerCallback(LoggerCallback):
             arguments["dir"] = trial.local_path
         return arguments | self.kwargs
 
-    def _without_excluded(self, values: dict[str, Any]) -> dict[str, Any]:
-        folders = tuple(f"{name}/" for name in self.excludes)
-        return {
-            name: value
-            for name, value in values.items()
-            if name not in self.excludes and not name.startswith(folders)
-        }
+    def _without_excluded(self, values: dict[str, Any], path: str = "") -> dict[str, Any]:
+        excluded = tuple(f"{name}/" for name in self.excludes)
+        kept = {}
+        for name, value in values.items():
+            inner = f"{path}{name}/"
+            if not inner.startswith(excluded):
+                is_nested = isinstance(value, dict)
+                kept[name] = self._without_excluded(value, inner) if is_nested else value
+        return kept
 
     def _ensure_open(self, trial: Trial) -> None:
         if trial.trial_id not in self._open:
