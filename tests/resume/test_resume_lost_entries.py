@@ -57,6 +57,20 @@ def segment(tmp_path):
     return tmp_path / "exp/runs/0001/journal/00000001.jsonl"
 
 
+def test_a_resume_deletes_the_draft_of_a_segment_but_not_a_successors(tmp_path, segment):
+    def run(steps):
+        settings = tune.RunConfig("exp", tmp_path, stop={"step": steps}, resume=True)
+        tune.Tuner(train, run_config=settings).fit()
+
+    run(1)
+    spent = segment.with_name(f"{segment.name}.49e7ee81.part")
+    successors = segment.with_name("00000009.jsonl.0badcafe.part")
+    spent.touch()
+    successors.touch()
+    run(2)
+    assert (spent.exists(), successors.exists()) == (False, True)
+
+
 @pytest.mark.parametrize(
     ("record", "occurrence"),
     [("created", 1), ("started", 2), ("reported", 1), ("reported", -2), ("reported", -1)],

@@ -17,6 +17,8 @@ from steadytune.storage.stores.base import Store
 RUNS = "runs"
 LOCK = "driver.lock"
 # In the folder of one run.
+JOURNAL = "journal"
+OBJECTS = "objects"
 PICKLES = "pickles"
 SET_ASIDE = "set-aside"
 
@@ -34,7 +36,7 @@ class Run:
         return f"{RUNS}/{self.number:04d}/{name}"
 
     def reader(self) -> Reader:
-        return Reader(self.store, self.key("journal"))
+        return Reader(self.store, self.key(JOURNAL))
 
     def read(self, observers: Sequence[Observer] = (), entries: int | None = None) -> RunState:
         """The state after all entries, or after the first few."""
@@ -48,7 +50,7 @@ class Run:
 
     def object_key(self, key: str) -> str:
         """Where the pickle of a config's value goes."""
-        return self.key(f"objects/{key}.pkl")
+        return self.key(f"{OBJECTS}/{key}.pkl")
 
     def pickle_key(self, name: str) -> str:
         """Where a definition or a plug-in's snapshot goes. Only the latest of each is kept."""

@@ -69,6 +69,11 @@ class Folder:
                 # NFS gives this answer too when it repeats a request that has succeeded.
                 if not os.path.samefile(draft, path):
                     return False
+            except FileNotFoundError:
+                # The writer that got the name first may have swept this draft away.
+                if not os.path.lexists(path):
+                    raise
+                return False
             except OSError as error:
                 if error.errno not in _NO_LINKS:
                     raise

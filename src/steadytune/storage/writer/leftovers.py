@@ -21,7 +21,7 @@ from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import decode
 from steadytune.storage.exports.trial_files import EXPORTS, RESULTS
 from steadytune.storage.manifest import METADATA
-from steadytune.storage.run import LOCK, PICKLES, RUNS, Run, folder_stem
+from steadytune.storage.run import JOURNAL, LOCK, OBJECTS, PICKLES, RUNS, Run, folder_stem
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.parallel import ordered_map
 from steadytune.storage.stores.retrying import RetryingBucket
@@ -54,11 +54,24 @@ class Leftovers:
         self._run = run
         self._store = run.store
         self._state = state
+        if isinstance(self._store, Disk):
+            self._find_drafts()
         if state.drivers:
             self._find_unknown_trials()
             self._look_into_trials(every_trial)
         if self.signs:
             self.unowned += unused_pickles(run, state)
+
+    def _find_drafts(self) -> None:
+        """A driver that dies as it writes a file leaves the draft, as `NAME.TOKEN.part`.
+
+        A draft whose file does not exist yet may be that of a driver which is taking over.
+        """
+        for folder in map(self._run.key, (JOURNAL, OBJECTS)):
+            names = set(self._store.children(folder))
+            drafts = (name for name in names if name.endswith(PARTIAL))
+            spent = (name for name in drafts if name.rsplit(".", 2)[0] in names)
+            self.garbage += [f"{folder}/{name}" for name in sorted(spent)]
 
     def _find_unknown_trials(self) -> None:
         known = {trial.created.folder for trial in self._state.trials.values()}
