@@ -80,7 +80,8 @@ def test_an_install_runs_a_search_outside_the_checkout(make_source, tmp_path, mo
 def test_the_all_extra_holds_every_optional_feature():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    frameworks = {"keras", "lightgbm", "lightning", "mlflow", "xgboost"}  # users bring their own
+    # Users bring their own.
+    frameworks = {"keras", "lightgbm", "lightning", "mlflow", "transformers", "wandb", "xgboost"}
     features = sorted(extras.keys() - {"all", "demo", "dev", "heavy"} - frameworks)
     assert extras["all"] == [f"steadytune[{','.join(features)}]"]
 
