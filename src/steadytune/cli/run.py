@@ -35,9 +35,10 @@ def run(path: str, options: Options, *, dry_run: bool) -> bool:
     if plan.target.is_reached:
         _tell("The metric has reached its target, so no more trials are made.")
     elif plan.failure_streak.is_reached:
+        logs = ["steadytune", "logs", plan.location, str(len(results) - 1)]
         _tell(
             f"The sweep has ended, since {plan.failure_streak.length} trials in a row failed or "
-            "reported nothing. `steadytune logs` shows what a trial printed."
+            f"reported nothing. `{shlex.join(logs)}` shows what the last one printed."
         )
         return False
     failures = plan.run_config.failure_config

@@ -1,6 +1,7 @@
 """What `steadytune run` tells someone who has made a usual mistake."""
 
 import ast
+import shlex
 from pathlib import Path
 
 import pytest
@@ -108,3 +109,21 @@ def test_a_hydra_script_gets_a_note_until_its_arguments_have_no_hyphens(plan_of)
     advised = note.split("`")[1]
     assert plan_of(text + advised).first_commands(1)[0][-1].startswith("x=")
     assert plan_of(text + advised).notes == []
+
+
+def test_a_script_or_a_misspelt_name_is_told_from_a_sweep_file(write_sweep, command):
+    write_sweep(sweep())
+    assert "train.py is a script" in command("run", "train.py", status=2)
+    assert "Did you mean 'sweep.yaml'?" in command("run", "sweep.yml", status=2)
+    assert "Did you mean" not in command("run", "nowhere/sweep.yml", status=2)
+
+
+def test_a_second_section_is_to_be_merged_with_the_first(plan_of):
+    with pytest.raises(TuneError, match="Merge the two"):
+        plan_of(sweep() + "steadytune: {errored: resume}\n")
+
+
+def test_a_sweep_that_failures_end_gives_a_command_that_shows_the_output(write_sweep, command):
+    write_sweep(sweep(script="echo no-data-here"))
+    advised = command(*RUN, "--max-concurrent", 1, status=1).split("`")[-2]
+    assert "no-data-here" in command(*shlex.split(advised)[1:])

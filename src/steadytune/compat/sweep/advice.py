@@ -15,8 +15,8 @@ _SECTION = "the `steadytune:` section"
 _AGAIN = "by running the same command again"
 HOW_TO_REPORT = (
     "Have the program call wandb.log, steadytune.report or `steadytune send`. If it only prints, "
-    f"`metrics` in {_SECTION} needs a pattern that matches its output, which `steadytune logs` "
-    "shows."
+    f"`metrics` in {_SECTION} needs a pattern that matches its output, which "
+    "`steadytune logs EXPERIMENT 0` shows."
 )
 # They are tried in this order, so a phrase comes before any that is a part of it.
 PHRASES = {

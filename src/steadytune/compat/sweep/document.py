@@ -5,6 +5,8 @@ it passes it. An alias shares its anchor's entries, but counts as if they were w
 """
 
 import dataclasses
+import glob
+import os
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -45,11 +47,17 @@ _CAUSES = {
 
 def read_document(path: str) -> Entry:
     """The file's one document. Raises `TuneError` with the line of whatever is wrong."""
+    if path.endswith((".py", ".sh")):
+        raise TuneError(
+            f"{path} is a script. Give a sweep file: YAML with `program`, `method` and "
+            "`parameters`."
+        )
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise TuneError(f"Cannot read the sweep file {path}: {error.strerror}.") from None
+        advice = _suggest_file(path) if isinstance(error, FileNotFoundError) else ""
+        raise TuneError(f"Cannot read the sweep file {path}: {error.strerror}.{advice}") from None
     if len(data) > MAX_BYTES:
         raise TuneError(f"{path} is larger than 1 MiB, the limit for a sweep file.")
     source = Source(path)
@@ -61,6 +69,11 @@ def read_document(path: str) -> Entry:
         raise source.error(line, problem) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(source, data.splitlines(), error) from None
+
+
+def _suggest_file(path: str) -> str:
+    folder, name = os.path.split(path)
+    return did_you_mean(name[:100], glob.glob("*.y*ml", root_dir=folder or "."))
 
 
 def _syntax_error(source: Source, lines: list[bytes], error: yaml.MarkedYAMLError) -> TuneError:
@@ -207,8 +220,9 @@ class _Builder:
                     for inherited_name, inherited in other.mapping().items():
                         merged.setdefault(inherited_name, inherited)
             elif name in own:
+                advice = "Merge the two." if isinstance(entry.content, dict) else "Keep one."
                 raise key.error(
-                    f"{quoted(name)} is a duplicate of the key on line {own[name].line}. Keep one."
+                    f"{quoted(name)} is a duplicate of the key on line {own[name].line}. {advice}"
                 )
             else:
                 own[name] = entry
