@@ -66,6 +66,14 @@ def run(tmp_path):
     return run
 
 
+def test_a_command_with_a_pythonpath_of_its_own_is_patched(run, any_python):
+    run("""
+        program = "import os, ray.tune; ray.tune.report({'path': os.environ['PYTHONPATH']})"
+        command = steadytune.Command([sys.executable, "-c", program], env={"PYTHONPATH": "mine"})
+        assert search(command)[0].metrics["path"].split(os.pathsep)[-1] == "mine"
+    """)
+
+
 def test_a_trial_saves_with_rays_cloudpickle(run, any_python):
     run("""
         import ray.cloudpickle as pickle

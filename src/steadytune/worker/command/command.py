@@ -18,6 +18,7 @@ from steadytune.worker.command import macros, spellings, terminals
 from steadytune.worker.command.patterns import compile_patterns
 from steadytune.worker.command.program import Program
 from steadytune.worker.descendants.rendezvous import follow_chosen_port
+from steadytune.worker.ray_patch import switch
 
 Word = str | int | float | os.PathLike[str]
 
@@ -116,6 +117,7 @@ class Command:
             else:
                 environment[name] = macros.expand_text(text, _with(values, os.environ))
         follow_chosen_port(environment)
+        switch.pass_on(environment)  # `env` may have replaced PYTHONPATH
         # Last on PATH, so that it changes no program that is found already.
         path = environment.get("PATH") or os.defpath
         scripts = _scripts_folder()

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from types import ModuleType
 from typing import Any
 
@@ -162,6 +162,11 @@ def follow_driver(settings: dict[str, Any] | None) -> None:
         return
     patch_ray()
     local_settings = settings
-    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    if _STARTUP not in folders:
-        os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP, *filter(None, folders)])
+    pass_on(os.environ)
+
+
+def pass_on(environment: MutableMapping[str, str]) -> None:
+    """If this process is patched, so will be each Python that starts with this environment."""
+    folders = environment.get("PYTHONPATH", "").split(os.pathsep)
+    if is_patched() and _STARTUP not in folders:
+        environment["PYTHONPATH"] = os.pathsep.join([_STARTUP, *filter(None, folders)])
