@@ -61,11 +61,17 @@ def test_hydra_reads_back_every_value():
     values = [None, True, 1e-6, -3, float("inf"), "", "adam", "a b", " a", "a,b", "it's", "k=v"]
     values += ["é", "f(x)", "c:\\d\\", "\\'", "a\nb", "${other}", {}, [], [1, None, "2", ["a,b"]]]
     values += [[{"k": "v", "n": None}], AWKWARD]
+    values += ["[CLS] a [SEP]", "{question}", "{q} and {a}", "{q: 1} or {a}", '{"k": 1}', "[[a]"]
     for value in values:
         [override] = parser.create().parse_overrides(
             expand(["${args_no_hyphens}"], {"outer": {"inner": value}})
         )
         assert (override.key_or_group, override.value()) == ("outer.inner", value)
+
+
+@pytest.mark.parametrize("text", ["[1,2]", "[[a],[b]]", "[']']", "{a:[1],b:${c}}", "{}", "'a,b'"])
+def test_text_in_hydras_own_grammar_is_left_for_it(text):
+    assert expand(["${args_no_hyphens}"], {"k": text}) == [f"k={text}"]
 
 
 def test_a_dot_reaches_into_dicts_and_lists_or_is_part_of_a_key():

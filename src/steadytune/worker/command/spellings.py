@@ -9,7 +9,8 @@ Config = Mapping[Any, Any]
 
 # What Hydra's grammar takes without quotes, and what is plainly written in that grammar already.
 _BARE_FOR_HYDRA = re.compile(r"(?! )(?:[\w/:+.%*@?| -]|\$\{[^{}]*\}|\$)*(?<! )", re.ASCII)
-_HYDRAS_OWN = re.compile(r"""\[.*\]|\{.*\}|'[^']*'|"[^"]*\"""")
+_HYDRAS_OWN = re.compile(r"""\[.*\]|\{\s*(?:[^'"{}:]+:.*)?\}|'[^']*'|"[^"]*\"""")
+_QUOTE_OR_BRACKET = re.compile(r"""'[^']*'|"[^"]*"|[][{}]""")
 _BACKSLASHES_BEFORE_A_QUOTE = re.compile(r"(?<!\\)(\\*+)(?='|\Z)")
 
 
@@ -62,10 +63,22 @@ def _for_hydra(value: Any, is_inside: bool = False) -> str:
     text = str(value)
     if isinstance(value, int | float):
         return text
-    if not is_inside and (_BARE_FOR_HYDRA.fullmatch(text) or _HYDRAS_OWN.fullmatch(text)):
+    if not is_inside and (_BARE_FOR_HYDRA.fullmatch(text) or _is_hydras_own(text)):
         return text
     escaped = _BACKSLASHES_BEFORE_A_QUOTE.sub(r"\1\1", text).replace("'", r"\'")
     return f"'{escaped}'"
+
+
+def _is_hydras_own(text: str) -> bool:
+    """Whether it is one list, dict or quoted text. A template such as `[CLS] a [SEP]` is not."""
+    if not _HYDRAS_OWN.fullmatch(text):
+        return False
+    depth = 0
+    for mark in _QUOTE_OR_BRACKET.finditer(text):
+        depth += (mark[0] in ("[", "{")) - (mark[0] in ("]", "}"))
+        if depth == 0:
+            return mark.end() == len(text)
+    return False
 
 
 def _builtin(value: Any) -> Any:
