@@ -222,3 +222,27 @@ def test_a_child_of_a_rerun_reports_and_the_environment_is_put_back(fit):
     (result,) = fit(train)
     assert [each["step"] for each in tune.rerun(train, result)] == [3]
     assert client.VARIABLE not in os.environ
+
+
+@pytest.mark.heavy
+def test_a_child_that_keeps_asking_for_a_buckets_checkpoint_holds_few_downloads(fit, bucket):
+    source = """
+        import os, pathlib
+        import steadytune as tune
+
+        state = pathlib.Path(tune.get_context().get_trial_dir(), "files", "state")
+        state.mkdir()
+        folders = set()
+        for step in range(6):
+            (state / "step").write_text(str(step))
+            tune.report({"step": step}, checkpoint=tune.Checkpoint.from_directory(state))
+            for _ in range(2):
+                with tune.get_checkpoint().as_directory() as folder:
+                    assert pathlib.Path(folder, "step").read_text() == str(step)
+                    folders.add(folder)
+        tune.report({"made": len(folders), "held": sum(map(os.path.isdir, folders))})
+    """
+    storage = {"storage_path": bucket.uri, "storage_options": bucket.storage_options}
+    [result] = fit(tune.Command(python(source)), **storage)
+    assert not result.error
+    assert (result.metrics["made"], result.metrics["held"]) == (6, 3)

@@ -22,7 +22,7 @@ from steadytune.errors import TuneError
 from steadytune.experiment.values import MAX_REPORT_BYTES, decode
 from steadytune.worker import session as sessions
 from steadytune.worker.descendants import client, ranks
-from steadytune.worker.descendants.rank_checkpoints import Call, RankCheckpoints
+from steadytune.worker.descendants.rank_checkpoints import KEPT_FOLDERS, Call, RankCheckpoints
 from steadytune.worker.descendants.rendezvous import Rendezvous
 from steadytune.worker.descendants.wind_down import WindDown
 from steadytune.worker.faults.interruptions import STOP_SIGNALS
@@ -117,13 +117,15 @@ class _Descendant:
         self._rank_checkpoints = rank_checkpoints  # gives those of the running attempt
         self._connection = connection
         self._ends_processes = ends_processes
-        self._downloads = contextlib.ExitStack()  # checkpoints that were fetched for it
+        # The checkpoints that it was given, oldest first: each one's folder, and what removes that.
+        self._given: dict[Checkpoint, tuple[str, contextlib.ExitStack]] = {}
         self._wind_down: WindDown | None = None  # set once it has been told to stop
 
     def serve(self) -> None:
         self._connection.settimeout(None)
-        with contextlib.suppress(OSError), self._connection, self._downloads:
-            lines = self._downloads.enter_context(self._connection.makefile("rb"))
+        with contextlib.suppress(OSError), self._connection, contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._keep_given, 0)
+            lines = cleanup.enter_context(self._connection.makefile("rb"))
             while (line := lines.readline(_MAX_LINE)).endswith(b"\n"):
                 self._connection.sendall(json.dumps(self._reply_to(line)).encode() + b"\n")
         if self._wind_down:
@@ -170,9 +172,21 @@ class _Descendant:
         if request.get("rank") is not None:
             call = Call(request["launch"], request["rank"], request["call"], request["reports"])
             return self._rank_checkpoints().folder_for(session, call)
-        if session.checkpoint is None:
+        checkpoint = session.checkpoint
+        if checkpoint is None:
             return None
-        return self._downloads.enter_context(session.checkpoint.as_directory())
+        if checkpoint not in self._given:
+            download = contextlib.ExitStack()
+            self._given[checkpoint] = download.enter_context(checkpoint.as_directory()), download
+            self._keep_given(KEPT_FOLDERS)
+        folder, _ = self._given[checkpoint]
+        return folder
+
+    def _keep_given(self, count: int) -> None:
+        """Remove the older downloads, or asking at each epoch would fill the disk."""
+        while len(self._given) > count:
+            _, download = self._given.pop(next(iter(self._given)))
+            download.close()
 
 
 def _facts(session: Session) -> dict[str, Any]:

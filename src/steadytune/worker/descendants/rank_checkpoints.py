@@ -20,7 +20,7 @@ from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.worker.session import Session
 from steadytune.worker.stopped import Stopped
 
-_KEPT_FOLDERS = 3  # nothing says when a rank has finished reading, so the newest few stay
+KEPT_FOLDERS = 3  # nothing says when a rank has finished reading, so the newest few stay
 _CATCH_UP_S = 60.0  # a limit, since a rank may call `report` more often than rank 0 ever will
 _POLL_S = 0.05
 _OUT_OF_STEP = (
@@ -96,7 +96,7 @@ class RankCheckpoints:
             return start.checkpoint  # retention keeps it while the attempt runs
         if checkpoint not in self._folders:
             self._folders[checkpoint] = self._link(session, checkpoint)
-        if len(self._folders) > _KEPT_FOLDERS:
+        if len(self._folders) > KEPT_FOLDERS:
             oldest = next(iter(self._folders))
             shutil.rmtree(self._folders.pop(oldest), ignore_errors=True)
         return self._folders[checkpoint]
