@@ -9,7 +9,6 @@ from steadytune.compat.sweep.advice import rewording
 from steadytune.compat.sweep.earlier import notes_on_earlier_trials
 from steadytune.compat.sweep.early_terminate import EarlyTerminate
 from steadytune.compat.sweep.plan import Options, Plan
-from steadytune.display.summary import advising_for_a_sweep
 from steadytune.display.text import exact, safe, shorten
 from steadytune.experiment.keys import TRAINING_ITERATION
 
@@ -30,8 +29,7 @@ def run(path: str, options: Options, *, dry_run: bool) -> bool:
         return True
     if plan.count is None:
         _tell(f"With no --count or run_cap, the sweep goes on {_until(plan)}.")
-    with advising_for_a_sweep():
-        results = plan.tuner.fit()
+    results = plan.tuner.fit()
     if plan.target.is_reached:
         _tell("The metric has reached its target, so no more trials are made.")
     elif plan.failure_streak.is_reached:

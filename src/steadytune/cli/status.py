@@ -88,7 +88,10 @@ def _run_lines(live_run: LiveRun) -> list[str]:
         lines += [f"        {warning}" for warning in best["warnings"]]
     if state.counts[Status.TERMINATED] and not any(trial.last for trial in state.listed()):
         lines.append("Best:   none, because no trial has reported a result")
-    if live_run.phase in (Phase.DEAD, Phase.STOPPED):
+    can_resume = live_run.phase in (Phase.DEAD, Phase.STOPPED)
+    if can_resume and state.opened.is_sweep:
+        lines.append("Resume: run the same `steadytune run` command again")
+    elif can_resume:
         lines.append(f"Resume: Tuner.restore({path!r}, trainable, run={number}).fit()")
     return lines
 

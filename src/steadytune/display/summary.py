@@ -1,7 +1,5 @@
 """What is said once: how the run begins, and how it ended."""
 
-import contextlib
-import contextvars
 import enum
 import re
 from collections.abc import Iterator
@@ -22,17 +20,6 @@ _MAX_CAUSES = 5
 _MAX_CONFIG = 24  # rows, unless more values than that were searched
 _MAX_VALUE = 10_000  # characters
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?")
-_is_sweep = contextvars.ContextVar("is_sweep", default=False)
-
-
-@contextlib.contextmanager
-def advising_for_a_sweep() -> Iterator[None]:
-    """Within the block, the summary says what to do in terms of a sweep file, not of a script."""
-    token = _is_sweep.set(True)
-    try:
-        yield
-    finally:
-        _is_sweep.reset(token)
 
 
 class Tone(enum.Enum):
@@ -212,10 +199,12 @@ def _failure_lines(run: Run, state: RunState) -> Iterator[Line]:
             yield Line(f"      {error_file(run, trial)}")
     if rest := commonest[_MAX_CAUSES:]:
         causes = counted(len(rest), "other cause")
-        yield Line(f"  and {sum(map(len, rest)):,} more with {causes}, in ResultGrid.errors")
-    if _is_sweep.get():
-        yield Line("To retry what failed, add this to the sweep file and run the command again:")
-        yield Line("  steadytune: {errored: resume}")
+        where = "steadytune status" if state.opened.is_sweep else "ResultGrid.errors"
+        yield Line(f"  and {sum(map(len, rest)):,} more with {causes}, in {where}")
+    if state.opened.is_sweep:
+        yield Line("To retry what failed, run the command again with this in the sweep file:")
+        yield Line("  steadytune:")
+        yield Line("    errored: resume")
         return
     retry = "resume=ResumeConfig(errored=ResumeConfig.ResumeType.RESUME)"
     yield Line("To retry what failed, run again with")
@@ -233,7 +222,7 @@ def _how_to_continue(run: Run, state: RunState) -> Iterator[Line]:
     if is_spent:
         used = f"The run has used {state.elapsed:,.1f} s, and its time budget covers all resumes."
         yield Line(used)
-    if _is_sweep.get():
+    if state.opened.is_sweep:
         first = "raise time_budget_s and " if is_spent else ""
         yield Line(f"To continue it, {first}run the same command again.")
         return

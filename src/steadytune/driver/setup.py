@@ -371,6 +371,7 @@ class RunSetup:
             definition=definition_key,
             objectives=methods.searcher.objectives if methods.searcher else {},
             repeats=settings.repeats,
+            is_sweep=getattr(settings.trainable.trainable, "_is_sweep", False) is True,
         )
 
     def _current_request(self, trial: TrialState) -> r.Resources | None:

@@ -138,6 +138,7 @@ class Opened(Record, frozen=True):
     definition: str = ""  # the key of the pickled definition
     objectives: dict[str, Mode] = {}  # by metric, if the searcher has more than one
     repeats: int = 1  # how many trials a `Repeater` runs of each config
+    is_sweep: bool = False  # whether `steadytune run` began it, so that advice fits
 
 
 class Closed(Record, frozen=True):

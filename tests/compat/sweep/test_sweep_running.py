@@ -13,6 +13,7 @@ import pytest
 from support import history, wait_for
 
 import steadytune as tune
+from steadytune.cli import main
 
 ROOT = Path(__file__).parents[3]
 RUN = ["run", "sweep.yaml", "--storage-path", "results"]
@@ -30,6 +31,14 @@ def echoing(method, parameter, more="", script="echo loss=$0"):
 
 def tried(path="results/sweep"):
     return [result.config["x"] for result in tune.load(path)]
+
+
+def test_status_tells_how_to_resume_a_sweep_that_was_cut_short(write_sweep, command):
+    sweep = echoing("random", "min: 1, max: 9", script="echo loss=$0; sleep 600")
+    write_sweep(sweep.replace("seed: 1", "time_budget_s: 1"))
+    with pytest.raises(SystemExit):
+        main(RUN)
+    assert "Resume: run the same `steadytune run`" in command("status", "results/sweep")
 
 
 def test_count_is_a_total_so_the_command_resumes_and_extends_a_grid(write_sweep, command):
@@ -87,7 +96,7 @@ def test_an_endless_sweep_of_a_broken_script_ends_and_goes_on_once_mended(
 
 def test_the_status_is_1_if_all_failed_and_the_advice_retries_them(write_sweep, command):
     write_sweep(echoing("grid", "values: [1, 2]", script="exit 3"))
-    assert "steadytune: {errored: resume}" in command(*RUN, status=1)
+    assert "errored: resume" in command(*RUN, status=1)
     write_sweep(echoing("grid", "values: [1, 2]").replace("seed: 1", "errored: resume"))
     command(*RUN)
     assert tune.load("results/sweep").num_terminated == 2

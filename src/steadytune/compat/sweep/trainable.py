@@ -11,6 +11,8 @@ from steadytune.worker import session as sessions
 class SweepCommand(WandbCommand):
     """Gives each result the flat key "val.loss" if it has that metric as {"val": {"loss": ...}}."""
 
+    _is_sweep = True
+
     def __init__(self, args: Sequence[str], *, objectives: Sequence[str], **options: Any) -> None:
         super().__init__(args, objectives=objectives, **options)
         self._dotted = [name for name in objectives if "." in name]
