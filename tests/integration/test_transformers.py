@@ -26,7 +26,7 @@ CASES = {
         STEPS,
         None,
     ),
-    "datasets": ({"crash_at": 5, "datasets": True, "evaluates": True}, [0, *STEPS, 7], None),
+    "two_sets": ({"crash_at": 5, "datasets": True, "evaluates": True}, [0, *STEPS, 7], None),
     "before_a_step": ({"crash_at": 1, "args": {"eval_on_start": True}}, [0, *STEPS], None),
     "best_is_older": ({"crash_at": 5, "args": BEST | {"save_total_limit": 1}}, STEPS, None),
     "best_is_latest": ({"crash_at": 3, "args": BEST | {"save_strategy": "best"}}, STEPS, None),
@@ -82,8 +82,9 @@ retry = tune.FailureConfig(max_failures=1)
 fit("cases", trial, tune.grid_search(configs), failure_config=retry)
 stopped = {"notes": str(HERE / "stopped"), "args": CASES["finished"]["args"]}
 fit("stop", trial, stopped, stop={"step": 4})
+mutations = {"lr": tune.uniform(0.001, 0.1)}
 pbt = PopulationBasedTraining(
-    "training_iteration", "loss", "min", 1, {"lr": tune.uniform(0.001, 0.1)}, synch=True
+    "training_iteration", "loss", "min", 1, hyperparam_mutations=mutations, synch=True
 )
 rates = {"lr": tune.grid_search([0.002, 0.02])}
 fit("pbt", with_rate, rates, tune.TuneConfig(scheduler=pbt), stop={"training_iteration": 2})
@@ -123,7 +124,9 @@ def state_in(checkpoint):
 
 def assert_no_second_copy(result, output_dir):
     kept = {Path(checkpoint.path) for checkpoint, _ in result.best_checkpoints}
-    assert {path.parent for path in Path(result.path).rglob("trainer_state.json")} == kept
+    saved = {path.parent for path in Path(result.path).rglob("trainer_state.json")}
+    # For `load_best_model_at_end`, a checkpoint holds the weights of an earlier, better one.
+    assert saved - {folder / "best_model" for folder in kept} == kept
     assert not list(Path(result.path).glob("*.part"))
     assert not list(output_dir.glob("checkpoint-*"))
 
@@ -145,7 +148,7 @@ def test_a_trial_that_crashes_ends_as_a_trainer_alone_does(folder, name):
 
 
 def test_several_datasets_make_one_result(folder):
-    frame = result_of(folder, "datasets").metrics_dataframe
+    frame = result_of(folder, "two_sets").metrics_dataframe
     assert frame[["eval_a_loss", "eval_b_loss"]].notna().all(axis=None)
 
 

@@ -60,6 +60,7 @@ class Watch(TrainerCallback):
 def train(config):
     watch = Watch(config)
     watch.notes.mkdir(exist_ok=True)
+    torch.set_num_threads(1)  # as in a trial of one CPU. More threads round differently
     transformers.set_seed(0)
     tokens = torch.randint(10, (10, 4))
     data = [{"input_ids": row, "labels": row[0] % 2} for row in tokens]
