@@ -41,7 +41,11 @@ class Admission:
         # Runnable trials that fit on no present machine. They leave the queue, so others can pass.
         self._awaiting_nodes: dict[str, TrialState] = {}
         self.is_asking = False  # a `Suggest` has not been answered yet
-        self.is_exhausted = False  # the search will make no more trials
+        self.is_search_over = False
+        # The held trials, if they take no place under the limit on concurrency.
+        self._placeless: set[str] = set()
+        for trial in self._state.trials.values():
+            self._note_place(trial)
         self.is_put_off = False  # the search said "later", and no tick or finished trial followed
         self.is_waiting_for_room = False
         self._blocked_request: r.Resources | None = None  # the next trial's, if it does not fit
@@ -50,15 +54,32 @@ class Admission:
         self._has_checked_limit = not settings.max_concurrent
 
     @property
+    def is_exhausted(self) -> bool:
+        """Whether the run will make no more trials."""
+        return self.is_search_over or not (self._policy.wants_trials or self.is_asking)
+
+    @property
+    def _free_places(self) -> float:
+        """How many more trials the limit on concurrency allows."""
+        return self._limit - self._state.unfinished + len(self._placeless)
+
+    def _note_place(self, trial: TrialState) -> None:
+        if trial.is_held and not self._policy.limit_counts_held:
+            self._placeless.add(trial.id)
+        else:
+            self._placeless.discard(trial.id)
+
+    @property
     def more_may_come(self) -> bool:
         """Whether the search can make a new trial before an existing one finishes."""
-        has_place = self._state.unfinished < self._limit
+        has_place = self._free_places > 0
         return has_place and not self.is_exhausted and not self._search_had_none
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if isinstance(record, (r.Created, r.Decided, r.Settled, r.Started)):
             trial = state.trials[record.trial]
             self._awaiting_nodes.pop(trial.id, None)
+            self._note_place(trial)
             if trial.is_runnable:
                 self.waiting[trial.id] = trial
             else:
@@ -71,7 +92,7 @@ class Admission:
     def suggested(self, event: Suggested) -> None:
         """Take the search's answer."""
         self.is_asking = False
-        self.is_exhausted = event.finished
+        self.is_search_over = event.finished
         # If a trial has finished since the question, an answer of "later" is already out of date.
         self._search_had_none = event.created is None and not self._has_trial_finished
         self.is_put_off = self._search_had_none
@@ -137,13 +158,13 @@ class Admission:
         unmade = math.inf if planned is None else planned - sum(state.counts.values())
         expected: float = 0  # how many new trials could be made now
         if self.more_may_come:
-            expected = max(min(unmade, self._limit - state.unfinished), 0)
+            expected = max(min(unmade, self._free_places), 0)
         self._tell_pool(expected)
         if not self._has_checked_limit:
             self._warn_if_limit_is_unreachable(0 if self.is_exhausted else unmade)
         if self.is_asking or self.is_exhausted or self.is_put_off:
             return
-        if state.unfinished >= self._limit:
+        if self._free_places <= 0:
             return
         # If no trial is expected, the pool was not asked for room, so do not wait for any. The
         # question is still due, to learn that the search is over.

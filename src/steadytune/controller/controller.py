@@ -122,6 +122,15 @@ class Controller:
         return self._admission.is_exhausted and not self.state.unfinished
 
     @property
+    def _is_out_of_time(self) -> bool:
+        budget = self.state.opened.time_budget_s
+        return budget is not None and self.elapsed >= budget
+
+    @property
+    def elapsed(self) -> float:
+        return self._recorder.elapsed
+
+    @property
     def others_wait(self) -> bool:
         return bool(self._admission.waiting)
 
@@ -231,7 +240,7 @@ class Controller:
             if self._ended_without_metric and self._watch.unseen:
                 error = self._watch.error(self._ended_without_metric)
                 self._stop_run("interrupted: no trial reports the metric", error)
-            if not self.stopping:
+            if not self.stopping or (self._policy.ends_trials_at_budget and self._is_out_of_time):
                 self._follow_plan()
             while self._reconfigured:
                 recovery.resize(recorder, self._reconfigured.pop(), self._request)
@@ -244,7 +253,8 @@ class Controller:
         if self.stopping:
             self._admission.want_nothing()
         else:
-            self._admission.is_exhausted |= self._stops.has_search_ended
+            if self._stops.has_search_ended:
+                self._admission.is_search_over = True
             self._admission.ask()
 
     def _follow_plan(self) -> None:
@@ -321,8 +331,8 @@ class Controller:
         self._last_tick_at = elapsed
         for stalled in self._live_attempts.tick(seconds):
             self._endings.stall(stalled)
-        budget = self.state.opened.time_budget_s
-        if budget is not None and elapsed >= budget:
+        if self._is_out_of_time:
+            budget = self.state.opened.time_budget_s
             self._stop_run(f"interrupted: the time budget of {budget:g} s is used up")
         elif reason := self._stops.stop_all():
             self._stop_run(reason)

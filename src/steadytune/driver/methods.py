@@ -5,12 +5,14 @@ from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.stop_rules import StopRules
 from steadytune.driver.settings import RunSettings
 from steadytune.experiment.objects import Objects
+from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.policy import PolicyContext
 from steadytune.search.basic_variant import BasicVariantGenerator
-from steadytune.search.factory import make_source
+from steadytune.search.factory import make_guided_source, make_source
 from steadytune.search.limiters import core_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher_source import SearcherSource
+from steadytune.search.source import ConfigSource
 from steadytune.space.unreached_ranges import parameter_warnings, unreached_warnings
 
 
@@ -27,6 +29,9 @@ class TuningMethods:
         num_samples = settings.tune_config.num_samples
         limit = settings.controller.max_concurrent
 
+        search_ends = getattr(settings.search, "_search_ends", ())
+        self.stop_rules = StopRules(settings.run_config.stop, objects, self.guard, search_ends)
+
         self.policy_context = PolicyContext(
             metric=settings.metric,
             mode=settings.mode,
@@ -35,6 +40,7 @@ class TuningMethods:
             call=self.guard.call,
             has_searcher=settings.has_searcher,
             is_unbounded=num_samples == -1 and not limit,
+            time_budget_s=settings.time_budget_s(self.stop_rules.time_budget_s),
         )
         self.policy = settings.scheduler._make_policy(self.policy_context)
         self.warnings = list(self.policy.warnings)
@@ -47,19 +53,7 @@ class TuningMethods:
                 "at once and still compare all, leave it out and ask for more in with_resources."
             )
 
-        search_ends = getattr(settings.search, "_search_ends", ())
-        self.stop_rules = StopRules(settings.run_config.stop, objects, self.guard, search_ends)
-
-        self.source = make_source(
-            settings.search,
-            space=settings.space,
-            num_samples=num_samples,
-            seed=seed,
-            metric=settings.metric,
-            mode=settings.mode,
-            warm_start=settings.warm_start,
-            is_seed_given=settings.given_seed() is not None,
-        )
+        self.source = _make_source(settings, seed)
         self.warnings += parameter_warnings(settings.trainable.parameters)
         # Only the built-in searches are known to miss such ranges. A user's may well draw them.
         if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch):
@@ -70,3 +64,34 @@ class TuningMethods:
         searcher_metrics = self.searcher.metrics if self.searcher else ()
         needed_metrics = dict.fromkeys((settings.metric, *self.policy.metrics, *searcher_metrics))
         self.metric_watch = MetricWatch(filter(None, needed_metrics))
+
+
+def _make_source(settings: RunSettings, seed: int) -> ConfigSource:
+    num_samples = settings.tune_config.num_samples
+    scheduler = settings.scheduler
+    if isinstance(scheduler, AutoScheduler):
+        if settings.tune_config.search_alg is None:
+            assert settings.metric and settings.mode  # making its policy has checked that
+            return make_guided_source(
+                space=settings.space,
+                num_samples=num_samples,
+                seed=seed,
+                goal=(settings.metric, settings.mode),
+                points=scheduler._points,
+                warm_start=settings.warm_start,
+            )
+        if scheduler._points:
+            raise ValueError(
+                "With a search_alg, AutoScheduler only schedules, and would not try its "
+                "points_to_evaluate. Give them to the searcher, or leave search_alg out."
+            )
+    return make_source(
+        settings.search,
+        space=settings.space,
+        num_samples=num_samples,
+        seed=seed,
+        metric=settings.metric,
+        mode=settings.mode,
+        warm_start=settings.warm_start,
+        is_seed_given=settings.given_seed() is not None,
+    )

@@ -42,6 +42,7 @@ from steadytune.experiment.state import Observer, RunState, TrialState, fold
 from steadytune.experiment.values import clean
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search.searcher_source import SearcherSource
+from steadytune.search.source import LearningSource
 from steadytune.space.constants import Constants
 from steadytune.storage.exports.trial_files import Exports
 from steadytune.storage.journal.reader import Reader
@@ -128,6 +129,9 @@ class RunSetup:
         if methods.searcher:
             self._start_searcher(methods.searcher)
             observers.append(methods.searcher)
+        elif isinstance(methods.source, LearningSource):
+            methods.source.warm_up(self._writer.run)
+            observers.append(methods.source)
         reader = self._read(self.state, observers)
         if self._snapshots not in (None, self.state.snapshots):
             # Another driver has written between the pass that found the snapshots and this one,

@@ -3,12 +3,14 @@
 - `policy`: what the controller asks of a scheduler. Start here to add one.
 - `trial_scheduler`: the public base class with Ray Tune's hooks, and `FIFOScheduler`.
 - `async_hyperband`, `hyperband`, `median_stopping_rule`, `pbt`: one scheduler and its policy each.
+- `auto/`: `AutoScheduler`.
 - `mutations`, `config_copy`: how Population Based Training changes a config.
 - `names`: the names that `create_scheduler` and `TuneConfig(scheduler=...)` take.
 """
 
 from steadytune import _imports
 from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
+from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
 from steadytune.schedulers.names import create_scheduler
@@ -18,6 +20,7 @@ from steadytune.schedulers.trial_scheduler import FIFOScheduler, TrialScheduler
 __all__ = [
     "ASHAScheduler",
     "AsyncHyperBandScheduler",
+    "AutoScheduler",
     "FIFOScheduler",
     "HyperBandScheduler",
     "MedianStoppingRule",

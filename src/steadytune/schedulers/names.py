@@ -4,12 +4,14 @@ from typing import Any
 
 from steadytune.errors import did_you_mean
 from steadytune.schedulers.async_hyperband import AsyncHyperBandScheduler
+from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
 from steadytune.schedulers.pbt import PopulationBasedTraining
 from steadytune.schedulers.trial_scheduler import FIFOScheduler, TrialScheduler
 
 _SCHEDULERS: dict[str, type[TrialScheduler]] = {
+    "auto": AutoScheduler,
     "fifo": FIFOScheduler,
     "asha": AsyncHyperBandScheduler,
     "async_hyperband": AsyncHyperBandScheduler,

@@ -96,12 +96,17 @@ class PolicyContext:
     call: Callable[..., Any]  # calls users' code; if that raises, the run stops and this gives None
     has_searcher: bool = False  # whether the configs come from a `Searcher`
     is_unbounded: bool = False  # whether there is no limit to how many trials may be unfinished
+    time_budget_s: float | None = None
 
 
 class ControllerView(Protocol):
     """What a policy may ask the controller while it decides."""
 
     state: RunState
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds that the run's drivers have run, as of the event that is being handled."""
 
     @property
     def others_wait(self) -> bool:
@@ -131,6 +136,10 @@ class Policy:
     lookahead: float = 0
     # Whether it pauses with `Cause.HELD`. If not, a resume frees trials that another policy held.
     holds_trials = False
+    # Whether the trials that it holds count against `max_concurrent_trials`, as in Ray Tune.
+    limit_counts_held = True
+    # Whether `plan` is still called once the time budget is used up, to end the trials.
+    ends_trials_at_budget = False
     # Whether it works worse when `max_concurrent_trials` keeps its groups of trials small.
     compares_groups = False
     # What is amiss in its settings. These are shown as a run begins.
@@ -138,6 +147,11 @@ class Policy:
     # Whether it takes every PAUSED trial for one that it paused itself. If so, a resume turns the
     # trials that an interruption paused into PENDING ones.
     owns_pauses = False
+
+    @property
+    def wants_trials(self) -> bool:
+        """False once the run should make no more trials, though the search has some left."""
+        return True
 
     @property
     def has_plans(self) -> bool:

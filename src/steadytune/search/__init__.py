@@ -13,6 +13,7 @@ What the driver uses:
 - `source`: `ConfigSource`, which is all that the driver asks of a search. Start here.
 - `factory`: makes the source for a run's settings.
 - `random_source`: the source of the default search.
+- `guided/`: the source that `AutoScheduler` brings along.
 - `searcher_source`, `searcher_adapters`: the source for a `Searcher`.
 - `warm_start`, `ray_folder`: read earlier experiments for a searcher to learn from.
 """

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from steadytune.errors import check_number, refuses_unknown_arguments
-from steadytune.space.mappings import plain_space
+from steadytune.space.mappings import as_points
 from steadytune.space.seeds import seed_from
 
 
@@ -44,16 +44,3 @@ class BasicVariantGenerator:
         self.max_concurrent = int(max_concurrent)
         self.constant_grid_search = bool(constant_grid_search)
         self.seed: int | None = None if random_state is None else seed_from(random_state)
-
-
-def as_points(given: Any) -> list[Mapping[Any, Any]]:
-    """Check `points_to_evaluate`, and return it as a list of plain dicts."""
-    if given is None:
-        return []
-    if isinstance(given, Iterable) and not isinstance(given, Mapping | str):
-        points = list(given)
-        if all(isinstance(point, Mapping) for point in points):
-            return [plain_space(point) for point in points]
-    raise TypeError(
-        f'points_to_evaluate must be a list of dicts, such as [{{"lr": 0.01}}], not {given!r}.'
-    )

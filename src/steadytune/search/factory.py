@@ -1,9 +1,10 @@
 """From a user's `search_alg` and `param_space` to the `ConfigSource` that the driver asks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steadytune.errors import check_number
+from steadytune.experiment.records import Mode
 from steadytune.experiment.values import describe
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.names import create_searcher
@@ -55,6 +56,24 @@ def make_source(
         constant_grid=search.constant_grid_search,
         max_trials=search._max_trials,
     )
+
+
+def make_guided_source(
+    *,
+    space: dict[Any, Any],
+    num_samples: int,
+    seed: int,
+    goal: tuple[str, Mode],
+    points: Sequence[Mapping[Any, Any]],
+    warm_start: Sequence[Location],
+) -> ConfigSource:
+    """The source of an `AutoScheduler` that was given no `search_alg`."""
+    from steadytune.search.guided.source import GuidedSource  # here, as it imports NumPy
+
+    check_number("num_samples", num_samples, least=-1, whole=True)
+    compiled = Space(space)
+    plan = GridPlan(compiled, int(num_samples), points)
+    return GuidedSource(compiled, plan, seed, goal, warm_start)
 
 
 def as_search(search_alg: object) -> Searcher | BasicVariantGenerator:

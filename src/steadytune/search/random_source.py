@@ -104,8 +104,12 @@ class RandomSource:
         """Begin a slot, whose first trial has this number."""
         key = f"{self._seed}:{slot.sample if self._constant_grid else number}"
         self._group = number
-        self._variants = slot.space.variants(slot.point, random_chooser(key, self._rng), key)
+        self._variants = slot.space.variants(slot.point, self._chooser(slot, key), key)
         self._made_branches.clear()
+
+    def _chooser(self, slot: Slot, key: str) -> Chooser:
+        """What gives a slot's ranges and choices their values."""
+        return random_chooser(key, self._rng)
 
     def observe(self, record: Record, state: RunState) -> None:
         """Results change nothing here."""

@@ -2,11 +2,12 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from steadytune.experiment.records import Record
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
+from steadytune.storage.run import Run
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,11 @@ class ConfigSource(Protocol):
 
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
         """The config of the run's next trial. One call at a time, maybe on a thread."""
+
+
+@runtime_checkable
+class LearningSource(ConfigSource, Protocol):
+    """A source that is rebuilt from the journal, and so observes the stored records too."""
+
+    def warm_up(self, run: Run) -> None:
+        """Read a warm start. Called before the stored records are observed, and then `begin`."""

@@ -30,6 +30,40 @@ def _walk(node: Node) -> Iterator[tuple[str, Domain]]:
             yield from _walk(below)
 
 
+def conditions(space: Space) -> dict[str, tuple[str, int]]:
+    """For each dimension within an option: the name of that choice or grid, and the option."""
+    found: dict[str, tuple[str, int]] = {}
+
+    def visit(node: Node, condition: tuple[str, int] | None) -> None:
+        if isinstance(node, Drawn | Chosen | Grid) and condition:
+            found[node.name] = condition
+        if isinstance(node, Chosen | Grid):
+            for index, below in _options(node).nodes.items():
+                visit(below, (node.name, index))
+        elif isinstance(node, Container):
+            for below in node.nodes.values():
+                visit(below, condition)
+
+    visit(space._root, None)
+    return found
+
+
+def grid_options(space: Space, point: int) -> dict[str, int]:
+    """The index of the option that each grid takes at a grid point."""
+
+    def below(node: Node, point: int) -> Iterator[tuple[str, int]]:
+        if isinstance(node, Grid):
+            index, within = node.split(point)
+            yield node.name, index
+            if index in node.options.nodes:
+                yield from below(node.options.nodes[index], within)
+        elif isinstance(node, Container):
+            for _, inner, stride in node._parts:
+                yield from below(inner, point // stride % inner.size)
+
+    return dict(below(space._root, point))
+
+
 def grid_names(space: Space) -> list[str]:
     """The names of the grids that are in no other grid or choice."""
 

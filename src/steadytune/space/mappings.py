@@ -1,6 +1,6 @@
 """Makes dicts of the other mappings that a space is written in, such as OmegaConf's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from steadytune.experiment.values import MAX_DEPTH
@@ -49,3 +49,16 @@ def _converted(value: Any, place: tuple[Any, ...]) -> Any:
     from steadytune.space import interpolations  # here, since it needs OmegaConf
 
     return interpolations.as_space(value, place)
+
+
+def as_points(given: Any) -> list[Mapping[Any, Any]]:
+    """Check `points_to_evaluate`, and return it as a list of plain dicts."""
+    if given is None:
+        return []
+    if isinstance(given, Iterable) and not isinstance(given, Mapping | str):
+        points = list(given)
+        if all(isinstance(point, Mapping) for point in points):
+            return [plain_space(point) for point in points]
+    raise TypeError(
+        f'points_to_evaluate must be a list of dicts, such as [{{"lr": 0.01}}], not {given!r}.'
+    )

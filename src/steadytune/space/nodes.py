@@ -186,12 +186,15 @@ class Grid(Node):
             sizes = [nodes[index].size if index in nodes else 1 for index in range(self.size)]
             *self._starts, self.size = itertools.accumulate(sizes, initial=0)
 
+    def split(self, point: int) -> tuple[int, int]:
+        """The index of a grid point's option, and the point within that option."""
+        if not self._starts:
+            return point, 0
+        index = bisect.bisect_right(self._starts, point) - 1
+        return index, point - self._starts[index]
+
     def build(self, point: int, filler: Filler) -> Any:
-        index = point
-        within = 0
-        if self._starts:
-            index = bisect.bisect_right(self._starts, point) - 1
-            within = point - self._starts[index]
+        index, within = self.split(point)
         value = self.options.values[index]
         filler.picks[self.name] = value
         node = self.options.nodes.get(index)

@@ -71,6 +71,8 @@ class UserPolicy(Policy):
         self.name = f"scheduler.{type(scheduler).__name__}"
         self.metrics = built_in.metrics
         self.holds_trials = built_in.holds_trials
+        self.limit_counts_held = built_in.limit_counts_held
+        self.ends_trials_at_budget = built_in.ends_trials_at_budget
         self.lookahead = max(built_in.lookahead, 1 if context.has_searcher else _PENDING_AHEAD)
         if scheduler.set_search_properties(context.metric, context.mode) is False:
             raise ValueError(
@@ -90,6 +92,10 @@ class UserPolicy(Policy):
         self._chosen: TrialState | None = None  # the scheduler's choice, until a trial starts
         self._built_in_says: Decision = CONTINUE  # about the result that is being judged
         self._has_warned_of_change = False
+
+    @property
+    def wants_trials(self) -> bool:
+        return self._built_in.wants_trials
 
     def _name_of(self, value: Any) -> str | None:
         """The name that stands for a live object in a snapshot, or None for any other value."""

@@ -19,10 +19,9 @@ from typing import TYPE_CHECKING, Any
 from steadytune.errors import check_number, log, missing_extra, refuses_unknown_arguments
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.experiment.values import describe
-from steadytune.search.basic_variant import as_points
 from steadytune.search.searcher import Searcher, as_list
 from steadytune.search.warm_start import Past
-from steadytune.space.mappings import plain_space
+from steadytune.space.mappings import as_points, plain_space
 from steadytune.space.seeds import RunSeed
 from steadytune.space.unreached_ranges import unreached_warnings
 
