@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from steadytune.errors import check_mode, check_number, refuses_unknown_arguments
+from steadytune.experiment.goal import parse_constraints
 
 if TYPE_CHECKING:
     from steadytune.experiment.trial import Trial
@@ -33,6 +34,27 @@ def _check_type(name: str, value: object, kind: Any, wanted: str) -> None:
 def _check_count(name: str, value: object, least: int) -> None:
     if value is not None:
         check_number(name, value, least=least, whole=True)
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _check_goal(metric: Any, mode: Any) -> None:
+    """Check TuneConfig's metric and mode, which are one of each, or lists of the same length."""
+    if not _is_texts(metric):
+        _check_type("TuneConfig.metric", metric, str, "the name of a metric, or a list of names")
+    metrics = metric if isinstance(metric, list | tuple) else [metric]
+    modes = mode if isinstance(mode, list | tuple) else [mode]
+    for each in modes:
+        check_mode("TuneConfig.mode", each)
+    if not metrics or len(set(metrics)) < len(metrics):
+        raise ValueError(f"TuneConfig.metric must name each metric once, not {metric!r}.")
+    if len(modes) != len(metrics) or (len(modes) > 1 and None in modes):
+        raise ValueError(
+            f"TuneConfig needs one mode for each metric, not mode={mode!r} for metric={metric!r}. "
+            'For example: metric=["accuracy", "latency"], mode=["max", "min"].'
+        )
 
 
 def check_file_name(what: str, name: object) -> None:
@@ -64,11 +86,16 @@ class TuneConfig:
     no limit. `max_concurrent_trials` counts paused trials too. `time_budget_s` counts over all of a
     run's resumes. `warm_start` names earlier experiments for the search to learn from.
 
+    Lists as `metric` and `mode` ask for a trade-off: see `ResultGrid.get_pareto_front`. The best
+    result must meet the `constraints`, such as `["latency <= 20"]`. With `repeats`, each config
+    runs under that many seeds, and ranks by their mean. With `skip_duplicates`, no config is
+    tried twice.
+
         TuneConfig(metric="loss", mode="min", num_samples=50, scheduler=ASHAScheduler())
     """
 
-    mode: str | None = None
-    metric: str | None = None
+    mode: str | Sequence[str] | None = None
+    metric: str | Sequence[str] | None = None
     search_alg: Any = None
     scheduler: Any = None
     num_samples: int = 1
@@ -80,10 +107,22 @@ class TuneConfig:
     _: KW_ONLY
     seed: int | None = None
     warm_start: Any = None
+    constraints: Sequence[str] | None = None
+    repeats: int = 1
+    skip_duplicates: bool = False
 
     def __post_init__(self) -> None:
-        check_mode("TuneConfig.mode", self.mode)
-        _check_type("TuneConfig.metric", self.metric, str, "the name of one metric")
+        _check_goal(self.metric, self.mode)
+        if self.constraints is not None:
+            if not _is_texts(self.constraints):
+                raise TypeError(
+                    'constraints must be a list of texts, such as ["latency <= 20"], '
+                    f"not {self.constraints!r}."
+                )
+            parse_constraints(tuple(self.constraints))
+        check_number("repeats", self.repeats, least=1, whole=True)
+        if not isinstance(self.skip_duplicates, bool):
+            raise TypeError(f"skip_duplicates must be True or False, not {self.skip_duplicates!r}.")
         if self.num_samples != -1:
             check_number("num_samples (-1 for no limit)", self.num_samples, least=0, whole=True)
         _check_count("max_concurrent_trials", self.max_concurrent_trials, 0)

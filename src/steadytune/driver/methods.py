@@ -41,6 +41,9 @@ class TuningMethods:
             has_searcher=settings.has_searcher,
             is_unbounded=num_samples == -1 and not limit,
             time_budget_s=settings.time_budget_s(self.stop_rules.time_budget_s),
+            objectives=settings.objectives,
+            constraints=settings.constraints,
+            repeats=settings.tune_config.repeats,
         )
         self.policy = settings.scheduler._make_policy(self.policy_context)
         self.warnings = list(self.policy.warnings)

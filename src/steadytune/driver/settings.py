@@ -3,7 +3,7 @@
 import os
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from steadytune.config import (
@@ -19,6 +19,7 @@ from steadytune.controller.settings import ControllerSettings
 from steadytune.driver.hooks.callbacks import check_callbacks
 from steadytune.driver.hooks.scheduler import has_hooks
 from steadytune.errors import log, old_spelling
+from steadytune.experiment.goal import parse_constraints
 from steadytune.experiment.records import Mode, Resources, Retention
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
@@ -65,6 +66,10 @@ class RunSettings:
         self.has_searcher = isinstance(self.search, Searcher)
         self.repeats = repeats_of(self.search) if isinstance(self.search, Searcher) else 1
         self.warm_start = locations(tune_config.warm_start, run_config.storage_options)
+        self.constraints = parse_constraints(tuple(tune_config.constraints or ()))
+        goals = dict(zip(as_list(tune_config.metric), as_list(tune_config.mode), strict=False))
+        # TuneConfig's metrics with their modes, if it has several.
+        self.objectives: dict[str, Mode] = goals if len(goals) > 1 else {}
         self.metric, self.mode = self._goal()
         self._check_reporter()
         self._checkpoints = run_config.checkpoint_config or CheckpointConfig()
@@ -75,8 +80,10 @@ class RunSettings:
 
     def _goal(self) -> tuple[str | None, Mode | None]:
         """The run's metric and mode: TuneConfig's, or else the scheduler's or the searcher's."""
-        metric = self._with_schedulers_choice("metric", self.tune_config.metric)
-        mode = self._with_schedulers_choice("mode", self.tune_config.mode)
+        if self.objectives:
+            return None, None
+        metric = self._with_schedulers_choice("metric", _only(self.tune_config.metric))
+        mode = self._with_schedulers_choice("mode", _only(self.tune_config.mode))
         metric, mode = self._with_searchers_goal(metric, mode)
         if metric and not mode:
             raise ValueError(
@@ -288,6 +295,11 @@ def fresh_seed() -> int:
     if numpy_random := sys.modules.get("numpy.random"):
         return int(numpy_random.randint(2**31))
     return random.SystemRandom().randrange(2**31)
+
+
+def _only(given: str | Sequence[str] | None) -> str | None:
+    """A metric or a mode, which may be given as a list of one."""
+    return next(iter(as_list(given)), None)
 
 
 def _defines(cls: type, name: str) -> bool:

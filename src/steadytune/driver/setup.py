@@ -373,7 +373,9 @@ class RunSetup:
             searcher=type(settings.search).__name__ if settings.tune_config.search_alg else "",
             scheduler=type(settings.scheduler).__name__,
             definition=definition_key,
-            objectives=methods.searcher.objectives if methods.searcher else {},
+            objectives=methods.searcher.objectives if methods.searcher else settings.objectives,
+            constraints=tuple(settings.tune_config.constraints or ()),
+            skip_duplicates=settings.tune_config.skip_duplicates,
             repeats=settings.repeats,
             is_sweep=getattr(settings.trainable.trainable, "_is_sweep", False) is True,
         )

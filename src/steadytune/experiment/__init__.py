@@ -17,6 +17,7 @@
     history           Observers that gather what the state does not keep.
     metric_stats      Running statistics of a trial's metrics.
     lineage           Where a cloned trial came from.
+    goal              Constraints, and the Pareto front of several objectives.
     winner            Which trial is the best.
 """
 

@@ -136,9 +136,11 @@ class Opened(Record, frozen=True):
     searcher: str = ""
     scheduler: str = ""
     definition: str = ""  # the key of the pickled definition
-    objectives: dict[str, Mode] = {}  # by metric, if the searcher has more than one
-    repeats: int = 1  # how many trials a `Repeater` runs of each config
+    objectives: dict[str, Mode] = {}  # by metric, if the run has more than one
+    repeats: int = 1  # how many trials each config gets
     is_sweep: bool = False  # whether `steadytune run` began it, so that advice fits
+    constraints: tuple[str, ...] = ()  # as the user wrote them
+    skip_duplicates: bool = False
 
 
 class Closed(Record, frozen=True):

@@ -28,6 +28,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+from steadytune.experiment.goal import Constraints
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import AnyRecord, Cause, Mode, Record
 from steadytune.experiment.state import RunState, TrialState
@@ -97,6 +98,10 @@ class PolicyContext:
     has_searcher: bool = False  # whether the configs come from a `Searcher`
     is_unbounded: bool = False  # whether there is no limit to how many trials may be unfinished
     time_budget_s: float | None = None
+    # TuneConfig's metrics with their modes, if it has several. `metric` is then None.
+    objectives: dict[str, Mode] = field(default_factory=dict)
+    constraints: Constraints = field(default_factory=Constraints)
+    repeats: int = 1  # TuneConfig's: how many trials each config gets
 
 
 class ControllerView(Protocol):
