@@ -1,4 +1,7 @@
+import importlib.util
 import itertools
+import json
+import statistics
 
 import numpy as np
 import pytest
@@ -99,3 +102,65 @@ def test_a_grid_sampler_says_which_of_its_names_are_not_searched(caplog):
     OptunaSearch({"x": tune.choice([1, 2])}, sampler=EXHAUSTIVE["grid"](0), **GOAL).suggest("0")
     (warning,) = caplog.messages
     assert "values for 'y'" in warning
+
+
+class NoFallback(samplers.RandomSampler):
+    """Draws the start-up trials of a sampler whose model must make all the others."""
+
+    def sample_independent(self, study, trial, param_name, param_distribution):
+        assert trial.number < 4, f"{param_name} of trial {trial.number} was drawn at random"
+        return super().sample_independent(study, trial, param_name, param_distribution)
+
+
+def modelled(kind, trials, resume_every):
+    """The losses of a search that is rebuilt from its notes now and then, as a resume does it."""
+    space = {"x": tune.uniform(-5, 5), "more": {"n": tune.randint(0, 9), "z": tune.randn()}}
+    made = []
+    for number in range(trials):
+        if number % resume_every == 0:
+            sampler = kind(n_startup_trials=4, independent_sampler=NoFallback())
+            model = OptunaSearch(sampler=sampler)._new_model(space, "loss", "min", RunSeed(1), -1)
+            for index, (suggestion, loss) in enumerate(made):
+                model.recall(
+                    str(index), suggestion.config, json.loads(json.dumps(suggestion.origin))
+                )
+                model.note(str(index), {"loss": loss})
+                model.end(str(index), error=False)
+        suggestion = model.suggest(str(number))
+        config = suggestion.config
+        loss = (config["x"] - 3) ** 2 + abs(config["more"]["n"] - 2) + config["more"]["z"] ** 2
+        made.append((suggestion, float("nan") if number == 5 else loss))
+        model.note(str(number), {"loss": made[-1][1]})
+        model.end(str(number), error=False)
+    return [loss for _, loss in made[6:]]
+
+
+@pytest.mark.heavy
+def test_cma_es_converges_and_keeps_its_generations_across_resumes():
+    whole = modelled(samplers.CmaEsSampler, 150, resume_every=1000)
+    assert statistics.median(whole[-20:]) < 0.5  # at random, it would be over 12
+    assert modelled(samplers.CmaEsSampler, 150, resume_every=11) == whole
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:Clip non-finite")
+def test_the_gaussian_process_makes_the_same_trials_across_resumes():
+    whole = modelled(samplers.GPSampler, 10, resume_every=1000)
+    assert modelled(samplers.GPSampler, 10, resume_every=7) == whole
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", [samplers.CmaEsSampler, samplers.GPSampler])
+def test_a_sampler_with_a_model_uses_it_in_a_resumed_run(fit, kind):
+    space = {"x": tune.uniform(0, 1), "y": tune.loguniform(1, 9)}
+    for samples in (5, 8):
+        sampler = kind(n_startup_trials=2, independent_sampler=NoFallback())
+        settings = {"num_samples": samples, "resume": True, "max_concurrent_trials": 2, **GOAL}
+        results = fit(square, space, search_alg=OptunaSearch(sampler=sampler), **settings)
+    assert len(set(xs(results))) > 5 and len(results) == 8 and not results.errors
+
+
+def test_cma_es_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "cmaes")
+    with pytest.raises(ImportError, match="pip install cmaes"):
+        OptunaSearch(sampler=samplers.CmaEsSampler())

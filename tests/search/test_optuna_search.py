@@ -203,8 +203,6 @@ def test_later_suggestions_gather_near_the_optimum():
 def test_what_optuna_cannot_do_is_refused_at_once(make_tuner, monkeypatch):
     import optuna
 
-    with pytest.raises(ValueError, match="to_optuna"):
-        OptunaSearch(storage="sqlite:///study.db")
     with pytest.raises(ValueError, match="one of them"):
         make_tuner(square, {"x": tune.uniform(0, 1)}, search_alg=OptunaSearch(define), **GOAL)
     with pytest.raises(ValueError, match="within a choice"):

@@ -7,7 +7,7 @@ user's own class, which only a snapshot can bring back.
 
 import inspect
 import pickle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
@@ -25,6 +25,9 @@ from steadytune.space.merging import merged
 from steadytune.space.seeds import RunSeed
 from steadytune.space.unreached_ranges import unreached_warnings
 from steadytune.storage.plugin_state import PluginState, is_users
+
+if TYPE_CHECKING:
+    from steadytune.search.optuna.model import Model
 
 
 class SearcherAdapter(Searcher):
@@ -60,6 +63,9 @@ class SearcherAdapter(Searcher):
 
     def begin(self) -> None:
         """Finish getting ready, after being told of all that earlier drivers did."""
+
+    def recorded(self, trial_id: str) -> None:
+        """Take note that the journal has a trial that this driver made."""
 
     def configs_left(self) -> int | None:
         """How many configs are still to come, if it decides that and knows."""
@@ -127,17 +133,32 @@ class OptunaAdapter(SearcherAdapter):
         self._metric = self._model.metrics
         self._mode = self._model.modes
         self.decides_count = self._model.has_grid
+        self._has_read_storage = False
 
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
         self._searcher._model = self._model
         self._searcher._warn()
+        self._searcher._open_storage(self._model)
         for past in self._searcher._restored:
             self.learn(past)
 
     def learn(self, past: Past) -> None:
         self._count(self._model.learn(past))
 
+    def _learn_from_storage(self, own_trial: str | None) -> None:
+        """Learn the stored study's trials of other runs, before any trial of this run."""
+        if self._model.mirror and not self._has_read_storage:
+            self._has_read_storage = True
+            for past in self._model.mirror.pasts(own_trial):
+                self.learn(past)
+
+    def recorded(self, trial_id: str) -> None:
+        self._model.show(trial_id)
+
     def begin(self) -> None:
+        self._learn_from_storage(own_trial=None)
+        if self._model.mirror:
+            self._model.mirror.begin()
         if warning := changes_warning("the define-by-run space", self._model.changed_constants()):
             log.warning("%s", warning)
 
@@ -161,6 +182,7 @@ class OptunaAdapter(SearcherAdapter):
         self._model.end(trial_id, error)
 
     def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
+        self._learn_from_storage(own_trial=trial_id)
         self._count(self._model.recall(trial_id, config, origin))
 
     def _reopen(self, trial_id: str) -> None:
@@ -228,14 +250,25 @@ class UserAdapter(SearcherAdapter):
         searcher = self._searcher
         self._open, state = pickle.loads(snapshot)
         # The snapshot of an OptunaSearch replaces its model, which holds today's settings.
-        todays = searcher._model if isinstance(searcher, OptunaSearch) else None
+        todays = self._optuna_model
         self._saver.load(state)
         if todays and isinstance(searcher, OptunaSearch):
             searcher._ready().take_settings(todays)
 
+    @property
+    def _optuna_model(self) -> "Model | None":
+        return self._searcher._model if isinstance(self._searcher, OptunaSearch) else None
+
+    def begin(self) -> None:
+        if self._optuna_model and self._optuna_model.mirror:
+            self._optuna_model.mirror.begin()
+
+    def recorded(self, trial_id: str) -> None:
+        if self._optuna_model:
+            self._optuna_model.show(trial_id)
+
     def points_left(self) -> int:
-        model = self._searcher._model if isinstance(self._searcher, OptunaSearch) else None
-        return model.points_left if model else 0
+        return self._optuna_model.points_left if self._optuna_model else 0
 
     def dump(self) -> bytes:
         return pickle.dumps((self._open, self._saver.dump()))

@@ -188,7 +188,9 @@ class SearcherSource:
         if isinstance(record, r.Reported):
             return None if record.done else functools.partial(self._result, trial_id, last)
         if isinstance(record, r.Created) and not record.replaces:
-            return functools.partial(self._recall, record) if self._is_replaying else None
+            if self._is_replaying:
+                return functools.partial(self._recall, record)
+            return functools.partial(self._adapter.recorded, trial_id)
         if isinstance(record, r.Decided) and record.status in FINISHED:
             if record.cause is Cause.REPLACED or trial_id in self._ended:
                 return None

@@ -1,4 +1,4 @@
-"""`OptunaSearch`: searching with Optuna's samplers, while the journal stays the only storage.
+"""`OptunaSearch`: searching with Optuna's samplers, while the journal stays the only truth.
 
 This file imports Optuna only when a search is made. The others are loaded from then on:
 
@@ -9,6 +9,7 @@ This file imports Optuna only when a search is made. The others are loaded from 
 - `seeds`: combines the run's seed with a sampler's own.
 - `points`: `points_to_evaluate` for a define-by-run space.
 - `sweep`: samplers that list every point, such as `GridSampler`.
+- `mirror`, `storage`: show the run's trials in the user's own Optuna storage.
 - `export`: any run as a study, for `ResultGrid.to_optuna` and the report.
 """
 
@@ -27,8 +28,11 @@ from steadytune.space.unreached_ranges import unreached_warnings
 
 if TYPE_CHECKING:
     from steadytune.search.optuna.model import Model
+    from steadytune.search.optuna.storage import GivenStorage
 
 __all__ = ["OptunaSearch"]
+
+_DEFAULT_STUDY = "optuna"
 
 
 def require_optuna(feature: str) -> None:
@@ -55,8 +59,9 @@ class OptunaSearch(Searcher):
         points_to_evaluate: Configs to try first, whole or in part. All are tried, even if
             `num_samples` is smaller.
         sampler: Any Optuna sampler. The search runs a copy of it.
-        study_name: The name of the study that the sampler sees.
-        storage: Refused, as the experiment is the storage. See `ResultGrid.to_optuna`.
+        study_name: The study's name. Default: "optuna".
+        storage: An Optuna storage or its URL. The study there shows the run's trials as they go,
+            and the complete trials that it already has are learned.
         seed: The run's seed, as `TuneConfig(seed=...)` is. It also seeds `sampler`.
         evaluated_rewards: The results of `points_to_evaluate`, which are then learned and not run.
     """
@@ -64,6 +69,7 @@ class OptunaSearch(Searcher):
     # A run sets this on a subclass, which it drives through the hooks like any user's searcher.
     _run_seed: RunSeed | None = None
     _impute: Mapping[str, str] | None = None  # see `Model.impute`
+    _storage: "GivenStorage | None" = None
 
     def __init__(
         self,
@@ -78,14 +84,14 @@ class OptunaSearch(Searcher):
         evaluated_rewards: Sequence[Any] | None = None,
     ) -> None:
         require_optuna("OptunaSearch")
+        from steadytune.search.optuna.storage import GivenStorage
         from steadytune.search.optuna.study import GivenSampler
 
         super().__init__(metric, mode)
         if storage is not None:
-            raise ValueError(
-                "OptunaSearch takes no storage: the experiment holds the study, and resumes it. "
-                "To put it in a database, use results.to_optuna(storage=...)."
-            )
+            self._storage = GivenStorage(storage)
+        if not isinstance(study_name, str | None):
+            raise TypeError(f"study_name must be a text, not {describe(study_name)}.")
         space = plain_space(space)
         if not (space is None or isinstance(space, dict) or callable(space)):
             raise TypeError(
@@ -133,7 +139,7 @@ class OptunaSearch(Searcher):
             metrics=as_list(self._metric or metric or DEFAULT_METRIC),
             modes=modes,
             sampler=sampler,
-            name=self._study_name or "optuna",
+            name=self._study_name or _DEFAULT_STUDY,
             seed=key,
             points=self._points,
             num_samples=num_samples,
@@ -143,6 +149,19 @@ class OptunaSearch(Searcher):
         for past, state, steps in self._given:
             _add(model, past, state, steps)
         return model
+
+    def _open_storage(self, model: "Model") -> None:
+        """Give the model its mirror, if there is a storage. A check of the settings does not."""
+        from steadytune.search.optuna.mirror import Mirror
+
+        if self._storage and self._storage.storage is None:
+            log.warning(
+                "OptunaSearch's storage may hold credentials, so it was not stored, and the run "
+                "goes on without it. To bring its study up to date, run the script again with "
+                "RunConfig(resume=True)."
+            )
+        elif self._storage:
+            model.mirror = Mirror(self._storage, self._study_name or _DEFAULT_STUDY, model.modes)
 
     def _warn(self) -> None:
         """Say what is amiss in the settings.
@@ -178,12 +197,20 @@ class OptunaSearch(Searcher):
             seed = RunSeed(self.seed, is_given=True)
         self._model = self._new_model(plain_space(config), metric, mode, seed=seed, num_samples=-1)
         self._warn()
+        self._open_storage(self._model)
+        if mirror := self._model.mirror:
+            for past in mirror.pasts(own_trial=None):
+                self._model.learn(past)
+            if self._run_seed is None:  # A run begins it once the journal has been replayed.
+                mirror.begin()
         self._metric = self._metric or metric
         self._mode = self._mode or mode
         return True
 
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
         suggestion = self._ready().suggest(trial_id)
+        if self._run_seed is None:  # In a run, it is shown once the journal has it.
+            self._ready().show(trial_id)
         return suggestion.config if suggestion else self.FINISHED
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
@@ -216,8 +243,12 @@ class OptunaSearch(Searcher):
         self._given.append((past, state, steps))
 
     def restore(self, checkpoint_path: str) -> None:
+        storage = self._storage
+        mirror = self._model.mirror if self._model else None
         super().restore(checkpoint_path)
+        self._storage = storage or self._storage  # The saved one may lack its credentials.
         if self._model:
+            self._model.mirror = mirror
             # A run starts a study of its own, which must learn these trials too.
             self._restored = [*self._restored, *self._model.finished.values()]
 

@@ -8,10 +8,11 @@ from optuna.samplers import RandomSampler
 from optuna.trial import Trial, TrialState
 
 from steadytune.errors import log
-from steadytune.experiment.values import Encoder, decode, flatten
+from steadytune.experiment.values import Encoder, decode, flatten, plain
 from steadytune.search.limiters import scores_in
 from steadytune.search.optuna import study
 from steadytune.search.optuna.imputing import Imputer
+from steadytune.search.optuna.mirror import ORIGIN, Entry, Mirror
 from steadytune.search.optuna.points import DefinedPoints, with_point
 from steadytune.search.optuna.space import (
     Axes,
@@ -51,6 +52,7 @@ class Model:
 
     _sweep: Sweep | None = None  # only with a sampler that lists its points
     _imputer: Imputer | None = None  # only if failed trials are learned
+    mirror: Mirror | None = None  # only with a storage
 
     def __init__(
         self,
@@ -105,7 +107,8 @@ class Model:
         self._origins: dict[str, dict[str, Any]] = {}  # only until the trial ends
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_plan": None}  # The plan holds a generator, and can be made again.
+        # The plan holds a generator, and can be made again. The mirror may hold credentials.
+        return {**vars(self), "_plan": None, "mirror": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -141,6 +144,14 @@ class Model:
                 "not apply. To search them, start a new run with TuneConfig(warm_start=...)."
             )
         self._set_points(todays._points)
+        self.mirror = todays.mirror
+        for trial_id, number in self._numbers.items() if self.mirror else ():
+            self._enter(trial_id)
+            if self.cache.trial(number).state.is_finished():
+                past = self.finished.get(trial_id)
+                self._show_end(trial_id, past.scores if past else [])
+            elif self.mirror:
+                self.mirror.show(trial_id)
 
     def _set_points(self, points: Sequence[Mapping[Any, Any]]) -> None:
         self._points = points
@@ -183,6 +194,7 @@ class Model:
         self._configs[trial_id] = suggestion.config
         self._numbers[trial_id] = trial.number
         self._origins[trial_id] = origin
+        self._enter(trial_id)
         return Suggestion(suggestion.config, suggestion.varied, origin)
 
     def _draw_next(self, key: str) -> tuple[Trial, Suggestion, Params] | None:
@@ -285,7 +297,49 @@ class Model:
         if params is not None:
             self._numbers[trial_id] = self._add(params, TrialState.RUNNING, notes)
             self._origins[trial_id] = origin
+        self._enter(trial_id)
+        self.show(trial_id)
         return params is not None
+
+    def _enter(self, trial_id: str) -> None:
+        """Tell the mirror what a trial is. It is written only by `show`."""
+        if self.mirror is None:
+            return
+        try:
+            searched = self._space._varied(self._configs[trial_id])
+        except (LookupError, TypeError):  # The trial is older than today's space.
+            searched = {}
+        entry = Entry(params={}, user={}, system={ORIGIN: {}})
+        if trial_id in self._numbers:
+            trial = self.cache.trial(self._numbers[trial_id])
+            for name, value in trial.params.items():
+                axis = self._axes.by_name.get(name)
+                entry.params[name] = (
+                    axis.shown(value) if axis else (value, trial.distributions[name])
+                )
+            if self._define:
+                searched = trial.params
+            notes = {"params": trial.params, "space": self._axes.signature}
+            entry.system[ORIGIN] = {"optuna": Encoder().encode(notes)}
+            entry.user.update(plain(trial.user_attrs))
+        entry.user.update(trial_id=trial_id, config=plain(searched))
+        self.mirror.entries[trial_id] = entry
+
+    def show(self, trial_id: str) -> None:
+        """Put a trial in the user's storage, now that the journal has it."""
+        if self.mirror:
+            self.mirror.show(trial_id)
+
+    def _show_end(self, trial_id: str, scores: list[float]) -> None:
+        if self.mirror is None or trial_id not in self.mirror.entries:
+            return
+        if trial_id in self._numbers:
+            noted = self.cache.trial(self._numbers[trial_id]).system_attrs
+            self.mirror.entries[trial_id].system.update(_constraints_in(noted))
+        if scores:
+            self.mirror.set_state(trial_id, TrialState.COMPLETE, study.ranked(scores, self.modes))
+        else:
+            self.mirror.set_state(trial_id, TrialState.FAIL, None)
 
     def changed_constants(self) -> list[str]:
         """How the define-by-run function's other values differ from the newest recalled trial's."""
@@ -316,8 +370,7 @@ class Model:
         if params is not None:
             scores = study.ranked(past.scores, self.modes) if state == "COMPLETE" else None
             # Only constraints are kept. The rest of the notes are another sampler's memory.
-            noted = notes.get("system", {})
-            system = {key: value for key, value in noted.items() if "constraint" in key}
+            system = _constraints_in(notes.get("system", {}))
             self._learned += 1
             self._add(
                 params,
@@ -334,21 +387,32 @@ class Model:
         self._scores.setdefault(trial_id, {}).update(scores)
         if self._imputer:
             self._imputer.note(trial_id, scores)
+        step = result.get("training_iteration")
+        # Optuna has intermediate values only for a single objective.
+        if self.mirror and scores and len(self.metrics) == 1 and isinstance(step, int):
+            self.mirror.note_step(trial_id, step, scores[self.metrics[0]])
 
     def end(self, trial_id: str, error: bool) -> None:
         """Tell the study a trial's last scores. With an error or without a metric, it failed."""
+        latest = self._scores.get(trial_id, {})
+        is_scored = not error and all(metric in latest for metric in self.metrics)
+        scores = [latest[metric] for metric in self.metrics] if is_scored else []
         if trial_id in self._numbers:
-            latest = self._scores.get(trial_id, {})
-            is_scored = not error and all(metric in latest for metric in self.metrics)
-            scores = [latest[metric] for metric in self.metrics] if is_scored else []
             imputed = self._imputer.scores(trial_id) if self._imputer else []
             self.cache.tell(self._numbers[trial_id], scores or imputed)
             origin = self._origins.pop(trial_id, {})
             if scores:
                 self.finished[trial_id] = Past(self._configs[trial_id], scores, origin=origin)
+        self._show_end(trial_id, scores)
 
     def reopen(self, trial_id: str) -> None:
         """Take a trial that had ended as running again."""
         if trial_id in self._numbers:
             self.finished.pop(trial_id, None)
             self.cache.reopen(self._numbers[trial_id])
+        if self.mirror:
+            self.mirror.set_state(trial_id, TrialState.RUNNING, None)
+
+
+def _constraints_in(system_attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in system_attrs.items() if "constraint" in key}

@@ -93,6 +93,19 @@ class Axis:
             return domain.clip(answer)
         return int(answer) if isinstance(distribution, IntDistribution) else float(answer)
 
+    def shown(self, param: Any) -> tuple[Any, BaseDistribution]:
+        """A param for people to read: the value itself, not its quantile or its index."""
+        domain = self._domain
+        distribution = self.distribution
+        if isinstance(domain, Gaussian | QuantileDomain):
+            value = self.answer(param)
+            ends = (self.answer(_TAIL), self.answer(1 - _TAIL), value)
+            return float(value), FloatDistribution(min(ends), max(ends))
+        if isinstance(domain, Categorical) and not _stand_for_themselves(list(domain.categories)):
+            labels = [f"{index}: {describe(each)}" for index, each in enumerate(domain.categories)]
+            return labels[param], CategoricalDistribution(labels)
+        return param, distribution
+
 
 def _distribution(name: str, domain: Domain) -> BaseDistribution:
     """The Optuna distribution that is searched in place of a domain."""
@@ -104,8 +117,7 @@ def _distribution(name: str, domain: Domain) -> BaseDistribution:
         # Optuna takes 1, 1.0 and True for one option, and only scalars. Where the options are
         # safe they stand for themselves, so that a sampler's own settings can name them.
         options = list(domain.categories)
-        is_plain = all(_is_plain_option(option) for option in options)
-        is_safe = is_plain and len(set(options)) == len(options)
+        is_safe = _stand_for_themselves(options)
         return CategoricalDistribution(options if is_safe else range(len(options)))
     if isinstance(domain, Gaussian | QuantileDomain):
         # Optuna has no such distribution, so it searches the quantiles.
@@ -118,6 +130,11 @@ def _distribution(name: str, domain: Domain) -> BaseDistribution:
         stride = 1 if domain.log else domain.q
         return IntDistribution(domain.lowest, domain.highest, log=domain.log, step=stride)
     raise TypeError(f"OptunaSearch cannot search {name!r}, a {describe(domain)}. Use sample_from.")
+
+
+def _stand_for_themselves(options: list[Any]) -> bool:
+    is_plain = all(_is_plain_option(option) for option in options)
+    return is_plain and len(set(options)) == len(options)
 
 
 def _is_plain_option(option: Any) -> bool:

@@ -106,6 +106,14 @@ def _reseed(sampler: BaseSampler, key: str) -> None:
             generator.seed(seed)
 
 
+def _forget_fits(sampler: BaseSampler) -> None:
+    """`GPSampler` starts each fit from its last one, which a resume would not have."""
+    for each in samplers_in(sampler):
+        if isinstance(each, optuna.samplers.GPSampler):
+            each._gprs_cache_list = None
+            each._constraints_gprs_cache_list = None
+
+
 def check_sampler(sampler: Any) -> None:
     """Raise unless this is an Optuna sampler whose packages are installed."""
     if not isinstance(sampler, BaseSampler):
@@ -130,13 +138,17 @@ def default_sampler(is_conditional: bool) -> BaseSampler:
         return optuna.samplers.TPESampler(group=is_conditional)
 
 
-def new_study(name: str, modes: Sequence[str], sampler: BaseSampler | None = None) -> optuna.Study:
-    """An empty study in memory, made without Optuna's log line about it."""
+def new_study(
+    name: str, modes: Sequence[str], sampler: BaseSampler | None = None, storage: Any = None
+) -> optuna.Study:
+    """An empty study in memory, or the one in `storage`, without Optuna's log line about it."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
     try:
         return optuna.create_study(
             study_name=name,
+            storage=storage,
+            load_if_exists=True,
             sampler=sampler,
             pruner=optuna.pruners.NopPruner(),
             directions=["minimize" if mode == "min" else "maximize" for mode in modes],
@@ -218,10 +230,17 @@ class Cache(_HoldsSampler):
         """A new trial, whose randomness depends on `key` and not on earlier draws."""
         study = self.study
         _reseed(study.sampler, key)
+        _forget_fits(study.sampler)
         if fixed:
             study.enqueue_trial(fixed)
         self.size += 1
         return study.ask()
+
+    def trial(self, number: int) -> FrozenTrial:
+        """A trial as it is stored. One that was reopened may still be finished."""
+        storage = self._study._storage
+        study_id = self._study._study_id
+        return storage.get_trial(storage.get_trial_id_from_study_id_trial_number(study_id, number))
 
     def fix(self, trial: optuna.Trial, params: Params) -> None:
         """Give a trial those of these params that it was not asked for."""
