@@ -34,6 +34,7 @@ class Board:
         self.strays: dict[str, TrialState] = {}  # held before any rung, by another scheduler
         self.completed: set[str] = set()  # those that trained to their end
         self.leader = ""  # the trial with the best result so far
+        self.changes = 0  # counts what may have put a held trial out of reach
 
     @property
     def best(self) -> Level:
@@ -116,8 +117,10 @@ class Board:
         if arrival := self.arrival(trial, step):
             curve.arrivals.append(arrival)
             self.rungs[arrival.rung].add(arrival)
+            self.changes += 1
         if level < self.best:
             self.leader = trial.id
+            self.changes += 1
         curve.best = min(curve.best, level)
         curve.time = time
 

@@ -34,9 +34,8 @@ from steadytune.schedulers.policy import (
 # Where a trial cannot be paused, this share of a rung goes on. No quota holds the number down
 # there, and a stop is final.
 _KEEP_WITHOUT_PAUSES = 0.4
-_MARGIN = (
-    1.25  # how much longer than estimated a training may take, and still end within the budget
-)
+# How much longer than estimated a training may take, and still end within the budget.
+_MARGIN = 1.25
 _OUT_OF_TIME = "stopped by AutoScheduler: the time budget is used up"
 
 
@@ -53,6 +52,7 @@ class AutoPolicy(Policy):
         self._budget_s = context.time_budget_s or math.inf
         self._elapsed = 0.0  # as of the latest record
         self._is_finishing = False  # whether the time budget is nearly used up
+        self._thinned_at = -1  # the board's `changes` when the held trials were last looked over
 
     @property
     def wants_trials(self) -> bool:
@@ -161,7 +161,9 @@ class AutoPolicy(Policy):
         while board.strays:
             _, stray = board.strays.popitem()
             yield stray, Continue(reason="goes on to AutoScheduler's first rung")
-        yield from self._thin_out(view)
+        if self._thinned_at != board.changes:
+            self._thinned_at = board.changes
+            yield from self._thin_out(view)
         if view.others_wait:
             return  # a promotion is decided as late as possible, when the most is known
         arrival = self._next_to_promote(view)
