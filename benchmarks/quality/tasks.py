@@ -1,4 +1,4 @@
-"""Recorded learning curves as tuning tasks. docs/auto.md describes their files."""
+"""Recorded learning curves as tuning tasks. docs/measurements.md describes their files."""
 
 import json
 import math
