@@ -39,6 +39,24 @@ def state_of(checkpoint, default=None):
         return json.loads(Path(folder, "state.json").read_text())
 
 
+def replay_of(first, changes):
+    """A replay of a policy file as Ray Tune writes it. `changes` has configs by iteration."""
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        for after, config in changes.items():
+            print(json.dumps(["0", "0", after, after, first, config]), file=file, flush=True)
+            first = config
+        return tune.schedulers.PopulationBasedTrainingReplay(file.name)
+
+
+def resize_often(tune_controller, trial, result, scheduler):
+    """An allocation function that asks for another amount at every second result."""
+    return {
+        "cpu": min(
+            tune_controller.get_num_cpus(), 0.75 * (1 + result["training_iteration"] // 2 % 2)
+        )
+    }
+
+
 def history(result, key="training_iteration"):
     frame = result.metrics_dataframe
     return [] if frame is None or frame.empty else frame[key].tolist()

@@ -25,9 +25,6 @@ _ALTERNATIVES = {
     },
     "schedulers": {
         "HyperBandForBOHB hb_bohb": "HyperBandScheduler or ASHAScheduler, with OptunaSearch",
-        "PB2 pb2": "PopulationBasedTraining",
-        "PopulationBasedTrainingReplay": "Result.lineage, which holds each change of config",
-        "ResourceChangingScheduler resource_changing_scheduler": "with_resources, with a function",
     },
     "search": {
         "ax bayesopt bohb hebo hyperopt nevergrad zoopt": _OPTUNA,

@@ -43,7 +43,6 @@ def test_a_function_with_a_checkpoint_dir_argument_saves_and_is_restored(fit):
         ("tune.run_experiments", "one Tuner"),
         ("from steadytune import register_env", "with_parameters"),
         ("from steadytune.schedulers import HyperBandForBOHB", "HyperBandScheduler"),
-        ("from steadytune.schedulers.pb2 import PB2", "PopulationBasedTraining"),
         ("from steadytune.search.hyperopt import HyperOptSearch", "OptunaSearch"),
         ("from steadytune.integration.mlflow import mlflow_mixin", "MLflowLoggerCallback"),
         ("tune.utils.wait_for_gpu", "reuse_actors=False"),

@@ -63,6 +63,7 @@ def script(folder, source):
         "optuna_define_by_run_example",
         "optuna_example",
         "optuna_multiobjective_example",
+        "pb2_example",
         "pbt_example",
         "pbt_function",
         "tune_basic_example",
@@ -76,6 +77,12 @@ def test_an_example_of_rays_runs(as_ray, name):
 def test_an_example_of_rays_for_a_booster_saves_its_models(as_ray, name):
     (results,) = as_ray(example(name))
     assert results.get_best_result().checkpoint
+
+
+def test_rays_example_of_changing_resources_runs(as_ray):
+    (results,) = as_ray(example("xgboost_dynamic_resources_example"))
+    assert results.get_best_result().checkpoint
+    assert max(trial.resources.total["CPU"] for trial in results._view.state.listed()) > 1
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="needs torchvision")

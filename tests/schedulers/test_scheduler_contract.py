@@ -1,7 +1,7 @@
 """What every scheduler must do, whatever its trials do."""
 
 import pytest
-from support import chain, history, report_with, state_of
+from support import chain, history, replay_of, report_with, resize_often, state_of
 
 import steadytune as tune
 from steadytune import schedulers
@@ -9,6 +9,7 @@ from steadytune import schedulers
 STEPS = 9
 BY_STEP = {"time_attr": "training_iteration"}
 PBT = {**BY_STEP, "perturbation_interval": 2, "hyperparam_mutations": {"x": tune.uniform(0, 1)}}
+PB2 = {**BY_STEP, "perturbation_interval": 2, "hyperparam_bounds": {"x": [0, 1]}}
 
 
 class PauseOften(schedulers.TrialScheduler):
@@ -26,6 +27,13 @@ SCHEDULERS = {
     ),
     "pbt": lambda: schedulers.PopulationBasedTraining(**PBT),
     "synchronous pbt": lambda: schedulers.PopulationBasedTraining(**PBT, synch=True),
+    "pb2": lambda: schedulers.PB2(**PB2),
+    "synchronous pb2": lambda: schedulers.PB2(**PB2, synch=True),
+    "replay": lambda: replay_of({"x": 0.5}, {1: {"x": 0.25}, 3: {"x": 0.75}}),
+    "resizing": schedulers.ResourceChangingScheduler,
+    "resizing hyperband": lambda: schedulers.ResourceChangingScheduler(
+        schedulers.HyperBandScheduler(max_t=STEPS), resize_often
+    ),
     "a user's": PauseOften,
 }
 
@@ -128,7 +136,7 @@ def test_it_goes_on_after_a_stop_as_if_there_had_been_none(fit, kind):
     unstopped = run("unstopped")
     # Asynchronous PBT depends on the order in which trials take turns, and a resume starts again
     # from the first trial. So it is stopped where a round ends.
-    stops = [(5, 2)] if kind == "pbt" else [(1, 1), (3, 1)]
+    stops = [(5, 2)] if kind in ("pbt", "pb2") else [(1, 1), (3, 1)]
     for number, step in stops:
         with pytest.raises(tune.TuneError, match="Interrupter"):
             run("stopped", [Interrupter(number, step)])

@@ -3,14 +3,20 @@
 import random
 import zlib
 
+from support import replay_of, resize_often
+
 import steadytune as tune
 from steadytune.driver.lanes import Lane
 from steadytune.driver.settings import RunSettings
 from steadytune.schedulers import (
+    PB2,
     ASHAScheduler,
+    DistributeResources,
+    DistributeResourcesToTopJob,
     HyperBandScheduler,
     MedianStoppingRule,
     PopulationBasedTraining,
+    ResourceChangingScheduler,
     TrialScheduler,
 )
 from steadytune.search import Searcher
@@ -112,7 +118,8 @@ class Scenario:
         self.has_searcher = rng.random() < 0.25
         self.has_callback = rng.random() < 0.25
         # PBT may not be given a searcher.
-        self.has_searcher &= "pbt" not in self.scheduler
+        self.has_searcher &= "pbt" not in self.scheduler and self.scheduler != "pb2"
+        self.allocation = rng.choice([None] * 9 + list(ALLOCATIONS))
 
     def __repr__(self):
         return f"Scenario({vars(self)})"
@@ -130,6 +137,12 @@ class Scenario:
             "own": CountingStopper(limit),
         }[self.stop]
 
+    def _scheduler(self):
+        scheduler = SCHEDULERS[self.scheduler](self)
+        if self.allocation:
+            return ResourceChangingScheduler(scheduler, ALLOCATIONS[self.allocation])
+        return scheduler
+
     def settings(self):
         space = {"x": tune.randint(0, 1000)}
         if self.has_slow_search:  # users' code, so it is asked on a lane
@@ -140,7 +153,7 @@ class Scenario:
             search_alg=CountingSearcher() if self.has_searcher else None,
             metric="score",
             mode=self.mode,
-            scheduler=SCHEDULERS[self.scheduler](self),
+            scheduler=self._scheduler(),
             num_samples=self.trials,
             max_concurrent_trials=self.max_concurrent,
             seed=self.seed,
@@ -197,12 +210,27 @@ def _pbt(scenario, synch):
     )
 
 
+def _pb2(scenario):
+    return PB2(
+        "training_iteration" if scenario.seed % 2 else "time_total_s",
+        perturbation_interval=1 + scenario.seed % 3,
+        hyperparam_bounds={"x": [0, 999]},
+        quantile_fraction=0.5,
+        synch=scenario.seed % 5 < 2,
+    )
+
+
 def _median(scenario):
     return MedianStoppingRule(
         grace_period=1, min_samples_required=2, hard_stop=bool(scenario.seed % 2)
     )
 
 
+ALLOCATIONS = {
+    "even": DistributeResources(),
+    "top": DistributeResourcesToTopJob(),
+    "own": resize_often,
+}
 SCHEDULERS = {
     "fifo": lambda scenario: None,
     "asha": lambda scenario: ASHAScheduler(max_t=scenario.steps, reduction_factor=2),
@@ -210,5 +238,7 @@ SCHEDULERS = {
     "median": _median,
     "pbt": lambda scenario: _pbt(scenario, False),
     "synchronous pbt": lambda scenario: _pbt(scenario, True),
+    "pb2": _pb2,
+    "pbt replay": lambda scenario: replay_of({"x": 1}, {1: {"x": 2}, 3: {"x": 4}, 4: {"x": 5}}),
     "own": lambda scenario: TakingTurns(),
 }

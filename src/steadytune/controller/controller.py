@@ -22,7 +22,7 @@ from steadytune.controller.endings import Endings
 from steadytune.controller.live_attempts import LiveAttempt, LiveAttempts
 from steadytune.controller.message_handler import MessageHandler
 from steadytune.controller.metric_watch import MetricWatch, describe_missing
-from steadytune.controller.pool import Pool
+from steadytune.controller.pool import Allocator, Pool
 from steadytune.controller.recorder import Recorder
 from steadytune.controller.review import ENOUGH_TRIALS, Finding, review_run
 from steadytune.controller.settings import ControllerSettings
@@ -57,6 +57,7 @@ class Controller:
         stops: StopRules,
         watch: MetricWatch,
         pool: Pool,
+        allocator: Allocator | None = None,
     ) -> None:
         """`policy`, `stops` and `watch` have observed the records that `state` was folded from."""
         self.state = state
@@ -85,6 +86,9 @@ class Controller:
             judge=self._judge,
         )
         self._recorder.observers += [policy, stops, watch, self._checkpoints, self._admission, self]
+        self._allocator = allocator
+        if allocator:
+            self._recorder.observers.append(allocator)
         self._last_tick_at = state.elapsed
         self._idle_s = 0.0  # for how long nothing has run or been stored
         # Trials whose config has changed, so that they may need other resources.
@@ -228,6 +232,8 @@ class Controller:
         if limit:
             return Stop(limit, Cause.LIMIT)
         decision = self._policy.judge(trial, step, is_resumable, self)
+        if self._allocator:
+            decision = self._allocator.amend(decision, trial, step, is_resumable, self)
         if self._policy.has_plans:
             recorder.needs_advance = True
         return decision

@@ -92,6 +92,8 @@ class Endings:
         if isinstance(decision, Stop):
             recorder.decide(trial, Status.TERMINATED, decision.cause, decision.reason)
         elif isinstance(decision, Pause):
+            if decision.resources:
+                recorder.record(r.Resized(trial.id, decision.resources, is_allocated=True))
             recorder.decide(trial, Status.PAUSED, decision.cause, decision.reason)
         else:
             if isinstance(decision, Clone):

@@ -5,6 +5,9 @@ from typing import Any, Protocol
 
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
+from steadytune.experiment.state import Observer, TrialState
+from steadytune.experiment.steps import Step
+from steadytune.schedulers.policy import ControllerView, Decision
 
 
 class Pool(Protocol):
@@ -28,6 +31,9 @@ class Pool(Protocol):
     def ceiling(self, request: Resources) -> tuple[float, str]:
         """How many trials with this request can run at once, and why no more."""
 
+    def total(self, name: str) -> float:
+        """How much of a resource there is, free or not."""
+
     def has_room(self, request: Resources) -> bool:
         """Whether a trial with this request could start now."""
 
@@ -36,3 +42,17 @@ class Pool(Protocol):
 
     def give_back(self, grant: Any) -> None:
         """Free the room of an attempt that has exited."""
+
+
+class Allocator(Observer, Protocol):
+    """Changes how much of the pool a running trial holds."""
+
+    def amend(
+        self,
+        decision: Decision,
+        trial: TrialState,
+        step: Step,
+        resumable: bool,
+        view: ControllerView,
+    ) -> Decision:
+        """What `Policy.judge` has decided on these arguments, or a `Pause` with new resources."""

@@ -16,6 +16,7 @@ from steadytune.config import (
     seconds,
 )
 from steadytune.controller.settings import ControllerSettings
+from steadytune.driver.hooks.allocation import unwrapped, with_goal
 from steadytune.driver.hooks.callbacks import check_callbacks
 from steadytune.driver.hooks.scheduler import has_hooks
 from steadytune.errors import log, old_spelling
@@ -61,7 +62,7 @@ class RunSettings:
         self.space: dict[Any, Any] = plain_space(space)
         self.callbacks = list(run_config.callbacks or ())
         check_callbacks(self.callbacks)
-        self.scheduler = _as_scheduler(tune_config.scheduler)
+        self.scheduler, resizer = unwrapped(_as_scheduler(tune_config.scheduler))
         self.search = as_search(tune_config.search_alg)
         self.has_searcher = isinstance(self.search, Searcher)
         self.repeats = repeats_of(self.search) if isinstance(self.search, Searcher) else 1
@@ -71,6 +72,7 @@ class RunSettings:
         # TuneConfig's metrics with their modes, if it has several.
         self.objectives: dict[str, Mode] = goals if len(goals) > 1 else {}
         self.metric, self.mode = self._goal()
+        self.resizer = with_goal(resizer, self.metric, self.mode) if resizer else None
         self._check_reporter()
         self._checkpoints = run_config.checkpoint_config or CheckpointConfig()
         self.sync = run_config.sync_config or SyncConfig()
@@ -213,6 +215,7 @@ class RunSettings:
             "a resume": self.run_config.resume,
             "a retry": failures.max_failures,
             type(scheduler).__name__: has_hooks(scheduler) or not never_pauses,
+            "ResourceChangingScheduler": self.resizer,
         }
         problem = f"{self.trainable.__name__} has save_checkpoint but no load_checkpoint"
         for user, is_needed in needs_loading.items():

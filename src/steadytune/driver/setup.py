@@ -24,6 +24,7 @@ from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.settings import ControllerSettings
 from steadytune.driver import definition
 from steadytune.driver.exporting import Exporting, FileUploader
+from steadytune.driver.hooks.allocation import Allocation
 from steadytune.driver.hooks.callbacks import Callbacks, with_state
 from steadytune.driver.hooks.scheduler import UserPolicy, has_hooks
 from steadytune.driver.hooks.searcher import SearcherUpdates
@@ -90,6 +91,12 @@ class RunSetup:
         # Each plug-in's last snapshot. It is None until a plug-in has asked for its own.
         self._snapshots: dict[str, r.Snapshot] | None = None
         self._savers: dict[str, Saver] = {}  # for the plug-ins that `Snapshots` is to save
+        self._allocation: Allocation | None = None
+        if settings.resizer:
+            guard = self.methods.guard
+            self._allocation = Allocation(
+                settings.resizer, self._scripts_request, self._views, guard
+            )
 
         self._reader = self._catch_up()
         self._constants = Constants(settings.whole_space(), self.state)
@@ -132,6 +139,8 @@ class RunSetup:
         elif isinstance(methods.source, LearningSource):
             methods.source.warm_up(self._writer.run)
             observers.append(methods.source)
+        if self._allocation:
+            observers.append(self._allocation)
         reader = self._read(self.state, observers)
         if self._snapshots not in (None, self.state.snapshots):
             # Another driver has written between the pass that found the snapshots and this one,
@@ -233,6 +242,8 @@ class RunSetup:
     def _controller_settings(self) -> ControllerSettings:
         """Add the limit on staged checkpoints for a bucket. The default is half the free disk."""
         settings = self._settings.controller
+        if self._allocation:  # trials no longer all ask alike
+            settings = dataclasses.replace(settings, request=None)
         if not self._writer.is_remote:
             return settings
         limit = self._settings.sync.max_staged_bytes
@@ -244,6 +255,8 @@ class RunSetup:
         """Build the controller and the loop around it. This calls the callbacks' `setup`."""
         methods = self.methods
         self._trial_factory = self._make_trial_factory()
+        if self._allocation:
+            self._allocation.pool = workers.pool
         controller = Controller(
             state=self.state,
             settings=self._controller_settings(),
@@ -251,6 +264,7 @@ class RunSetup:
             stops=methods.stop_rules,
             watch=methods.metric_watch,
             pool=workers.pool,
+            allocator=self._allocation,
         )
         driver = Driver(
             controller=controller,
@@ -381,6 +395,12 @@ class RunSetup:
         )
 
     def _current_request(self, trial: TrialState) -> r.Resources | None:
+        """The resources that an earlier trial should have, or None to leave them as they are."""
+        if self._allocation and self._allocation.keeps(trial):
+            return None
+        return self._scripts_request(trial)
+
+    def _scripts_request(self, trial: TrialState) -> r.Resources | None:
         """The resources that the script asks for an earlier trial, or None if asking raised."""
         if self._settings.controller.request:
             return self._settings.controller.request

@@ -14,7 +14,7 @@ from steadytune.driver.hooks.trials import TrialViews
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import RunState, TrialState
-from steadytune.experiment.trial import Trial
+from steadytune.experiment.trial import Trial, values_named
 from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
 from steadytune.search.searcher_source import SearcherSource
@@ -136,12 +136,15 @@ class TrialFactory:
             if isinstance(suggestion, NoSuggestion):
                 return Suggested(None, finished=suggestion is NoSuggestion.FINISHED)
             config = self._policy.complete(suggestion.config, index)
+            varied = suggestion.varied
+            if config is not suggestion.config:  # a replay overrides what the search chose
+                varied = varied | values_named(varied, config)
             unnamed = r.Created(
                 trial="",
                 name="",
                 folder="",
                 config=self._objects.encode(config),
-                varied=self._objects.encode(suggestion.varied),
+                varied=self._objects.encode(varied),
                 origin=suggestion.origin | self._constants.note(),
                 resources=self._request(config),
             )

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from steadytune.experiment.state import TrialState
+from steadytune.experiment import records as r
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Attempt
 from steadytune.experiment.values import Json
 
 
@@ -32,3 +34,27 @@ def lineage(trial: TrialState, decode: Callable[[Json], Any]) -> list[Ancestor]:
         )
         for clone in trial.clones
     ]
+
+
+class Ancestry:
+    """An observer that can trace a trial's weights back through its donors, and theirs."""
+
+    def __init__(self) -> None:
+        self._makers: dict[str, Attempt] = {}  # by checkpoint, whether or not that is still kept
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if type(record) is r.Staged:
+            self._makers[record.checkpoint] = state.checkpoints[record.checkpoint].step.attempt
+
+    def configs(self, trial: TrialState) -> list[tuple[int, Json]]:
+        """The configs behind the trial's last result, each after the iteration beside it."""
+        if trial.last is None:
+            return [(0, trial.created.config)]
+        newest_first: list[tuple[int, Json]] = []
+        attempt: Attempt | None = trial.last.attempt
+        while attempt:
+            if newest_first and newest_first[-1][1] == attempt.config:
+                newest_first.pop()  # a pause or a retry, which changed nothing
+            newest_first.append((attempt.iteration, attempt.config))
+            attempt = self._makers[attempt.checkpoint] if attempt.checkpoint else None
+        return newest_first[::-1]

@@ -264,9 +264,10 @@ class Cloned(TrialRecord, frozen=True):
 
 
 class Resized(TrialRecord, frozen=True):
-    """A resume, or a clone's new config, asks for other resources for the next attempts."""
+    """A resume, a clone's new config or a scheduler asks for other resources from now on."""
 
     resources: Resources
+    is_allocated: bool = False  # whether a scheduler asked, so that a resume keeps them
 
 
 class Noted(TrialRecord, frozen=True):

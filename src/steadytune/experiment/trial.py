@@ -1,7 +1,7 @@
 """`Trial`: what callbacks, schedulers and name creators see of a trial."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -201,7 +201,12 @@ def searched(trial: TrialState) -> dict[str, Any]:
         return params
     config = decode(trial.config)
     changed = [name for clone in trial.clones for name in clone.record.changes]
-    return {name: found for name in (*params, *changed) for found in _find(config, name)}
+    return values_named((*params, *changed), config)
+
+
+def values_named(names: Iterable[str], config: Any) -> dict[str, Any]:
+    """The config's values under those of the flat names that it has."""
+    return {name: found for name in names for found in _find(config, name)}
 
 
 def _find(value: Any, name: str) -> Iterator[Any]:

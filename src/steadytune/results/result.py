@@ -18,9 +18,9 @@ from steadytune.experiment.records import Failure, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.steps import AUTO_KEYS, Rank, Step, rank
 from steadytune.experiment.trial import last_result
-from steadytune.storage.run import Run, runs_in
+from steadytune.storage.run import Run, find_trial
 from steadytune.storage.stores.base import Disk
-from steadytune.storage.stores.locations import open_store, split_store
+from steadytune.storage.stores.locations import open_store
 
 if TYPE_CHECKING:
     import pandas
@@ -184,17 +184,8 @@ class Result:
 
         Raises StorageError if no run of the experiment has a trial with this folder.
         """
-        store, name = split_store(open_store(path, storage_options, storage_filesystem))
-        folder = store.locate(name)
-        for run in reversed(runs_in(store)):
-            state = run.read()
-            for trial in state.trials.values():
-                if store.locate(trial.created.folder) == folder:
-                    return cls(RunView(run, state), trial)
-        raise StorageError(
-            f"{folder} is not a trial's folder in a steadytune experiment. Give "
-            "<storage_path>/<name>/<trial>, or open the whole experiment with steadytune.load()."
-        )
+        run, state, trial = find_trial(open_store(path, storage_options, storage_filesystem))
+        return cls(RunView(run, state), trial)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:

@@ -4,6 +4,9 @@
 - `trial_scheduler`: the public base class with Ray Tune's hooks, and `FIFOScheduler`.
 - `async_hyperband`, `hyperband`, `median_stopping_rule`, `pbt`: one scheduler and its policy each.
 - `auto/`: `AutoScheduler`.
+- `pb2`, `bandit`: PBT with a model in place of mutations, and that model.
+- `pbt_replay`: follows the schedule that a population found.
+- `resource_changing_scheduler`: the wrapper that resizes trials, and its allocation functions.
 - `mutations`, `config_copy`: how Population Based Training changes a config.
 - `names`: the names that `create_scheduler` and `TuneConfig(scheduler=...)` take.
 """
@@ -14,17 +17,28 @@ from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
 from steadytune.schedulers.names import create_scheduler
-from steadytune.schedulers.pbt import PopulationBasedTraining
+from steadytune.schedulers.pb2 import PB2
+from steadytune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
+from steadytune.schedulers.resource_changing_scheduler import (
+    DistributeResources,
+    DistributeResourcesToTopJob,
+    ResourceChangingScheduler,
+)
 from steadytune.schedulers.trial_scheduler import FIFOScheduler, TrialScheduler
 
 __all__ = [
+    "PB2",
     "ASHAScheduler",
     "AsyncHyperBandScheduler",
     "AutoScheduler",
+    "DistributeResources",
+    "DistributeResourcesToTopJob",
     "FIFOScheduler",
     "HyperBandScheduler",
     "MedianStoppingRule",
     "PopulationBasedTraining",
+    "PopulationBasedTrainingReplay",
+    "ResourceChangingScheduler",
     "TrialScheduler",
     "create_scheduler",
 ]

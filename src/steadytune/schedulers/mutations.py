@@ -5,7 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steadytune.experiment.values import describe
+from steadytune.experiment.values import TAG, Encoded, Json, describe
 from steadytune.space.domains import Categorical, Domain, Float, Function, Integer
 from steadytune.space.foreign_ranges import as_ours
 from steadytune.space.mappings import plain_space
@@ -184,3 +184,13 @@ def _place(value: Any, options: Categorical) -> int | None:
     if same is not None:
         return same
     return next((i for i in places if is_same(options[i], value)), None)
+
+
+def config_changes(old: Json, new: Json, name: str = "") -> Encoded:
+    """The old and the new value of all that differs between two encoded configs, by "a/b" name."""
+    if not all(type(side) is dict and TAG not in side for side in (old, new)):
+        return {} if old == new else {name or "config": [old, new]}
+    changes: Encoded = {}
+    for key in old | new:
+        changes |= config_changes(old.get(key), new.get(key), f"{name}/{key}" if name else key)
+    return changes

@@ -7,7 +7,9 @@ from steadytune.schedulers.async_hyperband import AsyncHyperBandScheduler
 from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
-from steadytune.schedulers.pbt import PopulationBasedTraining
+from steadytune.schedulers.pb2 import PB2
+from steadytune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
+from steadytune.schedulers.resource_changing_scheduler import ResourceChangingScheduler
 from steadytune.schedulers.trial_scheduler import FIFOScheduler, TrialScheduler
 
 _SCHEDULERS: dict[str, type[TrialScheduler]] = {
@@ -19,7 +21,10 @@ _SCHEDULERS: dict[str, type[TrialScheduler]] = {
     "hyperband": HyperBandScheduler,
     "median_stopping_rule": MedianStoppingRule,
     "medianstopping": MedianStoppingRule,
+    "pb2": PB2,
     "pbt": PopulationBasedTraining,
+    "pbt_replay": PopulationBasedTrainingReplay,
+    "resource_changing": ResourceChangingScheduler,
 }
 
 

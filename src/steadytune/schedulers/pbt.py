@@ -11,9 +11,12 @@ from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, rank
 from steadytune.experiment.transitions import FINISHED
-from steadytune.experiment.values import TAG, Encoded, Json
+from steadytune.experiment.values import Json
 from steadytune.schedulers.config_copy import ConfigCopy
-from steadytune.schedulers.mutations import Mutations
+from steadytune.schedulers.mutations import Mutations, config_changes
+from steadytune.schedulers.pbt_replay import (
+    PopulationBasedTrainingReplay as PopulationBasedTrainingReplay,  # Ray Tune has it here
+)
 from steadytune.schedulers.policy import (
     CONTINUE,
     Clone,
@@ -85,17 +88,20 @@ class PopulationBasedTraining(Ranking):
         self._synch = synch
 
     def _make_policy(self, context: PolicyContext) -> Policy:
+        self._check_run(context)
+        return _Population(self, context)
+
+    def _check_run(self, context: PolicyContext) -> None:
         if context.has_searcher:
             raise ValueError(
-                "PopulationBasedTraining changes configs itself, so a searcher would learn from "
+                f"{type(self).__name__} changes configs itself, so a searcher would learn from "
                 "configs that were not run. Leave out search_alg."
             )
         if context.is_unbounded:
             raise ValueError(
-                "PopulationBasedTraining needs a population's size. With num_samples=-1, "
+                f"{type(self).__name__} needs a population's size. With num_samples=-1, "
                 "give it as max_concurrent_trials."
             )
-        return _Population(self, context)
 
 
 class _Mark(NamedTuple):
@@ -105,6 +111,7 @@ class _Mark(NamedTuple):
     time: float
     score: float | None
     clones: int  # how many times it had been cloned
+    start_score: float | None  # of the weights that it goes on with, which may be a donor's
 
 
 class _Population(Policy):
@@ -147,7 +154,8 @@ class _Population(Policy):
         """Note a comparison, with the trial's last score and the time of the result `timed`."""
         score = trial.last.number(self._metric) if trial.last else None
         time = timed.number(self._pbt._time_attr) or 0
-        self._marks[trial.id].append(_Mark(trial.length, time, score, len(trial.clones)))
+        mark = _Mark(trial.length, time, score, len(trial.clones), timed.number(self._metric))
+        self._marks[trial.id].append(mark)
 
     def observe(self, record: r.Record, state: RunState) -> None:
         """Follow the population. A result that is due counts once its checkpoint is staged."""
@@ -186,7 +194,7 @@ class _Population(Policy):
             return Pause("waits for the rest of the population", r.Cause.HELD)
         scores = self._scores() | {trial.id: step.number(self._metric)}
         worst, donors = self._quantiles(scores)
-        if trial.id in worst and (clone := self._clone(trial, donors, scores)):
+        if trial.id in worst and (clone := self._clone(trial, donors, scores, step)):
             return clone
         if view.others_wait:
             return Pause("gives its slot to another member of the population")
@@ -227,15 +235,22 @@ class _Population(Policy):
         return set(ranked[:size]), donors
 
     def _clone(
-        self, trial: TrialState, donors: list[TrialState], scores: dict[str, float | None]
+        self,
+        trial: TrialState,
+        donors: list[TrialState],
+        scores: dict[str, float | None],
+        step: Step | None = None,
     ) -> Clone | None:
-        """The decision to clone one of the donors, or None if there is none or exploring failed."""
+        """The decision to clone one of the donors, or None if there is none or exploring failed.
+
+        `step` is the trial's result that is being judged, and so is not recorded yet.
+        """
         if not donors:
             return None
         rng = self._rng(trial.index, trial.length)
         donor = rng.choice(donors)
         point = donor.restore_point
-        config = self._context.call(self._explore, point.config, rng)
+        config = self._context.call(self._explore, trial, step, donor, rng)
         if config is None or point.checkpoint is None or point.last is None:
             return None
         own = scores[trial.id]
@@ -244,13 +259,22 @@ class _Population(Policy):
             f"cloned from {donor.created.name} at iteration {point.last.iteration}: "
             f"{self._metric} {math.nan if own is None else own:.4g} against {theirs:.4g}"
         )
-        changes = _changes(point.config, config) if self._pbt._log_config else {}
+        changes = config_changes(point.config, config) if self._pbt._log_config else {}
         return Clone(point.checkpoint, config, reason, changes)
 
-    def _explore(self, donor_config: Json, rng: random.Random) -> Json:
+    def _mutated(
+        self, trial: TrialState, step: Step | None, donor: TrialState, rng: random.Random
+    ) -> dict[Any, Any]:
+        """The donor's config after the mutations. PB2 overrides this."""
+        config = self._context.objects.decode(donor.restore_point.config)
+        return self._pbt._mutations.explore(config, rng)
+
+    def _explore(
+        self, trial: TrialState, step: Step | None, donor: TrialState, rng: random.Random
+    ) -> Json:
         """The donor's config after the mutations and then `custom_explore_fn`, encoded again."""
         objects = self._context.objects
-        config = self._pbt._mutations.explore(objects.decode(donor_config), rng)
+        config = self._mutated(trial, step, donor, rng)
         if self._pbt._explore:
             lent = ConfigCopy(config)
             explore = functools.partial(self._pbt._explore, lent.config)
@@ -259,13 +283,3 @@ class _Population(Policy):
                 raise TypeError(f"custom_explore_fn must return the new config, not {config!r}.")
             config = lent.with_originals(config)
         return objects.encode(config)
-
-
-def _changes(old: Json, new: Json, name: str = "") -> Encoded:
-    """The old and the new value of all that differs between two encoded configs, by "a/b" name."""
-    if not all(type(side) is dict and TAG not in side for side in (old, new)):
-        return {} if old == new else {name or "config": [old, new]}
-    changes: Encoded = {}
-    for key in old | new:
-        changes |= _changes(old.get(key), new.get(key), f"{name}/{key}" if name else key)
-    return changes

@@ -30,7 +30,7 @@ from typing import Any, Protocol, TypeAlias
 
 from steadytune.experiment.goal import Constraints
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.records import AnyRecord, Cause, Mode, Record
+from steadytune.experiment.records import AnyRecord, Cause, Mode, Record, Resources
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Encoded, Json
@@ -62,6 +62,7 @@ class Pause:
 
     reason: str
     cause: Cause = Cause.YIELDED
+    resources: Resources | None = None  # what it starts again with, if that changes
 
 
 @dataclass(frozen=True)

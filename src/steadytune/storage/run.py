@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from steadytune.errors import DamagedError, StorageError
 from steadytune.experiment.history import Histories
-from steadytune.experiment.state import Observer, RunState, fold
+from steadytune.experiment.state import Observer, RunState, TrialState, fold
 from steadytune.experiment.steps import Step
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.locations import split_store
 
 # At the top of an experiment's folder, beside the trials' folders.
 RUNS = "runs"
@@ -96,6 +97,21 @@ def find_run(store: Store, number: int | None = None) -> Run:
             return run
     known = ", ".join(str(run.number) for run in runs)
     raise ValueError(f"{store.locate()} has no run {number!r}. Its runs are: {known}.")
+
+
+def find_trial(trial_folder: Store) -> tuple[Run, RunState, TrialState]:
+    """The trial with this folder, and the run that it belongs to."""
+    store, name = split_store(trial_folder)
+    folder = store.locate(name)
+    for run in reversed(runs_in(store)):
+        state = run.read()
+        for trial in state.trials.values():
+            if store.locate(trial.created.folder) == folder:
+                return run, state, trial
+    raise StorageError(
+        f"{folder} is not a trial's folder in a steadytune experiment. Give "
+        "<storage_path>/<name>/<trial>, or open the whole experiment with steadytune.load()."
+    )
 
 
 def folder_stem(trainable: str) -> str:

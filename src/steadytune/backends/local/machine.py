@@ -134,7 +134,7 @@ class LocalPool:
 
     def totals(self) -> dict[str, float]:
         """The whole amount of each resource that there is any of."""
-        amounts = {name: float(self._total(name)) for name in (*self._capacity, "GPU")}
+        amounts = {name: float(self.total(name)) for name in (*self._capacity, "GPU")}
         return {name: amount for name, amount in amounts.items() if amount}
 
     def want(self, request: Resources, count: float, aside: Sequence[Resources] = ()) -> None:
@@ -145,7 +145,7 @@ class LocalPool:
 
     def problem(self, request: Resources) -> str | None:
         for name, needed in request.total.items():
-            total = self._total(name)
+            total = self.total(name)
             if needed > total:
                 is_known = name == "GPU" or name in self._capacity
                 guess = "" if is_known else did_you_mean(name, ["GPU", *self._capacity])
@@ -169,11 +169,11 @@ class LocalPool:
         scarcest = min(fits, key=lambda name: fits[name])
         reason = (
             f"each holds {request.total[scarcest]:g} {scarcest}, "
-            f"and this run has {self._total(scarcest):g}. {_advice(scarcest)}"
+            f"and this run has {self.total(scarcest):g}. {_advice(scarcest)}"
         )
         return fits[scarcest], reason
 
-    def _total(self, name: str) -> float:
+    def total(self, name: str) -> float:
         """How much of a resource there is, free or not."""
         if name == "GPU":
             return len(self._free_gpus)

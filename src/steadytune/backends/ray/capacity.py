@@ -19,6 +19,9 @@ class Capacity:
         self._nodes = nodes
         self._counts: dict[str, int] = {}  # earlier answers, by the repr of their request
 
+    def total(self, name: str) -> float:
+        return sum(node.get(name, 0) for node in self._nodes)
+
     def fits(self, request: Resources) -> int:
         """How many trials with this request the nodes could hold.
 
@@ -38,7 +41,7 @@ class Capacity:
         # The bundles may lie on several nodes. The sum of all nodes gives one bound, and each kind
         # of bundle gives another.
         needs_node_per_bundle = request.strategy == "STRICT_SPREAD"
-        cluster = {name: sum(node.get(name, 0) for node in self._nodes) for name in total}
+        cluster = {name: self.total(name) for name in total}
         bounds = [_times_held(cluster, total)]
         usable_nodes: set[int] = set()
         kinds = {repr(bundle): bundle for bundle in bundles}

@@ -111,6 +111,9 @@ class RayPool:
         )
         return self.capacity.fits(request), reason
 
+    def total(self, name: str) -> float:
+        return self.capacity.total(name)
+
     def is_out_of_reach(self, request: Resources) -> bool:
         return not self.capacity.fits(request) and not self.has_room(request)
 

@@ -3,6 +3,7 @@
 These plug-ins are written for Ray Tune's interfaces: they expect `Trial` objects, and keep state
 that the journal cannot rebuild. This package translates between them and the records.
 
+- `allocation` calls the function of a `ResourceChangingScheduler`.
 - `callbacks` calls the hook that belongs to each record, and stores changes to a result.
 - `loggers` turns the errors of a `LoggerCallback` into warnings.
 - `scheduler` makes a `Policy` of a scheduler that overrides Ray Tune's hooks.
