@@ -79,8 +79,12 @@ def test_an_example_of_rays_for_a_booster_saves_its_models(as_ray, name):
     assert results.get_best_result().checkpoint
 
 
-def test_rays_example_of_changing_resources_runs(as_ray):
-    (results,) = as_ray(example("xgboost_dynamic_resources_example"))
+def test_rays_example_of_changing_resources_runs(as_ray, tmp_path):
+    source = example("xgboost_dynamic_resources_example").read_text()
+    # It grows 2,000 trees a round on 8 CPUs, which takes minutes on a small machine.
+    smaller = source.replace('"num_parallel_tree": 2000', '"num_parallel_tree": 2')
+    assert smaller != source
+    (results,) = as_ray(script(tmp_path, smaller))
     assert results.get_best_result().checkpoint
     assert max(trial.resources.total["CPU"] for trial in results._view.state.listed()) > 1
 
