@@ -20,6 +20,9 @@ class PauseOften(schedulers.TrialScheduler):
 SCHEDULERS = {
     "fifo": schedulers.FIFOScheduler,
     "asha": lambda: schedulers.ASHAScheduler(max_t=STEPS, reduction_factor=3),
+    "promoting asha": lambda: schedulers.ASHAScheduler(
+        max_t=STEPS, reduction_factor=3, promote=True
+    ),
     "hyperband": lambda: schedulers.HyperBandScheduler(max_t=STEPS),
     "median": lambda: schedulers.MedianStoppingRule(**BY_STEP, grace_period=2),
     "soft median": lambda: schedulers.MedianStoppingRule(

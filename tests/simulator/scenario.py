@@ -234,6 +234,9 @@ ALLOCATIONS = {
 SCHEDULERS = {
     "fifo": lambda scenario: None,
     "asha": lambda scenario: ASHAScheduler(max_t=scenario.steps, reduction_factor=2),
+    "promoting asha": lambda scenario: ASHAScheduler(
+        max_t=scenario.steps, reduction_factor=2, brackets=1 + scenario.seed % 2, promote=True
+    ),
     "hyperband": lambda scenario: HyperBandScheduler(max_t=scenario.steps, reduction_factor=2),
     "median": _median,
     "pbt": lambda scenario: _pbt(scenario, False),

@@ -49,7 +49,7 @@ class Admission:
         self.is_put_off = False  # the search said "later", and no tick or finished trial followed
         self.is_waiting_for_room = False
         self._blocked_request: r.Resources | None = None  # the next trial's, if it does not fit
-        self._has_trial_finished = False  # since the last `Suggest`
+        self._has_trial_finished = False  # or given up its place, since the last `Suggest`
         self._search_had_none = False  # like `is_put_off`, but a tick does not clear it
         self._has_checked_limit = not settings.max_concurrent
 
@@ -84,7 +84,9 @@ class Admission:
                 self.waiting[trial.id] = trial
             else:
                 self.waiting.pop(trial.id, None)
-            if trial.next_status in (Status.TERMINATED, Status.ERROR):
+            # A searcher learns from a trial that is held, and a limiter gives its place away.
+            is_finished = trial.next_status in (Status.TERMINATED, Status.ERROR)
+            if is_finished or trial.id in self._placeless:
                 self._has_trial_finished = True
                 self.is_put_off = False
                 self._search_had_none = False

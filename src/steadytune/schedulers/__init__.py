@@ -3,6 +3,7 @@
 - `policy`: what the controller asks of a scheduler. Start here to add one.
 - `trial_scheduler`: the public base class with Ray Tune's hooks, and `FIFOScheduler`.
 - `async_hyperband`, `hyperband`, `median_stopping_rule`, `pbt`: one scheduler and its policy each.
+- `promotion`: the policy of `ASHAScheduler(promote=True)`.
 - `auto/`: `AutoScheduler`.
 - `pb2`, `bandit`: PBT with a model in place of mutations, and that model.
 - `pbt_replay`: follows the schedule that a population found.

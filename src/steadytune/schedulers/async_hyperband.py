@@ -1,4 +1,4 @@
-"""Asynchronous successive halving (Li et al. 2020), in the form that only stops trials."""
+"""Asynchronous successive halving (Li et al. 2020), and its form that only stops trials."""
 
 import bisect
 import math
@@ -30,7 +30,12 @@ class AsyncHyperBandScheduler(Ranking):
     Rungs lie at `grace_period * reduction_factor**k`, and trials end at `max_t`.
 
         ASHAScheduler(max_t=27, grace_period=1, reduction_factor=3)
+
+    With `promote=True`, a trial is paused there instead, and resumed if it comes to be among the
+    best. One whose result has no checkpoint is still stopped.
     """
+
+    _promote = False
 
     def __init__(
         self,
@@ -42,12 +47,17 @@ class AsyncHyperBandScheduler(Ranking):
         reduction_factor: float = 4,
         brackets: int = 1,
         stop_last_trials: bool = True,
+        *,
+        promote: bool = False,
     ) -> None:
         super().__init__(time_attr, metric, mode)
         check_number("max_t", max_t, above=0, most=2**63)
         check_number("grace_period", grace_period, above=0, most=max_t)
         check_number("reduction_factor", reduction_factor, least=1.01)
         check_number("brackets", brackets, least=1, most=100, whole=True)
+        if not isinstance(promote, bool):
+            raise TypeError(f"promote must be True or False, not {promote!r}.")
+        self._promote = promote
         self._max_t = max_t
         self._grace_period = grace_period
         self._factor = reduction_factor
@@ -55,7 +65,9 @@ class AsyncHyperBandScheduler(Ranking):
         self._stop_last_trials = stop_last_trials
 
     def _make_policy(self, context: PolicyContext) -> Policy:
-        return _Halving(self, context)
+        from steadytune.schedulers.promotion import Promoting  # here, as it builds on this module
+
+        return Promoting(self, context) if self._promote else _Halving(self, context)
 
 
 ASHAScheduler = AsyncHyperBandScheduler

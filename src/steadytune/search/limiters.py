@@ -73,7 +73,7 @@ class ConcurrencyLimiter(Wrapper):
     """Keeps at most `max_concurrent` of a searcher's trials under way.
 
     With `batch`, the searcher hears of no end, and a full batch gets no successor, until all trials
-    of the batch have ended.
+    of the batch have ended. A trial that a scheduler holds at a rung is not under way.
 
         ConcurrencyLimiter(OptunaSearch(), max_concurrent=4)
     """
@@ -87,8 +87,8 @@ class ConcurrencyLimiter(Wrapper):
         self.batch = bool(batch)
         self.live_trials: set[str] = set()
         # The ends that the searcher has not been told of yet: each trial's last result and whether
-        # it failed.
-        self._ended: dict[str, tuple[dict[str, Any] | None, bool]] = {}
+        # it failed. That is None for a trial that is only held.
+        self._ended: dict[str, tuple[dict[str, Any] | None, bool | None]] = {}
 
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
         if len(self.live_trials) >= self.max_concurrent:
@@ -104,6 +104,19 @@ class ConcurrencyLimiter(Wrapper):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
+        self._leave(trial_id, result, bool(error))
+
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._leave(trial_id, result, None)
+
+    def _release(self, trial_id: str) -> None:
+        self.live_trials.add(trial_id)
+        is_hold_untold = self._ended.pop(trial_id, None) is not None
+        if not is_hold_untold:
+            self.searcher._release(trial_id)
+
+    def _leave(self, trial_id: str, result: dict[str, Any] | None, error: bool | None) -> None:
+        """Free the trial's place and tell the searcher, at once or at the end of the batch."""
         if trial_id not in self.live_trials:
             return
         self._ended[trial_id] = result, error
@@ -112,7 +125,10 @@ class ConcurrencyLimiter(Wrapper):
             self._ended = {}
             self.live_trials.difference_update(ended)
             for each, (last, failed) in ended.items():
-                self.searcher.on_trial_complete(each, result=last, error=failed)
+                if failed is None:
+                    self.searcher._hold(each, last or {})
+                else:
+                    self.searcher.on_trial_complete(each, result=last, error=failed)
 
     def _around(self, searcher: Searcher) -> Wrapper:
         return ConcurrencyLimiter(searcher, self.max_concurrent, self.batch)
@@ -134,6 +150,8 @@ class _Group:
     config: dict[Any, Any]
     scores: dict[str, dict[str, float]] = field(default_factory=dict)  # the latest, by trial
     ended: dict[str, bool] = field(default_factory=dict)  # whether it failed, by trial
+    held: frozenset[str] = frozenset()  # its trials that a scheduler holds
+    is_held: bool = False  # whether the searcher knows the whole group as held
 
     @property
     def id(self) -> str:
@@ -195,19 +213,39 @@ class Repeater(Wrapper):
             return
         self.on_trial_result(trial_id, result or {})
         group.ended[trial_id] = error
-        is_still_growing = group is self._newest and self._owed > 0
-        if len(group.ended) == len(group.scores) and not is_still_growing:
-            self._complete_group(group)
+        self._tell_if_at_rest(group)
 
-    def _complete_group(self, group: _Group) -> None:
-        """Tell the searcher the mean of each metric, over the trials that did not fail."""
-        good = [scores for trial, scores in group.scores.items() if not group.ended[trial]]
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        if group := self._groups.get(trial_id):
+            group.held |= {trial_id}
+            self._tell_if_at_rest(group)
+
+    def _release(self, trial_id: str) -> None:
+        if group := self._groups.get(trial_id):
+            group.held -= {trial_id}
+            self._wake(group)
+
+    def _wake(self, group: _Group) -> None:
+        if group.is_held:
+            group.is_held = False
+            self.searcher._release(group.id)
+
+    def _tell_if_at_rest(self, group: _Group) -> None:
+        """Once all of a group have ended or are held, tell the searcher each metric's mean."""
+        is_still_growing = group is self._newest and self._owed > 0
+        if len(group.ended) + len(group.held) < len(group.scores) or is_still_growing:
+            return
+        good = [scores for trial, scores in group.scores.items() if not group.ended.get(trial)]
         means = {}
         for metric in as_list(self.metric):
             values = [scores[metric] for scores in good if metric in scores]
             if values:
                 means[metric] = _mean(values)
-        self.searcher.on_trial_complete(group.id, result=means or None, error=not good)
+        if group.held:
+            group.is_held = True
+            self.searcher._hold(group.id, means)
+        else:
+            self.searcher.on_trial_complete(group.id, result=means or None, error=not good)
 
     def _around(self, searcher: Searcher) -> Wrapper:
         return Repeater(searcher, self.repeat, self._set_index)
@@ -222,6 +260,7 @@ class Repeater(Wrapper):
     def _reopen(self, trial_id: str) -> None:
         if group := self._groups.get(trial_id):
             group.ended.pop(trial_id, None)
+            self._wake(group)
             self.searcher._reopen(group.id)
 
 

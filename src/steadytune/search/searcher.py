@@ -133,6 +133,12 @@ class Searcher:
     def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
         """Take account of a trial that an earlier driver made."""
 
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        """Take account of a trial that a scheduler holds at this result, perhaps for good."""
+
+    def _release(self, trial_id: str) -> None:
+        """Take account of a held trial that goes on, or that is about to be told as ended."""
+
     def _reopen(self, trial_id: str) -> None:
         """Take account of a trial that had ended, and now runs again."""
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.limiters import Wrapper
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.random_source import RandomSource, random_chooser
 from steadytune.search.searcher import Searcher
@@ -185,6 +186,9 @@ class OptunaAdapter(SearcherAdapter):
         self._learn_from_storage(own_trial=trial_id)
         self._count(self._model.recall(trial_id, config, origin))
 
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._model.hold(trial_id, result)
+
     def _reopen(self, trial_id: str) -> None:
         self._model.reopen(trial_id)
 
@@ -324,6 +328,27 @@ class UserAdapter(SearcherAdapter):
         if trial_id in self._open:
             self._open.remove(trial_id)
             self._searcher.on_trial_complete(trial_id, result=result, error=error)
+
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        if trial_id in self._open and not self.knows_result:
+            # A subclass may change the result that it passes on, so its base must wait for that.
+            if not is_users(self._searcher, "on_trial_complete") or self._is_wrapper:
+                self._searcher._hold(trial_id, result)
+            self._call_if_defined("on_pause", trial_id)
+
+    def _release(self, trial_id: str) -> None:
+        if trial_id in self._open and not self.knows_result:
+            self._searcher._release(trial_id)
+            self._call_if_defined("on_unpause", trial_id)
+
+    @property
+    def _is_wrapper(self) -> bool:
+        return isinstance(self._searcher, Wrapper)
+
+    def _call_if_defined(self, name: str, trial_id: str) -> None:
+        """Call one of the two hooks that Ray Tune's BOHB scheduler expects of its searcher."""
+        if callable(hook := getattr(self._searcher, name, None)):
+            hook(trial_id)
 
     def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
         self._made += 1

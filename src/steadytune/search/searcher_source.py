@@ -91,6 +91,7 @@ class SearcherSource:
         self._queue: deque[tuple[int, Callable[[], None]]] = deque()
         self._known_as: dict[str, str] = {}  # a restart goes by the id of the trial it replaces
         self._ended: set[str] = set()  # the trials whose end has been told or queued
+        self._held: set[str] = set()  # the trials that it knows, or will know, as held
         self._made = 0
         self._saved_entries = 0  # how many journal entries the searcher's snapshot includes
         self._varied: dict[str, Any] = {}  # the newest trial's searched values, for its repeats
@@ -167,14 +168,27 @@ class SearcherSource:
             return
         if isinstance(record, r.Created) and record.replaces:
             self._known_as[record.trial] = self._known_as.get(record.replaces, record.replaces)
-        call = self._call_for(record, state)
-        if call is None:
-            return
-        if self._is_replaying:
-            self._adapter.knows_result = state.entries <= self._saved_entries
-            call()
-        else:
-            self._queue.append((state.entries, call))
+        calls = (self._call_for_pause(record, state), self._call_for(record, state))
+        for call in filter(None, calls):
+            if self._is_replaying:
+                self._adapter.knows_result = state.entries <= self._saved_entries
+                call()
+            else:
+                self._queue.append((state.entries, call))
+
+    def _call_for_pause(self, record: r.Record, state: RunState) -> Callable[[], None] | None:
+        """The call that says that a scheduler now holds a trial, or holds it no longer."""
+        if not isinstance(record, r.Decided):
+            return None
+        trial_id = self._known_as.get(record.trial, record.trial)
+        is_held = record.cause is Cause.HELD
+        if is_held == (trial_id in self._held) or trial_id in self._ended:
+            return None
+        if is_held:
+            self._held.add(trial_id)
+            return functools.partial(self._hold, trial_id, state.trials[record.trial].last)
+        self._held.remove(trial_id)
+        return functools.partial(self._outermost._release, trial_id)
 
     def _call_for(
         self, record: r.Created | r.Reported | r.Decided, state: RunState
@@ -209,6 +223,9 @@ class SearcherSource:
     def _result(self, trial_id: str, step: Step | None) -> None:
         if step:
             self._outermost.on_trial_result(trial_id, flatten(step.result(self._decode)))
+
+    def _hold(self, trial_id: str, step: Step | None) -> None:
+        self._outermost._hold(trial_id, flatten(step.result(self._decode)) if step else {})
 
     def _end(self, trial_id: str, step: Step | None, error: bool) -> None:
         result = None

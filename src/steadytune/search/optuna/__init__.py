@@ -222,6 +222,9 @@ class OptunaSearch(Searcher):
         self._ready().note(trial_id, result or {})
         self._ready().end(trial_id, error)
 
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._ready().hold(trial_id, result)
+
     def add_evaluated_point(
         self,
         parameters: dict[str, Any],

@@ -392,6 +392,13 @@ class Model:
         if self.mirror and scores and len(self.metrics) == 1 and isinstance(step, int):
             self.mirror.note_step(trial_id, step, scores[self.metrics[0]])
 
+    def hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        """Tell the study a paused trial's scores. They stand until it is held again, or ends."""
+        self.note(trial_id, result)
+        latest = self._scores[trial_id]
+        if trial_id in self._numbers and all(metric in latest for metric in self.metrics):
+            self.cache.tell(self._numbers[trial_id], [latest[metric] for metric in self.metrics])
+
     def end(self, trial_id: str, error: bool) -> None:
         """Tell the study a trial's last scores. With an error or without a metric, it failed."""
         latest = self._scores.get(trial_id, {})

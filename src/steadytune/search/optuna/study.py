@@ -176,6 +176,29 @@ def frozen(params: Params, state: TrialState, **more: Any) -> FrozenTrial:
     )
 
 
+def _id_of(study: optuna.Study, number: int) -> int:
+    return study._storage.get_trial_id_from_study_id_trial_number(study._study_id, number)
+
+
+def _revise(study: optuna.Study, stored: FrozenTrial, values: list[float] | None) -> None:
+    """Change a finished trial. Optuna has no call for it, and a new study would cost far more."""
+    if values == stored.values:
+        return
+    storage: Any = study._storage
+    revised = copy.copy(stored)
+    revised.state = TrialState.COMPLETE if values else TrialState.FAIL
+    revised.values = values
+    storage._set_trial(stored._trial_id, revised)
+    # The storage remembers the best trial, and only ever compares another one with that.
+    info = storage._studies[study._study_id]
+    rivals = [revised]
+    if info.best_trial_id == stored._trial_id:
+        info.best_trial_id = None
+        rivals = study.get_trials(deepcopy=False)
+    for rival in rivals:
+        storage._update_cache(rival._trial_id, study._study_id)
+
+
 class Cache(_HoldsSampler):
     """A study in memory, whose trials are known by their numbers in it.
 
@@ -265,9 +288,15 @@ class Cache(_HoldsSampler):
         return {"params": stored.params} | {key: value for key, value in notes.items() if value}
 
     def tell(self, number: int, scores: Sequence[float]) -> None:
-        """End a trial. Without scores it has failed, and Optuna ignores it."""
+        """End a trial. Without scores it has failed, and Optuna ignores it.
+
+        If the trial was told of before, as one that was paused is, this replaces its scores.
+        """
         with self._may_stop() as study:
-            if scores:
+            stored = study._storage.get_trial(_id_of(study, number))
+            if stored.state.is_finished():
+                _revise(study, stored, ranked(scores, self._modes) if scores else None)
+            elif scores:
                 study.tell(number, ranked(scores, self._modes), skip_if_finished=True)
             else:
                 study.tell(number, state=TrialState.FAIL, skip_if_finished=True)
