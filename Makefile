@@ -14,7 +14,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 PYTEST := $(BIN)/python -m compileall -q src tests && $(BIN)/python -m pytest -n auto --dist worksteal
 
 # What the tests on the oldest versions need beside the extras, and those that use these libraries.
-OLDEST_TOOLS := flask flask-cors fsspec hypothesis "moto[s3]" omegaconf pytest pytest-timeout scipy selenium
+OLDEST_TOOLS := cmaes flask flask-cors fsspec hypothesis "moto[s3]" omegaconf pytest pytest-timeout scipy selenium
 OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.py tests/results \
 	tests/releases/test_stored_formats.py tests/storage/test_remote_checkpoint.py \
 	tests/display/test_display_board.py tests/display/test_display_terminal.py \

@@ -27,7 +27,7 @@ _ALTERNATIVES = {
         "HyperBandForBOHB hb_bohb": "HyperBandScheduler or ASHAScheduler, with OptunaSearch",
     },
     "search": {
-        "ax bayesopt bohb hebo hyperopt nevergrad zoopt": _OPTUNA,
+        "ax bayesopt bohb hebo nevergrad zoopt": _OPTUNA,
         "SearchAlgorithm SearchGenerator": "a Searcher",
     },
     "integration": {"ray_train": "a trainable that calls report itself", "comet": _CALLBACK},

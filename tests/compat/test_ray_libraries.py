@@ -59,6 +59,7 @@ def script(folder, source):
         "custom_func_checkpointing",
         "hyperband_example",
         "hyperband_function_example",
+        "hyperopt_conditional_search_space_example",
         "logging_example",
         "optuna_define_by_run_example",
         "optuna_example",

@@ -46,7 +46,7 @@ def anchors(page):
 @functools.cache
 def public_names():
     submodules = [name for name in dir(tune) if inspect.ismodule(getattr(tune, name))]
-    submodules += ["search.sample", "search.optuna"]
+    submodules += ["search.sample", "search.hyperopt", "search.optuna"]
     paths = ["steadytune", *(f"steadytune.{name}" for name in submodules)]
     modules = map(importlib.import_module, paths)
     return {name: getattr(module, name) for module in modules for name in module.__all__}

@@ -147,6 +147,7 @@ ALIKE = {
         *(pytest.param(make, lambda f: [f], None, id=name) for name, make in ALIKE.items()),
         pytest.param(Scale, lambda f: [f, tune.uniform(0, 1)], None, id="beside a range"),
         pytest.param(Scale, lambda f: [f], "optuna", id="optuna"),
+        pytest.param(Scale, lambda f: [f], "hyperopt", id="hyperopt"),
     ],
 )
 def test_a_wider_grid_of_values_that_look_alike_runs_only_its_new_point(fit, make, wrap, search):

@@ -3,6 +3,7 @@ from search.searchers import square, xs
 
 import steadytune as tune
 from steadytune.search import BasicVariantGenerator, Repeater
+from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.optuna import OptunaSearch
 
 GOAL = {"metric": "loss", "mode": "min"}
@@ -23,6 +24,7 @@ SEARCHES = {
     "optuna": lambda points: (OptunaSearch(points_to_evaluate=points), SPACE),
     "define": lambda points: (OptunaSearch(define, points_to_evaluate=points), {}),
     "subclass": lambda points: (Subclass(points_to_evaluate=points), SPACE),
+    "hyperopt": lambda points: (HyperOptSearch(points_to_evaluate=points), SPACE),
     "repeater": lambda points: (Repeater(BasicVariantGenerator(points)), SPACE),
 }
 
@@ -49,7 +51,7 @@ def test_a_point_overrides_what_a_function_returns_and_a_misspelt_key_is_named(f
     assert "'layrs'" in unknown and "Did you mean 'layers'" in unknown
 
 
-@pytest.mark.parametrize("kind", [BasicVariantGenerator, OptunaSearch])
+@pytest.mark.parametrize("kind", [BasicVariantGenerator, OptunaSearch, HyperOptSearch])
 def test_a_point_outside_the_range_is_warned_about_once(fit, caplog, kind):
     search = kind(points_to_evaluate=[{"x": 20}])
     assert xs(fit(square, SPACE, search_alg=search, **GOAL)) == [20]

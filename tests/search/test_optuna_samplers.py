@@ -145,6 +145,7 @@ def test_cma_es_converges_and_keeps_its_generations_across_resumes():
 @pytest.mark.heavy
 @pytest.mark.filterwarnings("ignore:Clip non-finite")
 def test_the_gaussian_process_makes_the_same_trials_across_resumes():
+    pytest.importorskip("torch")
     whole = modelled(samplers.GPSampler, 10, resume_every=1000)
     assert modelled(samplers.GPSampler, 10, resume_every=7) == whole
 
@@ -152,6 +153,8 @@ def test_the_gaussian_process_makes_the_same_trials_across_resumes():
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", [samplers.CmaEsSampler, samplers.GPSampler])
 def test_a_sampler_with_a_model_uses_it_in_a_resumed_run(fit, kind):
+    if kind is samplers.GPSampler:
+        pytest.importorskip("torch")
     space = {"x": tune.uniform(0, 1), "y": tune.loguniform(1, 9)}
     for samples in (5, 8):
         sampler = kind(n_startup_trials=2, independent_sampler=NoFallback())

@@ -205,7 +205,7 @@ def test_a_repeater_tells_the_mean_and_resumes_within_a_group(fit, kind):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"search_alg": "hyperopt"}, 'Use "optuna"'),
+        ({"search_alg": "zoopt"}, 'Use "optuna"'),
         ({"search_alg": "optuan"}, "Did you mean 'optuna'"),
         ({"search_alg": Searcher()}, "must implement suggest"),
         ({"search_alg": Counting()}, "does not take the space"),

@@ -28,6 +28,7 @@ from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, 
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.factory import as_search
+from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.limiters import core_of, repeats_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import as_list
@@ -274,7 +275,8 @@ class RunSettings:
     def whole_space(self) -> dict[Any, Any]:
         """`param_space`, with the searcher's own space if that is a dict."""
         core = core_of(self.search)
-        searchers_space = getattr(core, "_space", None) if isinstance(core, OptunaSearch) else None
+        has_space = isinstance(core, OptunaSearch | HyperOptSearch)
+        searchers_space = getattr(core, "_space", None) if has_space else None
         if not isinstance(searchers_space, dict):
             return self.space
         return merged(self.space, nested(searchers_space, self.space))
@@ -283,7 +285,8 @@ class RunSettings:
         """The seed in TuneConfig or in a built-in searcher, if there is one."""
         seed = self.tune_config.seed
         core = core_of(self.search)
-        if isinstance(core, BasicVariantGenerator | OptunaSearch) and core.seed is not None:
+        seeded = BasicVariantGenerator | OptunaSearch | HyperOptSearch
+        if isinstance(core, seeded) and core.seed is not None:
             if seed is not None and seed != core.seed:
                 raise ValueError("Both TuneConfig and the searcher have a seed. Give it once.")
             seed = core.seed

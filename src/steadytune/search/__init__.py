@@ -6,6 +6,7 @@ What users see:
 - `basic_variant`: the settings of the default search, which is grid and random.
 - `searcher`, `limiters`: the base class of searches that learn, and the two that wrap another.
 - `optuna/`: `OptunaSearch`.
+- `hyperopt/`: `HyperOptSearch`.
 - `names`: the names that `create_searcher` and `TuneConfig(search_alg=...)` take.
 
 What the driver uses:

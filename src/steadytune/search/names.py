@@ -4,6 +4,7 @@ from typing import Any
 
 from steadytune.errors import did_you_mean
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher
 
@@ -11,10 +12,10 @@ _SEARCHERS: dict[str, type[Searcher | BasicVariantGenerator]] = {
     "random": BasicVariantGenerator,
     "variant_generator": BasicVariantGenerator,
     "optuna": OptunaSearch,
+    "hyperopt": HyperOptSearch,
 }
 _GAUSSIAN_PROCESS = "OptunaSearch(sampler=optuna.samplers.GPSampler())"
 _ALTERNATIVES = {
-    "hyperopt": '"optuna", whose default is also TPE',
     "bohb": '"optuna" with scheduler="hyperband"',
     "ax": _GAUSSIAN_PROCESS,
     "bayesopt": _GAUSSIAN_PROCESS,
@@ -32,6 +33,6 @@ def create_searcher(search_alg: str, **kwargs: Any) -> Searcher | BasicVariantGe
     if name not in _SEARCHERS:
         raise ValueError(
             f"There is no searcher {search_alg!r}.{did_you_mean(name, _SEARCHERS)} "
-            'search_alg must be "random", "optuna" or a Searcher.'
+            'search_alg must be "random", "optuna", "hyperopt" or a Searcher.'
         )
     return _SEARCHERS[name](**kwargs)

@@ -1,4 +1,4 @@
-"""Adapters give `SearcherSource` one interface to the three kinds of search that it can run.
+"""Adapters give `SearcherSource` one interface to each kind of search that it can run.
 
 An adapter is itself a `Searcher`, so that a `ConcurrencyLimiter` or a `Repeater` can wrap it.
 `RandomAdapter` and `OptunaAdapter` are rebuilt from the journal at a resume. `UserAdapter` runs a
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.limiters import Wrapper
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.random_source import RandomSource, random_chooser
@@ -218,7 +219,7 @@ class UserAdapter(SearcherAdapter):
     def start(self, snapshot: bytes | None, spec: dict[str, Any], limit: int | None) -> None:
         searcher = self._searcher
         has_run = searcher._has_run
-        if isinstance(searcher, OptunaSearch):
+        if isinstance(searcher, OptunaSearch | HyperOptSearch):
             searcher._run_seed = self._seed
         self._offer_space(spec, has_run)
         searcher._metric = searcher._metric or self._metric
@@ -356,6 +357,10 @@ class UserAdapter(SearcherAdapter):
 
 def is_plain_optuna(searcher: Searcher) -> bool:
     """Whether it is an `OptunaSearch` whose behaviour the journal can rebuild."""
+    return isinstance(searcher, OptunaSearch) and not overrides_a_hook(searcher)
+
+
+def overrides_a_hook(searcher: Searcher) -> bool:
+    """Whether a subclass of the user's changes what a built-in searcher does."""
     hooks = (name for name, value in vars(Searcher).items() if inspect.isfunction(value))
-    overrides_a_hook = any(is_users(searcher, name) for name in hooks if not name.startswith("_"))
-    return isinstance(searcher, OptunaSearch) and not overrides_a_hook
+    return any(is_users(searcher, name) for name in hooks if not name.startswith("_"))

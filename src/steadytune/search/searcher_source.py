@@ -17,6 +17,8 @@ from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 from steadytune.search import warm_start
+from steadytune.search.hyperopt import HyperOptSearch
+from steadytune.search.hyperopt.adapter import HyperOptAdapter
 from steadytune.search.limiters import (
     ConcurrencyLimiter,
     Repeater,
@@ -33,6 +35,7 @@ from steadytune.search.searcher_adapters import (
     SearcherAdapter,
     UserAdapter,
     is_plain_optuna,
+    overrides_a_hook,
 )
 from steadytune.search.source import NoSuggestion, Suggestion
 from steadytune.space.seeds import RunSeed
@@ -66,6 +69,8 @@ class SearcherSource:
             self._adapter = RandomAdapter(core.settings, space, seed.value, configs)
         elif isinstance(core, OptunaSearch) and is_plain_optuna(core):
             self._adapter = OptunaAdapter(core, space, goal, seed=seed, samples=configs)
+        elif isinstance(core, HyperOptSearch) and not overrides_a_hook(core):
+            self._adapter = HyperOptAdapter(core, space, goal, seed.value, configs)
         else:
             self._adapter = UserAdapter(core, space, goal, seed)
         # Calls go to the outermost of fresh copies of the user's wrappers.
