@@ -18,8 +18,9 @@ from steadytune.experiment.trial import Trial, values_named
 from steadytune.experiment.values import clean
 from steadytune.schedulers.policy import Policy
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.source import ConfigSource, NoSuggestion
+from steadytune.search.source import SUGGESTED, ConfigSource, NoSuggestion, Suggestion
 from steadytune.space.constants import Constants
+from steadytune.space.matching import is_same
 from steadytune.storage.run import LOCK, RUNS, folder_stem
 from steadytune.storage.writer.base import RunWriter
 
@@ -136,16 +137,16 @@ class TrialFactory:
             if isinstance(suggestion, NoSuggestion):
                 return Suggested(None, finished=suggestion is NoSuggestion.FINISHED)
             config = self._policy.complete(suggestion.config, index)
-            varied = suggestion.varied
-            if config is not suggestion.config:  # a replay overrides what the search chose
-                varied = varied | values_named(varied, config)
+            origin = suggestion.origin | self._constants.note()
+            if replaced := _replaced(suggestion, config):
+                origin[SUGGESTED] = self._objects.encode(suggestion.config)
             unnamed = r.Created(
                 trial="",
                 name="",
                 folder="",
                 config=self._objects.encode(config),
-                varied=self._objects.encode(varied),
-                origin=suggestion.origin | self._constants.note(),
+                varied=self._objects.encode(suggestion.varied | replaced),
+                origin=origin,
                 resources=self._request(config),
             )
             return Suggested(self._name_trial(unnamed, index))
@@ -199,3 +200,17 @@ class TrialFactory:
             folder = f"{folder}_{trial_id}"
         self._taken_folders.add(folder.casefold())
         return folder
+
+
+def _replaced(suggestion: Suggestion, config: dict[Any, Any]) -> dict[str, Any]:
+    """The values that a scheduler has put in place of searched ones, as a replay does."""
+    if config is suggestion.config:
+        return {}
+    before = values_named(suggestion.varied, suggestion.config)
+    after = values_named(suggestion.varied, config)
+    # A scheduler may copy a container that it leaves as it is.
+    return {
+        name: value
+        for name, value in after.items()
+        if value is not before.get(name) and not is_same(value, before.get(name))
+    }

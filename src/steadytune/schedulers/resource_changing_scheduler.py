@@ -41,6 +41,10 @@ class DistributeResources:
         if increase_by and not self.increase_by:
             raise ValueError('increase_by must add some resource, such as {"CPU": 1}.')
 
+    def __repr__(self) -> str:
+        given = [f"{name}={value!r}" for name, value in vars(self).items() if value and value != -1]
+        return f"{type(self).__name__}({', '.join(given)})"
+
     def __call__(
         self,
         tune_controller: Any,

@@ -8,7 +8,7 @@ from steadytune.errors import log
 from steadytune.experiment.records import Record
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
-from steadytune.search.source import NoSuggestion, Suggestion
+from steadytune.search.source import SUGGESTED, NoSuggestion, Suggestion
 from steadytune.space.compiled import Chooser, Space, Variant
 from steadytune.space.domains import Categorical, Domain
 from steadytune.space.grid_order import GridPlan, Slot
@@ -70,8 +70,9 @@ class RandomSource:
         for trial in state.trials.values():
             created = trial.created
             if not created.replaces:
+                suggested = created.origin.get(SUGGESTED, created.config)
                 # Decoding is spared where the plan would not look at the config.
-                config = as_matchable(created.config) if self._plan.is_pinned else None
+                config = as_matchable(suggested) if self._plan.is_pinned else None
                 made.append((config, created.origin))
         self.take_up(made)
 

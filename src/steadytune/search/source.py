@@ -20,6 +20,10 @@ class Suggestion:
     origin: Encoded = field(default_factory=dict)
 
 
+# The key in `Created.origin` of the search's own config, if a scheduler has replaced its values.
+SUGGESTED = "suggested"
+
+
 class NoSuggestion(enum.Enum):
     """Why a source gives no config: it should be asked again later, or it has no more."""
 
