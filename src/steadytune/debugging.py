@@ -12,6 +12,7 @@ from msgspec import structs
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import check_number
 from steadytune.experiment.objects import Objects
+from steadytune.experiment.repeats import repeat_of, seed_of
 from steadytune.experiment.state import CheckpointState, Point
 from steadytune.experiment.steps import Attempt, Step
 from steadytune.results.result import Result
@@ -130,6 +131,7 @@ def _start_message(
 ) -> Start:
     """What a driver would send a worker, to run the trial in `folder` from `stored`."""
     trial = result._trial
+    opened = result._view.state.opened
     start = Start(
         trial=trial.id,
         attempt=1,
@@ -139,6 +141,8 @@ def _start_message(
         pickles={},
         resources=trial.resources,
         next_checkpoint=0,
+        seed=seed_of(opened.seed, repeat_of(trial.created)),
+        repeat=repeat_of(trial.created) if opened.repeats > 1 else None,
     )
     if not stored:
         return start

@@ -4,17 +4,20 @@ import contextlib
 from typing import Any
 
 from steadytune.cli.output import say, say_json, table
+from steadytune.cli.run_summary import luck_of
+from steadytune.display.answers import front_lines
 from steadytune.display.spelling import config_rows, whole
 from steadytune.experiment.values import decode
 from steadytune.experiment.winner import Winner, caveats
+from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun
-from steadytune.results.ranking import best_trial, last_value
+from steadytune.results.ranking import best_trial, feasible_checkpoints, last_value
 from steadytune.results.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
 
 def best(run: Run, *, metric: str | None, mode: str | None, as_json: bool) -> None:
-    """With several objectives and no metric, show the best trial for each."""
+    """With several objectives and no metric, show the best trial for each, and the Pareto front."""
     live_run = LiveRun(run)
     view = RunView(run, live_run.state)
     metric = metric or live_run.state.opened.metric
@@ -23,16 +26,21 @@ def best(run: Run, *, metric: str | None, mode: str | None, as_json: bool) -> No
     if metric is None and mode:
         names = " and ".join(map(repr, view.goals))
         raise ValueError(f"The run has several objectives, {names}. --mode needs --metric.")
+    findings = Answers(view)
+    if why := findings.why_none_is_feasible():
+        raise ValueError(why)
     metrics = [metric] if metric else list(view.goals)
     answers = [_BestByMetric(live_run, view, name, mode) for name in metrics]
     if as_json:
         documents = [answer.document() for answer in answers]
-        say_json(documents[0] if metric else {"objectives": documents})
+        say_json((documents[0] if metric else {"objectives": documents}) | findings.document())
         return
     for answer in answers:
         if answer is not answers[0]:
             say("")
         say(*table(answer.rows()))
+    if front := list(front_lines(findings, limit=None)):
+        say("", *front)
 
 
 class _BestByMetric:
@@ -45,8 +53,8 @@ class _BestByMetric:
         self._live_run = live_run
         self._view = view
         self._metric = metric
-        # Any mode tells whether the metric was reported at all, which is the first thing to fix.
-        if best_trial(view, metric, "max", finite_only=False) is None:
+        # Whether the metric was reported at all is the first thing to fix.
+        if all(last_value(view, trial, metric) is None for trial in view.state.listed()):
             steps = [trial.last for trial in view.state.listed() if trial.last]
             advice = metric_advice(metric, steps)
             raise ValueError(f"No trial has reported a number for {metric!r}.{advice}")
@@ -69,7 +77,7 @@ class _BestByMetric:
         """The path and score of the run's best checkpoint, which may be another trial's."""
         view = self._view
         with contextlib.suppress(RuntimeError):  # No checkpoint has the metric.
-            kept = view.readable(view.state.checkpoints.values())
+            kept = feasible_checkpoints(view, view.readable(view.state.checkpoints.values()))
             top = view.best_checkpoint(kept, self._metric, self._mode)
             return {"path": view.run.store.locate(top.key), "score": top.step.number(self._metric)}
         return None
@@ -88,13 +96,14 @@ class _BestByMetric:
             "metrics": decode(trial.last.metrics) if trial.last else {},
             "checkpoint": self._latest_checkpoint(),
             "best_checkpoint": self._best_checkpoint(),
+            **luck_of(winner),
         }
 
     def rows(self) -> list[tuple[str, str]]:
         """The label and the text of each line that is printed without `--json`."""
         winner = self._winner
         trial = winner.trial
-        basis = f", {winner.basis}" if winner.basis else ""
+        basis = f", {winner.basis_with_spread}" if winner.basis else ""
         rows = [
             ("trial", trial.created.name),
             ("score", f"{self._metric}={whole(winner.score)} ({self._mode}){basis}"),
@@ -105,6 +114,10 @@ class _BestByMetric:
             value = last_value(self._view, trial, name)
             if value is not None:
                 rows.append(("objective", f"{name}={whole(value)} ({mode})"))
+        for bound in self._view.state.constraints.bounds:
+            value = last_value(self._view, trial, bound.metric)
+            measured = "" if value is None else f", with {bound.metric}={whole(value)}"
+            rows.append(("constraint", f"{bound}{measured}"))
         rows.append(("status", ": ".join(self._live_run.standing(trial))))
         rows += [("warning", text) for text in caveats(self._view.state, winner)]
         rows += [(f"config/{name}", text) for name, text in config_rows(decode(trial.config))]

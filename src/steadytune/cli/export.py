@@ -12,6 +12,7 @@ from steadytune.display.text import counted
 from steadytune.errors import missing_extra
 from steadytune.experiment import values
 from steadytune.experiment.trial import last_result
+from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun
 from steadytune.results.result import RunView
 from steadytune.storage.exports.cells import inert
@@ -44,6 +45,7 @@ def export(run: Run, *, target: Path | None, file_format: str | None, all_result
 def _rows(live_run: LiveRun, all_results: bool) -> Iterator[_Row]:
     """Each result as a flat row of plain data, which starts with the columns about its trial."""
     view = RunView(live_run.run, live_run.state)
+    answers = Answers(view).by_trial()
     for trial in live_run.state.listed():
         status, reason = live_run.standing(trial)
         trial_columns = {
@@ -52,6 +54,7 @@ def _rows(live_run: LiveRun, all_results: bool) -> Iterator[_Row]:
             "trial_status": status,
             "trial_reason": reason,
         }
+        trial_columns |= {f"trial_{name}": value for name, value in answers[trial.id].items()}
         if all_results:
             for step in view.history(trial):
                 yield _plain(trial_columns | view.row(step))

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from steadytune.cli.output import explain_phase
 from steadytune.display.text import brief, clip
 from steadytune.experiment.records import Mode, Status
-from steadytune.experiment.winner import caveats
+from steadytune.experiment.winner import Winner, caveats
+from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun
 from steadytune.results.ranking import best_trial
 from steadytune.results.result import RunView
@@ -48,6 +49,7 @@ def summarise(live_run: LiveRun) -> Document:
         "objectives": {
             name: {"mode": mode, "best": best[name]} for name, mode in opened.objectives.items()
         },
+        **Answers(view).document(),
     }
 
 
@@ -62,7 +64,15 @@ def _best_by(view: RunView, metric: str, mode: Mode) -> Document | None:
         "status": best.trial.status.value,
         "basis": best.basis,
         "warnings": list(caveats(view.state, best)),
+        **luck_of(best),
     }
+
+
+def luck_of(best: Winner) -> Document:
+    """With repeats, their standard deviation, and a trial of each config that may be as good."""
+    if not best.basis:
+        return {}
+    return {"std": best.spread, "not_told_apart": [rival.trial.id for rival in best.rivals]}
 
 
 def best_trials(summary: Document) -> dict[str, Document]:
@@ -81,6 +91,8 @@ def describe_counts(summary: Document) -> str:
 def describe_score(metric: str, best: Document) -> str:
     """As in `loss=0.12`, or `loss=0.12 (failed)`."""
     notes = [best["basis"]] if best["basis"] else []
+    if best.get("std") is not None:
+        notes.append(f"standard deviation {best['std']:.3g}")
     if best["status"] == Status.ERROR:
         notes.append("failed")
     score = f"{clip(metric, 60)}={brief(best['score'], 6)}"

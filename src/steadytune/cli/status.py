@@ -13,16 +13,20 @@ from steadytune.cli.run_summary import (
     summarise,
 )
 from steadytune.config import CLIReporter
+from steadytune.display.answers import front_lines
 from steadytune.display.board import Board
 from steadytune.display.table import Kind, Table
 from steadytune.display.text import clip, duration, shorten
 from steadytune.experiment.records import Status
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
+from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun, Phase
+from steadytune.results.result import RunView
 from steadytune.storage.run import Run
 
 _MAX_ROWS = 20
+_MAX_FRONT = 6
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -60,10 +64,12 @@ def _redraw(live_run: LiveRun, all_trials: bool) -> None:
 
 def _document(live_run: LiveRun) -> Document:
     """What `--json` prints: the run's summary, and every trial."""
+    answers = Answers(RunView(live_run.run, live_run.state)).by_trial()
     trials = []
     for trial in live_run.state.listed():
         metrics = decode(trial.last.metrics) if trial.last else {}
-        trials.append(live_run.identity(trial) | {"params": searched(trial), "metrics": metrics})
+        values = {"params": searched(trial), "metrics": metrics}
+        trials.append(live_run.identity(trial) | values | answers[trial.id])
     return summarise(live_run) | {"trials": trials}
 
 
@@ -86,6 +92,11 @@ def _run_lines(live_run: LiveRun) -> list[str]:
     for metric, best in best_trials(summary).items():
         lines.append(f"Best:   {describe_score(metric, best)} from {clip(best['name'], 100)}")
         lines += [f"        {warning}" for warning in best["warnings"]]
+    answers = Answers(RunView(live_run.run, state))
+    if state.constraints:
+        text = answers.why_none_is_feasible() or answers.describe_constraints()
+        lines.append(f"Limits: {clip(text, 600)}")
+    lines += front_lines(answers, _MAX_FRONT, "`steadytune best`")
     if state.counts[Status.TERMINATED] and not any(trial.last for trial in state.listed()):
         lines.append("Best:   none, because no trial has reported a result")
     can_resume = live_run.phase in (Phase.DEAD, Phase.STOPPED)

@@ -195,7 +195,7 @@ class Controller:
         elif type(record) is r.Exited:
             self._exits += 1
             trial = state.trials[record.trial]
-            if self._watch.unseen and trial.next_status is Status.TERMINATED and trial.last:
+            if trial.next_status is Status.TERMINATED and trial.last and self._watch.is_overdue(trial):
                 self._ended_without_metric = trial.last
 
     def is_at_limit(self, trial: TrialState) -> bool:

@@ -4,16 +4,23 @@ from collections.abc import Iterable
 
 from steadytune.errors import TuneError, did_you_mean
 from steadytune.experiment import records as r
-from steadytune.experiment.state import RunState
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import DEFAULT_METRIC, Step
 
 
 class MetricWatch:
     """Follows which of the metrics that the run needs have been reported as numbers."""
 
-    def __init__(self, metrics: Iterable[str]) -> None:
+    def __init__(self, metrics: Iterable[str], late: Iterable[str] = ()) -> None:
+        """`late` are needed too, but a trial may report them only once, or only at its end."""
         self.metrics = tuple(dict.fromkeys(metrics))
-        self.unseen = self.metrics  # those that no result has had yet
+        self.unseen = tuple(dict.fromkeys((*self.metrics, *late)))  # no result has had these yet
+
+    def is_overdue(self, trial: TrialState) -> bool:
+        """Whether a trial that is ending should have reported a metric that is still unseen."""
+        if trial.next_cause is r.Cause.PRUNED:
+            return any(name in self.metrics for name in self.unseen)
+        return bool(self.unseen)
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if self.unseen and isinstance(record, (r.Reported, r.Amended)):

@@ -84,6 +84,8 @@ class Board:
         score = self.scores.get(trial.id, math.nan)
         if isinstance(score, float) and not math.isfinite(score):
             return None
+        if self.state.opened.constraints and self.state.constraints.missed(trial.number):
+            return None
         return rank(score, self.state.opened.mode), -trial.index, trial.id
 
     def leaders(self, count: int) -> list[TrialState]:

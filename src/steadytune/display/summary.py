@@ -1,10 +1,12 @@
 """What is said once: how the run begins, and how it ended."""
 
+import contextlib
 import enum
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from steadytune.display.answers import front_lines
 from steadytune.display.board import name_of, tally
 from steadytune.display.spelling import searched_first, whole
 from steadytune.display.text import brief, clip, counted, duration, safe, shorten
@@ -12,11 +14,13 @@ from steadytune.errors import StorageError
 from steadytune.experiment.records import Failure, Fault, Mode, Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 from steadytune.experiment.winner import Winner, caveats, is_lone_silent_trial
+from steadytune.results.answers import Answers
 from steadytune.results.ranking import best_trial
 from steadytune.results.result import RunView
 from steadytune.storage.run import Run
 
 _MAX_CAUSES = 5
+_MAX_FRONT = 10
 _MAX_CONFIG = 24  # rows, unless more values than that were searched
 _MAX_VALUE = 10_000  # characters
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(\.\d+)?(e[-+]?\d+)?")
@@ -62,6 +66,12 @@ def opening(run: Run, state: RunState) -> list[Line]:
     opened = state.opened
     facts = [] if opened.planned is None else [counted(opened.planned, "trial")]
     facts += [f"{mode}imising {clip(name, 60)}" for name, mode in RunView(run, state).goals.items()]
+    if state.constraints:
+        facts.append(f"subject to {clip(str(state.constraints), 200)}")
+    if opened.repeats > 1:
+        facts.append(f"{opened.repeats:,} repeats of each config")
+    if opened.skip_duplicates:
+        facts.append("no duplicates")
     facts += [clip(name, 60) for name in (opened.searcher, opened.scheduler) if name]
     title = f"Tuning {clip(opened.trainable, 100)}" + (f": {', '.join(facts)}" if facts else "")
     lines = [Line(title, Tone.HEADING), Line(f"Experiment: {_path(run)}")]
@@ -88,7 +98,7 @@ def closing(run: Run, state: RunState, earlier_s: float) -> list[Line]:
     `earlier_s` is how long the run had run when this driver took it.
     """
     goals = RunView(run, state).goals
-    sections = [_outcome_lines(run, state, earlier_s)]
+    sections = [_outcome_lines(run, state, earlier_s), _answer_lines(run, state)]
     for metric, mode in goals.items():
         sections.append(_best_lines(run, state, metric, mode, is_one_of_several=len(goals) > 1))
     sections += [_failure_lines(run, state), _how_to_continue(run, state)]
@@ -118,6 +128,21 @@ def _outcome_lines(run: Run, state: RunState, earlier_s: float) -> Iterator[Line
         yield Line("The trial reported no result.")
 
 
+def _answer_lines(run: Run, state: RunState) -> Iterator[Line]:
+    """How many trials meet the constraints, and the Pareto front."""
+    if not (state.constraints or state.opened.objectives):
+        return
+    answers = Answers(RunView(run, state))
+    # An error here would hide the store's failure, which the driver is raising.
+    with contextlib.suppress(StorageError, OSError):
+        if why := answers.why_none_is_feasible():
+            yield Line(safe(why), Tone.WARNING)
+        elif state.constraints:
+            yield Line(safe(f"Constraints: {answers.describe_constraints()}."))
+        where = "`steadytune best`" if state.opened.is_sweep else "get_pareto_front()"
+        yield from map(Line, front_lines(answers, _MAX_FRONT, where))
+
+
 def _best_lines(
     run: Run, state: RunState, metric: str, mode: Mode, *, is_one_of_several: bool
 ) -> Iterator[Line]:
@@ -143,7 +168,8 @@ def _best_lines(
             yield Line(f"Its latest checkpoint ({describe(latest)}):")
             yield Line(f"  {_path(run, latest.key)}")
     elif any(trial.last for trial in state.listed()):
-        yield Line(f"There is no best trial: none ended with a finite {metric_name}.", Tone.WARNING)
+        lack = f"a finite {metric_name}" + (" within the constraints" if state.constraints else "")
+        yield Line(f"There is no best trial: none ended with {lack}.", Tone.WARNING)
     if state.best and state.best is not latest and metric == state.opened.metric:
         owner = name_of(state.trials[state.best.trial])
         yield Line(f"The run's best checkpoint ({describe(state.best)} of {owner}):")
@@ -156,7 +182,7 @@ def _winner_lines(state: RunState, best: Winner, title: str, metric_name: str) -
     # Rounding must not turn 0.9999999 into a perfect score.
     if isinstance(best.score, float) and float(score).is_integer() and float(score) != best.score:
         score = whole(best.score)
-    basis = f", {best.basis}" if best.basis else ""
+    basis = f", {best.basis_with_spread}" if best.basis else ""
     notes = list(caveats(state, best))
     if not notes and best.trial.status is not Status.TERMINATED:
         basis += " (unfinished)"

@@ -9,9 +9,11 @@ from itertools import islice
 from steadytune.config import CLIReporter, titles
 from steadytune.display.board import Board, name_of, scalars
 from steadytune.display.text import brief, clip, duration, shorten
+from steadytune.experiment.goal import Constraints
 from steadytune.experiment.records import Mode, Status
+from steadytune.experiment.repeats import repeat_of
 from steadytune.experiment.state import TrialState
-from steadytune.experiment.steps import rank
+from steadytune.experiment.steps import Rank, rank
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode, flatten
 
@@ -64,10 +66,12 @@ class Table:
         board = self._board
         trials = board.shown(int(min(room, self._reporter.max_progress_rows)))
         if self._reporter.sort_by_metric:
-            trials.sort(
-                key=lambda trial: rank(board.scores.get(trial.id), self._mode), reverse=True
-            )
+            trials.sort(key=self._merit, reverse=True)
         return trials
+
+    def _merit(self, trial: TrialState) -> tuple[bool, Rank]:
+        is_feasible = not self._board.state.constraints.missed(trial.number)
+        return is_feasible, rank(self._board.scores.get(trial.id), self._mode)
 
     def columns(self, trials: list[TrialState]) -> list[Column]:
         """The columns for these trials. The first is the name, and the last is the reason."""
@@ -75,7 +79,10 @@ class Table:
         metric = self._board.metric
         scores = self._board.scores
         steps = [trial.last for trial in trials]
+        state = self._board.state
         if reporter.metric_columns is None:
+            goals = (*state.opened.objectives, *state.constraints.metrics)
+            self._metrics |= {name: name for name in goals if name != metric}
             self._infer_metrics(trials)
         if reporter.parameter_columns is None:
             params = [searched(trial) for trial in trials]
@@ -102,6 +109,12 @@ class Table:
             if name != metric:
                 cells = [step.get(name) if step else None for step in steps]
                 columns.append(column(Kind.METRIC, title, cells))
+        if state.constraints:
+            verdicts = (_verdict(state.constraints, trial) for trial in trials)
+            columns.append(column(Kind.METRIC, "feasible", verdicts))
+        if state.opened.repeats > 1:
+            repeats = (repeat_of(trial.created) for trial in trials)
+            columns.append(column(Kind.METRIC, "repeat", repeats))
         for name, title in self._params.items():
             cells = [_cell(row[name], width) if name in row else "" for row in params]
             columns.append(column(Kind.PARAM, title, cells))
@@ -117,6 +130,14 @@ class Table:
                 _add_columns(self._metrics, islice(names, limit), limit)
 
 
+def _verdict(constraints: Constraints, trial: TrialState) -> str | None:
+    """Whether a trial meets the constraints, or None while that depends on a missing metric."""
+    measured = constraints.measured(trial.number)
+    if measured.missed(trial.number):
+        return "no"
+    return "yes" if measured == constraints else None
+
+
 def _cell(value: object, width: int) -> str:
     return shorten(brief(value, limit=width), width)
 
@@ -124,7 +145,7 @@ def _cell(value: object, width: int) -> str:
 def _add_columns(known: dict[str, str], names: Iterable[str], limit: int) -> None:
     """Add each new name to `known` as its own title, until that holds `limit` columns."""
     for name in names:
-        if len(known) == limit:
+        if len(known) >= limit:
             return
         known.setdefault(name, name)
 

@@ -4,6 +4,7 @@ One `Tuner.fit` goes through these files, in this order:
 
 1. `streams` makes sure that the three standard descriptors are open.
 2. `settings` checks the user's settings against each other. Nothing is written yet.
+   `questions` refuses those that the scheduler or the searcher would not honour.
 3. `fit` opens the experiment for writing and chooses the run: a new one, or one to resume.
 4. `setup` has `methods` make the scheduler, the search and the stop rules, and replays the journal
    into them. It builds the controller and the loop, and records that this driver has the run. With

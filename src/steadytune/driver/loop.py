@@ -37,6 +37,7 @@ from steadytune.driver.trial_factory import TrialFactory
 from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
+from steadytune.experiment.repeats import repeat_of, seed_of
 from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.storage.layout import FETCHED
 from steadytune.storage.writer.base import RunWriter
@@ -284,6 +285,7 @@ class Driver:
         checkpoint = self.state.checkpoints.get(trial.attempt.checkpoint or "")
         next_checkpoint = trial.checkpoints_made
         resources = trial.resources
+        opened = self.state.opened
 
         def prepare() -> Start:
             """Get the trial's folder and checkpoint ready, and make the worker's first message."""
@@ -296,6 +298,8 @@ class Driver:
                 pickles=self._objects.pickles(config),
                 resources=resources,
                 next_checkpoint=next_checkpoint,
+                seed=seed_of(opened.seed, repeat_of(created)),
+                repeat=repeat_of(created) if opened.repeats > 1 else None,
             )
             folder = writer.prepare(created.folder, attempt, checkpoint, launch.grant)
             if not folder:

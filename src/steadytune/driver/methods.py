@@ -3,12 +3,13 @@
 from steadytune.controller.guard import UserCodeGuard
 from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.stop_rules import StopRules
+from steadytune.driver.questions import check_scheduler, check_searcher
 from steadytune.driver.settings import RunSettings
 from steadytune.experiment.objects import Objects
 from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.policy import PolicyContext
 from steadytune.search.basic_variant import BasicVariantGenerator
-from steadytune.search.factory import make_guided_source, make_source
+from steadytune.search.factory import answering, make_guided_source, make_source
 from steadytune.search.limiters import core_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher_source import SearcherSource
@@ -46,6 +47,8 @@ class TuningMethods:
             repeats=settings.tune_config.repeats,
         )
         self.policy = settings.scheduler._make_policy(self.policy_context)
+        check_scheduler(settings, self.policy)
+        check_searcher(settings)
         self.warnings = list(self.policy.warnings)
         # Whether the limit on concurrency shrinks the groups of trials that the scheduler compares.
         self.is_group_capped = bool(limit and self.policy.compares_groups and limit < num_samples)
@@ -56,7 +59,7 @@ class TuningMethods:
                 "at once and still compare all, leave it out and ask for more in with_resources."
             )
 
-        self.source = _make_source(settings, seed)
+        self.source = answering(_make_source(settings, seed), settings.questions, objects)
         self.warnings += parameter_warnings(settings.trainable.parameters)
         # Only the built-in searches are known to miss such ranges. A user's may well draw them.
         if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch):
@@ -65,8 +68,9 @@ class TuningMethods:
         self.searcher = self.source if isinstance(self.source, SearcherSource) else None
 
         searcher_metrics = self.searcher.metrics if self.searcher else ()
-        needed_metrics = dict.fromkeys((settings.metric, *self.policy.metrics, *searcher_metrics))
-        self.metric_watch = MetricWatch(filter(None, needed_metrics))
+        needed_metrics = (settings.metric, *self.policy.metrics, *searcher_metrics)
+        late_metrics = (*settings.objectives, *settings.constraints.metrics)
+        self.metric_watch = MetricWatch(filter(None, needed_metrics), late_metrics)
 
 
 def _make_source(settings: RunSettings, seed: int) -> ConfigSource:
@@ -93,8 +97,9 @@ def _make_source(settings: RunSettings, seed: int) -> ConfigSource:
         space=settings.space,
         num_samples=num_samples,
         seed=seed,
-        metric=settings.metric,
-        mode=settings.mode,
+        metric=list(settings.objectives) or settings.metric,
+        mode=[*settings.objectives.values()] or settings.mode,
+        questions=settings.questions,
         warm_start=settings.warm_start,
         is_seed_given=settings.given_seed() is not None,
     )

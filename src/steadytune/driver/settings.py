@@ -29,9 +29,10 @@ from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.factory import as_search
 from steadytune.search.hyperopt import HyperOptSearch
-from steadytune.search.limiters import core_of, repeats_of
+from steadytune.search.limiters import Repeater, core_of, layers, repeats_of
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import as_list
+from steadytune.search.source import Questions
 from steadytune.search.warm_start import locations
 from steadytune.space.mappings import plain_space
 from steadytune.space.merging import merged, nested
@@ -67,8 +68,17 @@ class RunSettings:
         self.search = as_search(tune_config.search_alg)
         self.has_searcher = isinstance(self.search, Searcher)
         self.repeats = repeats_of(self.search) if isinstance(self.search, Searcher) else 1
+        wrappers = layers(self.search) if isinstance(self.search, Searcher) else ()
+        self.has_repeater = any(isinstance(layer, Repeater) for layer in wrappers)
+        if tune_config.repeats > 1:
+            if self.has_repeater:
+                raise ValueError("Both TuneConfig(repeats=...) and a Repeater repeat. Keep one.")
+            self.repeats = int(tune_config.repeats)
         self.warm_start = locations(tune_config.warm_start, run_config.storage_options)
         self.constraints = parse_constraints(tuple(tune_config.constraints or ()))
+        self.questions = Questions(
+            self.constraints, int(tune_config.repeats), tune_config.skip_duplicates
+        )
         goals = dict(zip(as_list(tune_config.metric), as_list(tune_config.mode), strict=False))
         # TuneConfig's metrics with their modes, if it has several.
         self.objectives: dict[str, Mode] = goals if len(goals) > 1 else {}
@@ -152,10 +162,16 @@ class RunSettings:
             if not self.metric:
                 raise ValueError("checkpoint_score_order needs a checkpoint_score_attribute.")
             score = self.metric
-        if config.keep_best_trials is not None and not self.metric:
+        if config.keep_best_trials is not None and self.tune_config.repeats > 1:
+            raise ValueError(
+                "keep_best_trials ranks single trials, so with TuneConfig(repeats=...) it could "
+                "delete the best config's checkpoints. Use num_to_keep."
+            )
+        if config.keep_best_trials is not None and not (self.metric or self.objectives):
             raise ValueError("keep_best_trials ranks trials by TuneConfig(metric=..., mode=...).")
         if not order and score and score == self.metric:
             order = self.mode
+        order = order or self.objectives.get(score or "")
         return Retention(
             num_to_keep=config.num_to_keep,
             score=score,

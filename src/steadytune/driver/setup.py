@@ -165,6 +165,7 @@ class RunSetup:
         reader = writer.run.reader()
         fold(reader.entries(), observers, state)
         self._check_goal(state)
+        self._check_repeats(state)
         writer.claim(reader, state, lambda: fold(reader.entries(), observers, state))
         if state.drivers and self._is_new:
             raise started_together(writer.run.store)
@@ -230,7 +231,10 @@ class RunSetup:
         """Refuse a resume that changes the metric or the mode that has steered the run."""
         old = state.opened
         settings = self._settings
-        if (old.metric, old.mode) == (settings.metric, settings.mode) or old.metric is None:
+        if old.metric is None:
+            self._check_objectives(state)
+            return
+        if (old.metric, old.mode) == (settings.metric, settings.mode):
             return
         # A metric that was misspelt has steered nothing, so it may be put right.
         watch = MetricWatch([old.metric])
@@ -238,6 +242,25 @@ class RunSetup:
         if not watch.unseen:
             name = "metric" if old.metric != settings.metric else "mode"
             raise _cannot_change(name, getattr(old, name), getattr(settings, name))
+
+    def _check_objectives(self, state: RunState) -> None:
+        old = state.opened.objectives
+        new = self._settings.objectives
+        if old and new and old != new:
+            watch = MetricWatch(old)
+            self._writer.run.read([watch], state.entries)
+            if not watch.unseen:
+                raise _cannot_change("objectives", old, new)
+
+    def _check_repeats(self, state: RunState) -> None:
+        """Refuse a resume after which configs would rank by the means of different seeds."""
+        old = state.opened
+        settings = self._settings
+        if not state.trials or old.repeats == settings.repeats or settings.has_repeater:
+            return
+        may_have_had_repeater = old.searcher in ("Repeater", "ConcurrencyLimiter")
+        if settings.repeats > 1 or not may_have_had_repeater:
+            raise _cannot_change("repeats", old.repeats, settings.repeats)
 
     def _controller_settings(self) -> ControllerSettings:
         """Add the limit on staged checkpoints for a bucket. The default is half the free disk."""
@@ -373,6 +396,9 @@ class RunSetup:
     def _opened_record(self, definition_key: str) -> r.Opened:
         settings = self._settings
         methods = self.methods
+        searchers_objectives = methods.searcher.objectives if methods.searcher else {}
+        # A sweep ranks by its first metric, and has a Pareto front whatever its method is.
+        searchers_objectives = getattr(settings.search, "_objectives", searchers_objectives)
         return r.Opened(
             run_id=self._run_id,
             driver=r.Process(clean(socket.gethostname()), os.getpid()),
@@ -387,7 +413,7 @@ class RunSetup:
             searcher=type(settings.search).__name__ if settings.tune_config.search_alg else "",
             scheduler=type(settings.scheduler).__name__,
             definition=definition_key,
-            objectives=methods.searcher.objectives if methods.searcher else settings.objectives,
+            objectives=settings.objectives or searchers_objectives,
             constraints=tuple(settings.tune_config.constraints or ()),
             skip_duplicates=settings.tune_config.skip_duplicates,
             repeats=settings.repeats,

@@ -18,6 +18,7 @@
     metric_stats      Running statistics of a trial's metrics.
     lineage           Where a cloned trial came from.
     goal              Constraints, and the Pareto front of several objectives.
+    repeats           The trials of one config: their seeds, and the spread of their results.
     winner            Which trial is the best.
 """
 

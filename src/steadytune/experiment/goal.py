@@ -1,5 +1,6 @@
 """What a run looks for: its objectives, and the constraints that a result must meet."""
 
+import enum
 import functools
 import math
 import operator
@@ -28,6 +29,21 @@ _SIGN = re.compile(r"([<>=!]+)")
 # A name may hold a slash or a hyphen, as "val/top-1" does. With spaces around, they are arithmetic.
 _ARITHMETIC = re.compile(r"\s[-+*/]\s|\*|\s(and|or)\s")
 _LONGEST = 500  # characters of one constraint
+
+
+# What a result that misses the constraints scores at best. It is beyond any real metric, and leaves
+# room for the sums that schedulers take.
+_PENALTY = 1e200
+_MOST_VIOLATION = 1e50
+
+
+class Question(enum.StrEnum):
+    """What `TuneConfig` may ask beyond one best value, by the name of its argument."""
+
+    TRADE_OFF = "metric"
+    CONSTRAINTS = "constraints"
+    REPEATS = "repeats"
+    SKIP_DUPLICATES = "skip_duplicates"
 
 
 @dataclass(frozen=True)
@@ -76,6 +92,34 @@ class Constraints:
     def violation_by(self, value_of: Lookup) -> float:
         """Like `violation`, for values from elsewhere, such as the means of repeats."""
         return sum((bound.violation(value_of(bound.metric)) for bound in self.bounds), 0.0)
+
+    def missed(self, value_of: Lookup) -> "Constraints":
+        """Those of the bounds that these values do not meet."""
+        return Constraints(tuple(b for b in self.bounds if b.violation(value_of(b.metric))))
+
+    def measured(self, value_of: Lookup) -> "Constraints":
+        """Those of the bounds whose metric has a value."""
+        return Constraints(tuple(b for b in self.bounds if value_of(b.metric) is not None))
+
+    def score(self, step: Step, metric: str, mode: Mode) -> float | None:
+        """A result's metric for a scheduler to rank by. Show it to users with `describe_score`.
+
+        A result that misses a bound gets a value worse than any real one, and the worse the further
+        off it is. A bound whose metric the result lacks is not held against it.
+        """
+        value = step.number(metric)
+        if value is None or not self.bounds:
+            return value
+        violation = self.measured(step.number).violation(step)
+        if not violation:
+            return value
+        loss = _PENALTY * (1 + min(violation, _MOST_VIOLATION))
+        return -loss if mode == "max" else loss
+
+    def describe_score(self, score: float) -> str:
+        """A value of `score`, or one between such values, in a few characters."""
+        is_penalty = self.bounds and math.sqrt(_PENALTY) < abs(score) < math.inf
+        return "outside the constraints" if is_penalty else f"{score:.4g}"
 
     def is_measured(self, step: Step) -> bool:
         """Whether a result has every constrained metric. Some trials measure one only at the end."""

@@ -6,11 +6,14 @@ again to the stored ones alone, so a copy that is only staged never evicts one t
 
 With `keep_best_trials`, a trial that has ended outside the best gives up its own claims. Its
 checkpoints then stay only while one is the run's best, is being read, or is another trial's start.
+With several metrics, the trials on the Pareto front count among the best. A trial or a checkpoint
+that misses the run's constraints ranks last.
 """
 
 from collections.abc import Container, Iterator
 
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import dominates
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import CheckpointState, RunState, TrialState
 
@@ -51,6 +54,8 @@ def _is_outranked(state: RunState, trial: TrialState) -> bool:
         return False
     if trial.cause is r.Cause.REPLACED:
         return True
+    if trial.id in state.front:
+        return False
     if len(state.ranking) <= places:
         return False
     best_without_a_place = state.ranking[-places - 1]
@@ -92,6 +97,9 @@ def affected(state: RunState, record: r.Record) -> Iterator[str]:
             if key is not None and key in state.checkpoints:
                 yield state.checkpoints[key].trial
     yield from (best.trial for best in (state.best, state.best_stored) if best)
+    if isinstance(record, r.Settled) and state.front:
+        losses = state.losses(state.trials[record.trial])
+        yield from (each for each, other in state.front.items() if losses and dominates(losses, other))
     if retention.keep_best_trials and len(state.ranking) >= retention.keep_best_trials:
         _, _, last_with_a_place = state.ranking[-retention.keep_best_trials]
         yield last_with_a_place

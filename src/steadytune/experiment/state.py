@@ -16,9 +16,16 @@ from msgspec import Struct, field, structs
 from steadytune.errors import DamagedError
 from steadytune.experiment import records as r
 from steadytune.experiment import transitions
+from steadytune.experiment.goal import (
+    Constraints,
+    as_losses,
+    dominates,
+    parse_constraints,
+    undominated,
+)
 from steadytune.experiment.ladder import Ladder, Rung, remove_sorted
 from steadytune.experiment.records import Cause, Status
-from steadytune.experiment.steps import Attempt, Rank, Step, rank
+from steadytune.experiment.steps import Attempt, Rank, Step, is_finite, rank
 from steadytune.experiment.trial_state import CheckpointState as CheckpointState
 from steadytune.experiment.trial_state import Clone as Clone
 from steadytune.experiment.trial_state import Point as Point
@@ -52,6 +59,12 @@ class RunState(Struct):
     unswept: set[str] = set()  # trials that gave up checkpoints after the last driver closed
     ladder: Ladder = field(default_factory=Ladder)  # the checkpoints with the run's metric
     ladders: dict[str, Ladder] = {}  # each trial's by `merit`, if there is a `num_to_keep`
+    # The losses of the TERMINATED trials on the Pareto front. It too is only for `keep_best_trials`.
+    front: dict[str, tuple[float, ...]] = {}
+
+    @property
+    def constraints(self) -> Constraints:
+        return parse_constraints(self.opened.constraints)
 
     @property
     def unfinished(self) -> int:
@@ -77,7 +90,32 @@ class RunState(Struct):
 
     def standing(self, trial: TrialState) -> tuple[Rank, int, str]:
         """A trial's place in `ranking`. Ties go to the earlier trial."""
-        return self.score(trial.scored or trial.last), -trial.index, trial.id
+        opened = self.opened
+        score = self.score(trial.scored or trial.last)
+        if opened.objectives and not opened.metric:
+            metric, mode = next(iter(opened.objectives.items()))
+            score = rank(trial.number(metric), mode)
+        if self.constraints.missed(trial.number):
+            score = rank(None, opened.mode)
+        return score, -trial.index, trial.id
+
+    def losses(self, trial: TrialState) -> tuple[float, ...] | None:
+        """A trial's objectives, signed so that less is better, if it could be on the front."""
+        losses = as_losses(self.opened.objectives, trial.number)
+        is_usable = losses and all(map(is_finite, losses))
+        return losses if is_usable and not self.constraints.missed(trial.number) else None
+
+    def _join_front(self, trial: TrialState) -> None:
+        losses = self.losses(trial)
+        if losses and not any(dominates(other, losses) for other in self.front.values()):
+            self.front = {
+                member: other for member, other in self.front.items() if not dominates(losses, other)
+            }
+            self.front[trial.id] = losses
+
+    def _find_front(self) -> None:
+        entries = ((self.losses(self.trials[each]), each) for _, _, each in self.ranking)
+        self.front = dict(undominated((loss, (each, loss)) for loss, each in entries if loss))
 
     def merit(self, checkpoint: CheckpointState) -> Rung:
         """A checkpoint's place among its trial's, for `num_to_keep`. Ties favour the newer."""
@@ -88,7 +126,7 @@ class RunState(Struct):
     def _rungs(self, checkpoint: CheckpointState) -> Iterator[tuple[Ladder, Rung]]:
         """Each ladder that the checkpoint belongs on, with its place there."""
         is_scored, score = self.score(checkpoint.step)
-        if is_scored:
+        if is_scored and not (self.opened.constraints and self.constraints.missed(checkpoint.number_of)):
             index = self.trials[checkpoint.trial].index
             yield self.ladder, (score, -index, checkpoint.number, checkpoint.key)
         if self.opened.retention.num_to_keep is not None:
@@ -123,8 +161,11 @@ class RunState(Struct):
         if self.opened.retention.keep_best_trials is not None:
             if trial.status is Status.TERMINATED:
                 remove_sorted(self.ranking, self.standing(trial))
+                if trial.id in self.front:
+                    self._find_front()
             if status is Status.TERMINATED and cause is not Cause.REPLACED:
                 bisect.insort(self.ranking, self.standing(trial))
+                self._join_front(trial)
         self.counts[trial.status] -= 1
         if cause is not Cause.REPLACED:
             self.counts[status] += 1
@@ -154,6 +195,7 @@ class RunState(Struct):
         if record.retention.keep_best_trials is not None:
             ended = [trial for trial in self.listed() if trial.status is Status.TERMINATED]
             self.ranking = sorted(self.standing(trial) for trial in ended)
+        self._find_front()
 
     def _closed(self, record: r.Closed) -> None:
         self.closed = record
@@ -213,6 +255,10 @@ class RunState(Struct):
         # The first test is only a shortcut for the usual case.
         if metric and (type(step.metrics.get(metric)) is float or step.number(metric) is not None):
             trial.scored = step
+        if self.opened.constraints or self.opened.objectives:
+            names = (*self.opened.objectives, *self.constraints.metrics)
+            found = {name: value for name in names if (value := step.number(name)) is not None}
+            trial.latest = (trial.latest or {}) | found
 
     def _amended(self, record: r.Amended) -> None:
         """Replace the last result, also in the point and the checkpoint that were made at it."""
@@ -225,7 +271,7 @@ class RunState(Struct):
         self._note_score(trial, new)
         point = trial.restore_point
         if point.checkpoint and point.last is old:
-            trial.points[point.checkpoint] = structs.replace(point, last=new, scored=trial.scored)
+            trial.points[point.checkpoint] = structs.replace(point, last=new, scored=trial.scored, latest=trial.latest)
         checkpoint = trial.latest_checkpoint
         if checkpoint and checkpoint.step is old:
             self._unrank(checkpoint)
@@ -244,6 +290,7 @@ class RunState(Struct):
             number=trial.checkpoints_made,
             manifest=record.manifest,
             step=trial.last,
+            latest=trial.latest,
         )
         self.checkpoints[key] = checkpoint
         self.staged[key] = checkpoint
@@ -324,6 +371,7 @@ class RunState(Struct):
         trial.length = point.length
         trial.last = point.last
         trial.scored = point.scored
+        trial.latest = point.latest
         trial.driver = self.drivers
         trial.clones = tuple(
             clone

@@ -23,6 +23,12 @@ class CheckpointState(Struct, gc=False):
     step: Step  # the result that it belongs to
     stored: bool = False
     borrowers: tuple[str, ...] = ()  # the trials that were cloned from it
+    latest: dict[str, float] | None = None  # its trial's, at that result
+
+    def number_of(self, metric: str) -> float | None:
+        """A metric of its result, or if the run constrains that, its last value until then."""
+        value = self.step.number(metric)
+        return self.latest.get(metric) if value is None and self.latest else value
 
 
 class Point(Struct, frozen=True, gc=False):
@@ -34,6 +40,7 @@ class Point(Struct, frozen=True, gc=False):
     last: Step | None
     scored: Step | None = None
     serial: int = 0  # greater for a trial's newer points
+    latest: dict[str, float] | None = None
 
 
 class Clone(Struct, frozen=True):
@@ -71,10 +78,21 @@ class TrialState(Struct, gc=False):
     clones: tuple[Clone, ...] = ()
     latest_stored: str | None = None  # the newest of `checkpoints` that is stored
     stored_point: str | None = None  # the newest of `points` whose checkpoint is stored
+    # The last values of the run's objectives and constrained metrics. The dict never changes.
+    latest: dict[str, float] | None = None
 
     @property
     def id(self) -> str:
         return self.created.trial
+
+    def number(self, metric: str) -> float | None:
+        """The last value of a metric that the run goes by. Of others, only recent ones are kept."""
+        value = self.last.number(metric) if self.last else None
+        if value is None and self.latest:
+            value = self.latest.get(metric)
+        if value is None and self.scored:
+            value = self.scored.number(metric)
+        return value
 
     @property
     def restore_point(self) -> Point:
@@ -91,6 +109,7 @@ class TrialState(Struct, gc=False):
             last=self.last,
             scored=self.scored,
             serial=self.restore_point.serial + 1,
+            latest=self.latest,
         )
 
     @property

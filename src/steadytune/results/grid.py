@@ -13,7 +13,14 @@ from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, rank
 from steadytune.experiment.winner import Winner, caveats
-from steadytune.results.ranking import SCOPES, best_trial, divergence_warnings, last_value
+from steadytune.results.answers import Answers
+from steadytune.results.ranking import (
+    SCOPES,
+    best_trial,
+    divergence_warnings,
+    feasible_checkpoints,
+    last_value,
+)
 from steadytune.results.result import Result, RunView, metric_advice, no_checkpoint
 from steadytune.storage.run import Run, find_run
 from steadytune.storage.stores.locations import open_store
@@ -107,11 +114,11 @@ class ResultGrid(Sequence[Result]):
         neither it nor an infinity can win. A mean leaves such values out, unless the trial ended on
         one. The only trial of a run is its best, whatever it reported.
 
-        Under a `Repeater`, configs rank by the mean of their repeats, and this is the best repeat
-        of the best config.
+        With repeats, configs rank by the mean of theirs, and this is the best repeat of the best
+        config. With constraints, only trials whose last values meet them take part.
 
-        Raises RuntimeError if no trial has a value that counts, and ValueError if neither the call
-        nor the run gives a metric and a mode.
+        Raises RuntimeError if no trial meets the constraints or has a value that counts, and
+        ValueError if neither the call nor the run gives a metric and a mode.
 
             best = results.get_best_result("accuracy", "max", scope="last-5-avg")
         """
@@ -119,6 +126,7 @@ class ResultGrid(Sequence[Result]):
             raise ValueError(f"scope must be one of {', '.join(SCOPES)}, not {scope!r}.")
         check_mode("mode", mode)
         view = self._view
+        self._require_feasible()
         if len(self) == 1:
             only = self._trials[0]
             self._warn_once(caveats(view.state, Winner(only, math.nan, (only,), repeats=1)))
@@ -134,16 +142,41 @@ class ResultGrid(Sequence[Result]):
                 self._warn_once(warnings)
             return self._result(best.trial)
         self._require_reported(metric)
+        which = "feasible " if view.state.constraints else ""
         raise RuntimeError(
-            f"Every trial's {metric!r} is NaN or infinite under scope={scope!r}. "
+            f"Every {which}trial's {metric!r} is NaN or infinite under scope={scope!r}. "
             "Pass filter_nan_and_inf=False to pick one anyway."
         )
+
+    def get_pareto_front(self) -> list[Result]:
+        """The results that no other equals or beats in all of the run's metrics, and beats in one.
+
+        They go by last values, are sorted best first by the first metric, and all meet the
+        constraints. A trial that lacks a finite value is left out, so the list may be empty. With
+        repeats, configs go by their means, and each gives its best repeat by the first metric.
+
+            for result in results.get_pareto_front():
+                print(result.metrics["accuracy"], result.metrics["latency"], result.config)
+        """
+        answers = Answers(self._view)
+        if not answers.goals:
+            raise ValueError(
+                "The run has no metrics to trade off. Give them to it, as in "
+                'TuneConfig(metric=["accuracy", "latency"], mode=["max", "min"]).'
+            )
+        self._warn_once(filter(None, [answers.why_none_is_feasible()]))
+        return [self._result(answers.trial_of(entrant)) for entrant in answers.front]
+
+    def _require_feasible(self) -> None:
+        if self._view.state.constraints and (why := Answers(self._view).why_none_is_feasible()):
+            raise RuntimeError(why)
 
     def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint:
         """The best kept checkpoint of the whole run. `metric` and `mode` default to the run's.
 
         The best by the run's own metric is always kept, whatever `num_to_keep` is. It may come
-        from the middle of a trial, and from another trial than `get_best_result()`.
+        from the middle of a trial, and from another trial than `get_best_result()`. With
+        constraints, it is one that meets them.
 
         Raises RuntimeError if no checkpoint was reported with the metric, other than as NaN.
         """
@@ -151,11 +184,15 @@ class ResultGrid(Sequence[Result]):
         state = self._view.state
         metric, order = view.objective(metric, mode)
         is_runs_own_goal = (metric, order) == (state.opened.metric, state.opened.mode)
-        if state.best and is_runs_own_goal and view.readable([state.best]):
+        # A constrained metric may be measured after a checkpoint, which `state.best` cannot know.
+        if state.best and is_runs_own_goal and not state.constraints and view.readable([state.best]):
             return view.checkpoint(state.best)
         checkpoints = view.readable(state.checkpoints.values())
         if not checkpoints:
             raise no_checkpoint("The run", sum(trial.checkpoints_made for trial in self._trials))
+        checkpoints = feasible_checkpoints(view, checkpoints)
+        if not checkpoints:
+            raise RuntimeError(f"No kept checkpoint meets the constraints: {state.constraints}.")
         best = view.best_checkpoint(checkpoints, metric, order)
         if not _has_number(best.step, metric, order):
             raise RuntimeError(f"No checkpoint is the best: {metric!r} is NaN in all that have it.")

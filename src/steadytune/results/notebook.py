@@ -39,9 +39,10 @@ def _best_first(state: RunState, trials: list[TrialState]) -> list[TrialState]:
     """The trials by the run's metric, with every finite score ahead of the others."""
     metric = state.opened.metric
 
-    def merit(trial: TrialState) -> tuple[bool, tuple[bool, float]]:
+    def merit(trial: TrialState) -> tuple[bool, bool, tuple[bool, float]]:
         score = trial.scored.number(metric) if trial.scored and metric else None
-        return score is not None and is_finite(score), rank(score, state.opened.mode)
+        is_feasible = not state.constraints.missed(trial.number)
+        return is_feasible, score is not None and is_finite(score), rank(score, state.opened.mode)
 
     return sorted(trials, key=merit, reverse=True)
 
@@ -72,6 +73,8 @@ def _notes(state: RunState, shown: int, total: int) -> str:
     notes = []
     if _is_ranked(state):
         notes.append(f"{'Lowest' if opened.mode == 'min' else 'Highest'} {opened.metric} first.")
+        if state.constraints:
+            notes.append(f"Trials that miss {state.constraints} come last.")
         if opened.repeats > 1:
             notes.append("These are single repeats; get_best_result ranks configs by their mean.")
     if shown < total:

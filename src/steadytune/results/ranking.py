@@ -4,11 +4,12 @@ A scope says which of a trial's values is its score: the last, the best of all, 
 `finite_only`, an infinity is as unusable as NaN. `experiment.winner` chooses among the scores.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 
 from steadytune.experiment.metric_stats import mean
 from steadytune.experiment.records import Mode
-from steadytune.experiment.state import TrialState
+from steadytune.experiment.state import CheckpointState, TrialState
 from steadytune.experiment.steps import is_finite, is_nan, rank
 from steadytune.experiment.winner import Winner, choose
 from steadytune.results.result import RunView
@@ -20,24 +21,39 @@ _WINDOWS = {"last-5-avg": 5, "last-10-avg": 10}
 def best_trial(
     view: RunView, metric: str, mode: Mode, scope: str = "last", finite_only: bool = True
 ) -> Winner | None:
-    """The trial that ranks first, if any trial has a score."""
+    """The trial that ranks first of those that meet the constraints, if any trial has a score."""
     scores = {}
     for trial in view.state.listed():
         score = _score(view, trial, metric, mode, scope=scope, finite_only=finite_only)
         if score is not None:
             scores[trial.id] = score
-    return choose(view.state, scores, mode, finite_only)
+    return choose(view.state, scores, mode, finite_only, functools.partial(last_value, view))
 
 
 def last_value(view: RunView, trial: TrialState, metric: str) -> float | None:
     """The metric in the newest result that has it. Most often that needs no history."""
     if trial.last and (value := trial.last.number(metric)) is not None:
         return value
+    if trial.latest and metric in trial.latest:
+        return trial.latest[metric]
     for step in reversed(view.history(trial)):
         value = step.number(metric)
         if value is not None:
             return value
     return None
+
+
+def feasible_checkpoints(view: RunView, among: Iterable[CheckpointState]) -> list[CheckpointState]:
+    """Those that meet the constraints. A metric that was measured only later counts as well."""
+
+    def value_of(checkpoint: CheckpointState, metric: str) -> float | None:
+        value = checkpoint.number_of(metric)
+        if value is None:
+            return last_value(view, view.state.trials[checkpoint.trial], metric)
+        return value
+
+    missed = view.state.constraints.missed
+    return [each for each in among if not missed(functools.partial(value_of, each))]
 
 
 def divergence_warnings(

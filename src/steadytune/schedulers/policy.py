@@ -28,7 +28,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-from steadytune.experiment.goal import Constraints
+from steadytune.experiment.goal import Constraints, Question
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import AnyRecord, Cause, Mode, Record, Resources
 from steadytune.experiment.state import RunState, TrialState
@@ -136,6 +136,9 @@ class ControllerView(Protocol):
 class Policy:
     """First in, first out: every trial runs to its end. Other policies override what they need."""
 
+    # What it honours of `TuneConfig`'s questions. A run refuses the others, and a subclass does not
+    # inherit this. For constraints, rank by `context.constraints.score`.
+    _honours: tuple[Question, ...] = tuple(Question)
     # The keys that it needs in a result. The user is warned of results that lack one.
     metrics: tuple[str, ...] = ()
     # How many PENDING trials it wants to exist before there is room for them.

@@ -121,9 +121,28 @@ class Ranking(TrialScheduler):
         """The metric and mode to rank by: this scheduler's, or the run's."""
         metric = self._metric or context.metric
         mode = self._mode or context.mode
+        if context.objectives:
+            mode = self._mode_among(context.objectives)
         if mode is None:
             raise ValueError(
                 f"{type(self).__name__} must know which way is better. "
                 f'Set TuneConfig(metric={metric or "..."!r}, mode="min") or mode="max".'
             )
         return metric or DEFAULT_METRIC, cast(Mode, mode)
+
+    def _mode_among(self, objectives: dict[str, Mode]) -> str | None:
+        """The mode of this scheduler's own metric, which it needs in a run that has several."""
+        name = type(self).__name__
+        if self._metric is None:
+            first, mode = next(iter(objectives.items()))
+            raise ValueError(
+                f"{name} ranks by one metric, and TuneConfig has several. Use AutoScheduler, or "
+                f"let it go by one alone: {name}(metric={first!r}, mode={mode!r})."
+            )
+        runs_mode = objectives.get(self._metric)
+        if runs_mode and self._mode not in (None, runs_mode):
+            raise ValueError(
+                f"TuneConfig has mode={runs_mode!r} for {self._metric!r}, but {name} has "
+                f"mode={self._mode!r}. Give it once, in TuneConfig."
+            )
+        return self._mode or runs_mode

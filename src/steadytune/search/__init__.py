@@ -16,6 +16,7 @@ What the driver uses:
 - `random_source`: the source of the default search.
 - `guided/`: the source that `AutoScheduler` brings along.
 - `searcher_source`, `searcher_adapters`: the source for a `Searcher`.
+- `repeating`, `distinct`, `searcher_filters`: repeats, no duplicates, and constraints.
 - `warm_start`, `ray_folder`: read earlier experiments for a searcher to learn from.
 """
 

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steadytune.errors import check_number
+from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Mode
 from steadytune.experiment.values import describe
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.names import create_searcher
 from steadytune.search.random_source import RandomSource
+from steadytune.search.repeating import RepeatingSource
 from steadytune.search.searcher import Searcher
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.source import ConfigSource
+from steadytune.search.source import ConfigSource, Questions
 from steadytune.search.warm_start import Location
 from steadytune.space.compiled import Space
 from steadytune.space.grid_order import GridPlan
@@ -24,15 +26,17 @@ def make_source(
     space: dict[Any, Any],
     num_samples: int,
     seed: int,
-    metric: str | None,
-    mode: str | None,
+    metric: str | list[str] | None,
+    mode: str | list[str] | None,
     warm_start: Sequence[Location] = (),
     is_seed_given: bool = False,
+    questions: Questions | None = None,
 ) -> ConfigSource:
     """Check a search, and make one driver's `ConfigSource` for it.
 
     The caller applies the search's own `seed` and `max_concurrent`: `seed` here is the one that
-    the run stores. `metric` and `mode` are for searches that learn from results.
+    the run stores. `metric` and `mode` are for searches that learn from results, and
+    `questions` only for a `Searcher`: see `answering` for the others.
     """
     search = as_search(search_alg)
     check_number("num_samples", num_samples, least=-1, whole=True)
@@ -45,6 +49,7 @@ def make_source(
             seed=RunSeed(seed, is_seed_given),
             goal=(metric, mode),
             places=warm_start,
+            questions=questions,
         )
     if warm_start:
         raise ValueError('Random search learns nothing from warm_start. Add search_alg="optuna".')
@@ -74,6 +79,19 @@ def make_guided_source(
     compiled = Space(space)
     plan = GridPlan(compiled, int(num_samples), points)
     return GuidedSource(compiled, plan, seed, goal, warm_start)
+
+
+def answering(source: ConfigSource, questions: Questions, objects: Objects) -> ConfigSource:
+    """The source, made to skip duplicates and to repeat configs if it is asked to."""
+    if isinstance(source, SearcherSource):
+        return source  # which was made with the questions
+    if questions.skip_duplicates:
+        if not isinstance(source, RandomSource):
+            raise ValueError("This search cannot honour skip_duplicates. Use OptunaSearch.")
+        source.skip_duplicates()
+    if questions.repeats > 1:
+        return RepeatingSource(source, questions.repeats, objects)
+    return source
 
 
 def as_search(search_alg: object) -> Searcher | BasicVariantGenerator:

@@ -168,6 +168,8 @@ class Repeater(Wrapper):
         Repeater(OptunaSearch(), repeat=5)
     """
 
+    _other_metrics: tuple[str, ...] = ()  # those beside the searcher's own that get a mean
+
     def __init__(
         self, searcher: Searcher | BasicVariantGenerator, repeat: int = 1, set_index: bool = True
     ) -> None:
@@ -179,6 +181,10 @@ class Repeater(Wrapper):
         self._set_index = bool(set_index)
         self._groups: dict[str, _Group] = {}  # by trial
         self._newest: _Group | None = None
+
+    @property
+    def _averaged(self) -> list[str]:
+        return [*as_list(self.metric), *self._other_metrics]
 
     @property
     def _owed(self) -> int:
@@ -203,7 +209,7 @@ class Repeater(Wrapper):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if group := self._groups.get(trial_id):
-            group.scores[trial_id].update(scores_in(result, as_list(self.metric)))
+            group.scores[trial_id].update(scores_in(result, self._averaged))
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -237,7 +243,7 @@ class Repeater(Wrapper):
             return
         good = [scores for trial, scores in group.scores.items() if not group.ended.get(trial)]
         means = {}
-        for metric in as_list(self.metric):
+        for metric in self._averaged:
             values = [scores[metric] for scores in good if metric in scores]
             if values:
                 means[metric] = _mean(values)

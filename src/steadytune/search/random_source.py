@@ -6,8 +6,10 @@ from typing import Any
 
 from steadytune.errors import log
 from steadytune.experiment.records import Record
+from steadytune.experiment.repeats import repeat_of
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
+from steadytune.search.distinct import Tried
 from steadytune.search.source import SUGGESTED, NoSuggestion, Suggestion
 from steadytune.space.compiled import Chooser, Space, Variant
 from steadytune.space.domains import Categorical, Domain
@@ -41,6 +43,7 @@ class RandomSource:
     """
 
     _max_trials: int | None = None
+    _distinct: Tried | None = None  # only with `skip_duplicates`
 
     def __init__(
         self,
@@ -52,6 +55,8 @@ class RandomSource:
         max_trials: int | None = None,
     ) -> None:
         self._max_trials = max_trials
+        self._whole_space = space
+        self._slot: Slot | None = None  # the current one
         self._plan = plan
         self._seed = seed
         self._constant_grid = constant_grid
@@ -65,11 +70,19 @@ class RandomSource:
         self.is_quick = not space.has_function
         self.planned: int | None = None
 
+    def skip_duplicates(self) -> Tried:
+        """Give a slot another config at its grid point if the run has its own, or else none."""
+        self._distinct = Tried(self._whole_space, self._seed)
+        self.is_quick = False
+        return self._distinct
+
     def begin(self, state: RunState) -> None:
+        if self._distinct:
+            self._distinct.take_up(state)
         made = []
         for trial in state.trials.values():
             created = trial.created
-            if not created.replaces:
+            if not created.replaces and not repeat_of(created):
                 suggested = created.origin.get(SUGGESTED, created.config)
                 # Decoding is spared where the plan would not look at the config.
                 config = as_matchable(suggested) if self._plan.is_pinned else None
@@ -93,6 +106,8 @@ class RandomSource:
         left = self._plan.unclaimed
         has_groups = self._hides_grid or any("group" in origin for origin in origins)
         self.planned = None if left is None or has_groups else len(made) + left
+        if self._distinct:
+            self.planned = self._distinct.cap(self.planned)
         if self.planned is not None and self._max_trials is not None:
             self.planned = max(min(self.planned, self._max_trials), len(made))
 
@@ -104,6 +119,7 @@ class RandomSource:
     def _open(self, slot: Slot, number: int) -> None:
         """Begin a slot, whose first trial has this number."""
         key = f"{self._seed}:{slot.sample if self._constant_grid else number}"
+        self._slot = slot
         self._group = number
         self._variants = slot.space.variants(slot.point, self._chooser(slot, key), key)
         self._made_branches.clear()
@@ -118,19 +134,37 @@ class RandomSource:
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
         if self._max_trials is not None and self._made >= self._max_trials:
             return NoSuggestion.FINISHED
-        variant = self._next_in_group()
+        variant = self._next_new()
         while variant is None:
             slot = self._plan.next()
-            if slot is None:
+            if slot is None or (self._distinct and self._distinct.is_used_up):
                 return NoSuggestion.FINISHED
             self._open(slot, self._made)
-            variant = self._next_in_group()
+            variant = self._next_new()
         self._made += 1
         origin: Encoded = {}
         if variant.branch is not None:
             origin = {"group": self._group, "branch": variant.branch, "more": variant.has_more}
             self.planned = None
         return Suggestion(variant.config, variant.varied, origin)
+
+    def _next_new(self) -> Variant | None:
+        """Like `_next_in_group`, but without duplicates if those are skipped."""
+        tried = self._distinct
+        if tried is None:
+            return self._next_in_group()
+        duplicate = None
+        for variant in iter(self._next_in_group, None):
+            if tried.add(variant.varied):
+                return variant
+            duplicate = variant
+        slot = self._slot
+        is_slot_empty = self._group == self._made
+        if not (duplicate and slot and is_slot_empty) or slot.space is not self._whole_space:
+            return None
+        other = tried.another(slot.point)
+        # It stands alone, even where it is one of a grid that a draw reveals.
+        return other._replace(branch=None) if other else None
 
     def _next_in_group(self) -> Variant | None:
         """The current slot's next config that no earlier driver has made a trial for."""

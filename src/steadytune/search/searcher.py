@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from steadytune.errors import check_mode
+from steadytune.experiment.goal import Question
 from steadytune.experiment.values import flatten
 
 
@@ -25,6 +26,8 @@ class Searcher:
     FINISHED = "FINISHED"
     CKPT_FILE_TMPL = "searcher-state-{}.pkl"
 
+    # This holds for users' classes, which hear of a trial that misses a constraint as the worst.
+    _honours: tuple[Question, ...] = (Question.CONSTRAINTS,)
     _metric: Any = None
     _mode: Any = None
     _has_run = False  # whether a run has used this object, and so may have changed its attributes

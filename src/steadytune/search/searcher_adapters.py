@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.distinct import Tried
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.limiters import Wrapper
 from steadytune.search.optuna import OptunaSearch
@@ -45,6 +46,7 @@ class SearcherAdapter(Searcher):
     latest: Suggestion | None = None
     knows_result = False  # whether its snapshot already includes the result that is being replayed
     decides_count = False  # whether it ends the search itself, as a grid does, not `num_samples`
+    takes_substitutes = False  # whether it learns from a config that `withdraw` gives it
     fitting = 0  # how many earlier trials lie within today's space
     misfits = 0  # how many do not
 
@@ -77,6 +79,23 @@ class SearcherAdapter(Searcher):
         """How many configs of `points_to_evaluate` are still to come."""
         return 0
 
+    def skip_duplicates(self, seed: int) -> Tried:
+        """A record of the configs that are tried, in the space that it searches."""
+        raise NotImplementedError
+
+    def withdraw(
+        self, trial_id: str, scores: dict[str, float] | None, substitute: Suggestion | None
+    ) -> None:
+        """Take back the newest suggestion, a duplicate of a config that may have `scores`.
+
+        The trial gets the `substitute` if there is one. Otherwise `suggest` is called again.
+        """
+        self.on_trial_complete(trial_id, scores or None, error=not scores)
+
+    def take_violation(self, trial_id: str, violation: float) -> bool:
+        """Learn how far a trial that is about to end is from the constraints, if it can."""
+        return False
+
     def _count(self, fits: bool) -> None:
         if fits:
             self.fitting += 1
@@ -97,6 +116,9 @@ class RandomAdapter(SearcherAdapter):
         )
         self._made: list[tuple[Any, dict[str, Any]]] = []
         self.decides_count = has_grid(compiled) or compiled.hides_grid
+
+    def skip_duplicates(self, seed: int) -> Tried:
+        return self._source.skip_duplicates()
 
     def begin(self) -> None:
         self._source.take_up(self._made)
@@ -120,6 +142,8 @@ class RandomAdapter(SearcherAdapter):
 
 class OptunaAdapter(SearcherAdapter):
     """An `OptunaSearch` with no overridden hooks. The run drives a new `Model` of it directly."""
+
+    takes_substitutes = True
 
     def __init__(
         self,
@@ -163,6 +187,18 @@ class OptunaAdapter(SearcherAdapter):
             self._model.mirror.begin()
         if warning := changes_warning("the define-by-run space", self._model.changed_constants()):
             log.warning("%s", warning)
+
+    def skip_duplicates(self, seed: int) -> Tried:
+        self._model.allow_withdrawals()
+        return Tried(self._model._space, seed)
+
+    def withdraw(
+        self, trial_id: str, scores: dict[str, float] | None, substitute: Suggestion | None
+    ) -> None:
+        self._model.withdraw(trial_id, substitute.config if substitute else None)
+
+    def take_violation(self, trial_id: str, violation: float) -> bool:
+        return self._model.take_violation(trial_id, violation)
 
     def configs_left(self) -> int | None:
         return self._model.plan().unclaimed
@@ -274,6 +310,9 @@ class UserAdapter(SearcherAdapter):
 
     def points_left(self) -> int:
         return self._optuna_model.points_left if self._optuna_model else 0
+
+    def skip_duplicates(self, seed: int) -> Tried:
+        return Tried(self._space, seed)
 
     def dump(self) -> bytes:
         return pickle.dumps((self._open, self._saver.dump()))

@@ -4,6 +4,7 @@ The driver's loop only queues what happened. The search lane tells the searcher 
 journal entry at a time, so that a snapshot is always at a known place in the journal.
 """
 
+import dataclasses
 import functools
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.repeats import REPEAT
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
@@ -37,7 +39,9 @@ from steadytune.search.searcher_adapters import (
     is_plain_optuna,
     overrides_a_hook,
 )
-from steadytune.search.source import NoSuggestion, Suggestion
+from steadytune.search.searcher_filters import Constrained, Distinct, worst
+from steadytune.search.source import NoSuggestion, Questions, Suggestion
+from steadytune.space.dimensions import dimensions
 from steadytune.space.seeds import RunSeed
 from steadytune.storage.run import Run
 
@@ -56,9 +60,16 @@ class SearcherSource:
         space: dict[Any, Any],
         num_samples: int,
         seed: RunSeed,
-        goal: tuple[str | None, str | None],
+        goal: tuple[Any, Any],
         places: Sequence[warm_start.Location] = (),
+        questions: Questions | None = None,
     ) -> None:
+        questions = questions or Questions()
+        self._constraints = questions.constraints
+        if questions.repeats > 1:
+            searcher = Repeater(searcher, questions.repeats, set_index=False)
+            if num_samples != -1:
+                num_samples *= questions.repeats
         *wrappers, core = layers(searcher)
         # `num_samples` counts a Repeater's repeats, so the number of configs is rounded up.
         configs = -1 if num_samples == -1 else -(-num_samples // repeats_of(searcher))
@@ -75,11 +86,22 @@ class SearcherSource:
             self._adapter = UserAdapter(core, space, goal, seed)
         # Calls go to the outermost of fresh copies of the user's wrappers.
         self._outermost: Searcher = self._adapter
+        self._tried = None
+        self._distinct = None
+        if questions.skip_duplicates:
+            self._tried = self._adapter.skip_duplicates(seed.value)
+            if not isinstance(core, WrappedRandom):  # which skips them itself
+                self._distinct = Distinct(self._adapter, self._tried)
+                self._outermost = self._distinct
+        if self._constraints:
+            self._outermost = Constrained(self._outermost, self._adapter, self._constraints)
         for wrapper in reversed(wrappers):
             assert isinstance(wrapper, Wrapper)
             self._outermost = wrapper._around(self._outermost)
         repeaters = (layer for layer in layers(self._outermost) if isinstance(layer, Repeater))
         self._repeater = next(repeaters, None)
+        if self._repeater:
+            self._repeater._other_metrics = self._constraints.metrics
         self.name = self._adapter.name
         self.metrics = as_list(self._adapter.metric)
         if places and type(core).add_evaluated_point is Searcher.add_evaluated_point:
@@ -91,6 +113,7 @@ class SearcherSource:
         self._places = places
         self._num_samples = num_samples
         self.planned: int | None = None
+        self._most_trials: int | None = None  # more than is planned, if the space has too few
         self._decode: Callable[[Json], Any] = decode
         # The calls that the searcher is yet to get, each with the number of its journal entry.
         self._queue: deque[tuple[int, Callable[[], None]]] = deque()
@@ -128,20 +151,29 @@ class SearcherSource:
         self._adapter.start(saved, spec, min(limits, default=None))
         if saved is None:  # A snapshot already includes the warm start.
             is_resume = not run.reader().is_empty()
-            pasts, self._left_out = warm_start.read_pasts(
-                self._places, self.metrics, run, is_resume
-            )
+            metrics = [*self.metrics, *self._constraints.metrics]
+            pasts, self._left_out = warm_start.read_pasts(self._places, metrics, run, is_resume)
             for past in pasts:
-                self._adapter.learn(past)
+                scores = past.scores[: len(self.metrics)]
+                if self._constraints.missed(dict(zip(metrics, past.scores, strict=True)).get):
+                    scores = worst(as_list(self._adapter.mode))
+                self._adapter.learn(dataclasses.replace(past, scores=scores))
 
     def begin(self, state: RunState) -> None:
         self._is_replaying = False
         adapter = self._adapter
         adapter.knows_result = False
+        if self._tried:
+            self._tried.take_up(state)
         adapter.begin()
         self._left_out[warm_start.MISFIT] += adapter.misfits
         warm_start.tell_of(adapter.fitting, self._left_out)
-        self.planned = self._count_trials()
+        self._most_trials = self._count_trials()
+        self.planned = self._most_trials
+        if self._tried and dimensions(self._tried.space) and adapter.takes_substitutes:
+            repeat = self._repeater.repeat if self._repeater else 1
+            if (configs := self._tried.cap(None)) is not None:
+                self.planned = min(self.planned or configs * repeat, configs * repeat)
 
     def _count_trials(self) -> int | None:
         """How many trials the run will have in all, if that is known."""
@@ -223,6 +255,8 @@ class SearcherSource:
     def _recall(self, created: r.Created) -> None:
         self._made += 1
         self._varied = self._decode(created.varied)
+        if self._distinct:
+            self._distinct.note(created.trial, self._varied)
         self._outermost._recall(created.trial, self._decode(created.config), created.origin)
 
     def _result(self, trial_id: str, step: Step | None) -> None:
@@ -254,7 +288,7 @@ class SearcherSource:
         return self._adapter.dump()
 
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
-        if self.planned is not None and self._made >= self.planned:
+        if self._most_trials is not None and self._made >= self._most_trials:
             return NoSuggestion.FINISHED
         self._adapter.latest = None
         config = self._outermost.suggest(trial_id)
@@ -263,6 +297,8 @@ class SearcherSource:
         self._made += 1
         latest = self._adapter.latest
         if latest is None:  # A Repeater gave its config again without asking the adapter.
-            return Suggestion(config, self._varied, {"repeat": True})
+            assert self._repeater is not None
+            repeat = self._repeater.repeat - self._repeater._owed - 1
+            return Suggestion(config, self._varied, {REPEAT: repeat})
         self._varied = latest.varied
         return Suggestion(config, latest.varied, latest.origin)

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
+from steadytune.experiment.goal import Constraints
 from steadytune.experiment.records import Record
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
@@ -24,6 +25,15 @@ class Suggestion:
 SUGGESTED = "suggested"
 
 
+@dataclass(frozen=True)
+class Questions:
+    """The settings of `TuneConfig` that a run sees to around a `Searcher`."""
+
+    constraints: Constraints = field(default_factory=Constraints)
+    repeats: int = 1
+    skip_duplicates: bool = False
+
+
 class NoSuggestion(enum.Enum):
     """Why a source gives no config: it should be asked again later, or it has no more."""
 
@@ -34,11 +44,12 @@ class NoSuggestion(enum.Enum):
 class ConfigSource(Protocol):
     """One driver's search. It knows of earlier drivers only through the records."""
 
-    planned: int | None
-    """How many trials the run will have in all, if that is known. Read after `begin`."""
-
     is_quick: bool
     """Whether `suggest` runs no user code and takes microseconds, so that it needs no thread."""
+
+    @property
+    def planned(self) -> int | None:
+        """How many trials the run will have in all, if that is known. Read after `begin`."""
 
     def begin(self, state: RunState) -> None:
         """Take account of the trials that exist. Called once, before anything else."""

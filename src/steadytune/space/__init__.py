@@ -14,6 +14,7 @@ From a space to configs:
 - `compiled`: `Space`, which makes configs from the tree. Start here.
 - `config_view`: the config as a `sample_from` function sees it.
 - `grid_order`: which grid point comes next.
+- `listing`: counts the configs of a finite space, and goes through them.
 - `seeds`: randomness that does not depend on earlier draws.
 - `dimensions`, `merging`: the space as a searcher sees it, and laying its values over the space.
 

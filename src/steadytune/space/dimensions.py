@@ -8,7 +8,7 @@ from steadytune.space.domains import Categorical, Domain
 from steadytune.space.nodes import Chosen, Container, Drawn, Grid, Node, Options
 
 
-def _options(node: Chosen | Grid) -> Options:
+def options_of(node: Chosen | Grid) -> Options:
     return node.options if isinstance(node, Grid) else node._options
 
 
@@ -21,7 +21,7 @@ def _walk(node: Node) -> Iterator[tuple[str, Domain]]:
     if isinstance(node, Drawn):
         yield node.name, node.domain
     elif isinstance(node, Chosen | Grid):
-        options = _options(node)
+        options = options_of(node)
         yield node.name, Categorical(options.values)
         for below in options.nodes.values():
             yield from _walk(below)
@@ -38,7 +38,7 @@ def conditions(space: Space) -> dict[str, tuple[str, int]]:
         if isinstance(node, Drawn | Chosen | Grid) and condition:
             found[node.name] = condition
         if isinstance(node, Chosen | Grid):
-            for index, below in _options(node).nodes.items():
+            for index, below in options_of(node).nodes.items():
                 visit(below, (node.name, index))
         elif isinstance(node, Container):
             for below in node.nodes.values():
@@ -97,7 +97,7 @@ def _place(node: Node, value: Any, answers: dict[str, Any]) -> bool:
             return False
         answers[node.name] = value
     elif isinstance(node, Chosen | Grid):
-        options = _options(node)
+        options = options_of(node)
         found = options.find(value)
         if not found:
             return False

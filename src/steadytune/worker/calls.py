@@ -137,6 +137,20 @@ class TuneContext:
     def get_experiment_name(self) -> str | None:
         return self._facts.experiment if self._facts else None
 
+    def get_seed(self) -> int | None:
+        """A seed for the training, which nothing applies by itself.
+
+        With `TuneConfig(repeats=...)`, each repeat of a config has another, and all configs have
+        the same ones. It follows from the run's seed, so a retry or a resume keeps it.
+
+            torch.manual_seed(get_context().get_seed())
+        """
+        return self._facts.seed if self._facts else None
+
+    def get_repeat(self) -> int | None:
+        """Which of its config's repeats the trial is, from 0. It can choose a fold of the data."""
+        return self._facts.repeat if self._facts else None
+
     def get_config(self) -> dict[Any, Any]:
         """A copy of the trial's config.
 
@@ -150,7 +164,7 @@ class TuneContext:
 
 
 def get_context() -> TuneContext:
-    """The running trial's id, name, folder, resources and config."""
+    """The running trial's id, name, folder, resources, config and seed."""
     if sessions.current:
         return TuneContext(sessions.current.facts())
     return TuneContext(remote.get_facts() if client.is_in_trial() else None)

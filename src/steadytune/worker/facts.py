@@ -14,3 +14,5 @@ class TrialFacts(NamedTuple):
     experiment: str
     resources: Resources
     config: dict[Any, Any]
+    seed: int = 0
+    repeat: int = 0

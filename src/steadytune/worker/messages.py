@@ -61,6 +61,8 @@ class Start(Struct, frozen=True):
     iteration: int = 0
     total: float = 0.0
     metrics: Encoded = {}
+    seed: int = 0
+    repeat: int | None = None  # which of its config's repeats the trial is, if the run has any
 
 
 class Answer(enum.IntEnum):

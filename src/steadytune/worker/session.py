@@ -122,6 +122,8 @@ class Session:
             experiment=self.setup.experiment,
             resources=self.start.resources,
             config=self.config,
+            seed=self.start.seed,
+            repeat=self.start.repeat or 0,
         )
 
     def _stop_again(self) -> NoReturn:

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from steadytune.compat.sweep.entries import Entry, require
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import (
@@ -83,15 +84,18 @@ class _Curve:
 class _Bands(Policy):
     """The policy of `EarlyTerminate`. A loss is the metric, signed so that lower is better."""
 
+    _honours = (Question.CONSTRAINTS, Question.SKIP_DUPLICATES)
+
     def __init__(self, scheduler: EarlyTerminate, context: PolicyContext) -> None:
+        self._constraints = context.constraints
         self._scheduler = scheduler
-        self._metric, mode = scheduler._goal(context)
-        self._sign = 1 if mode == "min" else -1
+        self._metric, self._mode = scheduler._goal(context)
+        self._sign = 1 if self._mode == "min" else -1
         self._losses: dict[int, list[float]] = {rung: [] for rung in scheduler.rungs}  # sorted
         self._curves: dict[str, _Curve] = {}
 
     def _loss(self, step: Step | None) -> float | None:
-        value = step.number(self._metric) if step else None
+        value = self._constraints.score(step, self._metric, self._mode) if step else None
         if value is None:
             return None
         return math.inf if math.isnan(value) else self._sign * value
@@ -136,9 +140,10 @@ class _Bands(Policy):
         judged = loss if self._scheduler.strict else curve.best_with(loss)
         if judged <= cut_off:
             return CONTINUE
+        show = self._constraints.describe_score
         return Stop(
-            f"stopped by early_terminate at {rung}: {self._metric} {self._sign * judged:.4g}, "
-            f"cut-off {self._sign * cut_off:.4g}"
+            f"stopped by early_terminate at {rung}: {self._metric} {show(self._sign * judged)}, "
+            f"cut-off {show(self._sign * cut_off)}"
         )
 
     def why_idle(self, state: RunState) -> str | None:

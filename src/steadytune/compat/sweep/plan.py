@@ -156,6 +156,8 @@ class Plan:
             with blaming(entry):
                 require_optuna("The method 'bayes'")
             search = BayesSearch(self.goals)
+        if len(self.goals) > 1:
+            search._objectives = {goal.metric: goal.mode for goal in self.goals}
         search._search_ends = [self.target]
         if self.count is None:
             search._search_ends.append(self.failure_streak)

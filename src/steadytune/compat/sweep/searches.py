@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from steadytune.compat.sweep.goals import Goal
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.search.basic_variant import BasicVariantGenerator
@@ -30,6 +31,8 @@ class RandomSearch(BasicVariantGenerator):
 
 class BayesSearch(OptunaSearch):
     """Optuna's default sampler, which also learns from the trials that fail."""
+
+    _honours = (Question.CONSTRAINTS,)
 
     def __init__(self, goals: Sequence[Goal]) -> None:
         super().__init__(metric=[goal.metric for goal in goals], mode=[goal.mode for goal in goals])

@@ -27,6 +27,10 @@ def _texts(entry: Entry) -> dict[str, str]:
     return {key: item.text() for key, item in entry.mapping().items()}
 
 
+def _list_of_texts(entry: Entry) -> list[str]:
+    return [item.text() for item in entry.items()]
+
+
 def _numbers(entry: Entry) -> dict[str, float]:
     return {key: item.number() for key, item in entry.mapping().items()}
 
@@ -50,6 +54,9 @@ _ARGUMENTS: dict[type, dict[str, Callable[[Entry], Any]]] = {
         "time_budget_s": Entry.number,
         "max_concurrent_trials": Entry.whole,
         "warm_start": Entry.value,
+        "constraints": _list_of_texts,
+        "repeats": Entry.whole,
+        "skip_duplicates": Entry.flag,
     },
     RunConfig: {
         "stop": _numbers,

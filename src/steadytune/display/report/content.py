@@ -24,7 +24,7 @@ def content_of(run: Run, metric: str | None, mode: str | None) -> Section:
 
 def _header(scored: ScoredRun) -> Section:
     folder_name = scored.run.store.locate().rstrip("/").rpartition("/")[2]
-    notices = [*_remarks_on_best(scored), _notice_of_unranked(scored)]
+    notices = [*_remarks_on_constraints(scored), *_remarks_on_best(scored), _notice_of_unranked(scored)]
     return {
         "name": clip(folder_name, 100),
         "facts": _facts(scored),
@@ -61,6 +61,8 @@ def _tiles(scored: ScoredRun) -> list[tuple[str, str]]:
         "resume": len(scored.events.resumes),
         "clone": sum(len(trial.clones) for trial in scored.trials),
     }
+    if scored.state.opened.objectives:
+        tiles.append(("on the Pareto front", f"{len(scored.answers.front):,}"))
     return tiles + [_tile(noun, count) for noun, count in extras.items() if count]
 
 
@@ -69,13 +71,20 @@ def _tile(noun: str, count: int) -> tuple[str, str]:
     return caption, f"{count:,}"
 
 
+def _remarks_on_constraints(scored: ScoredRun) -> Iterator[str]:
+    answers = scored.answers
+    if answers.constraints:
+        why = answers.why_none_is_feasible()
+        yield safe(why or f"Constraints: {answers.describe_constraints()}.")
+
+
 def _remarks_on_best(scored: ScoredRun) -> Iterator[str]:
     """What the best trial's score does not tell."""
     if scored.winner is None:
         return
     yield from map(safe, caveats(scored.state, scored.winner))
     if scored.winner.basis:
-        yield f"The best score is {scored.winner.basis}. The plots show single trials."
+        yield f"The best score is {scored.winner.basis_with_spread}. The plots show single trials."
     if objectives := scored.state.opened.objectives:
         names = " and ".join(map(repr, objectives))
         yield f"The run's objectives are {names}. --metric chooses which one the page ranks by."
@@ -89,10 +98,13 @@ def _notice_of_unranked(scored: ScoredRun) -> str:
         return "No trial has reported a result, so nothing is ranked."
     if scored.metric is None:
         return "Nothing is ranked: the run has no metric and mode. Give --metric and --mode."
+    if not scored.answers.feasible:
+        return "Nothing is ranked."
     if not scored.ranked:
         return f"No trial's last {scored.metric!r} is a finite number, so nothing is ranked."
     if missing := len(scored.trials) - len(scored.ranked):
-        return f"The plots of scores leave out {counted(missing, 'trial')} with no finite score."
+        lack = "no finite score" + (" within the constraints" if scored.state.constraints else "")
+        return f"The plots of scores leave out {counted(missing, 'trial')} with {lack}."
     return ""
 
 
@@ -106,17 +118,29 @@ def _best(scored: ScoredRun, winner: Winner) -> Section:
 
 def _table(scored: ScoredRun) -> Section:
     names = scored.param_names[:MAX_COLUMNS]
+    answers = list(_answer_cells(scored, scored.trials[0])) if scored.trials else []
     note = ""
     if len(scored.param_names) > MAX_COLUMNS:
         note = f"The first {MAX_COLUMNS} of {len(scored.param_names):,} parameters have a column."
     return {
-        "params": [clip(name, 60) for name in names],
-        "rows": [_row(scored, trial, names) for trial in scored.trials],
+        "params": [clip(name, 60) for name in (*names, *answers)],
+        "rows": [_row(scored, trial, names, answers) for trial in scored.trials],
         "note": note,
     }
 
 
-def _row(scored: ScoredRun, trial: TrialState, param_names: list[str]) -> list[Cell | None]:
+def _answer_cells(scored: ScoredRun, trial: TrialState) -> dict[str, Cell | None]:
+    """The columns that the run's questions add, by their titles."""
+    answers = scored.answers
+    metrics = (*scored.state.opened.objectives, *answers.constraints.metrics)
+    values = {name: trial.number(name) for name in metrics if name != scored.metric}
+    facts = values | scored.facts[trial.id]
+    return {title: None if value is None else cell(value) for title, value in facts.items()}
+
+
+def _row(
+    scored: ScoredRun, trial: TrialState, param_names: list[str], answer_names: list[str]
+) -> list[Cell | None]:
     """A trial's cells. page.js has their titles, and finds some of them by position."""
     params = scored.params[trial.id]
     return [
@@ -128,5 +152,6 @@ def _row(scored: ScoredRun, trial: TrialState, param_names: list[str]) -> list[C
         round(trial.last.total, 3) if trial.last else None,
         trial.attempts,
         *(params.get(name) for name in param_names),
+        *map(_answer_cells(scored, trial).get, answer_names),
         clip(trial.reason, 300),
     ]

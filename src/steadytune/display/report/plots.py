@@ -28,6 +28,8 @@ _MAX_CHANGES = 8  # how many of a clone's changes its hover text lists
 def plots_of(scored: ScoredRun) -> dict[str, Section]:
     """The plots that suit the run, by the id of their section in page.html."""
     plots = {}
+    if scored.state.opened.objectives and scored.answers.front:
+        plots["front"] = _front(scored)
     if scored.metric and scored.mode and scored.ranked:
         plots["progress"] = _progress(scored)
         plots["curves"] = _curves(scored, scored.metric)
@@ -47,6 +49,30 @@ def _sample(ranked: list[TrialState], limit: int) -> tuple[list[TrialState], str
     if len(ranked) <= limit:
         return chosen, ""
     return chosen, f" Showing {limit:,} of {len(ranked):,}: the best {top} and an even sample."
+
+
+def _front(scored: ScoredRun) -> Section:
+    """Each config by the first two objectives, in one of three groups."""
+    answers = scored.answers
+    across, up, *others = answers.goals
+    groups: dict[str, list[tuple[int, float, float]]] = {"front": [], "beaten": [], "missed": []}
+    for entrant in answers.entrants:
+        x = entrant.value(across)
+        y = entrant.value(up)
+        if x is None or y is None or not (is_drawable(x) and is_drawable(y)):
+            continue
+        trial = answers.trial_of(entrant)
+        group = "front" if scored.facts[trial.id]["on_front"] else "beaten"
+        groups["missed" if entrant.violation else group].append((scored.rows[trial.id], x, y))
+    note = "Each dot is a config. No other beats an orange one in all objectives."
+    if groups["missed"]:
+        note += " Crosses miss the constraints."
+    if others:
+        note += f" The first 2 of {len(answers.goals)} objectives have an axis."
+    if any(len(dots) > MAX_DOTS for dots in groups.values()):
+        note += f" Showing at most {MAX_DOTS:,} of each kind."
+    shown = {name: evenly(dots, MAX_DOTS) for name, dots in groups.items()}
+    return {**shown, "across": clip(across, 60), "up": clip(up, 60), "note": note}
 
 
 def _progress(scored: ScoredRun) -> Section:

@@ -1,5 +1,6 @@
 """Reads a run for the report, and ranks its trials by the metric that the page goes by."""
 
+import functools
 from collections import Counter
 
 from steadytune.display.report.observers import Events
@@ -11,6 +12,8 @@ from steadytune.experiment.records import Mode
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Rank, is_finite, rank
 from steadytune.experiment.winner import Winner, choose
+from steadytune.results.answers import Answers
+from steadytune.results.ranking import last_value
 from steadytune.results.result import RunView, metric_advice
 from steadytune.storage.run import Run
 
@@ -28,6 +31,9 @@ class ScoredRun:
         self.events = Events()
         self.state = run.read([self.events])
         self.trials = self.state.listed()
+        self._view = RunView(run, self.state)
+        self.answers = Answers(self._view)
+        self.facts = self.answers.by_trial()  # what the run's questions add, by trial id
         self.rows = {trial.id: row for row, trial in enumerate(self.trials)}  # in the page's table
         self.params = {trial.id: cells(trial) for trial in self.trials}
         uses = Counter(name for params in self.params.values() for name in params)
@@ -48,7 +54,7 @@ class ScoredRun:
 
     def _set_goal(self, asked_metric: str | None, asked_mode: str | None) -> None:
         """Set `metric`, `mode` and `scores`, if there is something to rank by."""
-        view = RunView(self.run, self.state)
+        view = self._view
         # Of several objectives, the page ranks by the first.
         own_metric = self.state.opened.metric or next(iter(view.goals), None)
         metric = own_metric if asked_metric is None else asked_metric
@@ -72,11 +78,12 @@ class ScoredRun:
             for trial_id, score in self.scores.items()
             if is_drawable(score) or not is_finite(score)
         }
-        return choose(self.state, usable, self.mode, finite_only=True)
+        return choose(self.state, usable, self.mode, True, functools.partial(last_value, self._view))
 
     def _best_first(self) -> list[TrialState]:
-        """The trials whose scores a plot can show. The plots mark the first as the best."""
+        """The trials within the constraints whose scores a plot can show. The first is the best."""
         drawable = [trial for trial in self.trials if is_drawable(self.scores.get(trial.id))]
+        drawable = [trial for trial in drawable if self.facts[trial.id].get("feasible", True)]
         ranked = sorted(drawable, key=self.rank_of, reverse=True)  # A tie keeps its order.
         if self.winner is None:
             return ranked

@@ -78,6 +78,8 @@ class Command:
                 trial_dir=trial_dir,
                 checkpoint=(session and session.start.checkpoint) or "",
                 json_file=str(files / _JSON_FILE),
+                seed=str(session.start.seed if session else 0),
+                is_repeat=session is not None and session.start.repeat is not None,
             )
             launch_dir = session.setup.launch_dir if session else os.getcwd()
             self._program(values, files, launch_dir).run()

@@ -28,6 +28,7 @@ _LISTS: dict[str, Callable[[Config], list[str]]] = {
     "args_override_hydra": functools.partial(spellings.overrides, prefix="++"),
 }
 _WORDS = "env", "interpreter", "args_json", "args_json_file", "trial_dir", "checkpoint"
+_SEED = "seed"  # a macro too, but no word that is like it counts as a slip
 _PREFIXES = {"config": "config.", "envvar": "envvar:"}  # each is followed by a name
 _NAMES = (*_LISTS, *_WORDS, *_PREFIXES, "program")
 
@@ -49,6 +50,8 @@ class Values:
     trial_dir: str = "${trial_dir}"
     checkpoint: str = ""
     json_file: str = JSON_FILE
+    seed: str = "${seed}"
+    is_repeat: bool = False  # whether the run has repeats
     # With None, `${envvar:NAME}` stays as it is. That is for showing, since it may be a secret.
     environment: Mapping[str, str] | None = field(default=None, repr=False)
 
@@ -80,7 +83,7 @@ def check_argument(argument: str) -> None:
 def _is_word(name: str) -> bool:
     """Whether it names a macro that may be anywhere in an argument."""
     has_prefix = name.startswith(tuple(_PREFIXES.values())) and name not in _PREFIXES.values()
-    return has_prefix or name in _WORDS
+    return has_prefix or name in _WORDS or name == _SEED
 
 
 def _check_unknown(name: str, argument: str) -> None:
@@ -145,6 +148,10 @@ def _text_for(match: re.Match[str], values: Values) -> str:
                 "Export it, or give it in the command's env."
             )
         return values.environment[variable]
+    if name == _SEED:
+        # Without repeats, Hydra's `model.seed=${seed}` and a shell's variable keep their meaning.
+        is_programs_own = _HAS_OWN_SYNTAX.search(match.string) and not values.is_repeat
+        return match[0] if is_programs_own else values.seed
     if name == "args_json":
         return spellings.as_json(values.config)
     words = {

@@ -9,7 +9,8 @@ request also holds `attempt`, so that a process left from an earlier one cannot 
      "checkpoint": an absolute folder or null}
     {"ask": "checkpoint"}                            {"folder": a local folder or null}
     {"ask": "facts"}                                 {"trial", "name", "folder", "experiment",
-                                                      "bundles", "strategy", "config"}
+                                                      "bundles", "strategy", "config", "seed",
+                                                      "repeat"}
 
 A rank adds its "launch" to the first two. To the second it also adds its "rank", the number of this
 "call", and how many "reports" it has skipped. `rank_checkpoints` says why.

@@ -199,6 +199,8 @@ def _facts(session: Session) -> dict[str, Any]:
         "bundles": start.resources.bundles,
         "strategy": start.resources.strategy,
         "config": start.config,
+        "seed": start.seed,
+        "repeat": start.repeat or 0,
     }
 
 

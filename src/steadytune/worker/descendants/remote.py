@@ -56,6 +56,9 @@ def get_facts() -> TrialFacts:
         experiment=reply["experiment"],
         resources=Resources(tuple(reply["bundles"]), reply["strategy"]),
         config=decode(reply["config"]),
+        # The worker may be of an earlier release than this program's environment has.
+        seed=reply.get("seed", 0),
+        repeat=reply.get("repeat", 0),
     )
 
 
