@@ -78,7 +78,14 @@ def _settings(plan: Plan) -> Iterator[tuple[str, str]]:
     for label, text in plan.labels.items():
         yield label, " ".join(text.split())
     yield "method", plan.method
-    yield "trials", _until(plan) if plan.count is None else exact(plan.count)
+    config = plan.tune_config
+    yield "trials", _until(plan) if plan.count is None else exact(plan.count * config.repeats)
+    if config.repeats > 1:
+        yield "repeats", f"{config.repeats} of each config"
+    if config.skip_duplicates:
+        yield "duplicates", "skipped, so a small space may give fewer trials"
+    for constraint in config.constraints or ():
+        yield "constraint", constraint
     for goal in plan.goals:
         target = "" if goal.target is None else f", until {goal.target}"
         yield "metric", f"{goal.mode}imize {goal.metric}{target}"

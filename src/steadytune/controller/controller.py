@@ -195,7 +195,11 @@ class Controller:
         elif type(record) is r.Exited:
             self._exits += 1
             trial = state.trials[record.trial]
-            if trial.next_status is Status.TERMINATED and trial.last and self._watch.is_overdue(trial):
+            if (
+                trial.next_status is Status.TERMINATED
+                and trial.last
+                and self._watch.is_overdue(trial)
+            ):
                 self._ended_without_metric = trial.last
 
     def is_at_limit(self, trial: TrialState) -> bool:

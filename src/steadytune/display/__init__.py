@@ -7,6 +7,7 @@ only when it is chosen, so a silent or logged run never pays for rich.
 - `terminal`, `log` and `notebook`: the three forms. `narrator` is their base class.
 - `board`, `table`, `backlog` and `summary`: what the forms show. These are the best trials and the
   progress, the table's cells, the uploads that remain, and the opening and closing lines.
+- `answers`: the lines of the Pareto front.
 - `text` and `spelling`: values as short text, and in full.
 - `output` and `screen`: writing to stdout, and keeping a frame at the foot of a terminal.
 - `report/`: the HTML page that `steadytune report` writes.

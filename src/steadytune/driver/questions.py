@@ -21,7 +21,9 @@ _WHY_NOT = {
 
 
 def _honoured_by(method: object) -> Collection[Question]:
-    built_in = next(kind for kind in type(method).__mro__ if kind.__module__.startswith("steadytune."))
+    built_in = next(
+        kind for kind in type(method).__mro__ if kind.__module__.startswith("steadytune.")
+    )
     honoured: Collection[Question] = vars(built_in).get("_honours", ())
     return honoured
 
@@ -39,8 +41,8 @@ def check_scheduler(settings: RunSettings, policy: Policy) -> None:
     for question, is_asked in asked.items():
         if is_asked and question not in _honoured_by(policy):
             raise ValueError(
-                f"{type(settings.scheduler).__name__} cannot be used with TuneConfig({question}=...) "
-                f"as it is set up: {_WHY_NOT[question]}. Use AutoScheduler, or no scheduler."
+                f"{type(settings.scheduler).__name__} cannot honour TuneConfig({question}=...): "
+                f"{_WHY_NOT[question]}. Use AutoScheduler, or no scheduler."
             )
 
 

@@ -122,7 +122,7 @@ class Constraints:
         return "outside the constraints" if is_penalty else f"{score:.4g}"
 
     def is_measured(self, step: Step) -> bool:
-        """Whether a result has every constrained metric. Some trials measure one only at the end."""
+        """Whether a result has every constrained metric. One may be measured only at the end."""
         return all(step.number(bound.metric) is not None for bound in self.bounds)
 
 
@@ -186,7 +186,7 @@ def dominates(one: Sequence[float], other: Sequence[float]) -> bool:
 
 
 def undominated(entries: Iterable[tuple[tuple[float, ...], _Item]]) -> list[_Item]:
-    """The items whose losses no other's dominate: the Pareto front, best first by the first loss."""
+    """The Pareto front: the items whose losses no other's dominate, best first by the first."""
     front: list[tuple[tuple[float, ...], _Item]] = []
     # In this order, only an earlier entry can dominate a later one.
     for losses, item in sorted(entries, key=operator.itemgetter(0)):

@@ -99,7 +99,9 @@ def affected(state: RunState, record: r.Record) -> Iterator[str]:
     yield from (best.trial for best in (state.best, state.best_stored) if best)
     if isinstance(record, r.Settled) and state.front:
         losses = state.losses(state.trials[record.trial])
-        yield from (each for each, other in state.front.items() if losses and dominates(losses, other))
+        yield from (
+            each for each, other in state.front.items() if losses and dominates(losses, other)
+        )
     if retention.keep_best_trials and len(state.ranking) >= retention.keep_best_trials:
         _, _, last_with_a_place = state.ranking[-retention.keep_best_trials]
         yield last_with_a_place

@@ -59,7 +59,7 @@ class RunState(Struct):
     unswept: set[str] = set()  # trials that gave up checkpoints after the last driver closed
     ladder: Ladder = field(default_factory=Ladder)  # the checkpoints with the run's metric
     ladders: dict[str, Ladder] = {}  # each trial's by `merit`, if there is a `num_to_keep`
-    # The losses of the TERMINATED trials on the Pareto front. It too is only for `keep_best_trials`.
+    # The losses of the TERMINATED trials on the Pareto front. This too is for `keep_best_trials`.
     front: dict[str, tuple[float, ...]] = {}
 
     @property
@@ -109,7 +109,9 @@ class RunState(Struct):
         losses = self.losses(trial)
         if losses and not any(dominates(other, losses) for other in self.front.values()):
             self.front = {
-                member: other for member, other in self.front.items() if not dominates(losses, other)
+                member: other
+                for member, other in self.front.items()
+                if not dominates(losses, other)
             }
             self.front[trial.id] = losses
 
@@ -126,7 +128,9 @@ class RunState(Struct):
     def _rungs(self, checkpoint: CheckpointState) -> Iterator[tuple[Ladder, Rung]]:
         """Each ladder that the checkpoint belongs on, with its place there."""
         is_scored, score = self.score(checkpoint.step)
-        if is_scored and not (self.opened.constraints and self.constraints.missed(checkpoint.number_of)):
+        if is_scored and not (
+            self.opened.constraints and self.constraints.missed(checkpoint.number_of)
+        ):
             index = self.trials[checkpoint.trial].index
             yield self.ladder, (score, -index, checkpoint.number, checkpoint.key)
         if self.opened.retention.num_to_keep is not None:
@@ -271,7 +275,9 @@ class RunState(Struct):
         self._note_score(trial, new)
         point = trial.restore_point
         if point.checkpoint and point.last is old:
-            trial.points[point.checkpoint] = structs.replace(point, last=new, scored=trial.scored, latest=trial.latest)
+            trial.points[point.checkpoint] = structs.replace(
+                point, last=new, scored=trial.scored, latest=trial.latest
+            )
         checkpoint = trial.latest_checkpoint
         if checkpoint and checkpoint.step is old:
             self._unrank(checkpoint)

@@ -185,7 +185,12 @@ class ResultGrid(Sequence[Result]):
         metric, order = view.objective(metric, mode)
         is_runs_own_goal = (metric, order) == (state.opened.metric, state.opened.mode)
         # A constrained metric may be measured after a checkpoint, which `state.best` cannot know.
-        if state.best and is_runs_own_goal and not state.constraints and view.readable([state.best]):
+        if (
+            state.best
+            and is_runs_own_goal
+            and not state.constraints
+            and view.readable([state.best])
+        ):
             return view.checkpoint(state.best)
         checkpoints = view.readable(state.checkpoints.values())
         if not checkpoints:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import (
@@ -124,9 +125,12 @@ class _Rung:
 class _Halving(Policy):
     """ASHA's policy: remembers each rung's scores, and stops a trial that is below the cut-off."""
 
+    _honours = (Question.CONSTRAINTS, Question.SKIP_DUPLICATES)
+
     def __init__(self, scheduler: AsyncHyperBandScheduler, context: PolicyContext) -> None:
-        self._metric, mode = scheduler._goal(context)
-        self._sign = 1 if mode == "max" else -1
+        self._metric, self._mode = scheduler._goal(context)
+        self._constraints = context.constraints
+        self._sign = 1 if self._mode == "max" else -1
         self._time_attr = scheduler._time_attr
         self._seed = context.seed
         self.metrics = (self._metric, self._time_attr)
@@ -180,7 +184,7 @@ class _Halving(Policy):
         marks = self._marks[trial]
         for rung in range(reached - 1, self._bracket[trial] - 1, -1):
             if rung not in marks:
-                value = step.number(self._metric)
+                value = self._constraints.score(step, self._metric, self._mode)
                 if value is None or not time < math.inf:
                     return None
                 lateness = int(math.log(time / self._rungs[rung], SAME_TIME))
@@ -211,9 +215,10 @@ class _Halving(Policy):
         cut_off = _quantile(earlier, self._quantile)
         if score >= cut_off:
             return CONTINUE
+        show = self._constraints.describe_score
         return Stop(
-            f"stopped by ASHA at {self._rungs[rung]:g}: {self._metric} {self._sign * score:.4g}, "
-            f"cut-off {self._sign * cut_off:.4g}"
+            f"stopped by ASHA at {self._rungs[rung]:g}: {self._metric} {show(self._sign * score)}, "
+            f"cut-off {show(self._sign * cut_off)}"
         )
 
 

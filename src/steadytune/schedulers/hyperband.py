@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, rank
 from steadytune.experiment.transitions import FINISHED
@@ -111,11 +112,13 @@ class _Brackets(Policy):
     When all of a bracket's trials are held, `plan` stops the worse ones and lets the rest go on.
     """
 
+    _honours = (Question.CONSTRAINTS, Question.SKIP_DUPLICATES)
     holds_trials = True
     compares_groups = True
 
     def __init__(self, scheduler: HyperBandScheduler, context: PolicyContext) -> None:
         self._metric, self._mode = scheduler._goal(context)
+        self._constraints = context.constraints
         self._time_attr = scheduler._time_attr
         self._factor = scheduler._factor
         self.metrics = (self._metric, self._time_attr)
@@ -137,7 +140,7 @@ class _Brackets(Policy):
         trial = state.trials[record.trial]
         if type(record) is r.Reported and trial.last:
             marks = self._marks[trial.id]
-            score = trial.last.number(self._metric)
+            score = self._constraints.score(trial.last, self._metric, self._mode)
             if score is not None:
                 mark = _Mark(trial.length, trial.last.number(self._time_attr) or 0, score)
                 new_rungs = self._passed(trial, trial.last) - len(marks)
@@ -239,10 +242,11 @@ class _Brackets(Policy):
         cut_off = scores[ranked[places - 1].id]
         rung = bracket.shape.rungs[level]
         yield r.Noted(ranked[0].id, _ROUND)  # `observe` raises `bracket.level` before this goes on
+        show = self._constraints.describe_score
         for place, trial in enumerate(ranked, 1):
             standing = (
-                f"HyperBand at {rung:g}: {self._metric} {scores[trial.id]:.4g}, "
-                f"cut-off {cut_off:.4g}, place {place} of {len(ranked)}"
+                f"HyperBand at {rung:g}: {self._metric} {show(scores[trial.id])}, "
+                f"cut-off {show(cut_off)}, place {place} of {len(ranked)}"
             )
             # A trial is stopped only if enough better ones trained no longer than it did. One that
             # reports seldom has trained beyond the rung, so its lead proves nothing.

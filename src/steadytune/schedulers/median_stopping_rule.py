@@ -7,6 +7,7 @@ from array import array
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import (
@@ -109,12 +110,14 @@ class _Curve:
 class _Medians(Policy):
     """The median rule's policy: keeps each trial's curve, and compares a result with the others."""
 
+    _honours = (Question.CONSTRAINTS, Question.SKIP_DUPLICATES)
     holds_trials = True
 
     def __init__(self, scheduler: MedianStoppingRule, context: PolicyContext) -> None:
         self._rule = scheduler
-        self._metric, mode = scheduler._goal(context)
-        self._sign = 1 if mode == "max" else -1
+        self._metric, self._mode = scheduler._goal(context)
+        self._constraints = context.constraints
+        self._sign = 1 if self._mode == "max" else -1
         self.metrics = (self._metric, scheduler._time_attr)
         self._curves: dict[str, _Curve] = {}
         self._reach: list[tuple[float, str]] = []  # each curve's last time and its trial, sorted
@@ -124,7 +127,7 @@ class _Medians(Policy):
     def _point(self, step: Step) -> tuple[float, float] | None:
         """A result's time and signed score, unless it lacks one or is within the grace period."""
         time = step.number(self._rule._time_attr)
-        value = step.number(self._metric)
+        value = self._constraints.score(step, self._metric, self._mode)
         if time is None or value is None or not time >= self._rule._grace_period:
             return None
         return time, self._sign * value
@@ -190,9 +193,10 @@ class _Medians(Policy):
         best = curve.best_with(score)
         if not best < median:
             return CONTINUE
+        show = self._constraints.describe_score
         standing = (
-            f"by the median rule at {time:g}: best {self._metric} {self._sign * best:.4g}, "
-            f"median {self._sign * median:.4g}"
+            f"by the median rule at {time:g}: best {self._metric} {show(self._sign * best)}, "
+            f"median {show(self._sign * median)}"
         )
         if rule._hard_stop:
             return Stop(f"stopped {standing}")

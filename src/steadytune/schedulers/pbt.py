@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step, rank
 from steadytune.experiment.transitions import FINISHED
@@ -121,6 +122,7 @@ class _Population(Policy):
     trial, and `plan` compares all of them once the whole population is held.
     """
 
+    _honours = (Question.CONSTRAINTS,)
     lookahead = math.inf  # The whole population is made at once.
     compares_groups = True
 
@@ -150,9 +152,12 @@ class _Population(Policy):
         last_compared = marks[-1].time if marks else 0
         return time >= pbt._burn_in and time - last_compared >= pbt._interval
 
+    def _score(self, step: Step) -> float | None:
+        return self._context.constraints.score(step, self._metric, self._mode)
+
     def _mark(self, trial: TrialState, timed: Step) -> None:
         """Note a comparison, with the trial's last score and the time of the result `timed`."""
-        score = trial.last.number(self._metric) if trial.last else None
+        score = self._score(trial.last) if trial.last else None
         time = timed.number(self._pbt._time_attr) or 0
         mark = _Mark(trial.length, time, score, len(trial.clones), timed.number(self._metric))
         self._marks[trial.id].append(mark)
@@ -192,7 +197,7 @@ class _Population(Policy):
             return view.await_checkpoint(trial)
         if self._pbt._synch:
             return Pause("waits for the rest of the population", r.Cause.HELD)
-        scores = self._scores() | {trial.id: step.number(self._metric)}
+        scores = self._scores() | {trial.id: self._score(step)}
         worst, donors = self._quantiles(scores)
         if trial.id in worst and (clone := self._clone(trial, donors, scores, step)):
             return clone
@@ -255,9 +260,11 @@ class _Population(Policy):
             return None
         own = scores[trial.id]
         theirs = scores[donor.id]
+        assert theirs is not None  # as it is of a donor
+        show = self._context.constraints.describe_score
         reason = (
             f"cloned from {donor.created.name} at iteration {point.last.iteration}: "
-            f"{self._metric} {math.nan if own is None else own:.4g} against {theirs:.4g}"
+            f"{self._metric} {show(math.nan if own is None else own)} against {show(theirs)}"
         )
         changes = config_changes(point.config, config) if self._pbt._log_config else {}
         return Clone(point.checkpoint, config, reason, changes)

@@ -36,7 +36,9 @@ def _answers(domain: Domain) -> _Answers | None:
         return _Answers(1, lambda _: domain.lowest)
     if not step or math.isinf(width / step):
         return None
-    return _Answers(round(width / step) + 1, lambda index: domain.clip(domain.lowest + index * step))
+    return _Answers(
+        round(width / step) + 1, lambda index: domain.clip(domain.lowest + index * step)
+    )
 
 
 @functools.lru_cache(1)

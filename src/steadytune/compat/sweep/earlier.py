@@ -20,7 +20,8 @@ def notes_on_earlier_trials(plan: Plan) -> Iterator[str]:
         return  # The run itself mends or reports that.
     if not len(results):
         return
-    if plan.count is not None and plan.method != "grid" and plan.count < len(results):
+    configs = len(results) / plan.tune_config.repeats
+    if plan.count is not None and plan.method != "grid" and plan.count < configs:
         yield (
             f"{folder} already has {counted(len(results), 'trial')}, so no more are made. "
             "--count and run_cap are totals, failed trials included. Raise the total, or give "

@@ -108,7 +108,7 @@ class Plan:
 
     @property
     def count(self) -> int | None:
-        """How many trials a new experiment gets, or None if they never end."""
+        """How many configs a new experiment gets, or None if they never end."""
         if self.method != "grid":
             return self._limit
         return min(self._limit or self._compiled.size, self._compiled.size)

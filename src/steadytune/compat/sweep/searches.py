@@ -50,9 +50,12 @@ class Target:
         if type(record) is r.Opened and state.drivers == 1:
             self.is_reached = False
         elif type(record) is r.Reported and self._goals and not self.is_reached:
-            step = state.trials[record.trial].last
-            assert step is not None
-            self.is_reached = all(_reaches(step, goal) for goal in self._goals)
+            trial = state.trials[record.trial]
+            assert trial.last is not None
+            is_feasible = not state.constraints.missed(trial.number)
+            self.is_reached = is_feasible and all(
+                _reaches(trial.last, goal) for goal in self._goals
+            )
 
 
 def _reaches(step: Step, goal: Goal) -> bool:

@@ -24,7 +24,11 @@ def content_of(run: Run, metric: str | None, mode: str | None) -> Section:
 
 def _header(scored: ScoredRun) -> Section:
     folder_name = scored.run.store.locate().rstrip("/").rpartition("/")[2]
-    notices = [*_remarks_on_constraints(scored), *_remarks_on_best(scored), _notice_of_unranked(scored)]
+    notices = [
+        *_remarks_on_constraints(scored),
+        *_remarks_on_best(scored),
+        _notice_of_unranked(scored),
+    ]
     return {
         "name": clip(folder_name, 100),
         "facts": _facts(scored),

@@ -80,6 +80,24 @@ function clock(times) {
 // Trials arrive best first, so their traces are reversed to draw the best on top.
 // A null among a trace's points breaks its line, which lets one trace hold many bars or arrows.
 const FIGURES = {
+  // A dot is [row, the first objective, the second].
+  front({ front, beaten, missed, across, up }) {
+    const trace = (dots, marker) => ({
+      x: dots.map(([, x]) => x),
+      y: dots.map(([, , y]) => y),
+      mode: "markers",
+      hovertext: dots.map(([row]) => describeTrial(row)),
+      hoverinfo: "x+y+text",
+      marker,
+    });
+    const traces = [
+      trace(missed, { color: SOFT, symbol: "x", opacity: 0.55, size: 6 }),
+      trace(beaten, { color: BLUE, opacity: 0.55, size: 7 }),
+      trace(front, { color: ACCENT, size: 9 }),
+    ];
+    return [traces, { xaxis: axis(across), yaxis: axis(up) }];
+  },
+
   // A dot is [row, time, score].
   progress({ dots, records, end }) {
     const { at, xaxis } = clock([end]);

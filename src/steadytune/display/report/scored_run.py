@@ -78,7 +78,9 @@ class ScoredRun:
             for trial_id, score in self.scores.items()
             if is_drawable(score) or not is_finite(score)
         }
-        return choose(self.state, usable, self.mode, True, functools.partial(last_value, self._view))
+        return choose(
+            self.state, usable, self.mode, True, functools.partial(last_value, self._view)
+        )
 
     def _best_first(self) -> list[TrialState]:
         """The trials within the constraints whose scores a plot can show. The first is the best."""

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from steadytune.errors import check_number, log, missing_extra, refuses_unknown_arguments
+from steadytune.experiment.goal import Question
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.experiment.values import describe
 from steadytune.search.searcher import Searcher, as_list
@@ -66,6 +67,7 @@ class OptunaSearch(Searcher):
         evaluated_rewards: The results of `points_to_evaluate`, which are then learned and not run.
     """
 
+    _honours: tuple[Question, ...] = (Question.CONSTRAINTS, Question.TRADE_OFF)
     # A run sets this on a subclass, which it drives through the hooks like any user's searcher.
     _run_seed: RunSeed | None = None
     _impute: Mapping[str, str] | None = None  # see `Model.impute`

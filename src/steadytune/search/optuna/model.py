@@ -52,6 +52,7 @@ class Model:
 
     _sweep: Sweep | None = None  # only with a sampler that lists its points
     _imputer: Imputer | None = None  # only if failed trials are learned
+    _withdrawn = 0  # how many suggestions were duplicates
     mirror: Mirror | None = None  # only with a storage
 
     def __init__(
@@ -181,6 +182,8 @@ class Model:
         if self._learned:
             # Otherwise a search would repeat the trials of one with the same seed that it learned.
             key += f"+{self._learned}"
+        if self._withdrawn:
+            key += f"-{self._withdrawn}"
         drawn = self._draw_next(key)
         if drawn is None:
             return None
@@ -196,6 +199,32 @@ class Model:
         self._origins[trial_id] = origin
         self._enter(trial_id)
         return Suggestion(suggestion.config, suggestion.varied, origin)
+
+    def allow_withdrawals(self) -> None:
+        """Let duplicates use up no samples. The run counts them, unless there is a grid."""
+        if not self.has_grid:
+            self._num_samples = -1
+            self._plan = None
+
+    def withdraw(self, trial_id: str, substitute: dict[Any, Any] | None) -> None:
+        """Fail the newest suggestion in the study, and give its trial another config or none."""
+        self.cache.tell(self._numbers.pop(trial_id), [])
+        self._withdrawn += 1
+        del self._configs[trial_id]
+        del self._origins[trial_id]
+        if self.mirror:
+            del self.mirror.entries[trial_id]
+        if substitute is not None:
+            self._configs[trial_id] = substitute
+            params, _ = self._axes.params(substitute)
+            self._numbers[trial_id] = self._add(params, TrialState.RUNNING, {})
+            self._enter(trial_id)
+
+    def take_violation(self, trial_id: str, violation: float) -> bool:
+        """Note how far a trial is from the constraints. False if the sampler would not look."""
+        return trial_id in self._numbers and self.cache.constrain(
+            self._numbers[trial_id], violation
+        )
 
     def _draw_next(self, key: str) -> tuple[Trial, Suggestion, Params] | None:
         """A new trial of the study, with its config and all its params."""

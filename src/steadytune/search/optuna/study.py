@@ -7,6 +7,7 @@ import io
 import math
 import pickle
 import random
+import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,12 @@ from steadytune.space.seeds import KeyedRandom
 
 # The packages that samplers need. Some would otherwise be missed only after the start-up trials.
 _NEEDS = {"GPSampler": ("torch", "scipy"), "CmaEsSampler": ("cmaes",), "QMCSampler": ("scipy",)}
+_TAKE_CONSTRAINTS = (
+    optuna.samplers.TPESampler,
+    optuna.samplers.NSGAIISampler,
+    optuna.samplers.NSGAIIISampler,
+    optuna.samplers.RandomSampler,  # which learns nothing anyway
+)
 # TPE writes this note for other processes, until a trial has all its params. It is not stored.
 _TPE_NOTES = "tpe:relative_params"
 # For each type of lock, the function that makes one.
@@ -286,6 +293,20 @@ class Cache(_HoldsSampler):
         }
         notes = {"system": system, "user": stored.user_attrs, "study": changed}
         return {"params": stored.params} | {key: value for key, value in notes.items() if value}
+
+    def constrain(self, number: int, violation: float) -> bool:
+        """Give a running trial its distance from the constraints, if the sampler goes by that."""
+        # Optuna 4's samplers look only at what a `constraints_func` of their own has returned.
+        if not (
+            isinstance(self._sampler, _TAKE_CONSTRAINTS) and hasattr(FrozenTrial, "constraints")
+        ):
+            return False
+        storage = self.study._storage
+        trial = self.trial(number)
+        if not trial.state.is_finished():
+            distance = min(violation, sys.float_info.max)
+            storage.set_trial_system_attr(trial._trial_id, "constraints:steadytune", distance)
+        return True
 
     def tell(self, number: int, scores: Sequence[float]) -> None:
         """End a trial. Without scores it has failed, and Optuna ignores it.
