@@ -104,6 +104,7 @@ def test_a_misspelt_metric_stops_the_run(fit):
     "scheduler",
     [
         ASHAScheduler(max_t=4, reduction_factor=2),
+        ASHAScheduler(max_t=4, reduction_factor=2, promote=True),
         HyperBandScheduler(max_t=4, reduction_factor=2),
         MedianStoppingRule("training_iteration", grace_period=1, min_samples_required=1),
     ],

@@ -65,6 +65,7 @@ class _Table:
 class Promoting(_Halving):
     """Holds trials at rungs. A result that has no checkpoint is judged as plain ASHA would."""
 
+    _honours = _Halving._honours
     holds_trials = True
     limit_counts_held = False
     ends_trials_at_budget = True
@@ -166,8 +167,9 @@ class Promoting(_Halving):
     def _explain(self, verb: str, entry: _Entry, more: str = "") -> str:
         place, total = self._place(entry)
         value = math.nan if entry.is_nan else -self._sign * entry.loss
+        score = self._constraints.describe_score(value)
         return (
-            f"{verb} by ASHA at {self._rungs[entry.rung]:g}: {self._metric} {value:.4g}, "
+            f"{verb} by ASHA at {self._rungs[entry.rung]:g}: {self._metric} {score}, "
             f"place {place} of {total}{more}"
         )
 

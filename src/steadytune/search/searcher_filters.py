@@ -33,6 +33,12 @@ class _Filter(Wrapper):
     def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
         self.searcher._recall(trial_id, config, origin)
 
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        self.searcher._hold(trial_id, result)
+
+    def _release(self, trial_id: str) -> None:
+        self.searcher._release(trial_id)
+
     def _reopen(self, trial_id: str) -> None:
         self.searcher._reopen(trial_id)
 
@@ -59,14 +65,20 @@ class Constrained(_Filter):
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        if result is not None:
-            latest = self._note(trial_id, result)
-            # A trial that was stopped before it measured a metric has not shown that it misses it.
-            violation = self._constraints.measured(latest.get).violation_by(latest.get)
-            if not self._adapter.take_violation(trial_id, violation) and violation:
-                metrics = as_list(self.metric)
-                result = result | dict(zip(metrics, worst(as_list(self.mode)), strict=False))
-        self.searcher.on_trial_complete(trial_id, result, error)
+        judged = None if result is None else self._judged(trial_id, result)
+        self.searcher.on_trial_complete(trial_id, judged, error)
+
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        super()._hold(trial_id, self._judged(trial_id, result))
+
+    def _judged(self, trial_id: str, result: dict[str, Any]) -> dict[str, Any]:
+        """The result that the searcher is to learn from."""
+        latest = self._note(trial_id, result)
+        # A trial that was stopped before it measured a metric has not shown that it misses it.
+        violation = self._constraints.measured(latest.get).violation_by(latest.get)
+        if self._adapter.take_violation(trial_id, violation) or not violation:
+            return result
+        return result | dict(zip(as_list(self.metric), worst(as_list(self.mode)), strict=False))
 
 
 def worst(modes: Sequence[str]) -> list[float]:

@@ -295,17 +295,15 @@ class Cache(_HoldsSampler):
         return {"params": stored.params} | {key: value for key, value in notes.items() if value}
 
     def constrain(self, number: int, violation: float) -> bool:
-        """Give a running trial its distance from the constraints, if the sampler goes by that."""
+        """Give a trial its distance from the constraints, if the sampler goes by that."""
         # Optuna 4's samplers look only at what a `constraints_func` of their own has returned.
         if not (
             isinstance(self._sampler, _TAKE_CONSTRAINTS) and hasattr(FrozenTrial, "constraints")
         ):
             return False
-        storage = self.study._storage
-        trial = self.trial(number)
-        if not trial.state.is_finished():
-            distance = min(violation, sys.float_info.max)
-            storage.set_trial_system_attr(trial._trial_id, "constraints:steadytune", distance)
+        # The storage's own setter refuses a finished trial, which one that was held is.
+        stored = self.study._storage.get_trial(_id_of(self.study, number))
+        stored.system_attrs["constraints:steadytune"] = min(violation, sys.float_info.max)
         return True
 
     def tell(self, number: int, scores: Sequence[float]) -> None:
