@@ -95,6 +95,14 @@ def test_it_finds_the_good_option_and_stays_away_from_nan(kind, mode, sign):
     assert statistics.median(misses) < 3.75  # at random, it would be 5
 
 
+def test_a_held_trial_is_learned_as_one_that_has_ended():
+    space = {"model": CONDITIONAL["ours"]}
+    held, ended = (HyperOptSearch(space, random_state_seed=0, **GOAL) for _ in range(2))
+    for number, config in enumerate(drive(ended, lambda config: len(repr(config)), 25)):
+        assert held.suggest(str(number)) == config
+        held._hold(str(number), {"loss": len(repr(config))})
+
+
 def test_every_config_of_any_space_is_learned(fit):
     space = {
         "opt": tune.choice([{"lr": tune.loguniform(1e-4, 1)}, {"beta": tune.randn()}, None]),

@@ -158,6 +158,9 @@ class HyperOptSearch(Searcher):
     ) -> None:
         self._ready().end(trial_id, result, error)
 
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._ready().hold(trial_id, result)
+
     def add_evaluated_point(
         self,
         parameters: dict[str, Any],

@@ -51,6 +51,9 @@ class HyperOptAdapter(SearcherAdapter):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._model.note(trial_id, result)
 
+    def _hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._model.hold(trial_id, result)
+
     def _reopen(self, trial_id: str) -> None:
         self._model.reopen(trial_id)
 

@@ -24,6 +24,7 @@ class _Trial:
     config: dict[Any, Any]
     draws: Draws | None  # None if it lies outside the space
     score: float | None = None  # its latest value of the metric
+    held_score: float | None = None  # its value when a scheduler last held it
     has_ended: bool = False
     has_failed: bool = False
 
@@ -114,8 +115,9 @@ class Model:
         labels = self.space.params
         # A trial that is under way counts as the worst, which steers the next ones away from it.
         loss = math.inf
-        if trial.has_ended and trial.score is not None and not math.isnan(trial.score):
-            loss = trial.score if self.mode == "min" else -trial.score
+        score = trial.score if trial.has_ended else trial.held_score
+        if score is not None and not math.isnan(score):
+            loss = score if self.mode == "min" else -score
         return {
             "tid": number,
             "state": hyperopt.JOB_STATE_DONE,
@@ -146,6 +148,12 @@ class Model:
         """Keep a trial's latest value of the metric, for when it ends."""
         if trial := self._trials.get(trial_id):
             trial.score = scores_in(result, [self.metric]).get(self.metric, trial.score)
+
+    def hold(self, trial_id: str, result: dict[str, Any]) -> None:
+        """Learn a paused trial's score. It stands until the trial is held again, or ends."""
+        self.note(trial_id, result)
+        if trial := self._trials.get(trial_id):
+            trial.held_score = trial.score
 
     def end(self, trial_id: str, result: dict[str, Any] | None, error: bool) -> None:
         """Learn a trial's last score. With an error or without the metric, it failed."""

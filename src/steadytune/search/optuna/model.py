@@ -148,7 +148,8 @@ class Model:
         self.mirror = todays.mirror
         for trial_id, number in self._numbers.items() if self.mirror else ():
             self._enter(trial_id)
-            if self.cache.trial(number).state.is_finished():
+            # The study in memory has a held trial as finished too.
+            if self.cache.trial(number).state.is_finished() and trial_id not in self._origins:
                 past = self.finished.get(trial_id)
                 self._show_end(trial_id, past.scores if past else [])
             elif self.mirror:
