@@ -23,11 +23,9 @@ _ALTERNATIVES = {
         "syncer": "RunConfig(storage_path=...), with steadytune.SyncConfig",
         "execution": "steadytune.PlacementGroupFactory, or the hooks of a TrialScheduler",
     },
-    "schedulers": {
-        "HyperBandForBOHB hb_bohb": "HyperBandScheduler or ASHAScheduler, with OptunaSearch",
-    },
+    "schedulers": {},
     "search": {
-        "ax bayesopt bohb hebo nevergrad zoopt": _OPTUNA,
+        "ax bayesopt hebo nevergrad zoopt": _OPTUNA,
         "SearchAlgorithm SearchGenerator": "a Searcher",
     },
     "integration": {"ray_train": "a trainable that calls report itself", "comet": _CALLBACK},

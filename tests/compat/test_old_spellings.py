@@ -42,7 +42,6 @@ def test_a_function_with_a_checkpoint_dir_argument_saves_and_is_restored(fit):
     [
         ("tune.run_experiments", "one Tuner"),
         ("from steadytune import register_env", "with_parameters"),
-        ("from steadytune.schedulers import HyperBandForBOHB", "HyperBandScheduler"),
         ("from steadytune.search.nevergrad import NevergradSearch", "OptunaSearch"),
         ("from steadytune.integration.mlflow import mlflow_mixin", "MLflowLoggerCallback"),
         ("tune.utils.wait_for_gpu", "reuse_actors=False"),

@@ -55,6 +55,7 @@ def script(folder, source):
     "name",
     [
         "async_hyperband_example",
+        "bohb_example",
         "custom_checkpointing_with_callback",
         "custom_func_checkpointing",
         "hyperband_example",

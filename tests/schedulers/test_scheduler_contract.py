@@ -23,6 +23,7 @@ SCHEDULERS = {
     "promoting asha": lambda: schedulers.ASHAScheduler(
         max_t=STEPS, reduction_factor=3, promote=True
     ),
+    "bohb": lambda: schedulers.HyperBandForBOHB(max_t=STEPS),
     "hyperband": lambda: schedulers.HyperBandScheduler(max_t=STEPS),
     "median": lambda: schedulers.MedianStoppingRule(**BY_STEP, grace_period=2),
     "soft median": lambda: schedulers.MedianStoppingRule(
@@ -154,6 +155,7 @@ def test_it_goes_on_after_a_stop_as_if_there_had_been_none(fit, kind):
         ("fifo", schedulers.FIFOScheduler),
         ("ASHA", schedulers.ASHAScheduler),
         ("async_hyperband", schedulers.ASHAScheduler),
+        ("hb_bohb", schedulers.HyperBandForBOHB),
         ("hyperband", schedulers.HyperBandScheduler),
         ("medianstopping", schedulers.MedianStoppingRule),
     ],

@@ -13,6 +13,7 @@ from steadytune.schedulers import (
     ASHAScheduler,
     DistributeResources,
     DistributeResourcesToTopJob,
+    HyperBandForBOHB,
     HyperBandScheduler,
     MedianStoppingRule,
     PopulationBasedTraining,
@@ -237,6 +238,7 @@ SCHEDULERS = {
     "promoting asha": lambda scenario: ASHAScheduler(
         max_t=scenario.steps, reduction_factor=2, brackets=1 + scenario.seed % 2, promote=True
     ),
+    "bohb": lambda scenario: HyperBandForBOHB(max_t=scenario.steps, reduction_factor=2),
     "hyperband": lambda scenario: HyperBandScheduler(max_t=scenario.steps, reduction_factor=2),
     "median": _median,
     "pbt": lambda scenario: _pbt(scenario, False),

@@ -9,6 +9,7 @@ from steadytune.experiment.objects import Objects
 from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.policy import PolicyContext
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.bohb import TuneBOHB
 from steadytune.search.factory import answering, make_guided_source, make_source
 from steadytune.search.limiters import core_of
 from steadytune.search.optuna import OptunaSearch
@@ -62,10 +63,13 @@ class TuningMethods:
         self.source = answering(_make_source(settings, seed), settings.questions, objects)
         self.warnings += parameter_warnings(settings.trainable.parameters)
         # Only the built-in searches are known to miss such ranges. A user's may well draw them.
-        if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch):
+        if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch | TuneBOHB):
             self.warnings += unreached_warnings(settings.space)
         # The source again, if it wraps a `Searcher`, which has to be told of results.
         self.searcher = self.source if isinstance(self.source, SearcherSource) else None
+
+        if self.searcher and self.policy.budgets:
+            self.searcher.use_budgets(*self.policy.budgets)
 
         searcher_metrics = self.searcher.metrics if self.searcher else ()
         needed_metrics = (settings.metric, *self.policy.metrics, *searcher_metrics)

@@ -27,6 +27,7 @@ from steadytune.resources import as_resources
 from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, create_scheduler
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
+from steadytune.search.bohb import TuneBOHB
 from steadytune.search.factory import as_search
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.limiters import Repeater, core_of, layers, repeats_of
@@ -206,7 +207,7 @@ class RunSettings:
         limits = [
             self.tune_config.max_concurrent_trials,
             self.search.max_concurrent if isinstance(self.search, ConcurrencyLimiter) else None,
-            core.max_concurrent if isinstance(core, BasicVariantGenerator) else None,
+            core.max_concurrent if isinstance(core, BasicVariantGenerator | TuneBOHB) else None,
         ]
         return min(filter(None, limits), default=None)
 
@@ -291,7 +292,7 @@ class RunSettings:
     def whole_space(self) -> dict[Any, Any]:
         """`param_space`, with the searcher's own space if that is a dict."""
         core = core_of(self.search)
-        has_space = isinstance(core, OptunaSearch | HyperOptSearch)
+        has_space = isinstance(core, OptunaSearch | HyperOptSearch | TuneBOHB)
         searchers_space = getattr(core, "_space", None) if has_space else None
         if not isinstance(searchers_space, dict):
             return self.space
@@ -301,7 +302,7 @@ class RunSettings:
         """The seed in TuneConfig or in a built-in searcher, if there is one."""
         seed = self.tune_config.seed
         core = core_of(self.search)
-        seeded = BasicVariantGenerator | OptunaSearch | HyperOptSearch
+        seeded = BasicVariantGenerator | OptunaSearch | TuneBOHB | HyperOptSearch
         if isinstance(core, seeded) and core.seed is not None:
             if seed is not None and seed != core.seed:
                 raise ValueError("Both TuneConfig and the searcher have a seed. Give it once.")

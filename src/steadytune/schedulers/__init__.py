@@ -4,6 +4,7 @@
 - `trial_scheduler`: the public base class with Ray Tune's hooks, and `FIFOScheduler`.
 - `async_hyperband`, `hyperband`, `median_stopping_rule`, `pbt`: one scheduler and its policy each.
 - `promotion`: the policy of `ASHAScheduler(promote=True)`.
+- `hb_bohb`: `HyperBandForBOHB`.
 - `auto/`: `AutoScheduler`.
 - `pb2`, `bandit`: PBT with a model in place of mutations, and that model.
 - `pbt_replay`: follows the schedule that a population found.
@@ -15,6 +16,7 @@
 from steadytune import _imports
 from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
 from steadytune.schedulers.auto import AutoScheduler
+from steadytune.schedulers.hb_bohb import HyperBandForBOHB
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
 from steadytune.schedulers.names import create_scheduler
@@ -35,6 +37,7 @@ __all__ = [
     "DistributeResources",
     "DistributeResourcesToTopJob",
     "FIFOScheduler",
+    "HyperBandForBOHB",
     "HyperBandScheduler",
     "MedianStoppingRule",
     "PopulationBasedTraining",

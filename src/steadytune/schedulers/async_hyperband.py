@@ -137,6 +137,7 @@ class _Halving(Policy):
         self._max_t = scheduler._max_t if scheduler._stop_last_trials else math.inf
         self._quantile = 1 - 1 / scheduler._factor
         self._rungs = _rung_times(scheduler._grace_period, scheduler._factor, scheduler._max_t)
+        self.budgets = self._time_attr, tuple(sorted({*self._rungs, scheduler._max_t}))
         # Bracket b skips the first b rungs, and gets e times fewer trials than the one before.
         self._weights = [math.exp(-bracket) for bracket in range(scheduler._brackets)]
         if scheduler._brackets > len(self._rungs):

@@ -124,6 +124,8 @@ class _Brackets(Policy):
         self.metrics = (self._metric, self._time_attr)
         self._max_t = scheduler._max_t if scheduler._stop_last_trials else math.inf
         self._shapes = scheduler._shapes()
+        rungs = {rung for shape in self._shapes for rung in shape.rungs}
+        self.budgets = self._time_attr, (*sorted(rungs), scheduler._max_t)
         self._filling = _Bracket(self._shapes[0])  # the bracket that new trials join
         self._opened = 1  # how many brackets there have been
         self._bracket: dict[str, _Bracket] = {}  # by trial

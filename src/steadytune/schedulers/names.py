@@ -5,6 +5,7 @@ from typing import Any
 from steadytune.errors import did_you_mean
 from steadytune.schedulers.async_hyperband import AsyncHyperBandScheduler
 from steadytune.schedulers.auto import AutoScheduler
+from steadytune.schedulers.hb_bohb import HyperBandForBOHB
 from steadytune.schedulers.hyperband import HyperBandScheduler
 from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
 from steadytune.schedulers.pb2 import PB2
@@ -18,6 +19,7 @@ _SCHEDULERS: dict[str, type[TrialScheduler]] = {
     "asha": AsyncHyperBandScheduler,
     "async_hyperband": AsyncHyperBandScheduler,
     "asynchyperband": AsyncHyperBandScheduler,
+    "hb_bohb": HyperBandForBOHB,
     "hyperband": HyperBandScheduler,
     "median_stopping_rule": MedianStoppingRule,
     "medianstopping": MedianStoppingRule,

@@ -151,6 +151,8 @@ class Policy:
     ends_trials_at_budget = False
     # Whether it works worse when `max_concurrent_trials` keeps its groups of trials small.
     compares_groups = False
+    # Its time_attr and the times at which it compares trials, for a searcher that models each.
+    budgets: tuple[str, tuple[float, ...]] | None = None
     # What is amiss in its settings. These are shown as a run begins.
     warnings: tuple[str, ...] = ()
     # Whether it takes every PAUSED trial for one that it paused itself. If so, a resume turns the

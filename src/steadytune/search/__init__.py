@@ -7,6 +7,7 @@ What users see:
 - `searcher`, `limiters`: the base class of searches that learn, and the two that wrap another.
 - `optuna/`: `OptunaSearch`.
 - `hyperopt/`: `HyperOptSearch`.
+- `bohb/`: `TuneBOHB`.
 - `names`: the names that `create_searcher` and `TuneConfig(search_alg=...)` take.
 
 What the driver uses:

@@ -4,6 +4,7 @@ from typing import Any
 
 from steadytune.errors import did_you_mean
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.bohb import TuneBOHB
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.searcher import Searcher
@@ -12,11 +13,11 @@ _SEARCHERS: dict[str, type[Searcher | BasicVariantGenerator]] = {
     "random": BasicVariantGenerator,
     "variant_generator": BasicVariantGenerator,
     "optuna": OptunaSearch,
+    "bohb": TuneBOHB,
     "hyperopt": HyperOptSearch,
 }
 _GAUSSIAN_PROCESS = "OptunaSearch(sampler=optuna.samplers.GPSampler())"
 _ALTERNATIVES = {
-    "bohb": '"optuna" with scheduler="hyperband"',
     "ax": _GAUSSIAN_PROCESS,
     "bayesopt": _GAUSSIAN_PROCESS,
     "hebo": _GAUSSIAN_PROCESS,
@@ -33,6 +34,6 @@ def create_searcher(search_alg: str, **kwargs: Any) -> Searcher | BasicVariantGe
     if name not in _SEARCHERS:
         raise ValueError(
             f"There is no searcher {search_alg!r}.{did_you_mean(name, _SEARCHERS)} "
-            'search_alg must be "random", "optuna", "hyperopt" or a Searcher.'
+            'search_alg must be "random", "optuna", "hyperopt", "bohb" or a Searcher.'
         )
     return _SEARCHERS[name](**kwargs)

@@ -7,11 +7,13 @@ user's own class, which only a snapshot can bring back.
 
 import inspect
 import pickle
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
 from steadytune.search.basic_variant import BasicVariantGenerator
+from steadytune.search.bohb import TuneBOHB
 from steadytune.search.distinct import Tried
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.limiters import Wrapper
@@ -47,6 +49,7 @@ class SearcherAdapter(Searcher):
     knows_result = False  # whether its snapshot already includes the result that is being replayed
     decides_count = False  # whether it ends the search itself, as a grid does, not `num_samples`
     takes_substitutes = False  # whether it learns from a config that `withdraw` gives it
+    _budgets: tuple[str, tuple[float, ...]] | None = None
     fitting = 0  # how many earlier trials lie within today's space
     misfits = 0  # how many do not
 
@@ -56,6 +59,10 @@ class SearcherAdapter(Searcher):
         `snapshot` is what `dump` last returned, `spec` has the keywords for
         `set_search_properties`, and `limit` is how many trials may be under way.
         """
+
+    def use_budgets(self, time_attr: str, budgets: Sequence[float]) -> None:
+        """Take note of the times at which the scheduler compares trials."""
+        self._budgets = time_attr, tuple(budgets)
 
     def learn(self, past: Past) -> None:
         """Learn from a finished trial of another run."""
@@ -257,6 +264,9 @@ class UserAdapter(SearcherAdapter):
         has_run = searcher._has_run
         if isinstance(searcher, OptunaSearch | HyperOptSearch):
             searcher._run_seed = self._seed
+        elif isinstance(searcher, TuneBOHB):
+            searcher._run_seed = self._seed.value
+            searcher._budgets = self._budgets
         self._offer_space(spec, has_run)
         searcher._metric = searcher._metric or self._metric
         searcher._mode = searcher._mode or self._mode

@@ -19,6 +19,8 @@ from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 from steadytune.search import warm_start
+from steadytune.search.bohb import TuneBOHB
+from steadytune.search.bohb.adapter import BohbAdapter
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.hyperopt.adapter import HyperOptAdapter
 from steadytune.search.limiters import (
@@ -82,6 +84,8 @@ class SearcherSource:
             self._adapter = OptunaAdapter(core, space, goal, seed=seed, samples=configs)
         elif isinstance(core, HyperOptSearch) and not overrides_a_hook(core):
             self._adapter = HyperOptAdapter(core, space, goal, seed.value, configs)
+        elif isinstance(core, TuneBOHB) and not overrides_a_hook(core):
+            self._adapter = BohbAdapter(core, space, goal, seed.value)
         else:
             self._adapter = UserAdapter(core, space, goal, seed)
         # Calls go to the outermost of fresh copies of the user's wrappers.
@@ -132,6 +136,10 @@ class SearcherSource:
         goals = zip(self.metrics, as_list(self._adapter.mode), strict=False)
         optimised = {metric: mode for metric, mode in goals if mode in ("min", "max")}
         return optimised if len(optimised) > 1 else {}
+
+    def use_budgets(self, time_attr: str, budgets: Sequence[float]) -> None:
+        """Take the times at which the scheduler compares trials. This comes before `start`."""
+        self._adapter.use_budgets(time_attr, budgets)
 
     def start(
         self,
