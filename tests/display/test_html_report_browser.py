@@ -172,3 +172,11 @@ def test_ten_thousand_trials_load_with_bounded_plots_and_a_paged_table(browser, 
     assert column(browser, 1) == [str(i) for i in range(50, 100)]
     browser.find_element("id", "filter").send_keys("boom")
     assert column(browser, 1) == ["4321"]
+
+
+def test_several_objectives_get_a_plot_of_their_front(show, tmp_path):
+    objectives = {"accuracy": "max", TAG: "min"}
+    writer = RunBuilder(tmp_path / "exp", objectives=objectives, constraints=("accuracy < 3",))
+    for x, cost in ((1, 10), (2, 20), (1, 30), (3, 40)):
+        writer.trial([{"accuracy": x, TAG: cost}], {"x": x})
+    assert "front" in show(writer)

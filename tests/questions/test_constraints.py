@@ -135,12 +135,15 @@ def test_a_users_searcher_hears_of_an_infeasible_trial_as_the_worst(fit):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("sampler", [None, samplers.CmaEsSampler])
-def test_optuna_learns_to_stay_within_the_constraints(fit, sampler):
+@pytest.mark.parametrize(
+    "search",
+    [OptunaSearch, lambda: OptunaSearch(sampler=samplers.CmaEsSampler()), lambda: "hyperopt"],
+)
+def test_searchers_learn_to_stay_within_the_constraints(fit, search):
     results = fit(
         lambda config: {"accuracy": config["x"], "latency": config["x"]},
         {"x": tune.uniform(0, 50), "y": tune.uniform(0, 1)},
-        search_alg=OptunaSearch(sampler=sampler and sampler()),
+        search_alg=search(),
         num_samples=50,
         max_concurrent_trials=1,
         seed=0,

@@ -38,6 +38,7 @@ class AfterFour(tune.Callback):
         lambda: {"scheduler": AutoScheduler(max_t=1)},
     ],
 )
+@pytest.mark.heavy
 def test_every_config_gets_the_same_seeds_across_a_resume(fit, tmp_path, method):
     settings = {"num_samples": 3, "repeats": 3, "max_concurrent_trials": 1, "resume": True, **GOAL}
     with pytest.raises(Exception, match="enough for now"):

@@ -2,6 +2,7 @@ import itertools
 import random
 
 import pytest
+from hyperopt import hp
 from search.searchers import xs
 
 import steadytune as tune
@@ -9,6 +10,7 @@ from steadytune.experiment.state import RunState
 from steadytune.schedulers import AutoScheduler, PopulationBasedTraining
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.factory import make_source
+from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.source import NoSuggestion
 from steadytune.space.weighted import Weighted
@@ -50,7 +52,7 @@ def configs_of(space, num_samples=-1, points=None):
         (tune.quniform(0, 1, 0.1), 11),
         (tune.qloguniform(0.001, 0.1, 0.001), 100),
         (Weighted([1, 2], [1, 1e-12]), 2),
-        (tune.choice([0, {"a": tune.randint(0, 3), "b": tune.choice("x y".split())}]), 7),
+        (tune.choice([0, {"a": tune.randint(0, 3), "b": tune.choice(["x", "y"])}]), 7),
         (tune.choice([0, {"a": tune.grid_search([1, 2, 3]), "b": tune.randint(0, 2)}]), 7),
         (tune.grid_search([{"a": tune.randint(0, 1)}, {"a": tune.randint(1, 9)}]), 9),
         (tune.choice([lambda: 1, lambda: 2]), 2),
@@ -82,16 +84,23 @@ def test_a_given_point_is_not_drawn_again():
         dict,
         lambda: {"search_alg": OptunaSearch()},
         lambda: {"search_alg": ConcurrencyLimiter(BasicVariantGenerator(), 2)},
+        lambda: {"search_alg": "hyperopt"},
         lambda: {"search_alg": Stubborn()},
         lambda: {"scheduler": AutoScheduler(max_t=1)},
     ],
 )
+@pytest.mark.heavy
 def test_any_search_uses_up_the_space_across_a_resume(fit, method):
     space = {"x": tune.randint(0, 7), "y": tune.choice(["a", "b"])}
     assert len(fit(train, space, num_samples=5, **SETTINGS, **method())) == 5
     results = fit(train, space, num_samples=-1, resume=True, **SETTINGS, **method())
     made = sorted((result.config["x"], result.config["y"]) for result in results)
     assert made == list(itertools.product(range(7), "ab"))
+
+
+def test_hyperopts_own_expressions_are_used_up(fit):
+    search = HyperOptSearch({"x": hp.choice("x", [1, 2, 3])})
+    assert sorted(xs(fit(train, num_samples=9, search_alg=search, **SETTINGS))) == [1, 2, 3]
 
 
 def test_optuna_with_a_grid_uses_up_the_space(fit):

@@ -87,7 +87,9 @@ def test_repeats_rank_by_their_mean_everywhere(tmp_path, told, caplog):
     repeat(writer, "solid", 4, 6, 5)
     repeat(writer, "broken", 1, ValueError(), 1)
     result = tune.load(tmp_path).get_best_result()
-    assert (result.config["kind"], result.metrics["score"], caplog.messages) == ("solid", 6, [])
+    assert (result.config["kind"], result.metrics["score"]) == ("solid", 6)
+    (message,) = caplog.messages
+    assert "not told apart from that of t1 (mean 3)" in message
     texts = told(writer)
     assert all("the mean of 3 repeats" in text for text in texts.values())
     assert all("'solid'" in texts[place] for place in ("best", "summary", "report"))
@@ -102,8 +104,9 @@ def test_a_mean_of_too_few_repeats_warns_until_they_are_restarted(tmp_path, capl
     writer.end("t1", Status.ERROR, Cause.REPLACED, "restarted")
     repeat(writer, "lucky", 0, replaces="t1")
     assert tune.load(tmp_path).get_best_result().config["kind"] == "solid"
-    (message,) = caplog.messages
-    assert "the mean of 1 of 2 repeats" in message
+    too_few, too_close = caplog.messages
+    assert "the mean of 1 of 2 repeats" in too_few
+    assert "not told apart" in too_close
 
 
 def test_several_objectives_are_remembered_with_their_modes(tmp_path, told):

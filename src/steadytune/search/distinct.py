@@ -13,7 +13,7 @@ from typing import Any
 from steadytune.errors import log
 from steadytune.experiment.state import RunState
 from steadytune.space.compiled import Space, Variant
-from steadytune.space.dimensions import place
+from steadytune.space.dimensions import dimensions, place
 from steadytune.space.domains import Categorical, Domain
 from steadytune.space.listing import Walk, constants_of, count_configs
 from steadytune.space.matching import Marks, as_matchable, is_same, value_key
@@ -28,6 +28,9 @@ class Tried:
     def __init__(self, space: Space, seed: int) -> None:
         self.space = space
         self._seed = seed
+        # Only Hyperopt can draw from one of its own expressions.
+        domains = dimensions(space).values()
+        self._can_draw = all(type(domain).draw is not Domain.draw for domain in domains)
         self._constants = constants_of(space)
         self._keys: set[str] = set()
         self._walks: dict[int, Walk] = {}  # by grid point
@@ -65,6 +68,8 @@ class Tried:
 
     def covers(self, config: dict[Any, Any], varied: dict[str, Any]) -> bool:
         """Whether the space has all that a searcher chose, so that it can give other configs."""
+        if not self._can_draw:
+            return False
         _, fits = place(self.space, config)
         return fits and self.space._varied(config).keys() == varied.keys()
 

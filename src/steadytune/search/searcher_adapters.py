@@ -88,7 +88,8 @@ class SearcherAdapter(Searcher):
 
     def skip_duplicates(self, seed: int) -> Tried:
         """A record of the configs that are tried, in the space that it searches."""
-        raise NotImplementedError
+        name = type(self).__name__.removesuffix("Adapter")
+        raise ValueError(f"The {name} search cannot honour skip_duplicates. Use OptunaSearch.")
 
     def withdraw(
         self, trial_id: str, scores: dict[str, float] | None, substitute: Suggestion | None

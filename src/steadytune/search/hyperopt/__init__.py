@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from steadytune.errors import check_number, log, missing_extra, refuses_unknown_arguments
+from steadytune.experiment.goal import Question
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.experiment.values import describe
 from steadytune.search.searcher import Searcher, as_list
@@ -46,6 +47,7 @@ class HyperOptSearch(Searcher):
         gamma: Of n trials, the best `gamma * sqrt(n)` count as good.
     """
 
+    _honours = (Question.CONSTRAINTS,)
     # A run sets this on a subclass, which it drives through the hooks like any user's searcher.
     _run_seed: RunSeed | None = None
 

@@ -2,14 +2,18 @@
 
 from typing import Any
 
+from steadytune.search.distinct import Tried
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.searcher_adapters import SearcherAdapter
+from steadytune.search.source import Suggestion
 from steadytune.search.warm_start import Past
 from steadytune.space.dimensions import has_grid
 
 
 class HyperOptAdapter(SearcherAdapter):
     """A `HyperOptSearch` with no overridden hooks. The run drives a new `Model` of it directly."""
+
+    takes_substitutes = True
 
     def __init__(
         self,
@@ -32,6 +36,16 @@ class HyperOptAdapter(SearcherAdapter):
 
     def learn(self, past: Past) -> None:
         self._count(self._model.learn(past))
+
+    def skip_duplicates(self, seed: int) -> Tried:
+        if not self.decides_count:
+            self._model.lift_limit()  # so that duplicates use up no samples
+        return Tried(self._model.space.compiled, seed)
+
+    def withdraw(
+        self, trial_id: str, scores: dict[str, float] | None, substitute: Suggestion | None
+    ) -> None:
+        self._model.withdraw(trial_id, substitute.config if substitute else None)
 
     def points_left(self) -> int:
         return self._model.plan().points_left

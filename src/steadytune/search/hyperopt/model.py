@@ -36,6 +36,8 @@ class Model:
     names.
     """
 
+    _withdrawn = 0  # how many suggestions were duplicates
+
     def __init__(
         self,
         space: LabelledSpace,
@@ -79,6 +81,8 @@ class Model:
             return None
         # With what it has learned, a search does not repeat an earlier one of the same seed.
         key = f"{self._seed}:{len(self._trials)}+{len(self._learned)}"
+        if self._withdrawn:
+            key += f"-{self._withdrawn}"
         drawn = self._draw(key)
         variant = next(slot.space.variants(slot.point, self.space.chooser(drawn, key), key))
         if variant.branch is not None:
@@ -89,6 +93,18 @@ class Model:
         self._trials[trial_id] = _Trial(variant.config, draws)
         used = self.space.to_note(draws or {})
         return Suggestion(variant.config, variant.varied, {_NOTES: used} if used else {})
+
+    def lift_limit(self) -> None:
+        """Suggest without end, for a run that counts the trials itself."""
+        self._num_samples = -1
+        self._plan = None
+
+    def withdraw(self, trial_id: str, substitute: dict[Any, Any] | None) -> None:
+        """Forget the newest suggestion, and give its trial another config or none."""
+        self._withdrawn += 1
+        del self._trials[trial_id]
+        if substitute is not None:
+            self._trials[trial_id] = _Trial(substitute, self.space.locate(substitute, {}))
 
     def _draw(self, key: str) -> Draws:
         """What Hyperopt suggests for each label."""
