@@ -162,3 +162,13 @@ def test_optuna_learns_held_trials_and_then_their_last_values(fit):
     losses = [result.metrics["loss"] for result in results]
     assert [trial.value for trial in study.trials] == losses
     assert study.best_value == min(losses)
+
+
+@pytest.mark.parametrize("question", [{"constraints": ["loss >= 1"]}, {"skip_duplicates": True}])
+def test_optuna_takes_constraints_and_skips_duplicates_with_held_trials(fit, question):
+    space = {"x": tune.randint(0, 4)}
+    results = fit(
+        train, space, search_alg="optuna", scheduler=promoting(), num_samples=4, **question, **GOAL
+    )
+    assert {result.status for result in results} == {"TERMINATED"}
+    assert max(result.metrics["training_iteration"] for result in results) == 4
