@@ -35,6 +35,8 @@ class AfterFour(tune.Callback):
         dict,
         lambda: {"search_alg": OptunaSearch()},
         lambda: {"search_alg": ConcurrencyLimiter(BasicVariantGenerator(), 1)},
+        lambda: {"search_alg": "bohb"},
+        lambda: {"search_alg": "hyperopt"},
         lambda: {"scheduler": AutoScheduler(max_t=1)},
     ],
 )

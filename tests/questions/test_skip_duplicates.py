@@ -136,3 +136,8 @@ def test_pbt_refuses_it(make_tuner):
     pbt = PopulationBasedTraining(hyperparam_mutations={"x": [1, 2]})
     with pytest.raises(ValueError, match="PopulationBasedTraining cannot honour"):
         make_tuner(train, scheduler=pbt, **SETTINGS)
+
+
+def test_a_searcher_that_cannot_take_a_config_back_refuses_it(make_tuner):
+    with pytest.raises(ValueError, match="TuneBOHB cannot honour"):
+        make_tuner(train, {"x": tune.randint(0, 2)}, search_alg="bohb", **SETTINGS)

@@ -86,10 +86,9 @@ class SearcherAdapter(Searcher):
         """How many configs of `points_to_evaluate` are still to come."""
         return 0
 
-    def skip_duplicates(self, seed: int) -> Tried:
-        """A record of the configs that are tried, in the space that it searches."""
-        name = type(self).__name__.removesuffix("Adapter")
-        raise ValueError(f"The {name} search cannot honour skip_duplicates. Use OptunaSearch.")
+    def skip_duplicates(self, seed: int) -> Tried | None:
+        """A record of the configs that are tried, or None if it cannot take back a duplicate."""
+        return None
 
     def withdraw(
         self, trial_id: str, scores: dict[str, float] | None, substitute: Suggestion | None

@@ -94,6 +94,11 @@ class SearcherSource:
         self._distinct = None
         if questions.skip_duplicates:
             self._tried = self._adapter.skip_duplicates(seed.value)
+            if self._tried is None:
+                raise ValueError(
+                    f"{type(core).__name__} cannot honour TuneConfig(skip_duplicates=...). "
+                    "Use OptunaSearch, or AutoScheduler without a search_alg."
+                )
             if not isinstance(core, WrappedRandom):  # which skips them itself
                 self._distinct = Distinct(self._adapter, self._tried)
                 self._outermost = self._distinct
