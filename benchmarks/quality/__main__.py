@@ -107,7 +107,9 @@ def main(scratch):
     options = parse_arguments()
     log = options.log or scratch / "runs.jsonl"
     seeds = range(options.seeds)
-    print(f"Mean regret and its standard error after so many whole trainings, on {len(seeds)} seeds")
+    print(
+        f"Mean regret and its standard error after so many whole trainings, on {len(seeds)} seeds"
+    )
     for part in options.parts:
         by_method = {}
         for method in filter(options.methods.__contains__, PARTS[part].methods):

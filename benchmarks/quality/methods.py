@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ours import Steadytune
+from ours import Steadytune, space_of
 from replay import Setting
 from rivals import Optuna, SyneTune
 
@@ -42,7 +42,7 @@ PARTS = {
 
 def make_tuner(method, task, setting, seed, empty_folder):
     def ours(**tune_fields):
-        return Steadytune(task, setting, seed, empty_folder, **tune_fields)
+        return Steadytune(space_of(task), task.epochs, setting, seed, empty_folder, **tune_fields)
 
     match method:
         case "auto":

@@ -63,31 +63,39 @@ class _Slots:
 class Steadytune:
     """Plays the driver and the workers for a real `Controller`. Nothing is stored."""
 
-    def __init__(self, task, setting, seed, empty_folder, **tune_fields):
-        tune_config = tune.TuneConfig("min", "loss", num_samples=-1, seed=seed, **tune_fields)
-        settings = RunSettings(
-            wrap(lambda config: None), space_of(task), tune_config, tune.RunConfig()
-        )
+    def __init__(self, space, epochs, setting, seed, empty_folder, **tune_fields):
+        tune_fields.setdefault("num_samples", -1)
+        tune_config = tune.TuneConfig("min", "loss", seed=seed, **tune_fields)
+        settings = RunSettings(wrap(lambda config: None), space, tune_config, tune.RunConfig())
         self._methods = methods = TuningMethods(settings, seed, Objects())
         self._has_checkpoints = setting.has_checkpoints
-        self._max_t = task.epochs
-        self._state = RunState()
+        self._max_t = epochs
+        self.state = RunState()
         self._launched = deque()
         self._answer = None
         self._clock_s = 0.0
         if methods.searcher:
             run = Run(Folder(empty_folder), 1)
             methods.searcher.start(run, None, methods.objects.decode, {}, None)
-        methods.source.begin(self._state)
+        methods.source.begin(self.state)
         self._controller = Controller(
-            state=self._state,
+            state=self.state,
             settings=settings.controller,
             policy=methods.policy,
             stops=methods.stop_rules,
             watch=methods.metric_watch,
             pool=_Slots(setting.workers),
         )
-        opened = r.Opened("run", PROCESS, "", "train", seed, metric="loss", mode="min")
+        opened = r.Opened(
+            "run",
+            PROCESS,
+            "",
+            "train",
+            seed,
+            "loss",
+            "min",
+            time_budget_s=tune_config.time_budget_s,
+        )
         self._send(events.Begin(opened, tune.ResumeConfig(), lambda trial: None))
 
     def start(self, time):
@@ -100,7 +108,7 @@ class Steadytune:
 
     def report(self, trial_id, epoch, loss, time):
         self._clock_s = time * EPOCH_S
-        trial = self._state.trials[trial_id]
+        trial = self.state.trials[trial_id]
         saved = None
         if self._has_checkpoints:
             saved = messages.Saved(
@@ -114,6 +122,11 @@ class Steadytune:
             self._say(trial, messages.Gone())
         return goes_on
 
+    def tick(self, time):
+        """Let time pass, as a driver does between results."""
+        self._clock_s = time * EPOCH_S
+        self._send(events.Tick())
+
     def _say(self, trial, message):
         self._send(messages.AttemptMessage(trial.id, trial.attempts, message))
 
@@ -125,7 +138,7 @@ class Steadytune:
                 match command:
                     case events.Append(entry):
                         for record in entry.records:
-                            self._methods.source.observe(record, self._state)
+                            self._methods.source.observe(record, self.state)
                     case events.Reply():
                         self._answer = command.answer
                     case events.Launch(trial):
@@ -138,7 +151,7 @@ class Steadytune:
     def _suggest(self, index):
         methods = self._methods
         if methods.searcher:
-            methods.searcher.deliver(self._state.entries)
+            methods.searcher.deliver(self.state.entries)
         name = f"{index:05d}"
         suggestion = methods.source.suggest(name)
         if isinstance(suggestion, NoSuggestion):

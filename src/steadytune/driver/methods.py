@@ -88,6 +88,7 @@ def _make_source(settings: RunSettings, seed: int) -> ConfigSource:
                 num_samples=num_samples,
                 seed=seed,
                 goal=(settings.metric, settings.mode),
+                constraints=settings.constraints,
                 points=scheduler._points,
                 warm_start=settings.warm_start,
             )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from steadytune.errors import check_number
+from steadytune.experiment.goal import Constraints
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Mode
 from steadytune.experiment.values import describe
@@ -69,6 +70,7 @@ def make_guided_source(
     num_samples: int,
     seed: int,
     goal: tuple[str, Mode],
+    constraints: Constraints,
     points: Sequence[Mapping[Any, Any]],
     warm_start: Sequence[Location],
 ) -> ConfigSource:
@@ -78,7 +80,7 @@ def make_guided_source(
     check_number("num_samples", num_samples, least=-1, whole=True)
     compiled = Space(space)
     plan = GridPlan(compiled, int(num_samples), points)
-    return GuidedSource(compiled, plan, seed, goal, warm_start)
+    return GuidedSource(compiled, plan, seed, goal, constraints, warm_start)
 
 
 def answering(source: ConfigSource, questions: Questions, objects: Objects) -> ConfigSource:

@@ -48,5 +48,11 @@ class AutoScheduler(Ranking):
         self._points = as_points(points_to_evaluate)
 
     def _make_policy(self, context: PolicyContext) -> Policy:
+        if context.objectives:
+            raise ValueError(
+                "AutoScheduler ranks trials by one metric. Keep one, and give the others as "
+                'constraints, such as ["latency <= 20"]. For the whole trade-off, use '
+                'search_alg="optuna" with no scheduler.'
+            )
         metric, mode = self._goal(context)
         return AutoPolicy(self._max_t, self._time_attr, metric, mode, context)

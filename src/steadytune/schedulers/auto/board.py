@@ -4,6 +4,7 @@ import bisect
 import math
 
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Constraints
 from steadytune.experiment.records import Cause, Mode
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
@@ -15,13 +16,17 @@ from steadytune.schedulers.auto.timing import Timing
 _LOOKAHEAD = 3.0  # how many doublings of training a score looks ahead
 _OPTIMISM = 1.5  # a trial is hopeless only if this many times its remaining doublings would not do
 _HOPE_FROM = 1 / 8  # of a whole training. Before that, a curve says too little to rule a trial out
+_GOLDEN_RATIO = (1 + 5**0.5) / 2  # the fractions of its multiples are spread evenly
 _LARGEST = 1e300  # so that sums and differences of losses stay finite
 
 
 class Board:
     """Each trial's curve, the rungs, and the run's leader."""
 
-    def __init__(self, max_t: float, time_attr: str, metric: str, mode: Mode) -> None:
+    def __init__(
+        self, max_t: float, time_attr: str, metric: str, mode: Mode, constraints: Constraints
+    ) -> None:
+        self._constraints = constraints
         self.max_t = max_t
         self.time_attr = time_attr
         self.metric = metric
@@ -63,14 +68,21 @@ class Board:
         time = step.number(self.time_attr) if step else None
         return time if time is not None and abs(time) < _LARGEST else None
 
-    def level_of(self, step: Step | None) -> Level | None:
-        """How good a result is, or None if it lacks the metric."""
-        value = step.number(self.metric) if step else None
-        if value is None:
+    def level_of(self, step: Step | None, curve: Curve) -> Level | None:
+        """How good a result of this curve is, or None if it lacks the metric."""
+        if step is None or (value := step.number(self.metric)) is None:
             return None
         loss = self.sign * value
         # An infinite value, on either side, is a sign of divergence as NaN is.
-        return Level(0.0, float(loss)) if abs(loss) < _LARGEST else WORST
+        if not abs(loss) < _LARGEST:
+            return WORST
+        return Level(self._violation(step, curve), float(loss))
+
+    def _violation(self, step: Step, curve: Curve) -> float:
+        """That of the latest result that has the constrained metrics. Until one has, it is 0."""
+        if self._constraints and self._constraints.is_measured(step):
+            return self._constraints.violation(step)
+        return curve.violation
 
     def arrival(self, trial: TrialState, step: Step) -> Arrival | None:
         """What a result that is not learned yet makes of the trial, if it reaches a new rung."""
@@ -79,13 +91,14 @@ class Board:
         if time is None:
             return None
         rung = bisect.bisect_right(self._rung_times, time) - 1
-        reported = self.level_of(step) if rung >= curve.next_rung else None
+        reported = self.level_of(step, curve) if rung >= curve.next_rung else None
         if reported is None:
             return None
         level = curve.level_at(self._rung_times[rung], time, reported)
         earlier = curve.loss_before(self._rung_times, rung, level)
         # A trial that has diverged will not go on from its best, however good that was.
         score = WORST if reported == WORST else self._forecast(level, earlier, _LOOKAHEAD)
+        score = score._replace(luck=trial.index * _GOLDEN_RATIO % 1)
         return Arrival(trial.id, rung, trial.length, level, earlier, score)
 
     def _forecast(self, level: Level, earlier: float, doublings: float) -> Level:
@@ -106,23 +119,28 @@ class Board:
         return arrival.level > leaders_level and hope > self.best
 
     def _learn(self, trial: TrialState, step: Step, elapsed: float) -> None:
-        time = self.time_of(step)
-        if time is None:
-            return
-        self.timing.reported(trial.id, time, elapsed)
-        level = self.level_of(step)
-        if level is None:
-            return
         curve = self.curves[trial.id]
-        if arrival := self.arrival(trial, step):
-            curve.arrivals.append(arrival)
-            self.rungs[arrival.rung].add(arrival)
-            self.changes += 1
-        if level < self.best:
+        leading = self.best
+        curve.violation = self._violation(step, curve)
+        time = self.time_of(step)
+        if time is not None:
+            self.timing.reported(trial.id, time, elapsed)
+        level = self.level_of(step, curve)
+        if time is not None and level is not None:
+            if arrival := self.arrival(trial, step):
+                curve.arrivals.append(arrival)
+                self.rungs[arrival.rung].add(arrival)
+                self.changes += 1
+            curve.best_loss = min(curve.best_loss, level.loss)
+            curve.time = time
+        if curve.best < leading:
             self.leader = trial.id
             self.changes += 1
-        curve.best = min(curve.best, level)
-        curve.time = time
+        elif trial.id == self.leader and curve.best > leading:  # it has come to miss a constraint
+            self._find_leader()
+
+    def _find_leader(self) -> None:
+        self.leader = min(self.curves, key=lambda trial: self.curves[trial].best)
 
     def _update_standing(self, trial: TrialState) -> None:
         """Follow a decision on the trial, from when it is made and not from when it is settled."""
@@ -156,7 +174,10 @@ class Board:
             self.rungs[arrival.rung].remove(arrival)
         # The results between its last rung and that point are not kept, so they are lost too.
         at_rung = curve.arrivals[-1].level if curve.arrivals else WORST
-        curve.best = min(at_rung, self.level_of(trial.scored) or WORST)
+        curve.violation = at_rung.violation if at_rung != WORST else 0.0
+        if trial.scored:
+            curve.violation = self._violation(trial.scored, curve)
+        curve.best_loss = min(at_rung.loss, (self.level_of(trial.scored, curve) or WORST).loss)
         curve.time = self.time_of(trial.scored) or 0.0
         if trial.id == self.leader:
-            self.leader = min(self.curves, key=lambda other: self.curves[other].best)
+            self._find_leader()

@@ -18,6 +18,8 @@ class Level(NamedTuple):
 
     violation: float
     loss: float
+    # Orders equal scores at a rung, which are common with accuracies. Else all would count as best.
+    luck: float = 0.0
 
 
 WORST = Level(math.inf, math.inf)  # stands for NaN, and for no result at all
@@ -49,8 +51,13 @@ class Curve:
     """One trial's progress. Its size does not grow with the number of results."""
 
     time: float = 0.0  # of its last result that had the metric
-    best: Level = WORST
+    best_loss: float = math.inf
+    violation: float = 0.0  # of the constraints. Only the latest counts, as it does in the results
     arrivals: list[Arrival] = field(default_factory=list)
+
+    @property
+    def best(self) -> Level:
+        return Level(self.violation, self.best_loss) if self.best_loss < math.inf else WORST
 
     @property
     def next_rung(self) -> int:
@@ -61,12 +68,13 @@ class Curve:
 
         A trial that reports seldom has trained beyond the rung, which must not count in its favour.
         """
-        best = min(self.best, level)
-        is_between = 0 < self.time < rung_time < time
-        if not is_between or best.violation != self.best.violation:
-            return best
-        share = math.log(rung_time / self.time) / math.log(time / self.time)
-        return Level(best.violation, _between(self.best.loss, best.loss, share))
+        if level == WORST:
+            return self.best
+        loss = min(self.best_loss, level.loss)
+        if 0 < self.time < rung_time < time:
+            share = math.log(rung_time / self.time) / math.log(time / self.time)
+            loss = _between(self.best_loss, loss, share)
+        return Level(level.violation, loss)
 
     def loss_before(self, rung_times: list[float], rung: int, level: Level) -> float:
         """Its best loss at half a rung's time, where it now has `level`."""

@@ -48,7 +48,7 @@ class AutoPolicy(Policy):
         self, max_t: float, time_attr: str, metric: str, mode: Mode, context: PolicyContext
     ) -> None:
         self.metrics = (metric, time_attr)
-        self._board = Board(max_t, time_attr, metric, mode)
+        self._board = Board(max_t, time_attr, metric, mode, context.constraints)
         self._budget_s = context.time_budget_s or math.inf
         self._elapsed = 0.0  # as of the latest record
         self._is_finishing = False  # whether the time budget is nearly used up
@@ -97,7 +97,8 @@ class AutoPolicy(Policy):
     def _drop(self, arrival: Arrival, place: Place) -> Stop | None:
         """End a trial that is not worth holding."""
         board = self._board
-        if arrival.score == WORST and place.rank > 1:
+        has_numbers = board.rungs[arrival.rung].typical_loss < math.inf
+        if arrival.score >= WORST and has_numbers:
             why = "it has diverged"
         elif place.is_out_of_reach and arrival.level > board.best:
             why = f"{place}, too far from the best {place.keep:.0%}"
@@ -253,7 +254,9 @@ class AutoPolicy(Policy):
         facts = []
         if arrival.level != WORST:
             facts.append(f"best {board.metric} {board.sign * arrival.level.loss:.4g}")
-        if arrival.score not in (arrival.level, WORST):
+        if arrival.score.loss < arrival.level.loss:
             facts.append(f"heading for {board.sign * arrival.score.loss:.4g}")
+        if arrival.level != WORST and arrival.level.violation:
+            facts.append("outside the constraints")
         time = board.rungs[arrival.rung].time
         return f"{verb} by AutoScheduler at {time:g}: {', '.join([*facts, why])}"

@@ -17,7 +17,7 @@ _LUCK = 2.0  # how many standard deviations a place may be outside the quota, an
 class Place(NamedTuple):
     """Where a score stands at a rung, counting the trial that has it."""
 
-    rank: int  # 1 is the best. Equal scores share the better rank
+    rank: int  # 1 is the best
     total: int
     promoted: int  # how many others have gone on
     keep: float
@@ -31,8 +31,10 @@ class Place(NamedTuple):
         """Whether it is among the best, and the rung has a promotion to give.
 
         Without the second condition, a search that keeps improving would promote nearly all trials.
+        But the best of all never waits for that, as it is what the search is for.
         """
-        return self.rank <= self.quota and self.promoted + 1 <= self.quota
+        has_promotion = self.promoted + 1 <= self.quota or self.rank == 1
+        return self.rank <= self.quota and has_promotion
 
     @property
     def is_among_best(self) -> bool:

@@ -18,7 +18,7 @@ _CANDIDATES = 256
 _PARENTS = 8  # how many of the best points half of the candidates are drawn around
 _SPREAD = 0.15  # the standard deviation of a candidate around its parent
 _FRESH_SHARE = 0.25  # of such a candidate's axes, which are drawn anew instead
-_BOLDNESS = 1.5  # how far a candidate's luck reaches, in the model's standard deviations
+_BOLDNESS = 1.25  # how far a candidate's luck reaches, in the model's standard deviations
 
 
 def key_of(point: Array) -> bytes:

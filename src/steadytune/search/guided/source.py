@@ -12,6 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Constraints
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
@@ -47,6 +48,7 @@ class GuidedSource(RandomSource):
         plan: GridPlan,
         seed: int,
         goal: tuple[str, Mode],
+        constraints: Constraints,
         places: Sequence[warm_start.Location] = (),
     ) -> None:
         super().__init__(space, plan, seed, constant_grid=False)
@@ -55,10 +57,12 @@ class GuidedSource(RandomSource):
         self._cube = Cube(space)
         self._metric, mode = goal
         self._sign = -1 if mode == "max" else 1
+        self._constraints = constraints
         self._places = places
-        # These two are written on the loop. A row is a trial of a warm start, or of this run.
+        # These are written on the loop. A row is a trial of a warm start, or of this run.
         self._rows: dict[str, int] = {}  # by trial
-        self._losses: list[float] = []  # by row
+        self._losses: list[float] = []  # by row, as is the next
+        self._violations: list[float] = []  # of the constraints, at the latest result that has them
         # The configs of the rows that are not placed in the cube yet, and whether each is encoded.
         self._unplaced: deque[tuple[Any, bool]] = deque()
         # These belong to the search lane. The array has spare rows, and NaN for a misfit.
@@ -70,10 +74,13 @@ class GuidedSource(RandomSource):
     def warm_up(self, run: Run) -> None:
         """Learn from the experiments of a warm start, before any record is observed."""
         is_resume = not run.reader().is_empty()
-        pasts, left_out = warm_start.read_pasts(self._places, [self._metric], run, is_resume)
+        metrics = list(dict.fromkeys([self._metric, *self._constraints.metrics]))
+        pasts, left_out = warm_start.read_pasts(self._places, metrics, run, is_resume)
         fitting = [past for past in pasts if self._cube.locate(past.config) is not None]
         for past in fitting:
-            self._losses.append(self._as_loss(past.scores[0]))
+            values = dict(zip(metrics, past.scores, strict=True))
+            self._losses.append(self._as_loss(values[self._metric]))
+            self._violations.append(self._constraints.violation_by(values.get))
             self._unplaced.append((past.config, False))
         left_out[warm_start.MISFIT] += len(pasts) - len(fitting)
         warm_start.tell_of(len(fitting), left_out)
@@ -91,9 +98,11 @@ class GuidedSource(RandomSource):
         elif type(record) is r.Created:
             self._rows[record.trial] = len(self._losses)
             self._losses.append(_UNKNOWN)
+            self._violations.append(0.0)
             self._unplaced.append((record.config, True))
         elif type(record) is r.Rewound:
             self._losses[self._rows[record.trial]] = _UNKNOWN
+            self._violations[self._rows[record.trial]] = 0.0
             self._note(record.trial, state.trials[record.trial].scored)
         elif type(record) is r.Decided and record.status is Status.ERROR:
             self._note_failure(state.trials[record.trial])
@@ -102,10 +111,14 @@ class GuidedSource(RandomSource):
         return float(self._sign * value) if abs(value) < _LARGEST else math.inf
 
     def _note(self, trial: str, step: Step | None) -> None:
-        value = step.number(self._metric) if step else None
-        if value is None:
+        if step is None:
             return
         row = self._rows[trial]
+        if self._constraints and self._constraints.is_measured(step):
+            self._violations[row] = self._constraints.violation(step)
+        value = step.number(self._metric)
+        if value is None:
+            return
         loss = self._as_loss(value)
         if math.isnan(self._losses[row]) or loss < self._losses[row]:
             self._losses[row] = loss
@@ -145,6 +158,11 @@ class GuidedSource(RandomSource):
             return {}
         rng = np.random.default_rng(xxh3_64_intdigest(key.encode()))
         ranks = _ranks(losses[is_known])
+        if self._constraints:
+            violations = np.array(self._violations[: self._placed])
+            violations[np.isinf(losses)] = math.inf
+            # The loss decides only between equal violations, as between trials that have none.
+            ranks = _ranks(_ranks(violations[is_known]) * 2 * len(ranks) + ranks)
         proposal = Proposal(self._cube, points[is_known], ranks, self._settings, rng)
         # They are rounded as the journal will hold them, so that a resume goes on from the same.
         self._settings = proposal.settings.round(2)
