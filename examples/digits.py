@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
 import steadytune as tune
-from steadytune.schedulers import ASHAScheduler
+from steadytune.schedulers import AutoScheduler
 
 
 def split_digits():
@@ -82,7 +82,7 @@ def main():
             metric="val_accuracy",
             mode="max",
             num_samples=arguments.trials,
-            scheduler=ASHAScheduler(max_t=arguments.epochs, grace_period=4, reduction_factor=3),
+            scheduler=AutoScheduler(max_t=arguments.epochs),
             max_concurrent_trials=2,  # so that there is time to watch it on a large machine too
             seed=0,
         ),

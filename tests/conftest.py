@@ -109,6 +109,12 @@ def light_template(request, monkeypatch):
 
 
 @pytest.fixture
+def cheap_resumes(monkeypatch):
+    """Keep AutoScheduler's decisions from depending on how busy the machine is."""
+    monkeypatch.setattr("steadytune.schedulers.auto.timing._CHEAP_S", float("inf"))
+
+
+@pytest.fixture
 def make_tuner(tmp_path):
     """Builds a silent Tuner for `tmp_path / "exp"`, sorting keywords into the config classes."""
 

@@ -49,8 +49,8 @@ def test_the_demo_continues_after_a_kill_and_scores_well_on_held_out_data(tmp_pa
     assert len(results) == results.num_terminated == 64
     assert len(before) < len(results)
     assert {result.path: result.metrics for result in results if result.path in before} == before
-    lengths = {result.metrics["epoch"] for result in results if "ASHA" in result.reason}
-    assert 4 in lengths  # some trial was stopped at the first rung
+    lengths = {result.metrics["epoch"] for result in results if "dropped" in result.reason}
+    assert 1 in lengths  # some trial was stopped at the first rung
     for result in results:
         epochs = list(range(1, result.metrics["epoch"] + 1))
         assert history(result, "epoch") == history(result) == epochs

@@ -19,6 +19,7 @@ class PauseOften(schedulers.TrialScheduler):
 
 SCHEDULERS = {
     "fifo": schedulers.FIFOScheduler,
+    "auto": lambda: schedulers.AutoScheduler(STEPS),
     "asha": lambda: schedulers.ASHAScheduler(max_t=STEPS, reduction_factor=3),
     "promoting asha": lambda: schedulers.ASHAScheduler(
         max_t=STEPS, reduction_factor=3, promote=True
@@ -121,6 +122,7 @@ def outcome(results):
 
 
 @pytest.mark.parametrize("kind", SCHEDULERS)
+@pytest.mark.usefixtures("cheap_resumes")
 def test_it_goes_on_after_a_stop_as_if_there_had_been_none(fit, kind):
     def run(name, callbacks=()):
         return fit(
@@ -128,6 +130,7 @@ def test_it_goes_on_after_a_stop_as_if_there_had_been_none(fit, kind):
             {"x": tune.grid_search([0.9, 0.5, 0.7, 0.2, 0.8, 0.1]), "steps": 4},
             name=name,
             scheduler=SCHEDULERS[kind](),
+            search_alg="random",  # which has the next trial ready at once, in both runs alike
             metric="score",
             mode="max",
             seed=0,

@@ -11,6 +11,7 @@ from steadytune.driver.settings import RunSettings
 from steadytune.schedulers import (
     PB2,
     ASHAScheduler,
+    AutoScheduler,
     DistributeResources,
     DistributeResourcesToTopJob,
     HyperBandForBOHB,
@@ -97,6 +98,9 @@ class Scenario:
         self.scheduler = rng.choice(list(SCHEDULERS))
         if self.scheduler == "hyperband":
             self.trials += 3  # its first bracket has no rung
+        if self.scheduler == "auto":
+            self.trials *= 3  # its model begins after eight
+            self.is_serial = False  # it measures how long a resume takes, which faults change
         self.is_serial &= self.scheduler != "own"  # it counts results that are rolled back
         self.stop = rng.choice([None, None, "dict", "count", "plateau", "own"])
         self.mode = rng.choice(["min", "max"])
@@ -234,6 +238,7 @@ ALLOCATIONS = {
 }
 SCHEDULERS = {
     "fifo": lambda scenario: None,
+    "auto": lambda scenario: AutoScheduler(scenario.steps),
     "asha": lambda scenario: ASHAScheduler(max_t=scenario.steps, reduction_factor=2),
     "promoting asha": lambda scenario: ASHAScheduler(
         max_t=scenario.steps, reduction_factor=2, brackets=1 + scenario.seed % 2, promote=True

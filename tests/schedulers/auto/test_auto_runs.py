@@ -1,6 +1,7 @@
 """`AutoScheduler` with real workers, and its benchmark."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -25,7 +26,7 @@ def train(config):
 
 
 @pytest.fixture
-def auto(fit):
+def auto(fit, cheap_resumes):
     def run(space=SPACE, **settings):
         settings.setdefault("scheduler", AutoScheduler(EPOCHS))
         return fit(train, space, backend=tune.LocalBackend(num_cpus=1), **GOAL | settings)
@@ -34,21 +35,21 @@ def auto(fit):
 
 
 def test_show_says_why_a_trial_was_paused_resumed_or_dropped(auto, capsys):
-    results = auto(num_samples=10)
+    results = auto(num_samples=16)
     assert all(history(result, "epoch") == history(result) for result in results)
-    for number in range(10):
+    for number in range(16):
         with pytest.raises(SystemExit):
             main(["show", results.experiment_path, str(number)])
     shown = capsys.readouterr().out
     for verb in ("paused", "promoted", "dropped"):
-        assert f"{verb} by AutoScheduler at 1: best loss" in shown
+        assert re.search(rf"{verb} by AutoScheduler at \d: best loss .*place \d+ of", shown)
 
 
 def test_a_resumed_search_suggests_from_all_that_it_had_learned(auto):
     auto(num_samples=20, resume=True)
-    results = auto(num_samples=26, resume=True)
+    results = auto(num_samples=28, resume=True)
     # A random draw is this close once in four times. A new model would begin with eight of those.
-    assert sum(bowl(result.config, np.inf) < 0.08 for result in list(results)[20:]) >= 4
+    assert sum(bowl(result.config, np.inf) < 0.08 for result in list(results)[20:]) >= 5
 
 
 def test_a_warm_start_guides_the_first_trials(auto, fit):

@@ -16,9 +16,11 @@ _MOST_POINTS = 128  # that the model is fitted to: the best half, and a sample o
 _FIRST_FITTING_STEPS = 5
 _CANDIDATES = 256
 _PARENTS = 8  # how many of the best points half of the candidates are drawn around
-_SPREAD = 0.15  # the standard deviation of a candidate around its parent
+_SPREADS = (0.04, 0.1, 0.15, 0.25)  # a candidate's standard deviation around its parent is one
 _FRESH_SHARE = 0.25  # of such a candidate's axes, which are drawn anew instead
-_BOLDNESS = 1.25  # how far a candidate's luck reaches, in the model's standard deviations
+# How far a candidate's luck reaches, in the model's standard deviations. Each suggestion draws its
+# own between these, so some refine the best region and others look for a better one.
+_BOLDNESS = (0.25, 2.0)
 
 
 def key_of(point: Array) -> bytes:
@@ -74,7 +76,8 @@ class Proposal:
         candidates = self._candidates()
         self._cube.snap(candidates, fixed)
         mean, deviation = self._model.predict(candidates)
-        draws = mean + _BOLDNESS * deviation * self._rng.standard_normal(_CANDIDATES)
+        boldness = self._rng.uniform(*_BOLDNESS)
+        draws = mean + boldness * deviation * self._rng.standard_normal(_CANDIDATES)
         ranked = candidates[np.argsort(-draws)]
         point: Array = next((each for each in ranked if key_of(each) not in tried), ranked[0])
         return point
@@ -85,7 +88,8 @@ class Proposal:
         candidates = rng.random((_CANDIDATES, len(self._cube.axes)))
         local = candidates[: _CANDIDATES // 2]
         parents = self._parents[rng.integers(len(self._parents), size=len(local))]
-        steps = rng.normal(0, _SPREAD, local.shape) * ~self._cube.is_unordered
+        spreads = rng.choice(_SPREADS, size=(len(local), 1))
+        steps = rng.normal(0, spreads, local.shape) * ~self._cube.is_unordered
         reflected = np.clip(1 - np.abs(1 - np.abs(parents + steps)), 0, 1)
         np.copyto(local, reflected, where=rng.random(local.shape) >= _FRESH_SHARE)
         return candidates
