@@ -134,7 +134,7 @@ class Steadytune:
         """Handle an event, and then those that carrying out its commands leads to."""
         inbox = deque([event])
         while inbox:
-            for command in self._controller.handle(inbox.popleft(), self._clock_s, self._clock_s):
+            for command in self._handle(inbox.popleft()):
                 match command:
                     case events.Append(entry):
                         for record in entry.records:
@@ -147,6 +147,9 @@ class Steadytune:
                         inbox.append(events.CheckpointStored(checkpoint.key))
                     case events.Suggest(index):
                         inbox.append(self._suggest(index))
+
+    def _handle(self, event):
+        return self._controller.handle(event, self._clock_s, self._clock_s)
 
     def _suggest(self, index):
         methods = self._methods

@@ -6,7 +6,7 @@ from search.searchers import Counting, xs
 
 import steadytune as tune
 from steadytune.experiment.repeats import is_beyond_noise
-from steadytune.schedulers import ASHAScheduler, AutoScheduler
+from steadytune.schedulers import ASHAScheduler
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Repeater
 from steadytune.search.optuna import OptunaSearch
 
@@ -37,7 +37,6 @@ class AfterFour(tune.Callback):
         lambda: {"search_alg": ConcurrencyLimiter(BasicVariantGenerator(), 1)},
         lambda: {"search_alg": "bohb"},
         lambda: {"search_alg": "hyperopt"},
-        lambda: {"scheduler": AutoScheduler(max_t=1)},
     ],
 )
 @pytest.mark.heavy

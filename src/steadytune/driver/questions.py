@@ -8,7 +8,6 @@ from collections.abc import Collection
 
 from steadytune.driver.settings import RunSettings
 from steadytune.experiment.goal import Question
-from steadytune.schedulers.auto import AutoScheduler
 from steadytune.schedulers.policy import Policy
 from steadytune.search.limiters import core_of
 from steadytune.search.searcher import Searcher, as_list
@@ -30,8 +29,6 @@ def _honoured_by(method: object) -> Collection[Question]:
 
 def check_scheduler(settings: RunSettings, policy: Policy) -> None:
     """Several metrics are not checked here, but where a scheduler asks for the one to rank by."""
-    if isinstance(settings.scheduler, AutoScheduler):
-        return
     config = settings.tune_config
     asked = {
         Question.CONSTRAINTS: bool(settings.constraints),
@@ -40,9 +37,10 @@ def check_scheduler(settings: RunSettings, policy: Policy) -> None:
     }
     for question, is_asked in asked.items():
         if is_asked and question not in _honoured_by(policy):
+            instead = "no scheduler" if question is Question.REPEATS else "AutoScheduler, or none"
             raise ValueError(
                 f"{type(settings.scheduler).__name__} cannot honour TuneConfig({question}=...): "
-                f"{_WHY_NOT[question]}. Use AutoScheduler, or no scheduler."
+                f"{_WHY_NOT[question]}. Use {instead}."
             )
 
 

@@ -136,7 +136,7 @@ class Ranking(TrialScheduler):
         if self._metric is None:
             first, mode = next(iter(objectives.items()))
             raise ValueError(
-                f"{name} ranks by one metric, and TuneConfig has several. Use AutoScheduler, or "
+                f"{name} ranks by one metric, and TuneConfig has several. Use no scheduler, or "
                 f"let it go by one alone: {name}(metric={first!r}, mode={mode!r})."
             )
         runs_mode = objectives.get(self._metric)

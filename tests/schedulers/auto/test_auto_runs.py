@@ -86,6 +86,8 @@ def test_what_it_cannot_honour_is_refused(auto):
         auto(scheduler=AutoScheduler(5, points_to_evaluate=[{"x": 0}]), search_alg="optuna")
     with pytest.raises(ValueError, match="AutoScheduler"):
         auto(metric=["loss", "size"], mode=["min", "min"])
+    with pytest.raises(ValueError, match=r"AutoScheduler cannot honour TuneConfig\(repeats"):
+        auto(repeats=2, num_to_keep=None)
     with pytest.raises(ValueError, match="max_t"):
         AutoScheduler(0)
 

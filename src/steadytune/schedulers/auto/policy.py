@@ -12,6 +12,7 @@ for the trials that can still finish.
 import math
 
 from steadytune.experiment import records as r
+from steadytune.experiment.goal import Question
 from steadytune.experiment.records import Cause, Mode
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
@@ -43,6 +44,7 @@ class AutoPolicy(Policy):
     holds_trials = True
     limit_counts_held = False
     ends_trials_at_budget = True
+    _honours = (Question.CONSTRAINTS, Question.SKIP_DUPLICATES)
 
     def __init__(
         self, max_t: float, time_attr: str, metric: str, mode: Mode, context: PolicyContext
@@ -56,7 +58,7 @@ class AutoPolicy(Policy):
 
     @property
     def wants_trials(self) -> bool:
-        return not self._is_finishing
+        return not self._is_finishing and self._elapsed < self._budget_s
 
     def observe(self, record: r.Record, state: RunState) -> None:
         self._elapsed = state.elapsed

@@ -64,7 +64,7 @@ class GaussianProcess:
         new = self._scaled(points)
         known = self._scaled(self._points)
         squares = (new**2).sum(axis=1)[:, None] + (known**2).sum(axis=1) - 2 * new @ known.T
-        for axis in np.flatnonzero(self._is_unordered):
+        for axis in np.flatnonzero(self._is_unordered).tolist():
             squares += self._differs(points, axis)
         distances: Array = np.sqrt(5 * np.maximum(squares, 0))
         return distances
@@ -92,7 +92,7 @@ class GaussianProcess:
         by_length = np.zeros(len(self._lengths))
         cross_terms = ((weighted @ scaled) * scaled).sum(axis=0)
         by_length[~self._is_unordered] = weighted.sum(axis=1) @ scaled**2 - cross_terms
-        for axis in np.flatnonzero(self._is_unordered):
+        for axis in np.flatnonzero(self._is_unordered).tolist():
             by_length[axis] = (weighted * self._differs(self._points, axis)).sum() / 2
         by_signal = (surprise * self._kernel).sum() / 2
         by_noise = np.trace(surprise) * self._noise / 2
