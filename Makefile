@@ -2,11 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 OLDEST ?= $(VENV)-oldest
+RIVALS ?= $(VENV)-rivals
 SEEDS ?= 50000
 FIRST ?= 0
 ROUNDS ?= 200
 REPEATS ?= 3
 PARTS ?=
+CURVES ?=
+OPTIONS ?=
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
@@ -23,6 +26,7 @@ OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.
 
 .PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
 .PHONY: bench bench-scale bench-methods bench-storage bench-cluster bench-commands
+.PHONY: bench-quality bench-training
 .NOTPARALLEL:
 
 help:
@@ -41,6 +45,8 @@ help:
 	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
 	@echo "make bench-commands the cost of a command, of a child's report and of steadytune send"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
+	@echo "make bench-quality  regret against compute on the learning curves in the folder CURVES"
+	@echo "make bench-training held-out scores of real searches, at equal wall time"
 	@echo "make bench-storage  the cost of report when checkpoints go to a slow bucket"
 
 demo: $(VENV)/demo.stamp
@@ -94,6 +100,20 @@ bench-commands: $(VENV)/dev.stamp
 
 bench-methods: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/methods.py $(PARTS)
+
+bench-quality: $(RIVALS)/rivals.stamp
+	@test -d "$(CURVES)" || { echo "Name the curves' folder: make bench-quality CURVES=FOLDER"; exit 1; }
+	$(RIVALS)/bin/python benchmarks/quality "$(CURVES)" $(OPTIONS)
+	$(RIVALS)/bin/python benchmarks/quality/latency.py
+
+# Syne Tune needs the package xgboost, whose files would overwrite those of xgboost-cpu in $(VENV).
+$(RIVALS)/rivals.stamp: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(RIVALS)
+	$(RIVALS)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[optuna]" matplotlib syne-tune
+	@touch $@
+
+bench-training: $(VENV)/dev.stamp $(VENV)/heavy.stamp
+	$(BIN)/python benchmarks/training.py $(OPTIONS)
 
 bench-storage: $(VENV)/dev.stamp minio
 	PYTHONPATH=tests $(BIN)/python benchmarks/storage.py
