@@ -31,9 +31,9 @@ class Place(NamedTuple):
         """Whether it is among the best, and the rung has a promotion to give.
 
         Without the second condition, a search that keeps improving would promote nearly all trials.
-        But the best of all never waits for that, as it is what the search is for.
+        But the very best never wait for that, as they are what the search is for.
         """
-        has_promotion = self.promoted + 1 <= self.quota or self.rank == 1
+        has_promotion = self.promoted + 1 <= self.quota or self.rank <= max(1, self.quota / 4)
         return self.rank <= self.quota and has_promotion
 
     @property
