@@ -75,6 +75,15 @@ def test_trials_that_diverge_are_dropped_and_their_region_is_avoided(bad):
     assert sum(trial.config["x"] > 0.5 for trial in trials[40:]) < 8
 
 
+def test_an_early_leader_that_diverges_does_not_keep_the_others_from_finishing():
+    def curve(config, epoch):
+        if config["x"] > 0.8:
+            return 0.01 if epoch < 3 else math.nan
+        return 1 + bowl(config, epoch)
+
+    assert any(trial.config["x"] <= 0.8 for trial in finished(search(curve, num_samples=40)))
+
+
 def test_a_search_in_which_all_diverges_ends():
     assert statuses(search(lambda *_: math.nan, num_samples=20)) == {Status.TERMINATED}
 
@@ -106,6 +115,14 @@ def test_with_a_time_budget_its_best_trial_is_finished_in_time(budget_epochs):
     tried = [trial for trial in trials if trial.length]
     assert len(tried) > 10
     assert min(map(final_loss, finished(trials))) < min(map(final_loss, tried)) + 0.01
+
+
+def test_a_max_t_beyond_the_real_training_does_not_leave_half_the_budget_unused():
+    def spent(max_t):
+        trials = search(budget_epochs=400, scheduler=AutoScheduler(max_t), setting=Setting(2))
+        return sum(trial.length for trial in trials)
+
+    assert spent(4 * EPOCHS) > 0.9 * spent(EPOCHS)
 
 
 def test_a_limit_on_concurrency_does_not_count_paused_trials():

@@ -41,6 +41,8 @@ def test_show_says_why_a_trial_was_paused_resumed_or_dropped(auto, capsys):
         with pytest.raises(SystemExit):
             main(["show", results.experiment_path, str(number)])
     shown = capsys.readouterr().out
+    assert "place 1 of 1. It waits for its turn" in shown
+    assert not re.search(r"place 1 of \d+\. It goes on if", shown)
     for verb in ("paused", "promoted", "dropped"):
         assert re.search(rf"{verb} by AutoScheduler at \d: best loss .*place \d+ of", shown)
 
@@ -131,3 +133,17 @@ def test_the_benchmark_ranks_it_above_random_search_on_made_up_curves(tmp_path):
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     auto, _, random = (float(line[32:].split()[0]) for line in table.splitlines()[-3:])
     assert auto < random / 2
+
+
+def test_an_early_leader_that_fails_does_not_keep_the_others_from_finishing(fit):
+    def fragile(config):
+        if config["x"] == 0:
+            tune.report({"loss": 0.0})
+            raise MemoryError
+        for _ in range(EPOCHS):
+            tune.report({"loss": 1 / config["x"]})
+
+    space = {"x": tune.grid_search([0, 1, 2, 3, 4])}
+    backend = tune.LocalBackend(num_cpus=1)
+    results = fit(fragile, space, scheduler=AutoScheduler(EPOCHS), backend=backend, **GOAL)
+    assert results[4].metrics["training_iteration"] == EPOCHS

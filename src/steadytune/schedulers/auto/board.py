@@ -5,7 +5,7 @@ import math
 
 from steadytune.experiment import records as r
 from steadytune.experiment.goal import Constraints
-from steadytune.experiment.records import Cause, Mode
+from steadytune.experiment.records import Cause, Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
@@ -39,11 +39,19 @@ class Board:
         self.strays: dict[str, TrialState] = {}  # held before any rung, by another scheduler
         self.completed: set[str] = set()  # those that trained to their end
         self.leader = ""  # the trial with the best result so far
+        self._furthest = ""  # the trial that has trained longest
         self.changes = 0  # counts what may have put a held trial out of reach
 
     @property
     def best(self) -> Level:
         return self.curves[self.leader].best if self.leader else WORST
+
+    @property
+    def whole_t(self) -> float:
+        """How long a whole training is. A script or a stop rule may end it before `max_t`."""
+        if self._furthest in self.completed:
+            return min(self.curves[self._furthest].time, self.max_t)
+        return self.max_t
 
     def observe(self, record: r.Record, state: RunState) -> None:
         if not isinstance(record, r.TrialRecord):
@@ -113,7 +121,10 @@ class Board:
         time = self._rung_times[arrival.rung]
         if time < _HOPE_FROM * self.max_t or not self.leader:
             return False
-        leaders_level = self.curves[self.leader].level_near(arrival.rung) or self.best
+        leader = self.curves[self.leader]
+        if leader.has_diverged or leader.has_failed:
+            return False  # it will give no model, so those behind it must still be able to finish
+        leaders_level = leader.level_near(arrival.rung) or self.best
         doublings = _OPTIMISM * math.log2(self.max_t / time)
         hope = self._forecast(arrival.level, arrival.earlier, doublings)
         return arrival.level > leaders_level and hope > self.best
@@ -132,7 +143,10 @@ class Board:
                 self.rungs[arrival.rung].add(arrival)
                 self.changes += 1
             curve.best_loss = min(curve.best_loss, level.loss)
+            curve.has_diverged = level == WORST
             curve.time = time
+            if not self._furthest or time > self.curves[self._furthest].time:
+                self._furthest = trial.id
         if curve.best < leading:
             self.leader = trial.id
             self.changes += 1
@@ -144,7 +158,9 @@ class Board:
 
     def _update_standing(self, trial: TrialState) -> None:
         """Follow a decision on the trial, from when it is made and not from when it is settled."""
-        arrivals = self.curves[trial.id].arrivals
+        curve = self.curves[trial.id]
+        curve.has_failed = trial.next_status is Status.ERROR
+        arrivals = curve.arrivals
         is_held = trial.next_cause is Cause.HELD
         is_finished = trial.next_status in FINISHED
         self.moving.pop(trial.id, None)
@@ -177,7 +193,9 @@ class Board:
         curve.violation = at_rung.violation if at_rung != WORST else 0.0
         if trial.scored:
             curve.violation = self._violation(trial.scored, curve)
-        curve.best_loss = min(at_rung.loss, (self.level_of(trial.scored, curve) or WORST).loss)
+        level = self.level_of(trial.scored, curve)
+        curve.best_loss = min(at_rung.loss, (level or WORST).loss)
+        curve.has_diverged = level == WORST
         curve.time = self.time_of(trial.scored) or 0.0
         if trial.id == self.leader:
             self._find_leader()

@@ -53,6 +53,8 @@ class Curve:
     time: float = 0.0  # of its last result that had the metric
     best_loss: float = math.inf
     violation: float = 0.0  # of the constraints. Only the latest counts, as it does in the results
+    has_diverged: bool = False  # at that result
+    has_failed: bool = False
     arrivals: list[Arrival] = field(default_factory=list)
 
     @property

@@ -93,7 +93,10 @@ class AutoPolicy(Policy):
             return Stop(self._explain("dropped", arrival, f"{place}, and {obstacle}"))
         if self._deserves_promotion(arrival, place, view) and not self._must_yield(arrival, view):
             return CONTINUE
-        why = f"{place}. It goes on if it comes to be among the best {rung.keep:.0%}"
+        if place.is_among_best:
+            why = f"{place}. It waits for its turn, as only {rung.keep:.0%} of a rung go on"
+        else:
+            why = f"{place}. It goes on if it comes to be among the best {rung.keep:.0%}"
         return Pause(self._explain("paused", arrival, why), Cause.HELD)
 
     def _drop(self, arrival: Arrival, place: Place) -> Stop | None:
@@ -148,9 +151,9 @@ class AutoPolicy(Policy):
         return all(board.curves[trial].next_rung > arrival.rung for trial in others)
 
     def _is_worth_finishing(self, arrival: Arrival, view: ControllerView) -> bool:
-        """Whether it can reach `max_t` in time. Until some trial has, any progress is welcome."""
+        """Whether it can finish in time. Until some trial has, any progress is welcome."""
         board = self._board
-        left = board.max_t - board.rungs[arrival.rung].time
+        left = max(board.whole_t - board.rungs[arrival.rung].time, 0)
         needed_s = board.timing.seconds_for(left, arrival.trial) or 0.0
         return not board.completed or view.elapsed + _MARGIN * needed_s <= self._budget_s
 
@@ -186,7 +189,7 @@ class AutoPolicy(Policy):
         """At least half of a short budget goes to new trials, or there would be none to choose."""
         if view.elapsed < self._budget_s / 2:
             return False
-        whole_s = self._board.timing.seconds_for(self._board.max_t)
+        whole_s = self._board.timing.seconds_for(self._board.whole_t)
         return whole_s is not None and view.elapsed + _MARGIN**2 * whole_s >= self._budget_s
 
     def _held(self, index: int, position: int) -> Arrival:
