@@ -5,10 +5,10 @@ from pathlib import Path
 
 from steadytune.experiment import records as r
 from steadytune.experiment.checkpoint_names import checkpoint_name
+from steadytune.experiment.fold import fold
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.retention import unneeded
-from steadytune.experiment.state import fold
 from steadytune.experiment.values import encode_metrics, flatten
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.manifest import survey

@@ -16,8 +16,8 @@ from steadytune.controller.settings import ControllerSettings
 from steadytune.controller.stop_rules import StopRules
 from steadytune.experiment import records as r
 from steadytune.experiment.checkpoint_names import checkpoint_name
+from steadytune.experiment.fold import fold
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import fold
 from steadytune.schedulers.policy import CONTINUE, Policy
 from steadytune.worker import messages
 

@@ -4,7 +4,7 @@ import pytest
 
 from steadytune.errors import DamagedError
 from steadytune.experiment import records as r
-from steadytune.experiment.state import fold
+from steadytune.experiment.fold import fold
 
 STARTED = r.Started("a", attempt=1)
 REPORTED = r.Reported("a", {}, iteration=1, took=0.0, total=0.0)

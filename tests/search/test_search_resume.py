@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from steadytune.experiment.fold import apply
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Created
 from steadytune.experiment.state import RunState
@@ -32,7 +33,7 @@ class Run:
     def record(self, config, origin, replaces=None):
         name = str(len(self.state.trials))
         created = Created(name, name, name, config, origin=origin, replaces=replaces)
-        self.state.apply(msgspec.json.decode(msgspec.json.encode(created), type=Created))
+        apply(self.state, msgspec.json.decode(msgspec.json.encode(created), type=Created))
 
     def drive(self, space, num_samples=1, limit=math.inf, **options):
         generator = BasicVariantGenerator(**options)

@@ -12,9 +12,10 @@ from simulator.fake_workers import weights_after
 from steadytune.driver.lanes import Lane
 from steadytune.experiment import records as r
 from steadytune.experiment.checkpoint_names import checkpoint_name
+from steadytune.experiment.fold import fold
 from steadytune.experiment.history import Histories
 from steadytune.experiment.records import Cause, Status
-from steadytune.experiment.state import RunState, fold
+from steadytune.experiment.state import RunState
 from steadytune.storage.journal.format import seal, segment_key
 from steadytune.storage.manifest import digest
 

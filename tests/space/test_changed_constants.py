@@ -6,6 +6,7 @@ from search.searchers import Counting
 from support import run_script
 
 import steadytune as tune
+from steadytune.experiment.fold import apply
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Created
 from steadytune.experiment.state import RunState
@@ -23,7 +24,7 @@ class Settings:
 def warning_after(old, new, has_note=True):
     state = RunState()
     origin = Constants(old, state).note() if has_note else {}
-    state.apply(Created("0", "0", "0", Objects().encode(old), origin=origin))
+    apply(state, Created("0", "0", "0", Objects().encode(old), origin=origin))
     return Constants(new, state).warning
 
 

@@ -26,7 +26,8 @@ from steadytune.errors import DamagedError, StorageError, check_number
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.checkpoint_names import CHECKPOINT_NAME
-from steadytune.experiment.state import CheckpointState, RunState, fold
+from steadytune.experiment.fold import apply, fold
+from steadytune.experiment.state import CheckpointState, RunState
 from steadytune.results.live import LiveRun, Phase
 from steadytune.storage.journal.base import Journal
 from steadytune.storage.journal.bucket import BucketJournal
@@ -89,7 +90,7 @@ class _Survey:
         garbage = Leftovers(run, state).garbage
         self.undeleted = [self._released[key] for key in garbage if key in self._released]
         tighter = limits.tighten(state.opened.retention)
-        state.apply(structs.replace(state.opened, retention=tighter))
+        apply(state, structs.replace(state.opened, retention=tighter))
         self.unneeded = [
             state.checkpoints[key]
             for trial in state.trials.values()

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from steadytune.errors import TuneError
+from steadytune.experiment.fold import Observer
 from steadytune.experiment.records import Resources
-from steadytune.experiment.state import Observer, TrialState
+from steadytune.experiment.state import TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import ControllerView, Decision
 

@@ -3,8 +3,9 @@
 from steadytune.controller.events import Append, Command, Warn
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
+from steadytune.experiment.fold import Observer, apply
 from steadytune.experiment.records import Cause, Status
-from steadytune.experiment.state import Observer, RunState, TrialState
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.values import clean
 
 
@@ -41,7 +42,7 @@ class Recorder:
             self.needs_advance = True
             for trial in retention.affected(self.state, record):
                 self.affected[trial] = None
-        self.state.apply(record)
+        apply(self.state, record)
         for observer in self.observers:
             observer.observe(record, self.state)
 

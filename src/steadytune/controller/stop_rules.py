@@ -15,8 +15,9 @@ from steadytune.controller.review import Finding, Need, StopReview
 from steadytune.controller.stopper_memory import REWINDABLE, BuiltInStoppers, UserStoppers
 from steadytune.errors import check_number
 from steadytune.experiment import records as r
+from steadytune.experiment.fold import Replay
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import Replay, RunState, TrialState
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.stopper import FunctionStopper, Stopper
 

@@ -13,7 +13,8 @@ from steadytune import stopper as stoppers
 from steadytune.config import ResumeConfig, ResumeType
 from steadytune.controller.recovery import resume_choice
 from steadytune.experiment import records as r
-from steadytune.experiment.state import Replay, RunState, TrialState
+from steadytune.experiment.fold import Replay
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.stopper import Stopper
 

@@ -38,8 +38,9 @@ from steadytune.driver.settings import RunSettings, fresh_seed
 from steadytune.driver.trial_factory import Naming, TrialFactory
 from steadytune.errors import TuneError, log
 from steadytune.experiment import records as r
+from steadytune.experiment.fold import Observer, fold
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.state import Observer, RunState, TrialState, fold
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.values import clean
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search.searcher_source import SearcherSource

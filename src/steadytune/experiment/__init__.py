@@ -1,10 +1,11 @@
 """The facts of a run: its records, the state that they fold into, and retention. No I/O.
 
-`Trial` is the only public name here. To begin, read `records` and then `state`.
+`Trial` is the only public name here. To begin, read `records`, `state` and `fold`.
 
     records           Every fact and decision that a journal can hold: the stored format.
-    state             `RunState`, and the fold that builds it from records.
+    state             `RunState`, and how it ranks trials and checkpoints.
     trial_state       What it holds of each trial and each checkpoint.
+    fold              What each record does to it.
     transitions       Which status may follow which.
     steps             One result as the state keeps it, and the dict that users see of it.
     retention         Which checkpoints are needed. `ladder` keeps them sorted for it.

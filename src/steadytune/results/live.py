@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from steadytune.experiment import records as r
+from steadytune.experiment.fold import fold
 from steadytune.experiment.records import Status
-from steadytune.experiment.state import RunState, TrialState, fold
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Disk
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from steadytune.errors import DamagedError, StorageError
+from steadytune.experiment.fold import Observer, fold
 from steadytune.experiment.history import Histories
-from steadytune.experiment.state import Observer, RunState, TrialState, fold
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Store

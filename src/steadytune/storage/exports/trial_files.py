@@ -21,8 +21,9 @@ from typing import IO, Any
 
 from steadytune.errors import log
 from steadytune.experiment import records as r
+from steadytune.experiment.fold import Replay
 from steadytune.experiment.records import Status
-from steadytune.experiment.state import Replay, RunState, TrialState
+from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.values import Json, decode, plain
 from steadytune.storage.exports import tensorboard
