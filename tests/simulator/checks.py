@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import pickle
+from collections import Counter
 
 import msgspec
 
@@ -68,13 +69,19 @@ def needed(state, scenario):
     mode = scenario.mode
     keep = set()
     ended = [trial for trial in state.listed() if trial.status is Status.TERMINATED]
-    ended.sort(key=lambda t: (-worth(t.last, mode) if t.last else math.inf, t.index))
+
+    def standing(trial):
+        counts = trial.last and scenario.is_feasible(trial.last)
+        return -worth(trial.last, mode) if counts else math.inf, trial.index
+
+    ended.sort(key=standing)
     losers = ended[scenario.keep_best_trials :] if scenario.keep_best_trials is not None else []
     if scenario.keep_best_trials is not None:
         replaced = [t for t in state.trials.values() if t.cause is Cause.REPLACED]
         losers += [trial for trial in replaced if trial.status is Status.TERMINATED]
     for view in (state.checkpoints, {k: c for k, c in state.checkpoints.items() if c.stored}):
         scored = [c for c in view.values() if worth(c.step, mode) > -math.inf]
+        scored = [c for c in scored if scenario.is_feasible(c.step)]
         scored.sort(key=lambda c: (worth(c.step, mode), -state.trials[c.trial].index, c.number))
         keep.update(c.key for c in scored[-1:])
         for trial in state.trials.values():
@@ -338,7 +345,9 @@ class Checks:
         scenario = self.world.scenario
         state = self._written.state()
         assert state.closed.complete and state == self._durable.state()
-        assert len(state.listed()) == scenario.trials
+        assert len(state.listed()) == scenario.trials * scenario.repeats
+        if scenario.skip_duplicates or scenario.repeats > 1:
+            self._check_configs(state)
         assert set(state.checkpoints) == needed(state, scenario), "retention kept too much"
         wanted = {
             f"{key}/{name}" for key, c in state.checkpoints.items() for name in c.manifest.files
@@ -356,6 +365,12 @@ class Checks:
         for trial in state.listed():
             self._check_history(trial, self._histories.steps[trial.id])
         return [(t.config, t.cause, t.length, reported(t.last)) for t in state.listed() if t.last]
+
+    def _check_configs(self, state):
+        scenario = self.world.scenario
+        counts = Counter(trial.config["x"] for trial in state.listed()).values()
+        assert not any(count % scenario.repeats for count in counts), "a config lacks a repeat"
+        assert not scenario.skip_duplicates or len(counts) == scenario.trials, "a config ran twice"
 
     def _check_history(self, trial, steps):
         scenario = self.world.scenario

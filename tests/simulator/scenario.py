@@ -25,6 +25,8 @@ from steadytune.search import Searcher
 from steadytune.stopper import MaximumIterationStopper, TrialPlateauStopper
 from steadytune.worker.wrappers import wrap
 
+MOST_WEIGHTS = 3 * 10**9  # the constraint, which about 70% of results meet
+
 
 def function(config):
     raise AssertionError("the fake workers stand in for it")
@@ -125,6 +127,20 @@ class Scenario:
         # PBT may not be given a searcher.
         self.has_searcher &= "pbt" not in self.scheduler and self.scheduler != "pb2"
         self.allocation = rng.choice([None] * 9 + list(ALLOCATIONS))
+        self._choose_questions(rng)
+
+    def _choose_questions(self, rng):
+        """Each is asked only of the methods that honour it."""
+        is_plain = not self.allocation and not self.has_searcher
+        is_population = "pbt" in self.scheduler or self.scheduler == "pb2"
+        self.has_constraint = rng.random() < 0.25 and self.scheduler not in ("pb2", "pbt replay")
+        self.skip_duplicates = rng.random() < 0.3 and is_plain and not is_population
+        self.repeats = rng.choice([1, 2, 3]) if is_plain and self.scheduler == "fifo" else 1
+        if self.repeats > 1:
+            self.keep_best_trials = None
+
+    def is_feasible(self, step):
+        return not self.has_constraint or step.metrics["weights"] <= MOST_WEIGHTS
 
     def __repr__(self):
         return f"Scenario({vars(self)})"
@@ -149,7 +165,8 @@ class Scenario:
         return scheduler
 
     def settings(self):
-        space = {"x": tune.randint(0, 1000)}
+        # A space with no value to spare makes duplicates common.
+        space = {"x": tune.randint(0, self.trials if self.skip_duplicates else 1000)}
         if self.has_slow_search:  # users' code, so it is asked on a lane
             space["y"] = tune.sample_from(_constant)
         if self.has_searcher:
@@ -162,6 +179,9 @@ class Scenario:
             num_samples=self.trials,
             max_concurrent_trials=self.max_concurrent,
             seed=self.seed,
+            constraints=[f"weights <= {MOST_WEIGHTS}"] if self.has_constraint else None,
+            repeats=self.repeats,
+            skip_duplicates=self.skip_duplicates,
         )
         run_config = tune.RunConfig(
             stop=self._stop(),
