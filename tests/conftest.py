@@ -9,6 +9,7 @@ import types
 import numpy.random  # noqa: F401, so that `unseeded` covers it from the first test on
 import pytest
 import servers
+import slurm_cluster
 from faulty_proxy import FaultyProxy
 from warm_parent import PRELOAD, WarmParent
 
@@ -106,6 +107,16 @@ def light_template(request, monkeypatch):
     monkeypatch.setattr(generators, "FAR_BLOCKS", generators.NEAR_BLOCKS)
     if sys.platform == "linux":  # Elsewhere a process with these imports may not fork.
         monkeypatch.setattr(workers, "subprocess", request.getfixturevalue("warm_subprocess"))
+
+
+@pytest.fixture
+def slurm():
+    """A real SLURM of its own for each test."""
+    if reason := slurm_cluster.why_unavailable():
+        pytest.skip(reason)
+    with contextlib.closing(slurm_cluster.Slurm()) as started:
+        started.wait_until_up()
+        yield started
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ if "STEADYTUNE_REPORT" in os.environ:
     importlib.import_module("steadytune.worker.descendants.ranks")
 
 _HOMES = {
-    "backends": "LocalBackend RayBackend",
+    "backends": "LocalBackend RayBackend SlurmBackend",
     "callback": "Callback",
     "checkpoint": "Checkpoint",
     "compat.analysis": "ExperimentAnalysis",
@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from steadytune import utils as utils
     from steadytune.backends import LocalBackend as LocalBackend
     from steadytune.backends import RayBackend as RayBackend
+    from steadytune.backends import SlurmBackend as SlurmBackend
     from steadytune.callback import Callback as Callback
     from steadytune.checkpoint import Checkpoint as Checkpoint
     from steadytune.compat.analysis import ExperimentAnalysis as ExperimentAnalysis

@@ -104,7 +104,7 @@ class Tuner:
         worker_setup = settings.worker_setup(experiment, store)
         backend = self._backend or default_backend()
         workers = backend._open(worker_setup, settings.controller.request)
-        call = FitCall(settings, store, self._restored)
+        call = FitCall(settings, store, self._restored, backend._scratch_folder())
         try:
             call.fit(workers)
         finally:

@@ -1,13 +1,11 @@
 """The manual's job script, with a Lightning search, on a real SLURM."""
 
-import contextlib
 import importlib.util
 import re
 import sys
 from pathlib import Path
 
 import pytest
-from interruption.slurm import Slurm, why_unavailable
 from support import history, wait_for
 
 import steadytune as tune
@@ -77,17 +75,7 @@ tune.Tuner(
 """
 
 
-@pytest.fixture
-def slurm():
-    if reason := why_unavailable():
-        pytest.skip(reason)
-    if not importlib.util.find_spec("lightning"):
-        pytest.skip("Lightning is not installed")
-    with contextlib.closing(Slurm()) as started:
-        started.wait_until_up()
-        yield started
-
-
+@pytest.mark.skipif(not importlib.util.find_spec("lightning"), reason="Lightning is not installed")
 def test_a_search_outlasts_a_preemption_and_its_time_limit_with_every_epoch(slurm, tmp_path):
     def state():
         return slurm.run("squeue", "--noheader", "--states=all", f"--job={job}", "--format=%T")

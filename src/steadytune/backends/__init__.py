@@ -6,15 +6,17 @@ and `steadytune.worker` is the code inside a trial's process, which is the same 
     base.py      the interfaces that a backend implements, and how the driver calls them
     local/       `LocalBackend`: a process on this machine for each trial
     ray/         `RayBackend`: an actor on a Ray cluster for each trial
-    orphans.py   finds and kills the processes that a trial leaves behind, for both of them
+    slurm/       `SlurmBackend`: SLURM jobs, each of which runs trial after trial
+    orphans.py   finds and kills the processes that a trial leaves behind, for all of them
 """
 
 from steadytune.backends.base import Backend
 from steadytune.backends.local import LocalBackend
 from steadytune.backends.ray import RayBackend, is_ray_in_use
+from steadytune.backends.slurm import SlurmBackend
 from steadytune.worker.ray_patch import switch
 
-__all__ = ["LocalBackend", "RayBackend"]
+__all__ = ["LocalBackend", "RayBackend", "SlurmBackend"]
 
 
 def default_backend() -> Backend:

@@ -32,11 +32,13 @@ The tests in `tests/backends/ray/test_cluster_contract.py` must pass on every ba
 """
 
 import abc
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from steadytune.controller.pool import Pool
 from steadytune.experiment.records import Resources
 from steadytune.experiment.state import RunState
+from steadytune.storage.scratch import scratch_folder
 from steadytune.worker.messages import Answer, AttemptMessage, Start
 from steadytune.worker.setup import WorkerSetup
 
@@ -51,7 +53,7 @@ class Workers(Protocol):
     """The workers of one driver.
 
     Only `wait` and `close` may block, because one loop serves every trial. An attempt is named by
-    its trial's id and its number.
+    its trial's id and its number. Workers whose room comes from a queue set `has_queue = True`.
     """
 
     @property
@@ -100,6 +102,10 @@ class Workers(Protocol):
 
 class Backend(abc.ABC):
     """Where trials run: `Tuner(backend=...)`."""
+
+    def _scratch_folder(self) -> Path:
+        """Where trials work and checkpoints are staged, if the run is in a bucket."""
+        return scratch_folder()
 
     @abc.abstractmethod
     def _open(self, setup: WorkerSetup, request: Resources | None) -> Workers:

@@ -141,6 +141,9 @@ def run_command(
     ] = None,
     cpus: Annotated[float | None, Option(metavar="N", help="For each trial. Default: 1.")] = None,
     gpus: Annotated[float | None, Option(metavar="N", help="For each trial. Default: 0.")] = None,
+    backend: Annotated[
+        str | None, Option(metavar="NAME", help="Where trials run: local, ray or slurm.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would run.")] = False,
 ) -> None:
     """Run, resume or extend a sweep, in the experiment DIR/NAME.
@@ -151,7 +154,7 @@ def run_command(
         from steadytune.cli.run import run
         from steadytune.compat.sweep.plan import Options
 
-        options = Options(storage_path, name, count, max_concurrent, cpus, gpus)
+        options = Options(storage_path, name, count, max_concurrent, cpus, gpus, backend)
         has_succeeded = run(file, options, dry_run=dry_run)
     raise typer.Exit(0 if has_succeeded else 1)
 

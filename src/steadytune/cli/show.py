@@ -53,7 +53,10 @@ class _Story:
                 self._tell("created", "created" + (f", to restart {old}" if old else ""))
             case r.Started(attempt=attempt, checkpoint=key):
                 text = f"attempt {attempt} started" + (f" from {key}" if key else "")
-                self._tell("started", text, attempt=attempt, checkpoint=key)
+                place = {"job_id": record.job, "node": record.node} if record.job else {}
+                if place:
+                    text += f" in job {record.job} on {record.node}"
+                self._tell("started", text, attempt=attempt, checkpoint=key, **place)
             case r.Reported() | r.Amended():
                 self._observe_result(trial, state, is_new=type(record) is r.Reported)
             case r.Staged(checkpoint=key):
@@ -153,6 +156,8 @@ def _heading(trial: TrialState, identity: dict[str, Any], config: dict[Any, Any]
         ("status", f"{identity['status']}: {identity['reason']}"),
         ("folder", identity["path"]),
     ]
+    if "job_id" in identity:
+        rows.append(("job", f"{identity['job_id']} on {identity['node']}"))
     rows += [(f"config/{name}", text) for name, text in config_rows(config)]
     if trial.last:
         rows += [(f"last/{name}", whole(value)) for name, value in scalars(trial.last.metrics)]

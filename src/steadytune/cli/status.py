@@ -3,6 +3,9 @@
 import shutil
 import sys
 import time
+from collections import Counter
+
+import msgspec
 
 from steadytune.cli.output import say, say_json, table, write
 from steadytune.cli.run_summary import (
@@ -23,6 +26,7 @@ from steadytune.experiment.values import decode
 from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun, Phase
 from steadytune.results.result import RunView
+from steadytune.storage.job_list import JobList
 from steadytune.storage.run import Run
 
 _MAX_ROWS = 20
@@ -39,7 +43,7 @@ def status(run: Run, *, interval: float | None, all_trials: bool, as_json: bool)
     is_screen = interval is not None and not as_json and sys.stdout.isatty()
     shown_version = None
     while True:
-        version = (live_run.state.entries, live_run.phase)
+        version = (live_run.state.entries, live_run.phase, live_run.job_list)
         if is_screen and not live_run.phase.is_over:
             _redraw(live_run, all_trials)
         elif version != shown_version and as_json:
@@ -70,7 +74,10 @@ def _document(live_run: LiveRun) -> Document:
         metrics = decode(trial.last.metrics) if trial.last else {}
         values = {"params": searched(trial), "metrics": metrics}
         trials.append(live_run.identity(trial) | values | answers[trial.id])
-    return summarise(live_run) | {"trials": trials}
+    document = summarise(live_run) | {"trials": trials}
+    if live_run.job_list.jobs:
+        document["jobs"] = msgspec.to_builtins(live_run.job_list.jobs)
+    return document
 
 
 def _lines(live_run: LiveRun, all_trials: bool) -> list[str]:
@@ -89,6 +96,7 @@ def _run_lines(live_run: LiveRun) -> list[str]:
         f"State:  {summary['detail']}",
         f"Trials: {describe_counts(summary)}{planned}, in {duration(summary['elapsed'])}",
     ]
+    lines += _job_lines(live_run.job_list)
     for metric, best in best_trials(summary).items():
         lines.append(f"Best:   {describe_score(metric, best)} from {clip(best['name'], 100)}")
         lines += [f"        {warning}" for warning in best["warnings"]]
@@ -104,6 +112,19 @@ def _run_lines(live_run: LiveRun) -> list[str]:
         lines.append("Resume: run the same `steadytune run` command again")
     elif can_resume:
         lines.append(f"Resume: Tuner.restore({path!r}, trainable, run={number}).fit()")
+    return lines
+
+
+def _job_lines(job_list: JobList) -> list[str]:
+    """How many of the run's SLURM jobs are in each state, and why they are queued."""
+    counts = Counter((job.state, job.reason) for job in job_list.jobs)
+    parts = [
+        f"{count:,} {state}" + (f" ({clip(reason, 100)})" if reason else "")
+        for (state, reason), count in counts.items()
+    ]
+    lines = [f"Jobs:   {', '.join(parts)}"] if parts else []
+    if job_list.trouble:
+        lines.append(f"SLURM:  {clip(job_list.trouble, 400)}")
     return lines
 
 
@@ -123,6 +144,10 @@ def _trial_lines(live_run: LiveRun, all_trials: bool) -> list[str]:
             Kind.REASON: [clip(reason, 200) for _, reason in standings],
         }
         columns = [["#", *(str(trial.index) for trial in shown)]]
+        if live_run.places:
+            places = [live_run.places.get(trial.id) for trial in shown]
+            columns.append(["job", *(clip(each.job, 20) if each else "" for each in places)])
+            columns.append(["node", *(clip(each.node, 40) if each else "" for each in places)])
         for column in Table(board, live_run.state.opened.mode, CLIReporter()).columns(shown):
             cells = corrected_cells.get(column.kind, column.cells)
             columns.append([column.title, *cells])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from steadytune.controller.events import Suggest, Suggested
-from steadytune.controller.pool import Pool
+from steadytune.controller.pool import Place, Pool
 from steadytune.controller.recorder import Recorder
 from steadytune.controller.settings import ControllerSettings
 from steadytune.experiment import records as r
@@ -124,7 +124,8 @@ class Admission:
                 grant = self._pool.take(request)
                 recorder.rewind(trial)
                 start = trial.restore_point.checkpoint
-                recorder.record(r.Started(trial.id, attempt=trial.attempts + 1, checkpoint=start))
+                job, node = (grant.id, grant.node) if isinstance(grant, Place) else ("", "")
+                recorder.record(r.Started(trial.id, trial.attempts + 1, start, job, node))
                 yield trial, grant
             elif problem := self._pool.problem(request):
                 recorder.record(r.Failed(trial.id, r.Failure(Fault.RESOURCES, problem)))
@@ -174,7 +175,9 @@ class Admission:
         if not has_room:
             self.is_waiting_for_room = True
         policy_wants_more = state.counts[Status.PENDING] < self._policy.lookahead
-        if policy_wants_more or (has_room and not self.waiting):
+        # Room may be hours away, and the first trial gives `status` something to explain that by.
+        is_first_in_queue = self._settings.has_queue and not state.trials
+        if policy_wants_more or is_first_in_queue or (has_room and not self.waiting):
             self.is_asking = True
             self._has_trial_finished = False
             self._recorder.command(Suggest(len(state.trials)))

@@ -125,7 +125,8 @@ class Endings:
             failure = _blame_on_trial(failure)
         recorder.record(r.Failed(trial.id, failure))
         max_failures = self._settings.max_failures
-        if max_failures < 0 or trial.failures <= max_failures:
+        has_retry = max_failures < 0 or trial.failures <= max_failures
+        if has_retry and failure.fault is not Fault.RESOURCES:  # it would get the same again
             reason = f"retry {trial.failures} after {failure.summary}"
             recorder.decide(trial, Status.PENDING, Cause.RETRY, reason)
             return

@@ -72,10 +72,8 @@ class MessageHandler:
                 live.is_kept_waiting = is_delayed
             case messages.Notice(text):
                 self._recorder.warn_once(f"Trial {live.trial.created.name} {text}", topic=text)
-            case messages.Draining():
-                live.deferred_decision = Pause(
-                    "moves, with no retry used: its node is being drained"
-                )
+            case messages.Draining(why):
+                live.deferred_decision = Pause(f"moves, with no retry used: {why}")
             case messages.Signalled():
                 live.is_signalled = True
             case messages.Returned() if not live.trial.decision:

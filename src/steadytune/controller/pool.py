@@ -11,6 +11,13 @@ from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import ControllerView, Decision
 
 
+class Place:
+    """A grant that is a batch job. The journal names it as an attempt starts."""
+
+    id: str
+    node: str
+
+
 class Pool(Protocol):
     """Bookkeeping of resources, for the controller: no call blocks or does I/O."""
 

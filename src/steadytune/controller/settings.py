@@ -18,3 +18,4 @@ class ControllerSettings:
     save_at_end: bool = False  # whether to ask for one when a trial is stopped
     max_staged_bytes: int | None = None  # None where checkpoints are written in their final place
     waits_for_store: bool = False  # whether a report returns only once its checkpoint is stored
+    has_queue: bool = False  # whether room comes from a batch system's queue

@@ -55,8 +55,14 @@ class FitCall:
     What comes of it is left in attributes, so that the `Tuner` has it even if `fit` raises.
     """
 
-    def __init__(self, settings: RunSettings, store: Store, restored: int | None) -> None:
-        """`restored` is the number of the run that `Tuner.restore` found."""
+    def __init__(
+        self, settings: RunSettings, store: Store, restored: int | None, scratch: Path
+    ) -> None:
+        """`restored` is the number of the run that `Tuner.restore` found.
+
+        `scratch` holds the workspace, if the run is in a bucket.
+        """
+        self._scratch = scratch
         self._settings = settings
         self._store = store
         self._restored = restored
@@ -75,6 +81,7 @@ class FitCall:
                     log_files=log_files(settings.run_config.log_to_file),
                     timeout_s=settings.sync.sync_timeout,
                     uploads_artifacts=settings.sync.sync_artifacts,
+                    scratch=self._scratch,
                 )
             )
             # The workers must be gone before the writer closes and lets another driver in.

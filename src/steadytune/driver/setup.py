@@ -263,9 +263,10 @@ class RunSetup:
         if settings.repeats > 1 or not may_have_had_repeater:
             raise _cannot_change("repeats", old.repeats, settings.repeats)
 
-    def _controller_settings(self) -> ControllerSettings:
+    def _controller_settings(self, workers: Workers) -> ControllerSettings:
         """Add the limit on staged checkpoints for a bucket. The default is half the free disk."""
-        settings = self._settings.controller
+        has_queue = getattr(workers, "has_queue", False)
+        settings = dataclasses.replace(self._settings.controller, has_queue=has_queue)
         if self._allocation:  # trials no longer all ask alike
             settings = dataclasses.replace(settings, request=None)
         if not self._writer.is_remote:
@@ -283,7 +284,7 @@ class RunSetup:
             self._allocation.pool = workers.pool
         controller = Controller(
             state=self.state,
-            settings=self._controller_settings(),
+            settings=self._controller_settings(workers),
             policy=methods.policy,
             stops=methods.stop_rules,
             watch=methods.metric_watch,

@@ -181,6 +181,8 @@ class Started(TrialRecord, frozen=True):
 
     attempt: int  # counting from 1
     checkpoint: str | None = None  # the key of the one that it starts from
+    job: str = ""  # the id of the SLURM job that it runs in
+    node: str = ""  # that job's
 
 
 class Reported(TrialRecord, frozen=True):

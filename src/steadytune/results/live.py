@@ -16,6 +16,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.fold import fold
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.storage.job_list import JobList, read_job_list
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Disk
 
@@ -54,13 +55,19 @@ class LiveRun:
         self.state = RunState()
         self.started_at = 0.0  # when the first driver opened the run
         self._opened_at = 0.0  # when the latest driver did
+        self.places: dict[str, r.Started] = {}  # by trial: its last start in a SLURM job
+        self.job_list = JobList()  # empty unless a live driver has such jobs
         self._reader = run.reader()
         self._segment_sizes: dict[str, int] = {}  # in a folder, as of the last reading
         self.refresh()
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        """Note when drivers opened the run. `fold` calls this with each record."""
-        if type(record) is r.Opened:
+        """Note when drivers opened the run, and where trials ran. `fold` calls this."""
+        if type(record) is r.Started and record.job:
+            self.places[record.trial] = record
+        elif type(record) is r.Started:
+            self.places.pop(record.trial, None)
+        elif type(record) is r.Opened:
             self._opened_at = state.time
             self.started_at = self.started_at or state.time
 
@@ -72,6 +79,7 @@ class LiveRun:
             # The driver may have closed the run and exited just after the journal was read.
             self._read_journal()
             self.phase = phase_of(self.state, self._opened_at)
+        self.job_list = JobList() if self.phase.is_over else read_job_list(self.run)
 
     def _read_journal(self) -> None:
         """Fold into `state` whatever has been written since the last reading.
@@ -103,11 +111,25 @@ class LiveRun:
                 return INTERRUPTED, "its driver died"
             return INTERRUPTED, "its driver may be dead"
         reason = trial.decision.reason if trial.decision else trial.reason
+        if trial.is_runnable and (wait := self._wait_for_jobs()):
+            reason = f"{wait}; {reason}" if trial.attempts else wait
         return trial.status.value, reason
+
+    def _wait_for_jobs(self) -> str:
+        """What a trial that could run is waiting for, if the run is on SLURM."""
+        jobs = self.job_list.jobs
+        if coming := [job for job in jobs if job.state in ("starting", "queued")]:
+            job = min(coming, key=lambda job: job.state == "queued")
+            return f"waits for job {job.id}: {job.reason or job.state}"
+        if self.job_list.trouble:
+            return f"waits for SLURM, which says: {self.job_list.trouble}"
+        return "waits for a job to be free" if jobs else ""
 
     def identity(self, trial: TrialState) -> dict[str, Any]:
         """The fields that describe a trial in the JSON of `status`, `best` and `show`."""
         status, reason = self.standing(trial)
+        started = self.places.get(trial.id)
+        place = {"job_id": started.job, "node": started.node} if started else {}
         return {
             "index": trial.index,
             "trial_id": trial.id,
@@ -118,6 +140,7 @@ class LiveRun:
             "attempts": trial.attempts,
             "failures": trial.failures,
             "iteration": trial.last.iteration if trial.last else 0,
+            **place,
         }
 
 

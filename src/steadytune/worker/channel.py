@@ -55,7 +55,7 @@ class Channel:
                 del self.unsent[:sent]
         except BlockingIOError:
             pass
-        except ConnectionError:
+        except OSError:
             self.unsent.clear()  # reading will tell that the other end has gone
 
     def fill(self) -> bool:
@@ -64,7 +64,7 @@ class Channel:
             data = self.socket.recv(2**16)
         except BlockingIOError:
             return False
-        except ConnectionError:
+        except OSError:  # over a network, that may also be a timeout or a lost route
             raise EOFError from None
         if not data:
             raise EOFError

@@ -33,7 +33,8 @@ process crashes, and also adds `Delayed`, `Draining` and `Signalled` of its own.
 
 The transport. A local worker has a socket (see `channel`). On Ray, the driver keeps one numbered
 call to the worker's actor open, which takes a `Start` or an `Answer` there and brings the next
-messages back. Both backends hand each message to the driver in an `AttemptMessage`.
+messages back. On SLURM, an agent in each job passes a local worker's messages on. Every backend
+hands each message to the driver in an `AttemptMessage`.
 """
 
 import enum
@@ -138,7 +139,9 @@ class Delayed(_ToDriver, frozen=True):
 
 
 class Draining(_ToDriver, frozen=True):
-    """From the backend: the cluster is about to remove the attempt's node."""
+    """From the backend: the cluster is about to take the attempt's node or job away."""
+
+    why: str = "its node is being drained"
 
 
 class Signalled(_ToDriver, frozen=True):

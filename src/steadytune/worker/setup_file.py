@@ -50,8 +50,13 @@ class SetupHeader:
     spans: list[tuple[int, int]]  # where each part of the file starts and ends
 
 
-def pack(setup: WorkerSetup, preload: list[str]) -> IO[bytes]:
+def pack(setup: WorkerSetup, fork: bool) -> IO[bytes]:
     """In the driver: write the file. It lasts until the last process closes it."""
+    trainable_package = str(getattr(setup.trainable, "__module__", "")).partition(".")[0]
+    preload = imported_libraries([trainable_package]) if fork else []
+    # A trainable of ours, such as a `Command`, would cost each worker an import.
+    modules = [kind.__module__ for kind in type(setup.trainable).__mro__]
+    preload += [name for name in modules if name.startswith("steadytune.")]
     pickled, buffers = pickle_setup(setup)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     spans = []

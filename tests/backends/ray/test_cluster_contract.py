@@ -17,11 +17,17 @@ from steadytune.schedulers import PopulationBasedTraining
 pytestmark = pytest.mark.heavy
 
 
-@pytest.fixture(params=["local", "ray"])
+@pytest.fixture(params=["local", "ray", "slurm"])
 def search(request, tmp_path):
+    is_alive = jobs.is_alive
     if request.param == "local":
         call = operator.call
         backend = tune.LocalBackend(num_cpus=4)
+    elif request.param == "slurm":
+        slurm = request.getfixturevalue("slurm")
+        call = slurm.call
+        is_alive = slurm.has_process
+        backend = tune.SlurmBackend(max_jobs=3)
     else:
         request.getfixturevalue("node")
         call = request.getfixturevalue("driver").call
@@ -34,6 +40,8 @@ def search(request, tmp_path):
         return load(tmp_path)
 
     search.is_ray = request.param == "ray"
+    search.is_alive = is_alive
+    search.shares_pids = request.param != "slurm"
     return search
 
 
@@ -43,7 +51,7 @@ def test_each_trial_has_a_fresh_process_which_ends(search):
         assert_whole(result, 3)
     pids = {result.metrics["pid"] for result in results}
     assert len(pids) == 2
-    wait_for(lambda: not any(map(jobs.is_alive, pids)), "the workers' end")
+    wait_for(lambda: not any(map(search.is_alive, pids)), "the workers' end")
 
 
 def test_reuse_actors_runs_trials_in_one_process_which_cleans_up(search, signals):
@@ -86,9 +94,9 @@ def test_what_a_trial_started_ends_with_it(search):
     results = search(jobs.leave_children, {"name": tune.grid_search(["returns", "exits"])})
     pids = [result.metrics[key] for result in results for key in ("child", "in_own_session")]
     try:
-        wait_for(lambda: not any(map(jobs.is_alive, pids)), "the children's end", 20)
+        wait_for(lambda: not any(map(search.is_alive, pids)), "the children's end", 20)
     finally:
-        for pid in filter(jobs.is_alive, pids):
+        for pid in filter(jobs.is_alive, pids if search.shares_pids else ()):
             os.kill(pid, signal.SIGKILL)
 
 

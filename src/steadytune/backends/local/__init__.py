@@ -79,6 +79,7 @@ class LocalBackend(Backend):
         if os.name != "posix":
             raise TuneError("Local trials need Linux or macOS. On Windows, run under WSL.")
         from steadytune.backends.local.workers import LocalWorkers
+        from steadytune.worker import setup_file
 
         pool = self._pool()
         problem = pool.problem(request) if request else None
@@ -86,4 +87,5 @@ class LocalBackend(Backend):
             raise ValueError(problem)
         default_method = "fork" if sys.platform == "linux" else "spawn"
         method = self.start_method or default_method
-        return LocalWorkers(setup, pool, fork=method == "fork", request=request)
+        fork = method == "fork"
+        return LocalWorkers(setup_file.pack(setup, fork), setup.log_files, pool, fork, request)

@@ -18,6 +18,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
+from typing import IO
 
 from steadytune.backends import orphans
 from steadytune.backends.base import CLEANUP_S
@@ -26,7 +27,6 @@ from steadytune.backends.local.failures import describe_exit, failure_from_exit,
 from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
-from steadytune.worker import setup_file
 from steadytune.worker.channel import Channel
 from steadytune.worker.faults.interruptions import NOTE
 from steadytune.worker.faults.output import Output
@@ -40,7 +40,6 @@ from steadytune.worker.messages import (
     Signalled,
     Start,
 )
-from steadytune.worker.setup import WorkerSetup
 
 _MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
 _READ = selectors.EVENT_READ
@@ -131,17 +130,17 @@ class LocalWorkers:
     """Implements `Workers` with processes that are forked from templates."""
 
     def __init__(
-        self, setup: WorkerSetup, pool: LocalPool, fork: bool, request: Resources | None
+        self,
+        packed_setup: IO[bytes],
+        log_files: tuple[str, str],
+        pool: LocalPool,
+        fork: bool,
+        request: Resources | None,
     ) -> None:
         self.pool = pool
         self._fork = fork
-        self._log_files = setup.log_files
-        trainable_package = str(getattr(setup.trainable, "__module__", "")).partition(".")[0]
-        preload = setup_file.imported_libraries([trainable_package]) if fork else []
-        # A trainable of ours, such as a `Command`, would cost each worker an import.
-        modules = [kind.__module__ for kind in type(setup.trainable).__mro__]
-        preload += [name for name in modules if name.startswith("steadytune.")]
-        self._setup_file = setup_file.pack(setup, preload)
+        self._log_files = log_files
+        self._setup_file = packed_setup
         self._selector = selectors.DefaultSelector()
         # `wake` writes to this pair, to end a wait.
         self._woken, self._waker = socket.socketpair()
@@ -235,6 +234,14 @@ class LocalWorkers:
         messages = self._messages
         self._messages = []
         return messages
+
+    def wait_also_for(self, other: socket.socket, events: int) -> list[AttemptMessage]:
+        """Like `wait`, but it also returns when a socket of the caller's is ready."""
+        self._selector.register(other, events, lambda: None)
+        try:
+            return self.wait(1.0)
+        finally:
+            self._selector.unregister(other)
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):

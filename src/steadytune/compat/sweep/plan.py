@@ -62,6 +62,7 @@ class Options:
     max_concurrent: int | None = None
     cpus: float | None = None
     gpus: float | None = None
+    backend: str | None = None
 
 
 class Plan:
@@ -82,7 +83,7 @@ class Plan:
         self.target = Target(self.goals)
         self.failure_streak = FailureStreak()
         self.scheduler = self._read_scheduler()
-        self.backend = self.section.backend()
+        self.backend = self.section.backend(options.backend)
         self.resources = self.section.resources(cpus=options.cpus, gpus=options.gpus)
         self.tune_config = self._tune_config()
         self.run_config = self._run_config(path)

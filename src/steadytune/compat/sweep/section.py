@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from steadytune.backends import LocalBackend
+from steadytune.backends import LocalBackend, SlurmBackend
 from steadytune.backends.base import Backend
 from steadytune.backends.ray import RayBackend
 from steadytune.compat.sweep.entries import Entry, blaming, require
@@ -16,11 +16,15 @@ from steadytune.config import (
     SyncConfig,
     TuneConfig,
 )
-from steadytune.errors import check_number
+from steadytune.errors import check_number, did_you_mean
 from steadytune.resources import as_resources
 from steadytune.schedulers import TrialScheduler, create_scheduler
 
-_BACKENDS: dict[str, Callable[..., Backend]] = {"local": LocalBackend, "ray": RayBackend}
+_BACKENDS: dict[str, Callable[..., Backend]] = {
+    "local": LocalBackend,
+    "ray": RayBackend,
+    "slurm": SlurmBackend,
+}
 
 
 def _texts(entry: Entry) -> dict[str, str]:
@@ -160,12 +164,18 @@ class Section:
         with blaming(name, fields):
             return create_scheduler(name.text(), **arguments)
 
-    def backend(self) -> Backend | None:
+    def backend(self, chosen: str | None) -> Backend | None:
+        """`chosen` is the command's option. The file's settings apply if it names the same."""
+        if chosen is not None and chosen not in _BACKENDS:
+            guess = did_you_mean(chosen, _BACKENDS)
+            raise ValueError(f"--backend must be local, ray or slurm, not {chosen!r}.{guess}")
         entry = self.fields.get("backend")
         if entry is None:
-            return None
+            return _BACKENDS[chosen]() if chosen else None
         name, fields = _name_and_fields(entry, example="ray")
         make = _BACKENDS[name.word(_BACKENDS)]
+        if chosen and _BACKENDS[chosen] is not make:
+            return _BACKENDS[chosen]()
         if resources := fields.get("resources"):
             _numbers(resources)
         with blaming(name, fields):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import cast
 
 from steadytune.errors import DamagedError
@@ -26,12 +27,13 @@ def open_writer(
     log_files: Sequence[str],
     timeout_s: float,
     uploads_artifacts: bool,
+    scratch: Path,
 ) -> Iterator[RunWriter]:
     """Open the run that `choose_run` picks, and leave it in good order when the block ends.
 
     The experiment is made if need be. In a folder, a live driver's lock keeps this one out. The
-    last three arguments matter only in a bucket: the names of the trials' log files, how long to
-    ride out an outage, and whether the trials' working files are uploaded.
+    last four arguments matter only in a bucket: the names of the trials' log files, how long to
+    ride out an outage, whether the trials' working files are uploaded, and where the workspace is.
     """
     if isinstance(store, Disk):
         with store.lock(LOCK, f"host {socket.gethostname()}, pid {os.getpid()}"):
@@ -44,7 +46,7 @@ def open_writer(
     bucket = cast(Bucket, store)
     check_writable(bucket)
     run = choose_run(RetryingBucket(bucket, timeout_s))
-    with workspace.workspace(bucket.locate(run.key("journal"))) as local:
+    with workspace.workspace(bucket.locate(run.key("journal")), scratch) as local:
         bucket_writer = BucketWriter(run, local, log_files)
         try:
             yield bucket_writer

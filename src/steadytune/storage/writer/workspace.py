@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from steadytune.errors import StorageError, log
-from steadytune.storage.scratch import scratch_folder, scratch_stem
+from steadytune.storage.scratch import scratch_stem
 from steadytune.storage.stores.folder import Folder
 
 # The file that names the last two drivers to use a workspace, by the keys of their definitions.
@@ -17,14 +17,13 @@ OWNER = ".owner"
 
 
 @contextlib.contextmanager
-def workspace(location: str) -> Iterator[Folder]:
-    """Lock a workspace for the run that is at `location`.
+def workspace(location: str, home: Path) -> Iterator[Folder]:
+    """Lock a workspace in `home` for the run that is at `location`.
 
     It is the same folder each time, so that a resume finds the checkpoints that awaited upload. A
     second driver of the run on this machine gets another one, which later resumes then prefer.
     """
-    home = scratch_folder()
-    home.mkdir(mode=0o700, exist_ok=True)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if home.is_symlink() or home.stat().st_uid != os.getuid():
         raise StorageError(f"{home} belongs to another user. Set TMPDIR to a folder of your own.")
     stem = scratch_stem(location)

@@ -1,16 +1,21 @@
 """A real SLURM of one node, in network and process namespaces of its own.
 
 It sees no network but loopback, and the kernel ends its daemons and jobs when its keeper exits.
-The node has two CPUs. A job in the partition "urgent" preempts and requeues those in "batch".
+The node claims four CPUs and one GPU, and kills a job that uses more memory than it asked for.
+A job in the partition "urgent" preempts and requeues those in "batch". There is no accounting.
 """
 
+import contextlib
 import os
+import pickle
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 from support import wait_for
 
 PROGRAMS = "munged", "slurmctld", "slurmd", "sbatch", "ip", "nsenter", "unshare"
@@ -24,11 +29,21 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo
 munged --force --socket=$PWD/munge --key-file=$PWD/key --seed-file=$PWD/seed \
     --pid-file=$PWD/munged.pid --log-file=$PWD/munged.log
-slurmctld -D </dev/null &
+while true; do [ -e down ] || slurmctld -D || true; sleep 0.1; done </dev/null &
 slurmd -D </dev/null &
 touch started
 cat  # until the test closes the pipe, or dies
 exit
+"""
+_CALLER = """
+import pickle, sys
+function, arguments, keywords = pickle.load(sys.stdin.buffer)
+try:
+    function(*arguments, **keywords)
+except Exception as error:
+    with open(sys.argv[1], "wb") as file:
+        pickle.dump(error, file)
+    raise
 """
 
 
@@ -57,12 +72,19 @@ def _configuration(folder):
         "SlurmdParameters": "config_overrides",
         "ProctrackType": "proctrack/linuxproc",
         "SelectType": "select/cons_tres",
-        "SelectTypeParameters": "CR_CPU",
+        "SelectTypeParameters": "CR_CPU_Memory",
+        "DefMemPerCPU": 4000,
+        "JobAcctGatherType": "jobacct_gather/linux",
+        "JobAcctGatherParams": "OverMemoryKill",
+        "JobAcctGatherFrequency": "task=2",
+        "GresTypes": "gpu",
+        "KillWait": 5,
+        "ReturnToService": 2,
         "SchedulerParameters": "batch_sched_delay=0,sched_interval=1",
         "PreemptType": "preempt/partition_prio",
         "PreemptMode": "REQUEUE",
         "MailProg": "/bin/true",
-        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=2",
+        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=16000 Gres=gpu:1",
     }
     lines = [f"{name}={value}" for name, value in settings.items()]
     lines.append("PartitionName=batch Nodes=ALL Default=YES PriorityTier=1")
@@ -82,6 +104,7 @@ class Slurm:
         (self._folder / "slurm.conf").write_text(_configuration(self._folder))
         # The plugin for cgroups v2 wants systemd, though nothing here confines a job.
         (self._folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (self._folder / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
         self._environment = {"PATH": _PATH, "SLURM_CONF": str(self._folder / "slurm.conf")}
         with open(self._folder / "daemons.log", "w") as log:
             self._keeper = subprocess.Popen(
@@ -97,11 +120,53 @@ class Slurm:
         wait_for(lambda: (self._folder / "started").exists(), "SLURM's daemons")
         wait_for(lambda: "idle" in self.run("sinfo"), "the node")
 
+    def _inside(self, *command):
+        assert self._keeper.poll() is None, "SLURM has gone"
+        return ["nsenter", f"--net=/proc/{self._keeper.pid}/ns/net", *map(str, command)]
+
+    def start(self, *command, variables=(), **options):
+        """Start a driver on SLURM's network. It can import what this process can."""
+        environment = {"PYTHONPATH": os.pathsep.join(sys.path), "HOME": str(self._folder)}
+        environment = os.environ | self._environment | environment | dict(variables)
+        return subprocess.Popen(self._inside(*command), env=environment, **options)
+
+    def call(self, function, *arguments, **keywords):
+        """Call a function in such a driver, and raise what it raises."""
+        raised = self._folder / "raised.pkl"
+        with self.start(sys.executable, "-c", _CALLER, raised, stdin=subprocess.PIPE) as driver:
+            try:
+                driver.communicate(pickle.dumps((function, arguments, keywords)), timeout=170)
+            finally:
+                driver.kill()
+        if driver.returncode:
+            raise pickle.loads(raised.read_bytes())
+
+    def jobs(self, states="PENDING,RUNNING,COMPLETING,SUSPENDED"):
+        """The state of each job in one of these states, by its id."""
+        lines = self.run("squeue", "--noheader", f"--states={states}", "--format=%i %T")
+        return dict(map(str.split, lines.splitlines()))
+
+    def has_process(self, pid):
+        """Whether a job has a live process of this id, in SLURM's own namespace."""
+        [first] = psutil.Process(self._keeper.pid).children()
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/{first.pid}/root/proc/{pid}/stat").read_text()
+            return status.rpartition(")")[2].split()[0] != "Z"
+        return False
+
+    @contextlib.contextmanager
+    def controller_down(self):
+        (self._folder / "down").touch()
+        self.run("scontrol", "shutdown", "slurmctld")
+        wait_for(lambda: not (self._folder / "slurmctld.pid").exists(), "the controller's exit")
+        yield
+        (self._folder / "down").unlink()
+        wait_for((self._folder / "slurmctld.pid").exists, "the controller's start")
+
     def run(self, *command, cwd=None, **variables):
         """Run one of SLURM's commands, and return its output. A job inherits `variables`."""
-        assert self._keeper.poll() is None, "SLURM has gone"
         done = subprocess.run(
-            ["nsenter", f"--net=/proc/{self._keeper.pid}/ns/net", *map(str, command)],
+            self._inside(*command),
             cwd=cwd,
             env=self._environment | variables,
             capture_output=True,
@@ -113,5 +178,5 @@ class Slurm:
     def close(self):
         self._keeper.stdin.close()
         self._keeper.wait()
-        print((self._folder / "daemons.log").read_text())
+        print((self._folder / "daemons.log").read_text()[-1500:])
         shutil.rmtree(self._folder)

@@ -1,0 +1,380 @@
+"""The driver's side of the attempts that run in SLURM jobs.
+
+One selector watches the lobby and a socket for each connected job. Every socket is registered with
+the function that reads it. `wait` calls those, and then tends the jobs.
+"""
+
+import contextlib
+import functools
+import math
+import os
+import selectors
+import socket
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from steadytune.backends.base import CLEANUP_S
+from steadytune.backends.slurm import link
+from steadytune.backends.slurm.commands import Slurm
+from steadytune.backends.slurm.job import ALIVE, FROZEN, Job
+from steadytune.backends.slurm.job_folder import JobFolder
+from steadytune.backends.slurm.lobby import Lobby
+from steadytune.backends.slurm.losses import Loss, may_be_memory
+from steadytune.backends.slurm.pool import SlurmPool
+from steadytune.backends.slurm.queue import JobQueue
+from steadytune.backends.slurm.time_limits import TimeLimits
+from steadytune.experiment.records import Failure, Fault
+from steadytune.experiment.state import RunState
+from steadytune.storage.job_list import JobList, JobListWriter, ListedJob
+from steadytune.storage.scratch import scratch_stem
+from steadytune.storage.writer.base import RunWriter
+from steadytune.worker import messages, setup_file
+from steadytune.worker.channel import Channel
+from steadytune.worker.messages import Answer, AttemptMessage, Start
+from steadytune.worker.setup import WorkerSetup
+
+GRACE_S = 300.0  # how long a job waits for a driver
+_TEND_S = 0.05  # the least time between two rounds of care for all jobs
+_INQUEST_S = 15.0  # how long a lost attempt waits for SLURM to say why
+_COMPLETING_S = 120.0  # a job that SLURM has been ending for so long has lost its node
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """An attempt that runs in a job."""
+
+    trial: str
+    number: int
+    job: Job
+    saved_at: float  # when it started, or last reached a checkpoint
+    had_new_job: bool
+    has_saved: bool = False
+    is_over: bool = False  # it has ended or was told to, so the loss of its job would cost nothing
+    is_frozen: bool = False
+    failure: Failure | None = None  # one that SLURM may have caused, and is yet to be asked about
+
+
+class SlurmWorkers:
+    """Implements `Workers`. `scratch` is a folder that all nodes see, for a run in a bucket."""
+
+    has_queue = True
+
+    def __init__(self, setup: WorkerSetup, pool: SlurmPool, scratch: Path) -> None:
+        self.pool = pool
+        self._setup = setup
+        self._scratch = scratch
+        self._setup_file = setup_file.pack(setup, fork=True)
+        self._selector = selectors.DefaultSelector()
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._selector.register(self._woken, selectors.EVENT_READ, self._hear_wake)
+        self._channels: dict[Channel, Job | None] = {}  # the job is known once it has said hello
+        self._attempts: dict[str, _Attempt] = {}  # by trial
+        self._by_job: dict[Job, _Attempt] = {}
+        self._losses: list[Loss] = []
+        self._time_limits = TimeLimits()
+        self._completing_since: dict[Job, float] = {}
+        self._messages: list[AttemptMessage] = []  # for the next `wait` to return
+        self._next_tending = 0.0
+        self._is_attached = False
+        self._is_closed = False
+
+    def attach(self, writer: RunWriter, state: RunState) -> None:
+        """Invite the run's jobs. They have its address in their names, which no other run has."""
+        run = writer.run
+        self._state = state
+        if writer.is_remote:
+            stem = scratch_stem(run.store.locate(run.key("")))
+            self._folder = JobFolder(self._scratch / f"jobs-{stem}")
+        else:
+            self._folder = JobFolder(Path(run.store.locate(run.key("jobs"))).resolve())
+            stem = scratch_stem(str(self._folder.path))
+        self._prefix = f"steadytune-{stem}-"
+        self._lobby = Lobby(self._selector, self._admit)
+        self._queue = JobQueue(self.pool, Slurm(self._prefix), self._folder, self.wake)
+        self._job_list = JobListWriter(run)
+        self._is_attached = True
+        self._folder.invite(self._lobby.port, self._lobby.secret, self._setup_file, GRACE_S)
+        self._setup_file.close()
+
+    def start(self, start: Start, grant: Job) -> None:
+        job = grant
+        if job.channel is None:  # it was lost while the trial's checkpoint was fetched
+            failure = Failure(Fault.PREEMPTED, f"SLURM job {job.id} ended before the trial began.")
+            self._messages.append(
+                AttemptMessage(start.trial, start.attempt, messages.Gone(failure))
+            )
+            return
+        had_new_job = not (job.attempts or job.is_adopted)
+        attempt = _Attempt(start.trial, start.attempt, job, time.monotonic(), had_new_job)
+        job.attempts += 1
+        self._attempts[start.trial] = attempt
+        self._by_job[job] = attempt
+        self._send(job.channel, start)
+
+    def answer(self, trial: str, attempt: int, answer: Answer) -> None:
+        self._tell(link.Reply(trial, attempt, answer), ends_attempt=answer is Answer.STOP)
+
+    def kill(self, trial: str, attempt: int) -> None:
+        self._tell(link.Kill(trial, attempt), ends_attempt=True)
+
+    def _tell(self, order: link.Reply | link.Kill, ends_attempt: bool) -> None:
+        attempt = self._attempts.get(order.trial)
+        if attempt is None or attempt.number != order.attempt or not attempt.job.channel:
+            return
+        attempt.is_over |= ends_attempt
+        self._send(attempt.job.channel, order)
+        if isinstance(order, link.Kill) and attempt.job.state in FROZEN:
+            attempt.job.is_retiring = True  # its agent cannot act, so SLURM must
+            self._hang_up(attempt.job.channel)
+
+    def wait(self, timeout: float) -> list[AttemptMessage]:
+        for key, _ in self._selector.select(0 if self._messages else timeout):
+            serve_socket = key.data
+            serve_socket()
+        now = time.monotonic()
+        if self._is_attached and not self._is_closed and now >= self._next_tending:
+            self._next_tending = now + _TEND_S
+            self._tend(now)
+        taken = self._messages
+        self._messages = []
+        return taken
+
+    def wake(self) -> None:
+        with contextlib.suppress(OSError):
+            self._waker.send(b"!")
+
+    def _hear_wake(self) -> None:
+        self._woken.recv(4096)
+
+    def expect_sigterm(self) -> None:
+        """Do nothing, since a signal to the driver's job does not reach the trials' jobs."""
+
+    def _admit(self, channel: Channel) -> None:
+        self._channels[channel] = None
+        serve = functools.partial(self._serve, channel)
+        self._selector.register(channel.socket, selectors.EVENT_READ, serve)
+
+    def _send(self, channel: Channel, order: object) -> None:
+        channel.send(order)
+        self._watch(channel)
+
+    def _watch(self, channel: Channel) -> None:
+        key = self._selector.get_key(channel.socket)
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if channel.unsent else 0)
+        if key.events != events:
+            self._selector.modify(channel.socket, events, key.data)
+
+    def _serve(self, channel: Channel) -> None:
+        """Write to an agent, and read from it."""
+        if channel not in self._channels:  # it was replaced in this very turn
+            return
+        try:
+            channel.flush()
+            channel.fill()
+            while (message := channel.pop()) is not None:
+                self._hear(channel, message)
+        except EOFError:
+            self._hang_up(channel)
+        else:
+            self._watch(channel)
+
+    def _hear(self, channel: Channel, message: object) -> None:
+        if isinstance(message, link.Hello):
+            self._welcome(channel, message)
+            return
+        job = self._channels[channel]
+        if job is None:
+            return
+        attempt = self._by_job.get(job)
+        if isinstance(message, link.Leaving):
+            job.is_terminated = True
+            job.is_retiring = True
+            if attempt:
+                self._pass_on(attempt, messages.Draining(f"SLURM is ending job {job.id}"))
+        elif attempt and isinstance(message, AttemptMessage):
+            self._hear_worker(attempt, message.message)
+
+    def _welcome(self, channel: Channel, hello: link.Hello) -> None:
+        now = time.monotonic()
+        kind = hello.name.removeprefix(self._prefix)
+        job = self.pool.jobs.setdefault(hello.job, Job(hello.job, kind, now, is_adopted=True))
+        if job.channel:  # it was requeued, or its network failed, before the driver noticed
+            self._hang_up(job.channel)
+        if job.is_cancelled or self._is_closed:
+            self._send(channel, link.Dismiss())
+            return
+        self._channels[channel] = job
+        job.begin(channel, hello.node, now)
+        known = self.pool.kinds.get(job.kind)
+        welcome = link.Welcome(
+            path=[os.path.abspath(place) for place in sys.path],
+            launch_dir=self._setup.launch_dir,
+            log_files=self._setup.log_files,
+            request=known.request if known else None,
+        )
+        self._send(channel, welcome)
+        self._queue.look_soon()  # for the time that it has left
+        self.pool.has_grown = True
+
+    def _hear_worker(self, attempt: _Attempt, message: messages.Message) -> None:
+        job = attempt.job
+        match message:
+            case messages.Report():
+                # A class can be asked to save at any result.
+                if message.checkpoint or isinstance(self._setup.trainable, type):
+                    self._reach_checkpoint(attempt)
+            case messages.Returned():
+                attempt.is_over = True
+                self._time_limits.note_stretch(attempt.trial, time.monotonic() - attempt.saved_at)
+            case messages.Raised(failure) if not attempt.is_over:
+                if job.is_terminated or may_be_memory(failure):
+                    attempt.failure = failure
+                    return
+                attempt.is_over = True
+            case messages.Gone(failure):
+                self._end(attempt, failure)
+                return
+        self._pass_on(attempt, message)
+
+    def _reach_checkpoint(self, attempt: _Attempt) -> None:
+        """Have the controller pause the trial at this result, if the next would come too late."""
+        now = time.monotonic()
+        job = attempt.job
+        stretch_s = now - attempt.saved_at
+        attempt.saved_at = now
+        attempt.has_saved = True
+        self._time_limits.note_stretch(attempt.trial, stretch_s)
+        if not self._time_limits.has_time_for(job, stretch_s, now):
+            job.is_retiring = True
+            self._pass_on(attempt, messages.Draining(f"SLURM job {job.id} is near its time limit"))
+
+    def _pass_on(self, attempt: _Attempt, message: messages.Message) -> None:
+        self._messages.append(AttemptMessage(attempt.trial, attempt.number, message))
+
+    def _end(self, attempt: _Attempt, failure: Failure | None) -> None:
+        """Tell the controller that an attempt is gone: now, or once SLURM has said why."""
+        job = attempt.job
+        now = time.monotonic()
+        del self._attempts[attempt.trial]
+        del self._by_job[job]
+        job.is_retiring |= job.channel is not None and self._time_limits.is_spent(job, now)
+        failure = attempt.failure or failure
+        is_job_lost = job.is_terminated or job.channel is None
+        if attempt.is_over or not (is_job_lost or (failure and may_be_memory(failure))):
+            self._pass_on(attempt, messages.Gone(failure))
+            return
+        loss = Loss(
+            trial=attempt.trial,
+            attempt=attempt.number,
+            job=job,
+            at=now,
+            stretch_s=now - attempt.saved_at,
+            has_saved=attempt.has_saved,
+            had_new_job=attempt.had_new_job,
+            is_job_lost=is_job_lost,
+            failure=failure,
+        )
+        self._losses.append(loss)
+        self._pass_on(attempt, messages.Delayed(True))
+        self._queue.look_soon()
+
+    def _hang_up(self, channel: Channel) -> None:
+        """Close a connection. Its attempt ends with it, on both sides."""
+        job = self._channels.pop(channel)
+        self._selector.unregister(channel.socket)
+        channel.socket.close()
+        if job is None:
+            return
+        job.channel = None
+        job.changed_at = time.monotonic()
+        self._queue.look_soon()
+        if attempt := self._by_job.get(job):
+            self._end(attempt, failure=None)
+
+    def _tend(self, now: float) -> None:
+        self._queue.tend(now)
+        for channel, job in list(self._channels.items()):
+            if job:
+                self._tend_job(job, channel, now)
+        self._settle_losses(now)
+        self.pool.retire_unneeded(self._state.unfinished, now)
+        self._job_list.update(self._listing)
+
+    def _tend_job(self, job: Job, channel: Channel, now: float) -> None:
+        """Act on what SLURM says of a connected job, since a lost node closes no connection."""
+        if job.state == "COMPLETING":
+            self._completing_since.setdefault(job, now)
+        is_stuck = now - self._completing_since.get(job, math.inf) > _COMPLETING_S
+        if job.state not in ALIVE or is_stuck:
+            self._completing_since.pop(job, None)
+            self._hang_up(channel)
+            return
+        attempt = self._by_job.get(job)
+        if attempt and attempt.is_frozen != (job.state in FROZEN):
+            attempt.is_frozen = not attempt.is_frozen
+            self._pass_on(attempt, messages.Delayed(attempt.is_frozen))
+        if job.is_free and self._time_limits.is_spent(job, now):
+            job.is_retiring = True
+        if job.is_retiring and not (job.is_taken or job.is_terminated or job.is_dismissed):
+            job.is_dismissed = True
+            self._send(channel, link.Dismiss())
+
+    def _settle_losses(self, now: float) -> None:
+        for loss in list(self._losses):
+            job = loss.job
+            loss.is_job_lost |= job.channel is None or job.is_terminated
+            # SLURM takes a moment to notice that a job has ended, and to say how.
+            is_unclear = loss.is_job_lost and job.state in ALIVE
+            is_known = self._queue.looked_at > loss.at and not is_unclear
+            if not is_known and now - loss.at < _INQUEST_S:
+                self._queue.look_soon()
+                continue
+            self._losses.remove(loss)
+            log = self._folder.log_of(job.id)
+            failure = loss.explain(log)
+            is_cut_short = loss.is_time_limit(log) and failure.fault is Fault.PREEMPTED
+            if is_cut_short and not loss.has_saved:
+                self._time_limits.note_cut_short(loss.trial, loss.stretch_s)
+            self._messages.append(AttemptMessage(loss.trial, loss.attempt, messages.Gone(failure)))
+
+    def _listing(self) -> JobList:
+        jobs = [
+            ListedJob(job.id, job.standing, job.node if job.state in ALIVE else "", job.reason)
+            for job in self.pool.jobs.values()
+        ]
+        return JobList(jobs, self._queue.trouble)
+
+    def close(self, allow_cleanup: bool) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        try:
+            if self._is_attached:
+                self._leave(allow_cleanup)
+        finally:
+            for channel in self._channels:
+                channel.socket.close()
+            for file in (self._selector, self._setup_file, self._woken, self._waker):
+                file.close()
+
+    def _leave(self, allow_cleanup: bool) -> None:
+        """End the jobs, unless a later driver has taken the run and so adopts them."""
+        self._lobby.close()
+        owns_jobs = not self._folder.is_taken_over
+        if owns_jobs:
+            self._folder.withdraw()
+        if owns_jobs and allow_cleanup:
+            for channel in self._channels:
+                self._send(channel, link.Dismiss())
+            deadline = time.monotonic() + CLEANUP_S
+            while self._channels and time.monotonic() < deadline:
+                self.wait(0.1)
+        for channel in list(self._channels):
+            self._hang_up(channel)
+        self._queue.close(cancels=owns_jobs)
+        self._job_list.close(removes=owns_jobs)
+        if owns_jobs:
+            self._folder.tidy()
