@@ -26,7 +26,7 @@ OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.
 
 .PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
 .PHONY: bench bench-scale bench-methods bench-storage bench-cluster bench-commands
-.PHONY: bench-quality bench-training
+.PHONY: bench-quality bench-training bench-slurm
 .NOTPARALLEL:
 
 help:
@@ -43,6 +43,7 @@ help:
 	@echo "make bench          the same scripts on steadytune, Ray Tune and Optuna, or only PARTS"
 	@echo "make bench-scale    time, memory and open files up to 100,000 trials"
 	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
+	@echo "make bench-slurm    200 short trials on SLURM, beside one job for each"
 	@echo "make bench-commands the cost of a command, of a child's report and of steadytune send"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
 	@echo "make bench-quality  regret against compute on the learning curves in the folder CURVES"
@@ -94,6 +95,9 @@ bench-scale: $(VENV)/dev.stamp
 
 bench-cluster: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/cluster.py
+
+bench-slurm: $(VENV)/dev.stamp
+	PYTHONPATH=tests $(BIN)/python benchmarks/slurm.py
 
 bench-commands: $(VENV)/dev.stamp
 	$(BIN)/python benchmarks/commands.py

@@ -117,6 +117,7 @@ def slurm():
     with contextlib.closing(slurm_cluster.Slurm()) as started:
         started.wait_until_up()
         yield started
+        print(started.log)
 
 
 @pytest.fixture

@@ -175,8 +175,11 @@ class Slurm:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    @property
+    def log(self):
+        return (self._folder / "daemons.log").read_text()
+
     def close(self):
         self._keeper.stdin.close()
         self._keeper.wait()
-        print((self._folder / "daemons.log").read_text()[-1500:])
         shutil.rmtree(self._folder)
