@@ -19,6 +19,7 @@ one that SLURM has requeued.
     job_folder.py   the private files through which jobs find their driver
     link.py         the connection: how both ends prove the secret, and what they say
     lobby.py        accepts connections, and keeps them apart until they have proved it
+    connections.py  carries messages on those that have
     workers.py      the driver's side of the attempts
     time_limits.py  when a job should hand its trial over
     losses.py       why an attempt ended with its job

@@ -1,15 +1,10 @@
 """The driver's side of the attempts that run in SLURM jobs.
 
-One selector watches the lobby and a socket for each connected job. Every socket is registered with
-the function that reads it. `wait` calls those, and then tends the jobs.
+`wait` hears what the agents say, and then tends the jobs.
 """
 
-import contextlib
-import functools
 import math
 import os
-import selectors
-import socket
 import sys
 import time
 from dataclasses import dataclass
@@ -18,9 +13,9 @@ from pathlib import Path
 from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.slurm import link
 from steadytune.backends.slurm.commands import Slurm
+from steadytune.backends.slurm.connections import Connections
 from steadytune.backends.slurm.job import ALIVE, FROZEN, Job
 from steadytune.backends.slurm.job_folder import JobFolder
-from steadytune.backends.slurm.lobby import Lobby
 from steadytune.backends.slurm.losses import Loss, may_be_memory
 from steadytune.backends.slurm.pool import SlurmPool
 from steadytune.backends.slurm.queue import JobQueue
@@ -66,11 +61,8 @@ class SlurmWorkers:
         self._setup = setup
         self._scratch = scratch
         self._setup_file = setup_file.pack(setup, fork=True)
-        self._selector = selectors.DefaultSelector()
-        self._woken, self._waker = socket.socketpair()
-        self._waker.setblocking(False)
-        self._selector.register(self._woken, selectors.EVENT_READ, self._hear_wake)
-        self._channels: dict[Channel, Job | None] = {}  # the job is known once it has said hello
+        self._connections = Connections(self._hear, self._on_close)
+        self._connected: dict[Channel, Job] = {}  # the jobs that were welcomed
         self._attempts: dict[str, _Attempt] = {}  # by trial
         self._by_job: dict[Job, _Attempt] = {}
         self._losses: list[Loss] = []
@@ -92,7 +84,7 @@ class SlurmWorkers:
             self._folder = JobFolder(Path(run.store.locate(run.key("jobs"))).resolve())
             stem = scratch_stem(str(self._folder.path))
         self._prefix = f"steadytune-{stem}-"
-        self._lobby = Lobby(self._selector, self._admit)
+        self._lobby = self._connections.open_lobby()
         self._queue = JobQueue(self.pool, Slurm(self._prefix), self._folder, self.wake)
         self._job_list = JobListWriter(run)
         self._is_attached = True
@@ -112,7 +104,7 @@ class SlurmWorkers:
         job.attempts += 1
         self._attempts[start.trial] = attempt
         self._by_job[job] = attempt
-        self._send(job.channel, start)
+        self._connections.send(job.channel, start)
 
     def answer(self, trial: str, attempt: int, answer: Answer) -> None:
         self._tell(link.Reply(trial, attempt, answer), ends_attempt=answer is Answer.STOP)
@@ -125,15 +117,13 @@ class SlurmWorkers:
         if attempt is None or attempt.number != order.attempt or not attempt.job.channel:
             return
         attempt.is_over |= ends_attempt
-        self._send(attempt.job.channel, order)
+        self._connections.send(attempt.job.channel, order)
         if isinstance(order, link.Kill) and attempt.job.state in FROZEN:
             attempt.job.is_retiring = True  # its agent cannot act, so SLURM must
-            self._hang_up(attempt.job.channel)
+            self._connections.hang_up(attempt.job.channel)
 
     def wait(self, timeout: float) -> list[AttemptMessage]:
-        for key, _ in self._selector.select(0 if self._messages else timeout):
-            serve_socket = key.data
-            serve_socket()
+        self._connections.wait(0 if self._messages else timeout)
         now = time.monotonic()
         if self._is_attached and not self._is_closed and now >= self._next_tending:
             self._next_tending = now + _TEND_S
@@ -143,49 +133,16 @@ class SlurmWorkers:
         return taken
 
     def wake(self) -> None:
-        with contextlib.suppress(OSError):
-            self._waker.send(b"!")
-
-    def _hear_wake(self) -> None:
-        self._woken.recv(4096)
+        self._connections.wake()
 
     def expect_sigterm(self) -> None:
         """Do nothing, since a signal to the driver's job does not reach the trials' jobs."""
-
-    def _admit(self, channel: Channel) -> None:
-        self._channels[channel] = None
-        serve = functools.partial(self._serve, channel)
-        self._selector.register(channel.socket, selectors.EVENT_READ, serve)
-
-    def _send(self, channel: Channel, order: object) -> None:
-        channel.send(order)
-        self._watch(channel)
-
-    def _watch(self, channel: Channel) -> None:
-        key = self._selector.get_key(channel.socket)
-        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if channel.unsent else 0)
-        if key.events != events:
-            self._selector.modify(channel.socket, events, key.data)
-
-    def _serve(self, channel: Channel) -> None:
-        """Write to an agent, and read from it."""
-        if channel not in self._channels:  # it was replaced in this very turn
-            return
-        try:
-            channel.flush()
-            channel.fill()
-            while (message := channel.pop()) is not None:
-                self._hear(channel, message)
-        except EOFError:
-            self._hang_up(channel)
-        else:
-            self._watch(channel)
 
     def _hear(self, channel: Channel, message: object) -> None:
         if isinstance(message, link.Hello):
             self._welcome(channel, message)
             return
-        job = self._channels[channel]
+        job = self._connected.get(channel)
         if job is None:
             return
         attempt = self._by_job.get(job)
@@ -202,11 +159,11 @@ class SlurmWorkers:
         kind = hello.name.removeprefix(self._prefix)
         job = self.pool.jobs.setdefault(hello.job, Job(hello.job, kind, now, is_adopted=True))
         if job.channel:  # it was requeued, or its network failed, before the driver noticed
-            self._hang_up(job.channel)
+            self._connections.hang_up(job.channel)
         if job.is_cancelled or self._is_closed:
-            self._send(channel, link.Dismiss())
+            self._connections.send(channel, link.Dismiss())
             return
-        self._channels[channel] = job
+        self._connected[channel] = job
         job.begin(channel, hello.node, now)
         known = self.pool.kinds.get(job.kind)
         welcome = link.Welcome(
@@ -215,7 +172,7 @@ class SlurmWorkers:
             log_files=self._setup.log_files,
             request=known.request if known else None,
         )
-        self._send(channel, welcome)
+        self._connections.send(channel, welcome)
         self._queue.look_soon()  # for the time that it has left
         self.pool.has_grown = True
 
@@ -281,11 +238,9 @@ class SlurmWorkers:
         self._pass_on(attempt, messages.Delayed(True))
         self._queue.look_soon()
 
-    def _hang_up(self, channel: Channel) -> None:
-        """Close a connection. Its attempt ends with it, on both sides."""
-        job = self._channels.pop(channel)
-        self._selector.unregister(channel.socket)
-        channel.socket.close()
+    def _on_close(self, channel: Channel) -> None:
+        """An attempt ends with its connection, on both sides."""
+        job = self._connected.pop(channel, None)
         if job is None:
             return
         job.channel = None
@@ -296,9 +251,8 @@ class SlurmWorkers:
 
     def _tend(self, now: float) -> None:
         self._queue.tend(now)
-        for channel, job in list(self._channels.items()):
-            if job:
-                self._tend_job(job, channel, now)
+        for channel, job in list(self._connected.items()):
+            self._tend_job(job, channel, now)
         self._settle_losses(now)
         self.pool.retire_unneeded(self._state.unfinished, now)
         self._job_list.update(self._listing)
@@ -310,7 +264,7 @@ class SlurmWorkers:
         is_stuck = now - self._completing_since.get(job, math.inf) > _COMPLETING_S
         if job.state not in ALIVE or is_stuck:
             self._completing_since.pop(job, None)
-            self._hang_up(channel)
+            self._connections.hang_up(channel)
             return
         attempt = self._by_job.get(job)
         if attempt and attempt.is_frozen != (job.state in FROZEN):
@@ -320,7 +274,7 @@ class SlurmWorkers:
             job.is_retiring = True
         if job.is_retiring and not (job.is_taken or job.is_terminated or job.is_dismissed):
             job.is_dismissed = True
-            self._send(channel, link.Dismiss())
+            self._connections.send(channel, link.Dismiss())
 
     def _settle_losses(self, now: float) -> None:
         for loss in list(self._losses):
@@ -355,10 +309,8 @@ class SlurmWorkers:
             if self._is_attached:
                 self._leave(allow_cleanup)
         finally:
-            for channel in self._channels:
-                channel.socket.close()
-            for file in (self._selector, self._setup_file, self._woken, self._waker):
-                file.close()
+            self._connections.close()
+            self._setup_file.close()
 
     def _leave(self, allow_cleanup: bool) -> None:
         """End the jobs, unless a later driver has taken the run and so adopts them."""
@@ -367,13 +319,13 @@ class SlurmWorkers:
         if owns_jobs:
             self._folder.withdraw()
         if owns_jobs and allow_cleanup:
-            for channel in self._channels:
-                self._send(channel, link.Dismiss())
+            for channel in self._connections.channels:
+                self._connections.send(channel, link.Dismiss())
             deadline = time.monotonic() + CLEANUP_S
-            while self._channels and time.monotonic() < deadline:
+            while self._connections.channels and time.monotonic() < deadline:
                 self.wait(0.1)
-        for channel in list(self._channels):
-            self._hang_up(channel)
+        for channel in list(self._connections.channels):
+            self._connections.hang_up(channel)
         self._queue.close(cancels=owns_jobs)
         self._job_list.close(removes=owns_jobs)
         if owns_jobs:
