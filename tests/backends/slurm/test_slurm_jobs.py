@@ -118,8 +118,50 @@ def test_ctrl_c_leaves_no_job(on_slurm):
     ],
 )
 def test_a_refusal_or_a_failing_setup_stops_the_run_in_their_own_words(on_slurm, backend, words):
-    assert words in on_slurm.run(f"search(num_samples=3, backend={backend})", status=1)
+    source = f"search(num_samples=3, backend={backend})"
+    assert words in on_slurm.run(source, status=1, SBATCH_ERROR="/dev/null")
     assert not (on_slurm.folder / "went-on").exists()
+
+
+def test_a_path_is_text_to_slurm_but_for_a_backslash(on_slurm):
+    storage = "it's 100%j"
+    on_slurm.run(f"search(storage={storage!r}, backend={{'setup': 'echo hello'}})")
+    assert (on_slurm.folder / storage / "exp/runs/0001/jobs/1.log").read_text().startswith("hello")
+    assert "has a backslash" in on_slurm.run(r"search(storage='a\\b')", status=1)
+
+
+def test_a_working_directory_that_nodes_lack_stops_the_run(on_slurm, slurm):
+    output = on_slurm.run(
+        """
+        storage = os.getcwd()
+        os.mkdir("local")
+        os.chdir("local")
+        search(backend={"setup": ["cd ..", "mv local moved"]}, storage=storage)
+        """,
+        status=1,
+    )
+    assert "cannot enter the driver's working directory" in output
+    assert len(slurm.jobs("all")) == 1
+
+
+def test_imports_that_crash_on_a_node_stop_the_run(on_slurm, slurm):
+    output = on_slurm.run(
+        """
+        import site, sys
+
+        library = Path(site.getusersitepackages())
+        library.mkdir(parents=True)
+        crash = "import os; 'SLURM_JOB_ID' in os.environ and os._exit(3)"
+        (library / "brittle.py").write_text(crash)
+        sys.path.append(str(library))
+        import brittle
+        search()
+        """,
+        status=1,
+        PYTHONUSERBASE=str(on_slurm.folder),
+    )
+    assert "exited with status 3" in output
+    assert len(slurm.jobs("all")) == 1
 
 
 def test_a_submit_limit_is_waited_out_and_a_timed_out_submission_is_not_repeated(on_slurm, slurm):

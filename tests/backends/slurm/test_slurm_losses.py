@@ -1,5 +1,7 @@
 """What becomes of a trial whose job SLURM takes away."""
 
+import contextlib
+
 import pytest
 from slurm_trials import assert_whole
 from support import history
@@ -79,7 +81,8 @@ def test_a_lost_job_uses_no_retry(on_slurm, slurm, how):
         slurm.run("scontrol", "requeue", job)
     else:
         slurm.run("scontrol", "update", node, "State=DOWN", "Reason=test")
-        slurm.run("scontrol", "update", node, "State=RESUME")
+        with contextlib.suppress(AssertionError):  # the node may have come back by itself
+            slurm.run("scontrol", "update", node, "State=RESUME")
     on_slurm.held("step")
     on_slurm.release("step")
     on_slurm.finish()
@@ -103,6 +106,44 @@ def test_a_trial_that_reaches_no_checkpoint_in_a_whole_job_is_told_so(on_slurm, 
     [result] = on_slurm.results
     assert result.status == "ERROR"
     assert "reached no checkpoint within the time limit" in result.reason
+
+
+@pytest.mark.parametrize("base", ["tune.Trainable", "Saves"])
+def test_a_class_that_reports_but_has_not_saved_in_a_whole_job_is_told_so(on_slurm, slurm, base):
+    on_slurm.start(
+        f"""
+        class Saves(tune.Trainable):
+            def save_checkpoint(self, folder):
+                return {{}}
+
+            def load_checkpoint(self, state):
+                pass
+
+        class Stuck({base}):
+            def step(self):
+                if self.iteration:
+                    hold("step")
+                return {{"loss": 1}}
+
+        search(Stuck, backend={{"time": 5}})
+        """
+    )
+    end_time_now(slurm, on_slurm.held("step"))
+    on_slurm.finish()
+    assert "reached no checkpoint within the time limit" in on_slurm.results[0].reason
+
+
+def test_an_agent_that_outlives_its_job_gets_no_further_trial(on_slurm, slurm):
+    # As when the controller has lost a node that still reaches the driver.
+    squeue = """[ -e lost ] && { /usr/bin/squeue "$@" | sed 's/^1|RUNNING/1|NODE_FAIL/'; exit; }"""
+    on_slurm.start("search(space={'hold_at': 2})", **on_slurm.wrap("squeue", squeue))
+    assert on_slurm.held("step") == "1"
+    (on_slurm.folder / "lost").touch()
+    assert on_slurm.held("step") == "2"
+    on_slurm.until(lambda: "1" not in slurm.jobs(), "the agent's exit")
+    on_slurm.release("step")
+    on_slurm.finish()
+    assert_whole(on_slurm.results, on_slurm.folder)
 
 
 @pytest.mark.parametrize(

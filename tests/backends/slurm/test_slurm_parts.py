@@ -1,9 +1,13 @@
 """The parts of the SLURM backend that need no SLURM."""
 
 import math
+import os
 import pickle
 import selectors
 import socket
+import subprocess
+import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,9 +16,13 @@ from support import wait_for
 
 import steadytune as tune
 from steadytune.backends.slurm import link
-from steadytune.backends.slurm.commands import SlurmError, seconds_in
+from steadytune.backends.slurm.commands import Row, SlurmError, seconds_in
+from steadytune.backends.slurm.job import Job
+from steadytune.backends.slurm.job_folder import JobFolder
 from steadytune.backends.slurm.lobby import Lobby
-from steadytune.experiment.records import Resources
+from steadytune.backends.slurm.losses import Loss
+from steadytune.backends.slurm.pool import SlurmPool
+from steadytune.experiment.records import Fault, Resources
 
 
 def options_for(request, **settings):
@@ -56,6 +64,7 @@ def test_a_request_becomes_whole_cpus_gpus_and_megabytes():
         ({"options": {"cpus_per_task": 4}}, "with_resources"),
         ({"options": ["account=lab"]}, "begin with a dash"),
         ({"setup": [["module", "load"]]}, "list of shell lines"),
+        ({"setup": "#SBATCH --qos=low\nmodule load x"}, r"options=\['--qos=low'\]"),
         ({"max_jobs": 0}, "max_jobs"),
         ({"partion": "gpu"}, "Did you mean 'partition'"),
     ],
@@ -83,6 +92,43 @@ def test_only_a_limit_on_submitting_is_waited_out():
     policy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
     assert SlurmError(f"AssocMaxSubmitJobLimit\n{policy}").is_passing
     assert not SlurmError(f"QOSMaxWallDurationPerJobLimit\n{policy}").is_passing
+
+
+def job_in(state, kind="kind", **fields):
+    row = Row("7", state, "node", "1:40:00", 0.0, "1G", "None", kind)
+    return Job("7", kind, 0.0, is_adopted=False, row=row, has_connected=True, **fields)
+
+
+def fault_of(job, log="", stretch_s=1.0):
+    loss = Loss("trial", 1, job, 0.0, stretch_s, False, False, is_job_lost=True, failure=None)
+    return loss.explain(log).fault
+
+
+def test_a_trial_is_not_blamed_for_the_memory_of_an_earlier_one_in_its_job():
+    log = "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch."
+    assert fault_of(job_in("CANCELLED"), log) is Fault.MEMORY
+    assert fault_of(job_in("CANCELLED", has_killed_for_memory=True), log) is Fault.PREEMPTED
+
+
+def test_a_trial_that_had_only_most_of_a_job_gets_a_whole_one():
+    assert fault_of(job_in("TIMEOUT"), stretch_s=80 * 60) is Fault.PREEMPTED
+    assert fault_of(job_in("TIMEOUT"), stretch_s=99 * 60) is Fault.RESOURCES
+
+
+@pytest.mark.parametrize(("state", "is_replaced"), [("COMPLETING", True), ("PENDING", False)])
+def test_no_trial_waits_for_a_job_that_slurm_is_ending(state, is_replaced):
+    pool = SlurmPool(tune.SlurmBackend()._submitter(), max_jobs=2, idle_timeout_s=60)
+    request = Resources(({"CPU": 1},))
+    pool.jobs["7"] = job_in(state, pool.kind_for(request).name)
+    pool.want(request, 1)
+    assert (pool.kind_to_submit() is not None) == is_replaced
+
+
+def test_a_requeued_job_begins_anew_though_no_listing_saw_it_queued():
+    job = job_in("COMPLETING", attempts=3, completing_since=0.0)
+    job.begin(object(), "node", restarts=1, now=500.0)
+    assert (job.state, job.attempts, job.ends_at) == ("RUNNING", 0, 6500)
+    assert job.completing_since == math.inf
 
 
 @pytest.fixture
@@ -129,6 +175,30 @@ def test_silent_callers_keep_no_agent_out_and_a_changed_message_is_not_read(lobb
         driver.receive()
     for sock in (*silent, agent.socket):
         sock.close()
+
+
+def test_an_agent_leaves_a_silent_driver_for_a_later_one(lobby, tmp_path):
+    def invite():
+        with tempfile.TemporaryFile() as setup:
+            JobFolder(tmp_path).invite(lobby.port, lobby.secret, setup, grace_s=60)
+
+    def greet(number):
+        wait_for(lambda: len(lobby.admitted) > number, "the agent")
+        assert lobby.admitted[number].receive().restarts == 2
+        return lobby.admitted[number]
+
+    invite()
+    source = "from steadytune.backends.slurm import agent; agent._REREAD_S = 0; agent.main('.')"
+    variables = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "name", "SLURM_RESTART_COUNT": "2"}
+    command = sys.executable, "-c", source
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables) as agent:
+        try:
+            greet(0).send(link.Welcome(sys.path, str(tmp_path), ("out", "out"), None))
+            invite()
+            greet(1).send(link.Dismiss())
+            assert agent.wait(30) == 0
+        finally:
+            agent.kill()
 
 
 def test_an_agent_does_not_trust_a_listener_that_echoes_its_proof():

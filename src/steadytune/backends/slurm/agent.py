@@ -10,18 +10,21 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NoReturn
 
 from steadytune._version import __version__
 from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.backends.local.workers import LocalWorkers
 from steadytune.backends.slurm import link
 from steadytune.backends.slurm.job_folder import Invitation, JobFolder
+from steadytune.errors import TuneError
 from steadytune.worker.channel import Channel
 from steadytune.worker.faults.interruptions import STOP_SIGNALS
 from steadytune.worker.messages import Gone, Start
 
 _RETRY_S = 0.5
 _CONNECT_S = 10.0
+_REREAD_S = 5.0  # between two looks for a later driver's invitation
 
 
 def main(folder: str) -> None:
@@ -38,6 +41,7 @@ class _Agent:
             job=os.environ["SLURM_JOB_ID"],
             name=os.environ["SLURM_JOB_NAME"],
             node=os.environ.get("SLURMD_NODENAME") or socket.gethostname(),
+            restarts=int(os.environ.get("SLURM_RESTART_COUNT") or 0),
         )
         self._workers: LocalWorkers | None = None  # while it has a driver
         self._is_busy = False
@@ -57,20 +61,18 @@ class _Agent:
     def run(self) -> None:
         while not (self._is_dismissed or self._is_terminated):
             channel, invitation = self._await_driver()
-            with channel.socket, contextlib.suppress(EOFError, FileNotFoundError):
-                self._serve(channel, invitation)
+            with channel.socket, contextlib.suppress(EOFError):
+                try:
+                    self._serve(channel, invitation)
+                except FileNotFoundError:  # a later driver has deleted this one's setup
+                    time.sleep(_RETRY_S)
+                except TuneError as error:
+                    _give_up(channel, str(error))
 
     def _await_driver(self) -> tuple[Channel, Invitation]:
         began = time.monotonic()
         while True:
-            try:
-                invitation = self._folder.read_invitation()
-            except FileNotFoundError:
-                if self._folder.path.exists():
-                    sys.exit(0)  # the run has ended in order
-                sys.exit(f"This node does not see {self._folder.path}.")
-            if invitation.version != __version__:
-                sys.exit(f"The driver has steadytune {invitation.version}, not {__version__}.")
+            invitation = self._read_invitation()
             try:
                 return _connect(invitation), invitation
             except OSError as error:
@@ -81,6 +83,17 @@ class _Agent:
                         "way, run it in a job."
                     )
             time.sleep(_RETRY_S)
+
+    def _read_invitation(self) -> Invitation:
+        try:
+            invitation = self._folder.read_invitation()
+        except FileNotFoundError:
+            if self._folder.path.exists():
+                sys.exit(0)  # the run has ended in order
+            sys.exit(f"This node does not see {self._folder.path}.")
+        if invitation.version != __version__:
+            sys.exit(f"The driver has steadytune {invitation.version}, not {__version__}.")
+        return invitation
 
     def _serve(self, channel: Channel, invitation: Invitation) -> None:
         """Work for one driver. If it goes, the attempt is killed, as no one could record it."""
@@ -97,20 +110,32 @@ class _Agent:
             self._is_dismissed = True
             return
         sys.path[:] = welcome.path  # which the template is given
-        os.chdir(welcome.launch_dir)
+        try:
+            os.chdir(welcome.launch_dir)
+        except OSError as error:
+            raise TuneError(
+                f"It cannot enter the driver's working directory, {welcome.launch_dir}: "
+                f"{error.strerror}. Start the search in a folder that every node sees."
+            ) from None
         pool = LocalPool({}, list)  # the driver does the counting
         workers = LocalWorkers(setup, welcome.log_files, pool, fork=True, request=welcome.request)
         self._workers = workers
         self._is_busy = False
         try:
-            self._relay(channel, workers)
+            self._relay(channel, workers, invitation)
         finally:
             workers.close(allow_cleanup=self._is_dismissed)
             self._workers = None
 
-    def _relay(self, channel: Channel, workers: LocalWorkers) -> None:
+    def _relay(self, channel: Channel, workers: LocalWorkers, invitation: Invitation) -> None:
         has_said_leaving = False
+        reread_at = time.monotonic() + _REREAD_S
         while not self._is_dismissed:
+            # A driver that is frozen, or whose machine has died, closes no connection.
+            if time.monotonic() >= reread_at:
+                reread_at = time.monotonic() + _REREAD_S
+                if self._folder.has_replaced(invitation):
+                    return
             while (order := channel.pop()) is not None:
                 self._obey(order, workers)
             is_over = self._is_dismissed or (has_said_leaving and not self._is_busy)
@@ -141,6 +166,16 @@ class _Agent:
                 workers.kill(trial, attempt)
             case link.Dismiss():
                 self._is_dismissed = True
+
+
+def _give_up(channel: Channel, why: str) -> NoReturn:
+    """Tell the driver, and fail once it has heard."""
+    channel.socket.setblocking(True)
+    channel.send(link.Unfit(why))
+    with contextlib.suppress(EOFError):
+        while True:
+            channel.receive()
+    sys.exit(why)
 
 
 def _connect(invitation: Invitation) -> Channel:

@@ -66,13 +66,14 @@ def seconds_in(duration: str) -> float:
 def _environment() -> dict[str, str]:
     """The driver's variables, which jobs inherit, without those that would mislead SLURM."""
     # These would filter what `squeue` lists, or change what a job is.
-    misleading: tuple[str, ...] = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
+    misleading = ["SQUEUE_", "SCANCEL_"]
+    misleading += [f"SBATCH_{name}" for name in ("WAIT", "ARRAY_INX", "CLUSTERS", "ERROR")]
     if "SLURM_JOB_ID" in os.environ:  # the driver's own allocation says nothing of a trial's
-        misleading += ("SLURM_", "SLURMD_", *_GPU_VARIABLES)
+        misleading += ["SLURM_", "SLURMD_", *_GPU_VARIABLES]
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(misleading) or name.startswith("SLURM_CONF")
+        if not name.startswith(tuple(misleading)) or name.startswith("SLURM_CONF")
     }
 
 
@@ -86,6 +87,8 @@ class Slurm:
 
     def submit(self, kind: str, options: Sequence[str], script: str, logs: Path) -> str:
         """Submit a job, and return its id."""
+        if "\\" in str(logs):  # which turns off the %j
+            raise SlurmError(f"it cannot write logs in {logs}, which has a backslash. Rename that.")
         pattern = f"{str(logs).replace('%', '%%')}/%j.log"
         own = [f"--job-name={self.prefix}{kind}", f"--output={pattern}", "--open-mode=append"]
         output = self._run("sbatch", "--parsable", *options, *own, text=script)

@@ -32,15 +32,21 @@ class Job(Place):
     channel: Channel | None = None  # to its agent
     has_connected: bool = False  # ever
     attempts: int = 0  # how many it has been given since SLURM last started it
+    restarts: int = 0  # how often SLURM had requeued it when it last connected
     idle_since: float = 0.0
+    completing_since: float = math.inf  # since when SLURM has been ending it
+    has_killed_for_memory: bool = False  # whether it has outlived a trial that ran out of memory
     is_taken: bool = False  # whether the controller holds it as a grant
     is_retiring: bool = False  # it gets no further attempt, and ends after this one
     is_terminated: bool = False  # it has got SIGTERM
     is_dismissed: bool = False  # the driver has told its agent to exit
     is_cancelled: bool = False  # the driver has asked SLURM to end it
 
-    def begin(self, channel: Channel, node: str, now: float) -> None:
+    def begin(self, channel: Channel, node: str, restarts: int, now: float) -> None:
         """Its agent has connected, so what SLURM said before is out of date."""
+        is_restarted = self.has_connected and restarts > self.restarts
+        self.restarts = restarts
+        self.completing_since = math.inf
         self.channel = channel
         self.node = node
         self.has_connected = True
@@ -49,7 +55,7 @@ class Job(Place):
         self.is_retiring = False
         self.is_terminated = False
         self.is_dismissed = False
-        if self.row and self.state not in ALIVE:
+        if self.row and (is_restarted or self.state not in ALIVE):
             self.row = self.row._replace(state="RUNNING", reason="")
             self.ends_at = now + seconds_in(self.row.limit)
             self.attempts = 0
@@ -85,4 +91,5 @@ class Job(Place):
     @property
     def is_coming(self) -> bool:
         """Whether it is queued or starting, and so will bring room."""
-        return self.channel is None and not self.is_retiring
+        # A job whose node has died can be COMPLETING for hours.
+        return self.channel is None and not self.is_retiring and self.state != "COMPLETING"

@@ -76,8 +76,11 @@ class JobFolder:
     @property
     def is_taken_over(self) -> bool:
         """Whether a later driver has invited the jobs, which are then its own."""
+        return self.has_replaced(self._own)
+
+    def has_replaced(self, invitation: Invitation | None) -> bool:
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            return self.read_invitation() != self._own
+            return self.read_invitation() != invitation
         return False
 
     def log_of(self, job: str) -> str:

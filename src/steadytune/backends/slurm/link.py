@@ -13,7 +13,7 @@ other direction. After that, each message is a pickle behind an HMAC of its numb
 which is checked first. Nothing is encrypted.
 
 The agent says `Hello`, and gets `Welcome` or `Dismiss`. The driver then sends `Start`, `Reply`,
-`Kill` and `Dismiss`. The agent sends each `AttemptMessage` of its worker, and `Leaving`.
+`Kill` and `Dismiss`. The agent sends each `AttemptMessage` of its worker, `Leaving` and `Unfit`.
 """
 
 import hmac
@@ -41,6 +41,7 @@ class Hello(NamedTuple):
     job: str  # its id
     name: str  # the job's name, which tells its kind
     node: str
+    restarts: int  # how often SLURM has requeued the job
 
 
 class Welcome(NamedTuple):
@@ -73,6 +74,12 @@ class Dismiss:
 
 class Leaving:
     """SLURM has sent SIGTERM, so the job has only moments left."""
+
+
+class Unfit(NamedTuple):
+    """The job cannot start workers, and nor could another. The driver hangs up, and stops."""
+
+    why: str
 
 
 class Keys:

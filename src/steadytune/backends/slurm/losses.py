@@ -9,10 +9,11 @@ from steadytune.backends.slurm.commands import seconds_in
 from steadytune.backends.slurm.job import Job
 from steadytune.experiment.records import Failure, Fault
 
-# What SLURM writes to a job's log, whether it polls the memory or leaves that to a cgroup.
-_OUT_OF_MEMORY = re.compile(r"exceeded (job |virtual )?memory limit|oom.kill", re.IGNORECASE)
+# What SLURM writes to a job's log if it polls the memory, and if it leaves that to a cgroup.
+_OVER_MEMORY = re.compile(r"exceeded (job |virtual )?memory limit", re.IGNORECASE)
+_KILLED_BY_CGROUP = re.compile(r"oom.kill", re.IGNORECASE)
 _TIME_LIMIT = re.compile(r"DUE TO TIME LIMIT \*\*\*$")
-_WHOLE_JOB = 0.75  # an attempt that had this share of the limit could not do better in another job
+_WHOLE_JOB = 0.95  # an attempt that had this share of the limit could not do better in another job
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Loss:
     at: float  # as a time of `time.monotonic`
     stretch_s: float  # how long it had run since its start or its last checkpoint
     has_saved: bool
-    had_new_job: bool  # whether it was its job's first, so that it had all the time there is
+    had_new_job: bool  # whether it began as its job did, so that it had all the time there is
     is_job_lost: bool  # if not, only the trial's own process was killed
     failure: Failure | None  # what the worker or its agent made of it
 
@@ -36,7 +37,11 @@ class Loss:
         """`log` is the end of the job's log."""
         job = self.job
         name = f"SLURM job {job.id}"
-        is_told_of_memory = job.state == "OUT_OF_MEMORY" or _OUT_OF_MEMORY.search(log)
+        # A cgroup's kills are told when the job ends, so they may have hit an earlier trial.
+        has_cgroup_killed = job.state == "OUT_OF_MEMORY" or _KILLED_BY_CGROUP.search(log)
+        is_told_of_memory = _OVER_MEMORY.search(log) or (
+            has_cgroup_killed and not job.has_killed_for_memory
+        )
         if self.is_time_limit(log):
             return self._at_time_limit(name)
         if self.is_job_lost and is_told_of_memory and job.state != "PENDING":

@@ -188,4 +188,7 @@ def _as_lines(setup: object) -> list[str]:
         raise TypeError(
             f'setup must be a list of shell lines, as ["module load x"], not {setup!r}.'
         )
+    # `sbatch` reads these only before a script's first command.
+    if directive := re.search(r"^\s*#SBATCH\s+(.*)", "\n".join(lines), re.MULTILINE):
+        raise ValueError(f"setup cannot hold #SBATCH. Write options=[{directive[1]!r}] instead.")
     return [line.replace("\r\n", "\n") for line in lines]

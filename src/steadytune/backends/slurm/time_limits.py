@@ -16,9 +16,12 @@ class TimeLimits:
         # By trial: how long it ran without a checkpoint before a time limit ended it.
         self._cut_short: dict[str, float] = {}
 
-    def note_stretch(self, trial: str, seconds: float) -> None:
-        """The trial has reached a checkpoint, or its end."""
+    def note_stretch(self, seconds: float) -> None:
+        """A trial has reached a checkpoint, or its end."""
         self._recent.append(seconds)
+
+    def note_start(self, trial: str) -> None:
+        """The trial has a job again, so the others need no longer have time for it."""
         self._cut_short.pop(trial, None)
 
     def note_cut_short(self, trial: str, seconds: float) -> None:

@@ -3,7 +3,6 @@
 `wait` hears what the agents say, and then tends the jobs.
 """
 
-import math
 import os
 import sys
 import time
@@ -20,6 +19,7 @@ from steadytune.backends.slurm.losses import Loss, may_be_memory
 from steadytune.backends.slurm.pool import SlurmPool
 from steadytune.backends.slurm.queue import JobQueue
 from steadytune.backends.slurm.time_limits import TimeLimits
+from steadytune.errors import TuneError
 from steadytune.experiment.records import Failure, Fault
 from steadytune.experiment.state import RunState
 from steadytune.storage.job_list import JobList, JobListWriter, ListedJob
@@ -29,10 +29,12 @@ from steadytune.worker import messages, setup_file
 from steadytune.worker.channel import Channel
 from steadytune.worker.messages import Answer, AttemptMessage, Start
 from steadytune.worker.setup import WorkerSetup
+from steadytune.worker.trainable import overrides
 
 GRACE_S = 300.0  # how long a job waits for a driver
 _TEND_S = 0.05  # the least time between two rounds of care for all jobs
 _INQUEST_S = 15.0  # how long a lost attempt waits for SLURM to say why
+_NEW_JOB_S = 10.0  # a job that has waited longer for its first trial has lost some of its time
 _COMPLETING_S = 120.0  # a job that SLURM has been ending for so long has lost its node
 
 
@@ -43,7 +45,7 @@ class _Attempt:
     trial: str
     number: int
     job: Job
-    saved_at: float  # when it started, or last reached a checkpoint
+    saved_at: float  # when it started, or last saved or could have
     had_new_job: bool
     has_saved: bool = False
     is_over: bool = False  # it has ended or was told to, so the loss of its job would cost nothing
@@ -59,6 +61,9 @@ class SlurmWorkers:
     def __init__(self, setup: WorkerSetup, pool: SlurmPool, scratch: Path) -> None:
         self.pool = pool
         self._setup = setup
+        trainable = setup.trainable
+        # Such a class can be asked to save at any result.
+        self._can_save = isinstance(trainable, type) and overrides(trainable, "save_checkpoint")
         self._scratch = scratch
         self._setup_file = setup_file.pack(setup, fork=True)
         self._connections = Connections(self._hear, self._on_close)
@@ -67,7 +72,8 @@ class SlurmWorkers:
         self._by_job: dict[Job, _Attempt] = {}
         self._losses: list[Loss] = []
         self._time_limits = TimeLimits()
-        self._completing_since: dict[Job, float] = {}
+        # The ids and restarts of jobs whose agents have lived on after SLURM gave them up.
+        self._disowned: set[tuple[str, int]] = set()
         self._messages: list[AttemptMessage] = []  # for the next `wait` to return
         self._next_tending = 0.0
         self._is_attached = False
@@ -99,8 +105,10 @@ class SlurmWorkers:
                 AttemptMessage(start.trial, start.attempt, messages.Gone(failure))
             )
             return
-        had_new_job = not (job.attempts or job.is_adopted)
-        attempt = _Attempt(start.trial, start.attempt, job, time.monotonic(), had_new_job)
+        now = time.monotonic()
+        had_new_job = not (job.attempts or job.is_adopted) and now - job.idle_since < _NEW_JOB_S
+        attempt = _Attempt(start.trial, start.attempt, job, now, had_new_job)
+        self._time_limits.note_start(start.trial)
         job.attempts += 1
         self._attempts[start.trial] = attempt
         self._by_job[job] = attempt
@@ -151,20 +159,26 @@ class SlurmWorkers:
             job.is_retiring = True
             if attempt:
                 self._pass_on(attempt, messages.Draining(f"SLURM is ending job {job.id}"))
+        elif isinstance(message, link.Unfit):
+            where = f"SLURM job {job.id} on {job.node}"
+            self.pool.error = TuneError(f"{where} cannot run trials. {message.why}")
+            raise EOFError  # which closes the connection
         elif attempt and isinstance(message, AttemptMessage):
             self._hear_worker(attempt, message.message)
 
     def _welcome(self, channel: Channel, hello: link.Hello) -> None:
         now = time.monotonic()
         kind = hello.name.removeprefix(self._prefix)
-        job = self.pool.jobs.setdefault(hello.job, Job(hello.job, kind, now, is_adopted=True))
-        if job.channel:  # it was requeued, or its network failed, before the driver noticed
-            self._connections.hang_up(job.channel)
-        if job.is_cancelled or self._is_closed:
+        job = self.pool.jobs.get(hello.job) or Job(hello.job, kind, now, is_adopted=True)
+        is_stale = hello.restarts < job.restarts or (job.id, hello.restarts) in self._disowned
+        if is_stale or job.is_cancelled or self._is_closed:
             self._connections.send(channel, link.Dismiss())
             return
+        if job.channel:  # it was requeued, or its network failed, before the driver noticed
+            self._connections.hang_up(job.channel)
+        self.pool.jobs[job.id] = job
         self._connected[channel] = job
-        job.begin(channel, hello.node, now)
+        job.begin(channel, hello.node, hello.restarts, now)
         known = self.pool.kinds.get(job.kind)
         welcome = link.Welcome(
             path=[os.path.abspath(place) for place in sys.path],
@@ -180,12 +194,14 @@ class SlurmWorkers:
         job = attempt.job
         match message:
             case messages.Report():
-                # A class can be asked to save at any result.
-                if message.checkpoint or isinstance(self._setup.trainable, type):
+                attempt.has_saved |= message.checkpoint is not None
+                if message.checkpoint or self._can_save:
                     self._reach_checkpoint(attempt)
+            case messages.Saved():
+                attempt.has_saved = True
             case messages.Returned():
                 attempt.is_over = True
-                self._time_limits.note_stretch(attempt.trial, time.monotonic() - attempt.saved_at)
+                self._time_limits.note_stretch(time.monotonic() - attempt.saved_at)
             case messages.Raised(failure) if not attempt.is_over:
                 if job.is_terminated or may_be_memory(failure):
                     attempt.failure = failure
@@ -202,8 +218,7 @@ class SlurmWorkers:
         job = attempt.job
         stretch_s = now - attempt.saved_at
         attempt.saved_at = now
-        attempt.has_saved = True
-        self._time_limits.note_stretch(attempt.trial, stretch_s)
+        self._time_limits.note_stretch(stretch_s)
         if not self._time_limits.has_time_for(job, stretch_s, now):
             job.is_retiring = True
             self._pass_on(attempt, messages.Draining(f"SLURM job {job.id} is near its time limit"))
@@ -254,24 +269,25 @@ class SlurmWorkers:
         for channel, job in list(self._connected.items()):
             self._tend_job(job, channel, now)
         self._settle_losses(now)
+        # This comes after the losses, so that a trial that was cut short gets a job with more time.
+        for job in self._connected.values():
+            if job.is_free and self._time_limits.is_spent(job, now):
+                job.is_retiring = True
         self.pool.retire_unneeded(self._state.unfinished, now)
         self._job_list.update(self._listing)
 
     def _tend_job(self, job: Job, channel: Channel, now: float) -> None:
         """Act on what SLURM says of a connected job, since a lost node closes no connection."""
         if job.state == "COMPLETING":
-            self._completing_since.setdefault(job, now)
-        is_stuck = now - self._completing_since.get(job, math.inf) > _COMPLETING_S
-        if job.state not in ALIVE or is_stuck:
-            self._completing_since.pop(job, None)
+            job.completing_since = min(job.completing_since, now)
+        if job.state not in ALIVE or now - job.completing_since > _COMPLETING_S:
+            self._disowned.add((job.id, job.restarts))
             self._connections.hang_up(channel)
             return
         attempt = self._by_job.get(job)
         if attempt and attempt.is_frozen != (job.state in FROZEN):
             attempt.is_frozen = not attempt.is_frozen
             self._pass_on(attempt, messages.Delayed(attempt.is_frozen))
-        if job.is_free and self._time_limits.is_spent(job, now):
-            job.is_retiring = True
         if job.is_retiring and not (job.is_taken or job.is_terminated or job.is_dismissed):
             job.is_dismissed = True
             self._connections.send(channel, link.Dismiss())
@@ -289,6 +305,7 @@ class SlurmWorkers:
             self._losses.remove(loss)
             log = self._folder.log_of(job.id)
             failure = loss.explain(log)
+            job.has_killed_for_memory |= not loss.is_job_lost
             is_cut_short = loss.is_time_limit(log) and failure.fault is Fault.PREEMPTED
             if is_cut_short and not loss.has_saved:
                 self._time_limits.note_cut_short(loss.trial, loss.stretch_s)
