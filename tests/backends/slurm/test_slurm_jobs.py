@@ -102,6 +102,16 @@ def test_jobs_end_after_their_grace_when_no_driver_comes(on_slurm, slurm):
     wait_for(lambda: not slurm.jobs(), "the job's end")
 
 
+def test_a_run_ends_and_names_its_jobs_while_the_controller_is_down(on_slurm, slurm):
+    driver = on_slurm.start("queue._CLOSING_S = 1; search(space={'hold_at': 2})")
+    job = on_slurm.held("step")
+    with slurm.controller_down():
+        on_slurm.release("step")
+        assert driver.wait(timeout=200) == 0
+    assert f"scancel {job}" in on_slurm.output
+    wait_for(lambda: not slurm.jobs(), "the job's end")
+
+
 def test_ctrl_c_leaves_no_job(on_slurm):
     driver = on_slurm.start("search(space={'hold_at': 2}, num_samples=6)")
     on_slurm.held("step")

@@ -202,6 +202,7 @@ class JobQueue:
             return
         deadline = time.monotonic() + _CLOSING_S
         rest_s = 0.25
+        left = set(self._pool.jobs)
         cancelled: set[str] = set()
         while time.monotonic() < deadline:
             try:
@@ -216,7 +217,7 @@ class JobQueue:
                     break
             time.sleep(rest_s)
             rest_s = min(2 * rest_s, EAGER_LOOK_S)
-        if unended := sorted(self._pool.jobs.keys() - cancelled):
+        if unended := sorted(left - cancelled):
             log.warning(
                 "SLURM did not answer, so these jobs were not cancelled. Each ends as soon as it "
                 "starts, or with: scancel %s",
