@@ -21,7 +21,7 @@ def test_many_trials_share_a_few_jobs_and_few_listings(on_slurm, slurm):
         "search(space={'steps': 1}, num_samples=200, backend={'max_jobs': 3})", **variables
     )
     assert on_slurm.results.num_terminated == 200
-    assert len(slurm.jobs("all")) == 3
+    assert list(slurm.jobs("all").values()) == ["COMPLETED"] * 3
     assert len((on_slurm.folder / "listings").read_text()) < 25
     assert not (on_slurm.folder / "exp/runs/0001/jobs").exists()
 

@@ -16,6 +16,7 @@ ENDED = frozenset(
     {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"}
     | {"PREEMPTED", "REVOKED", "TIMEOUT", "FORGOTTEN"}  # the last is ours: SLURM lists it no more
 )
+_EXIT_S = 5.0  # how long a dismissed agent that has hung up may take to exit
 
 
 @dataclass(eq=False)
@@ -59,6 +60,10 @@ class Job(Place):
             self.row = self.row._replace(state="RUNNING", reason="")
             self.ends_at = now + seconds_in(self.row.limit)
             self.attempts = 0
+
+    def is_exiting(self, now: float) -> bool:
+        """Whether it is about to end as COMPLETED, which an `scancel` would spoil."""
+        return self.is_dismissed and now - self.changed_at < _EXIT_S
 
     @property
     def state(self) -> str:

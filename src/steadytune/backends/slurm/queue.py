@@ -72,7 +72,7 @@ class JobQueue:
             job for job in jobs if job.is_retiring and not (job.channel or job.is_cancelled)
         ]
         # One that is ending already may be about to be requeued, and so keep its place.
-        unwanted = [job for job in unwanted if not job.is_terminated]
+        unwanted = [job for job in unwanted if not (job.is_terminated or job.is_exiting(now))]
         may_change_queue = now >= self._submits_from and not self._is_in_doubt
         if now - self._asked_at >= self._interval():
             self._asked_at = now
@@ -209,9 +209,11 @@ class JobQueue:
                 left = {row.id for row in self._slurm.list_jobs() if row.state not in ENDED}
                 if not left:
                     return
-                if left - cancelled:
-                    self._slurm.cancel(sorted(left - cancelled))
-                    cancelled = left
+                now = time.monotonic()
+                exiting = {job.id for job in self._pool.jobs.values() if job.is_exiting(now)}
+                if due := left - cancelled - exiting:
+                    self._slurm.cancel(sorted(due))
+                    cancelled |= due
             except SlurmError as error:
                 if not (self._pool.jobs or self._accepted) or not error.is_passing:
                     break

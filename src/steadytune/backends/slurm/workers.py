@@ -336,6 +336,8 @@ class SlurmWorkers:
         if owns_jobs:
             self._folder.withdraw()
         if owns_jobs and allow_cleanup:
+            for job in self._connected.values():
+                job.is_dismissed = True
             for channel in self._connections.channels:
                 self._connections.send(channel, link.Dismiss())
             deadline = time.monotonic() + CLEANUP_S
