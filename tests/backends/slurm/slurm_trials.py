@@ -35,10 +35,11 @@ def walk(config):
     """Saves at each step, and notes each report that has returned."""
     trial = tune.get_context().get_trial_id()
     state = state_of(tune.get_checkpoint(), {"step": 0, "digest": ""})
-    for step in range(state["step"] + 1, config["steps"] + 1):
+    first_step = state["step"] + 1
+    for step in range(first_step, config["steps"] + 1):
         if step == config.get("hold_at"):
             hold("step")
-        if step > 1:
+        if step > first_step:  # a time limit would rightly fail an attempt that has saved nothing
             take_turn("trap")
         time.sleep(2 if (launch_dir() / "slow").exists() else config.get("step_s", 0))
         state = {"step": step, "digest": chain(state["digest"], step)}

@@ -24,7 +24,7 @@ def end_time_now(slurm, job):
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_a_search_outlasts_all_that_a_cluster_does_to_it(on_slurm, slurm, scheduler):
     def trap():
-        """Catch some trial after its first checkpoint, and return its job."""
+        """Catch some trial after its attempt's first checkpoint, and return its job."""
         (on_slurm.folder / "trap").touch()
         return on_slurm.held("trap")
 
