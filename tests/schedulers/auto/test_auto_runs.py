@@ -13,6 +13,7 @@ from support import history, report_with, state_of
 import steadytune as tune
 from steadytune.cli import main
 from steadytune.schedulers import AutoScheduler
+from steadytune.search.guided.algebra import inverse
 from steadytune.search.guided.gaussian_process import GaussianProcess, typical_settings
 
 GOAL = {"metric": "loss", "mode": "min", "seed": 0, "num_to_keep": 1}
@@ -94,6 +95,13 @@ def test_what_it_cannot_honour_is_refused(auto):
         AutoScheduler(0)
 
 
+@pytest.mark.parametrize("size", [1, 65, 128])
+def test_the_inverse_by_halves_is_numpys(size):
+    factor = np.random.default_rng(0).random((size, 5))
+    matrix = factor @ factor.T + 0.01 * np.eye(size)
+    assert np.allclose(inverse(matrix), np.linalg.inv(matrix))
+
+
 def test_the_models_gradient_is_that_of_its_log_posterior():
     rng = np.random.default_rng(0)
     points = np.column_stack([rng.random((12, 2)), rng.integers(3, size=12)])
@@ -104,8 +112,8 @@ def test_the_models_gradient_is_that_of_its_log_posterior():
         return GaussianProcess(points, values, settings, np.array([False, False, True]))
 
     def log_posterior(settings):
-        inverse = model(settings)._inverse
-        fit = values @ inverse @ values - np.linalg.slogdet(inverse)[1]
+        precision = model(settings)._inverse
+        fit = values @ precision @ values - np.linalg.slogdet(precision)[1]
         return -(fit + ((settings - prior) ** 2).sum()) / 2
 
     settings = prior + rng.normal(0, 0.3, 5)

@@ -7,4 +7,5 @@ uninterrupted one would have. The package needs NumPy, so it is imported only wh
 - `cube`: a search space as the unit cube that the model sees.
 - `proposal`: chooses the next point.
 - `gaussian_process`: the model.
+- `algebra`: its linear algebra, without threads.
 """

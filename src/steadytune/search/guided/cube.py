@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from steadytune.search.guided.gaussian_process import Array
+from steadytune.search.guided.algebra import Array
 from steadytune.space.compiled import Space
 from steadytune.space.dimensions import conditions, dimensions, place
 from steadytune.space.domains import Categorical, Domain, Float, Gaussian, Integer

@@ -5,12 +5,10 @@ They are never fitted to convergence: `improved_settings` takes one step, and ea
 on from the last one's. That is quick, and keeps up with data that grows a trial at a time.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[np.float64]
+from steadytune.search.guided.algebra import Array, inverse, product
 
 _TYPICAL_LENGTH = 0.6
 _TYPICAL_SIGNAL = 1.0
@@ -45,8 +43,8 @@ class GaussianProcess:
         self._decay = np.exp(-self._distances)
         self._kernel = self._matern(self._distances, self._decay)
         diagonal = (self._noise + _JITTER) * np.eye(len(values))
-        self._inverse = np.linalg.inv(self._kernel + _MEAN_VARIANCE + diagonal)
-        self._weights = self._inverse @ values
+        self._inverse = inverse(self._kernel + _MEAN_VARIANCE + diagonal)
+        self._weights = product(self._inverse, values)
 
     def _scaled(self, points: Array) -> Array:
         """The ordered axes of the points, each in units of its length scale."""
@@ -63,7 +61,8 @@ class GaussianProcess:
         """The distances to the known points, times the square root of 5 as the kernel has them."""
         new = self._scaled(points)
         known = self._scaled(self._points)
-        squares = (new**2).sum(axis=1)[:, None] + (known**2).sum(axis=1) - 2 * new @ known.T
+        squares = (new**2).sum(axis=1)[:, None] + (known**2).sum(axis=1)
+        squares -= 2 * product(new, known.T)
         for axis in np.flatnonzero(self._is_unordered).tolist():
             squares += self._differs(points, axis)
         distances: Array = np.sqrt(5 * np.maximum(squares, 0))
@@ -77,9 +76,9 @@ class GaussianProcess:
         """The mean and the standard deviation at each point."""
         distances = self._distances_from(points)
         covariance = self._matern(distances, np.exp(-distances)) + _MEAN_VARIANCE
-        explained = np.einsum("ij,ij->i", covariance @ self._inverse, covariance)
+        explained = np.einsum("ij,ij->i", product(covariance, self._inverse), covariance)
         variance = self._signal + _MEAN_VARIANCE - explained
-        return covariance @ self._weights, np.sqrt(np.maximum(variance, 0))
+        return product(covariance, self._weights), np.sqrt(np.maximum(variance, 0))
 
     def gradient(self) -> Array:
         """Of the logarithm of the settings' posterior density."""
@@ -90,8 +89,8 @@ class GaussianProcess:
         weighted = surprise * factor
         scaled = self._scaled(self._points)
         by_length = np.zeros(len(self._lengths))
-        cross_terms = ((weighted @ scaled) * scaled).sum(axis=0)
-        by_length[~self._is_unordered] = weighted.sum(axis=1) @ scaled**2 - cross_terms
+        cross_terms = (product(weighted, scaled) * scaled).sum(axis=0)
+        by_length[~self._is_unordered] = product(scaled.T**2, weighted.sum(axis=1)) - cross_terms
         for axis in np.flatnonzero(self._is_unordered).tolist():
             by_length[axis] = (weighted * self._differs(self._points, axis)).sum() / 2
         by_signal = (surprise * self._kernel).sum() / 2

@@ -9,8 +9,9 @@ from collections.abc import Container, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from steadytune.search.guided.algebra import Array
 from steadytune.search.guided.cube import Cube
-from steadytune.search.guided.gaussian_process import Array, GaussianProcess, typical_settings
+from steadytune.search.guided.gaussian_process import GaussianProcess, typical_settings
 
 _MOST_POINTS = 128  # that the model is fitted to: the best half, and a sample of the others
 _FIRST_FITTING_STEPS = 5

@@ -17,8 +17,8 @@ from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
 from steadytune.search import warm_start
+from steadytune.search.guided.algebra import Array
 from steadytune.search.guided.cube import Cube
-from steadytune.search.guided.gaussian_process import Array
 from steadytune.search.guided.proposal import Proposal, key_of
 from steadytune.search.random_source import RandomSource
 from steadytune.search.source import NoSuggestion, Suggestion
