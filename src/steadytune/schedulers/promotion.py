@@ -190,7 +190,7 @@ class Promoting(_Halving):
             return CONTINUE
         if is_closed or entry.is_nan:
             return Stop(self._explain("stopped", entry))
-        hope = f". It goes on if it comes to be among the best 1/{self._factor:g}"
+        hope = f". It waits for a turn among the best 1/{self._factor:g}"
         return Pause(self._explain("paused", entry, hope), Cause.HELD)
 
     def plan(self, view: ControllerView) -> Plan:
