@@ -18,8 +18,8 @@ class Files:
             raise FileNotFoundError(key)
         return self.files[key]
 
-    def chunks(self, key):
-        yield self.get(key)
+    def chunks(self, key, start=0):
+        yield self.get(key)[start:]
 
     def children(self, key, after=""):
         prefix = f"{key}/" if key else ""

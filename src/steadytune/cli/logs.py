@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from steadytune.cli.lookup import find_trial
 from steadytune.cli.output import say_json, write
 from steadytune.display.text import safe
+from steadytune.errors import StorageError
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.results.live import LiveRun
 from steadytune.storage.run import Run
-from steadytune.storage.stores.base import CHUNK_BYTES, Disk, Store
+from steadytune.storage.stores.base import Disk, Store
 
 _USUAL_FILES = ("output.log", "stdout", "stderr")
 
@@ -29,11 +30,9 @@ class _Tail:
     def new_chunks(self) -> Iterator[bytes]:
         """The bytes that have been added since the last call."""
         if isinstance(self._store, Disk):
-            with open(self._store.locate(self._key), "rb") as file:
-                file.seek(self._offset)
-                while chunk := file.read(CHUNK_BYTES):
-                    self._offset += len(chunk)
-                    yield chunk
+            for chunk in self._store.chunks(self._key, self._offset):
+                self._offset += len(chunk)
+                yield chunk
             return
         # A bucket's object is read from its start, and what was seen before is skipped.
         end = 0
@@ -107,6 +106,8 @@ def logs(
             break
         time.sleep(interval)
         live_run.refresh()
+        if trial.id not in live_run.state.trials:
+            raise StorageError(f"Trial {trial.created.name} is no longer in {store.locate()}.")
 
     if not tails:
         advice = _advice_on_missing_log(live_run, trial)

@@ -31,7 +31,7 @@ def summarise(live_run: LiveRun) -> Document:
     """Where the run is, how its driver fares, its counts of trials and its best trials."""
     state = live_run.state
     opened = state.opened
-    view = RunView(live_run.run, state)
+    view = live_run.view()
     best = {metric: _best_by(view, metric, mode) for metric, mode in view.goals.items()}
     standings = map(live_run.standing, state.listed())
     return location_of(live_run.run) | {

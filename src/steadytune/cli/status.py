@@ -20,12 +20,12 @@ from steadytune.display.answers import front_lines
 from steadytune.display.board import Board
 from steadytune.display.table import Kind, Table
 from steadytune.display.text import clip, duration, shorten
+from steadytune.errors import StorageError
 from steadytune.experiment.records import Status
 from steadytune.experiment.trial import searched
 from steadytune.experiment.values import decode
 from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun, Phase
-from steadytune.results.result import RunView
 from steadytune.storage.job_list import JobList
 from steadytune.storage.run import Run
 
@@ -43,7 +43,7 @@ def status(run: Run, *, interval: float | None, all_trials: bool, as_json: bool)
     is_screen = interval is not None and not as_json and sys.stdout.isatty()
     shown_version = None
     while True:
-        version = (live_run.state.entries, live_run.phase, live_run.job_list)
+        version = (live_run.restarts, live_run.state.entries, live_run.phase, live_run.job_list)
         if is_screen and not live_run.phase.is_over:
             _redraw(live_run, all_trials)
         elif version != shown_version and as_json:
@@ -57,6 +57,8 @@ def status(run: Run, *, interval: float | None, all_trials: bool, as_json: bool)
         shown_version = version
         time.sleep(interval)
         live_run.refresh()
+        if not live_run.state.entries:
+            raise StorageError(f"The run is no longer at {run.store.locate()}.")
 
 
 def _redraw(live_run: LiveRun, all_trials: bool) -> None:
@@ -68,7 +70,7 @@ def _redraw(live_run: LiveRun, all_trials: bool) -> None:
 
 def _document(live_run: LiveRun) -> Document:
     """What `--json` prints: the run's summary, and every trial."""
-    answers = Answers(RunView(live_run.run, live_run.state)).by_trial()
+    answers = Answers(live_run.view()).by_trial()
     trials = []
     for trial in live_run.state.listed():
         metrics = decode(trial.last.metrics) if trial.last else {}
@@ -100,7 +102,7 @@ def _run_lines(live_run: LiveRun) -> list[str]:
     for metric, best in best_trials(summary).items():
         lines.append(f"Best:   {describe_score(metric, best)} from {clip(best['name'], 100)}")
         lines += [f"        {warning}" for warning in best["warnings"]]
-    answers = Answers(RunView(live_run.run, state))
+    answers = Answers(live_run.view())
     if state.constraints:
         text = answers.why_none_is_feasible() or answers.describe_constraints()
         lines.append(f"Limits: {clip(text, 600)}")

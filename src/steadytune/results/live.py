@@ -9,16 +9,20 @@ import enum
 import os
 import socket
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from steadytune.experiment import records as r
-from steadytune.experiment.fold import fold
+from steadytune.experiment.fold import Observer, fold
+from steadytune.experiment.history import Histories
 from steadytune.experiment.records import Status
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step
+from steadytune.results.result import RunView
 from steadytune.storage.job_list import JobList, read_job_list
+from steadytune.storage.journal.follower import DivergedError
 from steadytune.storage.run import Run
-from steadytune.storage.stores.base import Disk
 
 # The status that readers give a trial that was running when its driver was lost.
 INTERRUPTED = "INTERRUPTED"
@@ -48,18 +52,39 @@ class Phase(enum.StrEnum):
 
 
 class LiveRun:
-    """The `state` and `phase` of a run, as they were at the last call of `refresh`."""
+    """The `state` and `phase` of a run, as they were at the last call of `refresh`.
 
-    def __init__(self, run: Run) -> None:
+    It takes no lock, and reads only what is new. Each of `observers` sees each record once, from
+    the first on, which the constructor reads. Only one thread at a time may use it.
+
+    If what was read is no longer the journal's, it starts over: `state` is a new object,
+    `restarts` goes up, and observers see every record again, after a call of their `reset()` if
+    they have one. While the experiment is deleted, `state` has no entries.
+    """
+
+    def __init__(self, run: Run, observers: Sequence[Observer] = ()) -> None:
         self.run = run
+        self.restarts = 0
+        self.job_list = JobList()  # empty unless a live driver has SLURM jobs
+        self._observers = tuple(observers)
+        self._begin()
+        self.refresh()
+
+    def _begin(self) -> None:
         self.state = RunState()
         self.started_at = 0.0  # when the first driver opened the run
         self._opened_at = 0.0  # when the latest driver did
         self.places: dict[str, r.Started] = {}  # by trial: its last start in a SLURM job
-        self.job_list = JobList()  # empty unless a live driver has such jobs
-        self._reader = run.reader()
-        self._segment_sizes: dict[str, int] = {}  # in a folder, as of the last reading
-        self.refresh()
+        self._follower = self.run.follower()
+        self._histories: Histories | None = None  # kept only once they have been asked for
+        self._is_half_folded = False
+
+    def _start_over(self) -> None:
+        self.restarts += 1
+        self._begin()
+        for observer in self._observers:
+            if reset := getattr(observer, "reset", None):
+                reset()
 
     def observe(self, record: r.Record, state: RunState) -> None:
         """Note when drivers opened the run, and where trials ran. `fold` calls this."""
@@ -72,7 +97,10 @@ class LiveRun:
             self.started_at = self.started_at or state.time
 
     def refresh(self) -> None:
-        """Catch up with the journal, and judge the driver again. This may replace `state`."""
+        """Fold the journal's new entries into `state`, and judge the driver again.
+
+        After an error, such as a bucket's outage, it may be called again.
+        """
         self._read_journal()
         self.phase = phase_of(self.state, self._opened_at)
         if self.phase is Phase.DEAD:
@@ -82,25 +110,35 @@ class LiveRun:
         self.job_list = JobList() if self.phase.is_over else read_job_list(self.run)
 
     def _read_journal(self) -> None:
-        """Fold into `state` whatever has been written since the last reading.
+        if self._is_half_folded:
+            self._start_over()
+        try:
+            self._fold_new_entries()
+        except DivergedError:
+            self._start_over()
+            self._fold_new_entries()
 
-        In a bucket the reader goes on where it was. In a folder segments grow, and a reader cannot
-        go on inside one, so any change means folding the whole journal again.
-        """
-        if isinstance(self.run.store, Disk):
-            sizes = self._measure_segments()
-            if sizes == self._segment_sizes:
-                return
-            self._segment_sizes = sizes
-            self._reader = self.run.reader()
-            self.state = RunState()
-        fold(self._reader.entries(), [self], self.state)
+    def _fold_new_entries(self) -> None:
+        observers: list[Observer] = [self, *self._observers]
+        if self._histories:
+            observers.append(self._histories)
+        for entries in self._follower.poll():
+            # An error in the fold, such as an observer's, leaves the state behind the follower.
+            self._is_half_folded = True
+            fold(entries, observers, self.state)
+            self._is_half_folded = False
 
-    def _measure_segments(self) -> dict[str, int]:
-        store = self.run.store
-        prefix = self._reader.prefix
-        keys = [f"{prefix}/{name}" for name in store.children(prefix) if name.endswith(".jsonl")]
-        return {key: os.path.getsize(store.locate(key)) for key in keys}
+    def view(self) -> RunView:
+        """The run for ranking its trials, until the next `refresh`."""
+        return _LiveView(self)
+
+    def histories(self) -> dict[str, list[Step]]:
+        """All trials' results. The first call reads them, and `refresh` then keeps them current."""
+        if self._histories is None:
+            histories = Histories()
+            self.run.read([histories], entries=self.state.entries)
+            self._histories = histories
+        return self._histories.steps
 
     def standing(self, trial: TrialState) -> tuple[str, str]:
         """A trial's status and the reason for it, allowing for a driver that has been lost."""
@@ -142,6 +180,17 @@ class LiveRun:
             "iteration": trial.last.iteration if trial.last else 0,
             **place,
         }
+
+
+class _LiveView(RunView):
+    """A view that takes its histories from the live run, so that no look reads them all again."""
+
+    def __init__(self, live_run: LiveRun) -> None:
+        super().__init__(live_run.run, live_run.state)
+        self._live_run = live_run
+
+    def _all_histories(self) -> dict[str, list[Step]]:
+        return self._live_run.histories()
 
 
 def phase_of(state: RunState, opened_at: float) -> Phase:

@@ -11,6 +11,7 @@ from steadytune.experiment.fold import Observer, fold
 from steadytune.experiment.history import Histories
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
+from steadytune.storage.journal.follower import Follower
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Store
 from steadytune.storage.stores.locations import split_store
@@ -39,6 +40,9 @@ class Run:
 
     def reader(self) -> Reader:
         return Reader(self.store, self.key(JOURNAL))
+
+    def follower(self) -> Follower:
+        return Follower(self.store, self.key(JOURNAL))
 
     def read(self, observers: Sequence[Observer] = (), entries: int | None = None) -> RunState:
         """The state after all entries, or after the first few."""

@@ -26,10 +26,11 @@ each write. Readers take no lock.
 The spool. With a bucket, a report returns before its entry is stored. So each entry is first
 written to a spool on the driver's machine, and the next driver there sends what the bucket lacks.
 
-    format.py   The bytes of a line and a header, and the names of segments.
-    reader.py   `Reader`, which checks and yields the entries, from any store.
-    base.py     `Journal`, the interface of the writing end.
-    folder.py   `FolderJournal`, and fences.
-    bucket.py   `BucketJournal`.
-    spool.py    `Spool`.
+    format.py     The bytes of a line and a header, and the names of segments.
+    reader.py     `Reader`, which checks and yields the entries, from any store.
+    follower.py   `Follower`, a reader that keeps up with a live run, and fetches only what is new.
+    base.py       `Journal`, the interface of the writing end.
+    folder.py     `FolderJournal`, and fences.
+    bucket.py     `BucketJournal`.
+    spool.py      `Spool`.
 """

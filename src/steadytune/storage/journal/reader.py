@@ -28,15 +28,16 @@ from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.parallel import ordered_map
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """A file with the segments `first` to `last`: a single segment, or a merged copy."""
 
     first: int
     last: int
     key: str
+    offset: int = 0  # how many bytes at the start of a growing segment are not fetched again
 
 
-_NO_PIECE = _Piece(first=0, last=0, key="")  # stands after the last file
+_NO_PIECE = Piece(first=0, last=0, key="")  # stands after the last file
 
 
 class Reader:
@@ -58,13 +59,19 @@ class Reader:
         self._end_key = ""
         self._end_line = 0
         self._may_grow = False  # whether the last segment is a folder's, which a driver appends to
+        self._header_text = b""  # that segment's first line
 
     def entries(self) -> Iterator[Entry]:
         """Every entry that has not been read yet, in order."""
+        for piece, data in self._unread_files():
+            yield from self._parse(piece, data)
+
+    def _unread_files(self) -> Iterator[tuple[Piece, bytes]]:
+        """Each file with unread entries, and its bytes that count. Parse each before the next."""
         while True:
             pieces = self._unread_pieces()
             if self._may_grow:
-                pieces.insert(0, self._single(self.segment))
+                pieces.insert(0, self._growing_piece())
             fetch = map if isinstance(self.store, Disk) else ordered_map
             files = zip(pieces, fetch(self._get, pieces), strict=True)
             # How much of a segment counts is in the header of the one that follows.
@@ -73,7 +80,7 @@ class Reader:
                 if piece.first > self.segment + 1:
                     break  # the listing missed segments that were being written, so list again
                 counted = _counted_bytes(piece, following, following_data)
-                yield from self._parse(piece, data[:counted])
+                yield piece, data[:counted]
             else:
                 return
 
@@ -109,17 +116,20 @@ class Reader:
         last = self.skip_to_end()
         return last is not None and any(type(record) is Closed for record in last.records)
 
-    def _single(self, number: int) -> _Piece:
-        return _Piece(first=number, last=number, key=segment_key(self.prefix, number))
+    def _single(self, number: int) -> Piece:
+        return Piece(first=number, last=number, key=segment_key(self.prefix, number))
 
-    def _unread_pieces(self) -> list[_Piece]:
+    def _growing_piece(self) -> Piece:
+        return self._single(self.segment)
+
+    def _unread_pieces(self) -> list[Piece]:
         """The fewest files that hold the segments which have not been read yet."""
-        pieces: list[_Piece] = []
+        pieces: list[Piece] = []
         covered = self.segment
         for first, last in self._longest_merged_copies().items():
             if covered < first <= last:
                 pieces += [self._single(number) for number in range(covered + 1, first)]
-                pieces.append(_Piece(first, last, merged_key(self.prefix, first, last)))
+                pieces.append(Piece(first, last, merged_key(self.prefix, first, last)))
                 covered = last
         for name in self.store.children(self.prefix, after=f"{covered:08d}.jsonl"):
             if match := SEGMENT_NAME.fullmatch(name):
@@ -135,18 +145,20 @@ class Reader:
     def _longest_merged_copies(self) -> dict[int, int]:
         """For each segment with which a merged copy begins, the last segment of the longest."""
         longest = {}
-        for name in self.store.children(f"{self.prefix}-merged"):  # sorted, so longer ones win
+        # Copies that begin before the last segment that was read are of no use any more.
+        after = f"{self.segment:08d}" if self.segment else ""
+        for name in self.store.children(f"{self.prefix}-merged", after):  # longer ones come later
             if match := MERGED_NAME.fullmatch(name):
                 longest[int(match[1])] = int(match[2])
         return longest
 
-    def _get(self, piece: _Piece) -> bytes:
+    def _get(self, piece: Piece) -> bytes:
         try:
             return self.store.get(piece.key)
         except FileNotFoundError:
             raise self._damage(piece.key, None, "is missing") from None
 
-    def _beginning(self, piece: _Piece) -> bytes:
+    def _beginning(self, piece: Piece) -> bytes:
         """Enough of a file to hold its header, or nothing if there is no such file."""
         with contextlib.suppress(FileNotFoundError):
             if isinstance(self.store, Disk):
@@ -154,22 +166,22 @@ class Reader:
             return self.store.get(piece.key)
         return b""
 
-    def _parse(self, piece: _Piece, data: bytes, follows: bool = True) -> Iterator[Entry]:
+    def _parse(self, piece: Piece, data: bytes, follows: bool = True) -> Iterator[Entry]:
         """The unread entries in a file.
 
         `follows` says that all before the file has been read, so that the join can be checked.
         Every entry of a fold passes through the inner loop, which is why this is one function.
         """
-        start = 0  # where in `data` the segment begins
+        start = -piece.offset  # where in `data` the segment begins
         line_number = 1
         for number in range(piece.first, piece.last + 1):
-            body_start = data.find(b"\n", start) + 1
-            header_end = max(body_start - 1, start)  # without a newline, the header is empty
-            header = self._header(data[start:header_end], piece.key, line_number)
+            header_text = self._header_text if piece.offset else _line_at(data, start)
+            header = self._header(header_text, piece.key, line_number)
+            body_start = start + len(header_text) + 1
             line_number += 1
             if number == self.segment and self._may_grow:
                 # An earlier call has read the first part of this segment.
-                body_start = self.length
+                body_start = start + self.length
                 line_number = self._end_line
             elif follows:
                 self._check_join(header)
@@ -182,10 +194,10 @@ class Reader:
             # What follows the last newline was never acknowledged.
             *lines, unfinished = data[body_start:end].split(b"\n")
             is_chained = header.format >= FIRST_CHAINED_FORMAT
-            if not is_chained and not is_from_bucket:
-                self._check_length(piece.key, lines, body_start)
-
             length = body_start - start
+            if not is_chained and not is_from_bucket:
+                self._check_length(piece.key, lines, length)
+
             for index, line in enumerate(lines):
                 checksum = zlib.crc32(line[BODY_START:])
                 if not line.startswith(b'{"sum":"%08x",' % checksum):
@@ -211,6 +223,7 @@ class Reader:
             self.segment = number
             self.length = length
             self.token = header.token
+            self._header_text = header_text
             self._end_key = piece.key
             self._end_line = line_number
             self._may_grow = not is_from_bucket
@@ -224,7 +237,10 @@ class Reader:
             if header.format < FIRST_CHAINED_FORMAT or not self._may_grow:
                 raise self._damage(self._end_key, self._end_line, "is past the end of its segment")
             # An earlier call read a line that the driver who took over has since left out.
-            raise overtaken(self.store)
+            raise self._left_out()
+
+    def _left_out(self) -> StorageError:
+        return overtaken(self.store)
 
     def _check_length(self, key: str, lines: list[bytes], offset: int) -> None:
         """Format 1 has no chain, but its last line tells how many bytes came before, at least."""
@@ -259,17 +275,25 @@ class Reader:
         return DamagedError(f"The journal file {place} {problem}. Nothing was changed. {fix}")
 
 
+def _line_at(data: bytes, start: int) -> bytes:
+    """The line that begins at `start`, without its newline, or nothing if it has none."""
+    end = data.find(b"\n", start)
+    return data[start:end] if end >= 0 else b""
+
+
 def _was_synced(offset: int, later_lines: list[bytes]) -> bool:
     """Whether a later entry says that the segment had been synced beyond this offset."""
     return any(decode_entry(line).synced > offset for line in later_lines if is_whole(line))
 
 
-def _counted_bytes(piece: _Piece, following: _Piece, following_data: bytes) -> int | None:
-    """How many bytes of a file count, by the header of the file that follows. None means all."""
+def _counted_bytes(piece: Piece, following: Piece, following_data: bytes) -> int | None:
+    """How many fetched bytes count, by the header of the file that follows. None means all."""
     if piece.first != piece.last or following.first != piece.last + 1:
         return None
-    text = following_data[: following_data.find(b"\n")]
+    text = _line_at(following_data, 0)
     if not is_whole(text):
         return None  # the damaged header is reported when its own file is parsed
     header = msgspec.json.decode(text, type=Header)
-    return header.previous if header.format >= FIRST_CHAINED_FORMAT else None
+    if header.format < FIRST_CHAINED_FORMAT:
+        return None
+    return max(header.previous - piece.offset, 0)

@@ -103,6 +103,9 @@ class Appender(Protocol):
 class Disk(Store, Protocol):
     """A store whose files can grow, and are written well before they are durable."""
 
+    def chunks(self, key: str, start: int = 0) -> Iterator[bytes]:
+        """A file's bytes from the offset `start` on, in bounded memory."""
+
     def exists(self, key: str) -> bool: ...
 
     def move(self, key: str, target: str) -> None:

@@ -46,9 +46,11 @@ class Folder:
     def get(self, key: str) -> bytes:
         return b"".join(self.chunks(key))
 
-    def chunks(self, key: str) -> Iterator[bytes]:
+    def chunks(self, key: str, start: int = 0) -> Iterator[bytes]:
         try:
             with open(self.locate(key), "rb", buffering=0) as file:
+                if start:
+                    file.seek(start)
                 while chunk := file.read(_CHUNK_BYTES):
                     yield chunk
         except (IsADirectoryError, NotADirectoryError) as error:
