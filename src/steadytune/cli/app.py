@@ -208,6 +208,30 @@ def best_command(
         best(run, metric=metric, mode=mode.value if mode else None, as_json=as_json)
 
 
+@app.command("compare")
+def compare_command(
+    paths: Annotated[
+        list[str],
+        Argument(metavar="PATH PATH...", help="Two or more experiments' folders or URIs."),
+    ],
+    metric: MetricOption = None,
+    mode: ModeOption = None,
+    run_numbers: Annotated[
+        list[int] | None,
+        Option("--run", metavar="N", help="Once for all, or once for each. Default: the newest."),
+    ] = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show experiments side by side, and how their best configs differ."""
+    with _errors_as_one_line():
+        from steadytune.cli.compare import compare
+        from steadytune.cli.lookup import runs_at
+
+        runs = runs_at(paths, run_numbers, options)
+        compare(runs, metric=metric, mode=mode.value if mode else None, as_json=as_json)
+
+
 @app.command("logs")
 def logs_command(
     path: PathArgument,

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from steadytune.cli.output import explain_phase
 from steadytune.display.text import brief, clip
 from steadytune.experiment.records import Mode, Status
+from steadytune.experiment.state import RunState
 from steadytune.experiment.winner import Winner, caveats
 from steadytune.results.answers import Answers
 from steadytune.results.live import LiveRun
@@ -55,15 +56,17 @@ def summarise(live_run: LiveRun) -> Document:
 
 def _best_by(view: RunView, metric: str, mode: Mode) -> Document | None:
     best = best_trial(view, metric, mode)
-    if best is None:
-        return None
+    return describe_winner(view.state, best) if best else None
+
+
+def describe_winner(state: RunState, best: Winner) -> Document:
     return {
         "trial_id": best.trial.id,
         "name": best.trial.created.name,
         "score": best.score,
         "status": best.trial.status.value,
         "basis": best.basis,
-        "warnings": list(caveats(view.state, best)),
+        "warnings": list(caveats(state, best)),
         **luck_of(best),
     }
 
