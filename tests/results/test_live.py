@@ -19,7 +19,6 @@ from steadytune.storage.stores.base import Disk
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.locations import open_store
 
-
 MERGE_COUNTS = "steadytune.storage.journal.bucket.MERGE_COUNTS"
 
 
