@@ -212,7 +212,7 @@ def best_command(
 def compare_command(
     paths: Annotated[
         list[str],
-        Argument(metavar="PATH PATH...", help="Two or more experiments' folders or URIs."),
+        Argument(metavar="PATH...", help="Two or more experiments' folders or URIs."),
     ],
     metric: MetricOption = None,
     mode: ModeOption = None,
