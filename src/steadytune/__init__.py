@@ -33,6 +33,7 @@ _HOMES = {
     "search.sample": "choice grid_search lograndint loguniform qlograndint qloguniform qrandint "
     "qrandn quniform randint randn sample_from uniform",
     "schedulers": "create_scheduler",
+    "steering": "control",
     "stopper": "Stopper",
     "tuner": "Tuner",
     "worker.calls": "TuneContext checkpoint_dir get_checkpoint get_context report",
@@ -42,7 +43,16 @@ _HOMES = {
     "worker.wrappers": "register_trainable with_parameters with_resources",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-_SUBMODULES = ("backends", "experiment", "logger", "schedulers", "search", "stopper", "utils")
+_SUBMODULES = (
+    "backends",
+    "experiment",
+    "logger",
+    "schedulers",
+    "search",
+    "steering",
+    "stopper",
+    "utils",
+)
 # Ray Tune's users also reach these as attributes, as in `tune.result.TRAINING_ITERATION`.
 _RAY_TUNES_SUBMODULES = (
     "callback", "error", "resources", "result", "result_grid", "trainable", "tune_config", "tuner",
@@ -54,6 +64,7 @@ if TYPE_CHECKING:
     from steadytune import logger as logger
     from steadytune import schedulers as schedulers
     from steadytune import search as search
+    from steadytune import steering as steering
     from steadytune import stopper as stopper
     from steadytune import utils as utils
     from steadytune.backends import LocalBackend as LocalBackend
@@ -94,6 +105,7 @@ if TYPE_CHECKING:
     from steadytune.search.sample import randn as randn
     from steadytune.search.sample import sample_from as sample_from
     from steadytune.search.sample import uniform as uniform
+    from steadytune.steering import control as control
     from steadytune.stopper import Stopper as Stopper
     from steadytune.tuner import Tuner as Tuner
     from steadytune.worker.calls import TuneContext as TuneContext

@@ -16,12 +16,14 @@ from steadytune.experiment.checkpoint_names import checkpoint_name
 from steadytune.experiment.fold import fold
 from steadytune.experiment.history import Histories
 from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState
 from steadytune.storage.journal.format import seal, segment_key
 from steadytune.storage.manifest import digest
 
 JOURNAL = "runs/0001/journal"
 SET_ASIDE = "runs/0001/set-aside/"
+MAILBOX = "runs/0001/mailbox/"
 decode = msgspec.json.Decoder(r.Entry).decode
 
 
@@ -62,6 +64,12 @@ def worth(step, mode):
 def reported(step):
     """A result without what the callback adds."""
     return {name: value for name, value in step.metrics.items() if name != "doubled"}
+
+
+def suggested(state):
+    """The trials that the search has made."""
+    made = (trial.created for trial in state.trials.values())
+    return [created for created in made if not created.replaces and not is_added(created)]
 
 
 def needed(state, scenario):
@@ -121,6 +129,8 @@ class Checks:
         self._points = {}  # by trial: the checkpoints that it may start from, in order
         self._ended = set()
         self._lost = set()
+        self._answered = set()
+        self._paused = set()  # by the user
         self._attempts = set()  # all that were ever recorded, as trial and number,
         self._results = set()  # and their results, with the iteration too
         self.unsynced_since = None
@@ -138,13 +148,34 @@ class Checks:
             self._lost.add(record.checkpoint)
         elif type(record) is r.Settled and state.trials[record.trial].status is Status.TERMINATED:
             self._ended.add(record.trial)
+        elif type(record) is r.Steered:
+            self._answered_in = state.entries
+            self._check_answer(record)
+        elif type(record) is r.Decided and record.status in (Status.TERMINATED, Status.ERROR):
+            self._paused.discard(record.trial)
+        elif type(record) is r.Decided and record.cause is Cause.YIELDED:
+            trial = state.trials[record.trial]
+            is_asked = trial.id in self._paused and trial.attempt and state.requests
+            is_repeat = is_asked and self._answered_in == state.entries
+            assert not is_asked or is_repeat or trial.is_saved, "a pause loses work"
+        elif type(record) is r.Closed and record.reason.startswith("only trials that were paused"):
+            assert state.unfinished == len(self._paused), "a paused trial blocked the others"
         elif type(record) is r.Started:
+            assert record.trial not in self._paused, "a paused trial was started"
             self._attempts.add((record.trial, record.attempt))
         elif type(record) is r.Reported:
             self._results.add((record.trial, state.trials[record.trial].attempts, record.iteration))
         elif type(record) is r.Amended:
             last = self._histories.steps[record.trial][-1]
             assert record.metrics["doubled"] == 2 * last.metrics["weights"], "amended amiss"
+
+    def _check_answer(self, answer):
+        assert answer.request not in self._answered, "a request was applied twice"
+        self._answered.add(answer.request)
+        if answer.is_applied and answer.verb == "pause":
+            self._paused.add(answer.trial)
+        elif answer.is_applied and answer.verb == "resume":
+            self._paused.remove(answer.trial)
 
     def before_record(self, record, state):
         if type(record) is r.Released:
@@ -210,7 +241,7 @@ class Checks:
             self.start_over(written)
         assert state == self._written.state(), "opening lost something that was written"
         if world.scenario.has_searcher:
-            made = [trial.id for trial in state.trials.values() if not trial.created.replaces]
+            made = [created.trial for created in suggested(state)]
             assert settings.search.suggested == made, "the searcher lost count"
         for callback in settings.callbacks:
             snapshot = state.snapshots.get("callback.AmendingCallback.0")
@@ -270,6 +301,9 @@ class Checks:
         key = file.rpartition("/")[0]
         durable = self._durable.state()
         assert key not in durable.checkpoints, f"{key}: deleted before its record"
+        if file.startswith(MAILBOX):
+            request = file.removeprefix(MAILBOX).removesuffix(".json")
+            assert request in durable.requests, f"{file}: deleted before its record"
         pickles = [durable.opened.definition, *(each.key for each in durable.snapshots.values())]
         assert file not in pickles, f"{file}: deleted while needed"
         if "/pickles/" in file and file in self.world.store.files:
@@ -340,12 +374,12 @@ class Checks:
             assert key.endswith(report.checkpoint.name)
             assert state.checkpoints[key].stored or not is_blocking
 
-    def outcome(self):
+    def outcome(self, sent):
         """Check the finished run, and return what a run without faults could be compared with."""
         scenario = self.world.scenario
         state = self._written.state()
         assert state.closed.complete and state == self._durable.state()
-        assert len(state.listed()) == scenario.trials * scenario.repeats
+        self._check_requests(state, sent)
         if scenario.skip_duplicates or scenario.repeats > 1:
             self._check_configs(state)
         assert set(state.checkpoints) == needed(state, scenario), "retention kept too much"
@@ -359,12 +393,25 @@ class Checks:
         assert not garbage, f"garbage is left: {garbage}"
         self._keeps_orphans()
         if scenario.has_searcher:
-            made = [trial.created for trial in state.trials.values() if not trial.created.replaces]
-            numbers = [created.config["number"] for created in made]
-            assert numbers == list(range(1, len(made) + 1)), "the searcher lost count"
+            numbers = [created.config["number"] for created in suggested(state)]
+            assert numbers == list(range(1, len(numbers) + 1)), "the searcher lost count"
         for trial in state.listed():
             self._check_history(trial, self._histories.steps[trial.id])
         return [(t.config, t.cause, t.length, reported(t.last)) for t in state.listed() if t.last]
+
+    def _check_requests(self, state, sent):
+        """Each was answered, and the run has the trials that the script and the user asked for."""
+        scenario = self.world.scenario
+        if not self.world.tally["shortened journals"]:
+            assert state.requests.keys() == sent.keys(), "a request was lost"
+        samples = scenario.trials
+        added = 0
+        for answer in state.requests.values():
+            self.world.tally[f"requests: {answer.verb if answer.is_applied else 'refused'}"] += 1
+            if answer.is_applied and answer.verb == "set":
+                samples = sent[answer.request].values.get("num_samples", samples)
+            added += answer.is_applied and answer.verb == "add"
+        assert len(state.listed()) == (samples + added) * scenario.repeats
 
     def _check_configs(self, state):
         scenario = self.world.scenario

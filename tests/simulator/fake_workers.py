@@ -131,7 +131,8 @@ class FakeWorkers:
         self.world.effect(between_commands=True)
         self.world.checks.may_start(start)
         self.alive[start.trial, start.attempt] = Worker(self.world, start)
-        assert len(self.alive) <= self.world.scenario.slots
+        cpus = sum(worker.start.resources.total["CPU"] for worker in self.alive.values())
+        assert cpus <= self.world.scenario.slots
 
     def answer(self, trial, attempt, answer):
         self.world.effect(between_commands=True)

@@ -128,6 +128,7 @@ class Scenario:
         self.has_searcher &= "pbt" not in self.scheduler and self.scheduler != "pb2"
         self.allocation = rng.choice([None] * 9 + list(ALLOCATIONS))
         self._choose_questions(rng)
+        self.requests = 0 if self.is_serial else rng.choice([0, 0, 3, 8])
 
     def _choose_questions(self, rng):
         """Each is asked only of the methods that honour it."""

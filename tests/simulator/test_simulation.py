@@ -7,7 +7,9 @@ from simulator.world import World, simulate
 from steadytune.controller.events import Append
 from steadytune.controller.live_attempts import LiveAttempts
 from steadytune.controller.recorder import Recorder
+from steadytune.controller.steering import Steering
 from steadytune.driver.loop import Driver
+from steadytune.driver.requests import RequestReader
 from steadytune.driver.setup import RunSetup
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.plugin_state import PluginState
@@ -22,6 +24,8 @@ FAULTS = [
     *("failed requests", "lost replies", "conflicts", "outages past the timeout", "rival drivers"),
     *("locks that kept nobody out", "dropped lines", "shortened journals", "records: Amended"),
     *("signalled trials", "shortages of processes"),
+    *("requests: stop", "requests: pause", "requests: resume", "requests: add", "requests: set"),
+    "requests: refused",
 ]
 
 
@@ -100,6 +104,17 @@ def resume_a_callback_from_nothing(monkeypatch):
     monkeypatch.setattr(AmendingCallback, "set_state", lambda self, state: None)
 
 
+def forget_which_requests_were_answered(monkeypatch):
+    monkeypatch.setattr(RequestReader, "first_look", lambda self, state: self._look())
+    receive = Steering.receive
+
+    def receive_anew(self, event):
+        self._state.requests.pop(event.id, None)
+        receive(self, event)
+
+    monkeypatch.setattr(Steering, "receive", receive_anew)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
@@ -111,6 +126,7 @@ def resume_a_callback_from_nothing(monkeypatch):
         (delete_what_the_journal_does_not_know, "though a newer journal owned it"),
         (resume_a_plug_in_from_nothing, "lost count|forgotten"),
         (resume_a_callback_from_nothing, "a callback lost its state"),
+        (forget_which_requests_were_answered, "a request was applied twice"),
     ],
 )
 def test_the_simulator_catches_broken_code_and_names_the_seed(monkeypatch, sabotage, complaint):

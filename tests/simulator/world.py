@@ -14,6 +14,7 @@ from simulator.fake_disk import FakeDisk
 from simulator.fake_lanes import FakeEvent, FakeLanes
 from simulator.fake_workers import FakeWorkers
 from simulator.scenario import Scenario
+from simulator.user import User
 from steadytune.config import ResumeConfig
 from steadytune.controller.events import Begin, Interrupt
 from steadytune.driver.hooks import searcher
@@ -66,6 +67,7 @@ class World:
         self.is_moving = False  # between the last look for a rival and a move to set-aside/
         self.deleted_pickles = {}
         self.checks = Checks(self)
+        self.user = User(self)
 
     def time(self):
         return self.now
@@ -114,16 +116,18 @@ class World:
         self.effect(between_commands=True)
         if self.fault("signals", 0.003):
             self.driver.inbox.append(Interrupt("interrupted: SIGTERM", by_signal=True))
+        self.user.maybe_ask(self.driver.state, probability=0.1)
         self.now += min(timeout, 0.02) if is_busy or self.lanes.has_work else timeout
 
     def run(self):
-        while not self._live_once():
+        while not self._live_once() or self.user.is_waiting:
+            self.user.between_drivers()
             self._maybe_damage()
             if self.fault("dropped lines", 0.05):
                 lost_entries.drop_a_line(self)
             if self.fault("shortened journals", 0.1):
                 lost_entries.shorten(self)
-        return self.checks.outcome()
+        return self.checks.outcome(self.user.sent)
 
     def _live_once(self):
         """Run one driver to its end. Returns whether it completed the run."""

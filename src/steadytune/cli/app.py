@@ -12,9 +12,9 @@ import contextlib
 import enum
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -23,6 +23,7 @@ from steadytune._version import __version__
 from steadytune.errors import TuneError
 
 if TYPE_CHECKING:
+    from steadytune.steering import Answer, Control
     from steadytune.storage.run import Run
 
 app = typer.Typer(
@@ -69,6 +70,12 @@ MetricOption = Annotated[
 ]
 ModeOption = Annotated[
     Order | None, Option("--mode", help="Which end is better. Default: the run's.")
+]
+TimeoutOption = Annotated[
+    float, Option("--timeout", metavar="SECONDS", min=0, help="How long to wait for the answer.")
+]
+Assignments = Annotated[
+    list[str], Argument(metavar="NAME=VALUE...", help="Numbers, true, false, none, text or JSON.")
 ]
 IntervalOption = Annotated[
     float, Option("--interval", metavar="SECONDS", min=0.01, help="The time between looks.")
@@ -120,7 +127,7 @@ def _options_before_the_verb(
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Run a sweep file, or look inside an experiment, finished or running."""
+    """Run a sweep file, look inside an experiment, or steer one that is running."""
 
 
 @app.command("run")
@@ -360,6 +367,112 @@ def report_command(
         from steadytune.cli.report import report
 
         report(run, target=output, metric=metric, mode=mode.value if mode else None)
+
+
+def _steer(
+    path: str,
+    run_number: int | None,
+    options: list[str] | None,
+    ask: Callable[["Control"], "Answer"],
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Make one request. The exit status is 1 if it is refused."""
+    with _opened_run(path, run_number, options) as run:
+        from steadytune.cli.steer import steer
+
+        is_accepted = steer(run, ask, timeout_s=timeout, as_json=as_json)
+    raise typer.Exit(0 if is_accepted else 1)
+
+
+def _parsed(assignments: list[str]) -> dict[str, Any]:
+    from steadytune.steering import parse_assignments
+
+    return parse_assignments(assignments)
+
+
+@app.command("stop")
+def stop_command(
+    path: PathArgument,
+    trial: Annotated[
+        str | None, Argument(metavar="[TRIAL]", help="Default: the whole run.")
+    ] = None,
+    timeout: TimeoutOption = 30.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """End a trial for good, or end the run in order."""
+    _steer(path, run_number, options, lambda control: control.stop(trial), timeout, as_json)
+
+
+@app.command("pause")
+def pause_command(
+    path: PathArgument,
+    trial: TrialArgument,
+    timeout: TimeoutOption = 30.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Pause a trial at its next checkpoint."""
+    _steer(path, run_number, options, lambda control: control.pause(trial), timeout, as_json)
+
+
+@app.command("resume")
+def resume_command(
+    path: PathArgument,
+    trial: TrialArgument,
+    timeout: TimeoutOption = 30.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Let a paused trial go on."""
+    _steer(path, run_number, options, lambda control: control.resume(trial), timeout, as_json)
+
+
+@app.command("retry")
+def retry_command(
+    path: PathArgument,
+    trial: TrialArgument,
+    timeout: TimeoutOption = 30.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Start a failed trial again."""
+    _steer(path, run_number, options, lambda control: control.retry(trial), timeout, as_json)
+
+
+@app.command("add")
+def add_command(
+    path: PathArgument,
+    values: Assignments,
+    timeout: TimeoutOption = 30.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Queue a trial with these values. The rest of its config is drawn."""
+    _steer(
+        path, run_number, options, lambda control: control.add(_parsed(values)), timeout, as_json
+    )
+
+
+@app.command("set")
+def set_command(
+    path: PathArgument,
+    values: Assignments,
+    timeout: TimeoutOption = 30.0,
+    run_number: RunOption = None,
+    options: StorageOptions = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change num_samples, max_concurrent_trials or time_budget_s."""
+    _steer(
+        path, run_number, options, lambda control: control.set(**_parsed(values)), timeout, as_json
+    )
 
 
 @app.command("send")

@@ -8,7 +8,9 @@ from steadytune.display.board import scalars
 from steadytune.display.spelling import config_rows, whole
 from steadytune.display.text import counted, pairs, size
 from steadytune.experiment import records as r
+from steadytune.experiment.requests import ADDED
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import decode
 from steadytune.results.live import LiveRun
 from steadytune.storage.run import Run
@@ -35,7 +37,11 @@ class _Story:
         trial = state.trials.get(self._trial_id)
         if trial is None:
             return
-        if isinstance(record, r.TrialRecord) and record.trial == self._trial_id:
+        if isinstance(record, r.Steered):
+            is_about_run = record.is_applied and not record.trial
+            if record.trial == trial.id or (is_about_run and trial.status not in FINISHED):
+                self._tell_request(record)
+        elif isinstance(record, r.TrialRecord) and record.trial == self._trial_id:
             self._observe_own(record, trial, state)
         elif isinstance(record, r.Cloned) and record.donor == self._trial_id:
             name = state.trials[record.trial].created.name
@@ -46,10 +52,17 @@ class _Story:
             pid = record.driver.pid
             self._tell("resumed", f"a new driver took the run (host {host}, pid {pid})")
 
+    def _tell_request(self, answer: r.Steered) -> None:
+        outcome = "applied" if answer.is_applied else "refused"
+        text = f"request to {answer.verb}, {outcome}: {answer.text}"
+        self._tell("request", text, request=answer.request, verb=answer.verb, state=outcome)
+
     def _observe_own(self, record: r.TrialRecord, trial: TrialState, state: RunState) -> None:
         """Take in a record that is about this trial."""
         match record:
             case r.Created(replaces=old):
+                if not old and (answer := state.requests.get(record.origin.get(ADDED, ""))):
+                    self._tell_request(answer)
                 self._tell("created", "created" + (f", to restart {old}" if old else ""))
             case r.Started(attempt=attempt, checkpoint=key):
                 text = f"attempt {attempt} started" + (f" from {key}" if key else "")

@@ -41,6 +41,7 @@ The files:
     checkpoints      Which checkpoints to store next, and which to release.
     staging_quota    Bounds the bytes of checkpoints that wait for upload.
     recovery         What to do with the trials that an earlier driver left.
+    steering         Applies or refuses users' requests.
     stop_rules       `RunConfig.stop`, with `stopper_memory` for rewinds and resumes.
     metric_watch     Notices that no trial reports the run's metric.
     review           Warns of settings that have no effect.

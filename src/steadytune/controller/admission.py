@@ -11,10 +11,15 @@ from steadytune.controller.recorder import Recorder
 from steadytune.controller.settings import ControllerSettings
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Fault, Status
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.schedulers.policy import Policy
 
 MAX_AWAITING_NODES = 16  # how many trials may let others pass while they wait for new machines
+
+
+def _is_urgent(trial: TrialState) -> bool:
+    return is_added(trial.created) and trial.is_runnable and not trial.attempts
 
 
 class Admission:
@@ -38,11 +43,13 @@ class Admission:
         self.waiting = OrderedDict(
             (trial.id, trial) for trial in self._state.trials.values() if trial.is_runnable
         )
+        # The added trials that have not started yet, oldest first. They go before the queue.
+        self._added = {each.id: each for each in self.waiting.values() if _is_urgent(each)}
         # Runnable trials that fit on no present machine. They leave the queue, so others can pass.
         self._awaiting_nodes: dict[str, TrialState] = {}
-        self.is_asking = False  # a `Suggest` has not been answered yet
+        self.is_asking = False  # a `Suggest` or a `Prepare` has not been answered yet
         self.is_search_over = False
-        # The held trials, if they take no place under the limit on concurrency.
+        # The trials without a place under the limit on concurrency: parked ones, and maybe held.
         self._placeless: set[str] = set()
         for trial in self._state.trials.values():
             self._note_place(trial)
@@ -64,7 +71,7 @@ class Admission:
         return self._limit - self._state.unfinished + len(self._placeless)
 
     def _note_place(self, trial: TrialState) -> None:
-        if trial.is_held and not self._policy.limit_counts_held:
+        if trial.is_parked or (trial.is_held and not self._policy.limit_counts_held):
             self._placeless.add(trial.id)
         else:
             self._placeless.discard(trial.id)
@@ -84,6 +91,10 @@ class Admission:
                 self.waiting[trial.id] = trial
             else:
                 self.waiting.pop(trial.id, None)
+            if _is_urgent(trial):
+                self._added[trial.id] = trial
+            else:
+                self._added.pop(trial.id, None)
             # A searcher learns from a trial that is held, and a limiter gives its place away.
             is_finished = trial.next_status in (Status.TERMINATED, Status.ERROR)
             if is_finished or trial.id in self._placeless:
@@ -102,6 +113,14 @@ class Admission:
         if event.created:
             self._recorder.record(event.created)
 
+    def take_settings(self, max_concurrent: int | None) -> None:
+        """A request has changed the settings, so a search that was over may have more to give."""
+        self._limit = max_concurrent or math.inf
+        self._has_checked_limit = not max_concurrent
+        self.is_search_over = False
+        self.is_put_off = False
+        self._search_had_none = False
+
     def admit(self) -> Iterator[tuple[TrialState, Any]]:
         """Start trials while there is room, and yield each with its grant from the pool.
 
@@ -116,7 +135,8 @@ class Admission:
             if self._settings.request and not self._pool.has_room(self._settings.request):
                 self.is_waiting_for_room = True
                 return
-            trial = self._policy.choose(self.waiting.values())
+            added = (each for each in self._added.values() if each.id in self.waiting)
+            trial = next(added, None) or self._policy.choose(self.waiting.values())
             if trial is None:
                 return
             request = trial.resources

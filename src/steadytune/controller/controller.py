@@ -27,9 +27,11 @@ from steadytune.controller.recorder import Recorder
 from steadytune.controller.review import ENOUGH_TRIALS, Finding, review_run
 from steadytune.controller.settings import ControllerSettings
 from steadytune.controller.staging_quota import StagingQuota
+from steadytune.controller.steering import Steering
 from steadytune.controller.stop_rules import StopRules
 from steadytune.errors import TuneError
 from steadytune.experiment import records as r
+from steadytune.experiment.fold import Observer
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
@@ -85,7 +87,18 @@ class Controller:
             endings=self._endings,
             judge=self._judge,
         )
-        self._recorder.observers += [policy, stops, watch, self._checkpoints, self._admission, self]
+        self._steering = Steering(
+            recorder=self._recorder,
+            settings=settings,
+            policy=policy,
+            admission=self._admission,
+            live_attempts=self._live_attempts,
+            endings=self._endings,
+            is_at_limit=self.is_at_limit,
+        )
+        parts: list[Observer] = [self._checkpoints, self._admission, self._steering]
+        self._recorder.observers += [policy, stops, watch, *parts, self]
+        self._awaits_requests = False  # from a `Begin` that has requests until `Proceed`
         self._allocator = allocator
         if allocator:
             self._recorder.observers.append(allocator)
@@ -113,7 +126,7 @@ class Controller:
         """Whether nothing is left for this driver but to close."""
         if self.state.running or not self._checkpoints.is_idle:
             return False
-        return self.stopping is not None or self._is_complete
+        return self.stopping is not None or (self._is_complete and self._steering.is_idle)
 
     @property
     def awaits_only_the_store(self) -> bool:
@@ -163,6 +176,13 @@ class Controller:
                 if event.snapshot:
                     self._record_snapshot(event.snapshot)
                 self._admission.suggested(event)
+            case events.Requested():
+                self._steering.receive(event)
+            case events.Prepared():
+                self._steering.prepared(event)
+            case events.Proceed():
+                self._awaits_requests = False
+                self._tick(elapsed)
             case events.CheckpointStored(key):
                 self._checkpoint_stored(key)
             case events.Discarded(keys):
@@ -183,7 +203,9 @@ class Controller:
             case events.Close():
                 self._close()
                 return recorder.take()
-        if recorder.needs_advance:
+        if not self._steering.is_idle and not self.stopping:
+            self._steering.ask_search()
+        if recorder.needs_advance and not self._awaits_requests:
             self._advance()
         return recorder.take()
 
@@ -260,12 +282,20 @@ class Controller:
             if self._policy.has_plans and not self.stopping:
                 recorder.needs_advance = True
         self._checkpoints.store_more(self._staging.machines)
+        if self._steering.paused and self._has_only_paused_trials():
+            self._stop_run(self._steering.describe_paused())
         if self.stopping:
             self._admission.want_nothing()
         else:
             if self._stops.has_search_ended:
                 self._admission.is_search_over = True
             self._admission.ask()
+
+    def _has_only_paused_trials(self) -> bool:
+        """Whether nothing is left to run, or to make, but for trials that users have paused."""
+        is_rest_done = self.state.unfinished == len(self._steering.paused)
+        is_quiet = not self.state.running and self._steering.is_idle
+        return is_rest_done and is_quiet and self._admission.is_exhausted
 
     def _follow_plan(self) -> None:
         """Carry out what the scheduler has decided apart from any result."""
@@ -295,7 +325,9 @@ class Controller:
         self._exits = 0  # those that recovery recorded were an earlier driver's attempts
         self._warn_of(self._stops.flaws(begin.opened))
         self._adopt_paused_trials()
-        self._tick(elapsed)
+        self._awaits_requests = begin.has_requests
+        if not begin.has_requests:
+            self._tick(elapsed)
 
     def _adopt_paused_trials(self) -> None:
         """Free the trials that an earlier driver paused, if this policy would never do so."""
@@ -371,6 +403,9 @@ class Controller:
         elif not admission.is_asking:
             self._idle_s += seconds
         if self._idle_s <= IDLE_LIMIT_S:
+            return
+        if self._steering.paused:  # A user's searcher or scheduler may well be waiting for one.
+            self._stop_run(self._steering.describe_paused())
             return
         if self.state.unfinished:
             cause = "the scheduler starts none of the waiting trials"

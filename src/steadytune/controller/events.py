@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from steadytune.config import ResumeConfig
 from steadytune.experiment import records as r
+from steadytune.experiment.requests import Request, Unreadable
 from steadytune.experiment.state import CheckpointState, TrialState
 from steadytune.experiment.values import Encoded
 from steadytune.worker.messages import Answer, AttemptMessage
@@ -23,6 +24,27 @@ class Begin(Struct, frozen=True):
     request: Callable[[TrialState], r.Resources | None]  # what the script now asks for a trial
     restarts: list[r.Created] = []
     reopen: bool = False  # whether the limits may have been raised
+    # Whether requests have waited for this driver. Nothing then starts or ends before `Proceed`.
+    has_requests: bool = False
+
+
+class Proceed(Struct, frozen=True):
+    """The requests that waited for this driver are answered."""
+
+
+class Requested(Struct, frozen=True):
+    """A user's request has come."""
+
+    id: str
+    request: Request | Unreadable
+
+
+class Prepared(Struct, frozen=True):
+    """The answer to `Prepare`."""
+
+    steered: r.Steered
+    created: list[r.Created] = []  # the trials of an `add`
+    max_concurrent: int | None = None  # the limit after a `set`
 
 
 class Tick(Struct, frozen=True):
@@ -94,6 +116,9 @@ class Close(Struct, frozen=True):
 Event: TypeAlias = (
     AttemptMessage
     | Begin
+    | Proceed
+    | Requested
+    | Prepared
     | Tick
     | Suggested
     | CheckpointStored
@@ -142,6 +167,13 @@ class Suggest(Struct, frozen=True):
     index: int  # how many trials the run has so far
 
 
+class Prepare(Struct, frozen=True):
+    """Put an `add` or a `set` to the search, in place of a `Suggest`. The answer is `Prepared`."""
+
+    requested: Requested
+    index: int  # how many trials the run has so far
+
+
 class StoreCheckpoint(Struct, frozen=True):
     """Make a staged checkpoint durable. The answer is `CheckpointStored` or `CheckpointDamaged`."""
 
@@ -161,4 +193,6 @@ class Warn(Struct, frozen=True):
     text: str
 
 
-Command: TypeAlias = Append | Launch | Reply | Kill | Suggest | StoreCheckpoint | Delete | Warn
+Command: TypeAlias = (
+    Append | Launch | Reply | Kill | Suggest | Prepare | StoreCheckpoint | Delete | Warn
+)

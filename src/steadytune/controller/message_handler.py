@@ -17,6 +17,7 @@ from steadytune.controller.settings import ControllerSettings
 from steadytune.controller.staging_quota import StagingQuota
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.requests import PAUSED_ON_REQUEST
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.steps import Step
 from steadytune.schedulers.policy import CONTINUE, Continue, Decision, Pause, Stop
@@ -149,6 +150,8 @@ class MessageHandler:
             return decision
         if live.deferred_decision and is_resumable:
             return live.deferred_decision
+        if live.trial.has_pause_request and is_resumable:
+            return Pause(PAUSED_ON_REQUEST)
         # A signalled trial may be about to save. A trial with no checkpoint would lose all its
         # work by a pause, and may be about to end by itself.
         may_gain_by_going_on = live.is_signalled or not live.trial.points

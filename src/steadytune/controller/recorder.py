@@ -1,10 +1,13 @@
 """What the controller's parts write to while they handle one event."""
 
+from msgspec import UNSET, UnsetType
+
 from steadytune.controller.events import Append, Command, Warn
 from steadytune.experiment import records as r
 from steadytune.experiment import retention
 from steadytune.experiment.fold import Observer, apply
 from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.requests import PAUSED_ON_REQUEST
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.values import clean
 
@@ -26,6 +29,7 @@ class Recorder:
         # Whether the controller must look for more to do. Any record but a result sets this.
         self.needs_advance = False
         self._records: list[r.AnyRecord] | None = None  # None while this event has no entry
+        self._steered: r.Steered | UnsetType = UNSET
         self._commands: list[Command] = []
         self._warned_topics: set[str] = set()
 
@@ -38,6 +42,16 @@ class Recorder:
 
     def record(self, record: r.AnyRecord) -> None:
         self.open_entry().append(record)
+        self._apply(record)
+
+    def steer(self, answer: r.Steered) -> None:
+        """Begin this event's entry with the answer to a request."""
+        assert self._records is None
+        self.open_entry()
+        self._steered = answer
+        self._apply(answer)
+
+    def _apply(self, record: r.Record) -> None:
         if type(record) is not r.Reported:
             self.needs_advance = True
             for trial in retention.affected(self.state, record):
@@ -47,6 +61,10 @@ class Recorder:
             observer.observe(record, self.state)
 
     def decide(self, trial: TrialState, status: Status, cause: Cause, reason: str) -> None:
+        if trial.has_pause_request and status in (Status.PENDING, Status.PAUSED):
+            # Whatever else has ended its attempt, the user's pause is what keeps it waiting.
+            status = Status.PAUSED
+            reason = PAUSED_ON_REQUEST
         self.record(r.Decided(trial.id, status, cause, clean(reason)))
 
     def settle(self, trial: TrialState) -> None:
@@ -86,6 +104,8 @@ class Recorder:
         commands = self._commands
         self._commands = []
         if self._records is not None:
-            commands.insert(0, Append(r.Entry(self.time, self.elapsed, self._records)))
+            entry = r.Entry(self.time, self.elapsed, self._records, steered=self._steered)
+            commands.insert(0, Append(entry))
+            self._steered = UNSET
             self._records = None
         return commands

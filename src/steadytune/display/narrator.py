@@ -55,6 +55,9 @@ class Narrator(Display):
         self._backlog.observe(record)
         if type(record) is r.Failed:
             self._tell_failure(state.trials[record.trial], record.failure)
+        elif type(record) is r.Steered:
+            outcome = "Request" if record.is_applied else "Refused request"
+            self._say([Line(f"{outcome}: {clip(record.text, 400)}")])
         elif self._verbose >= 2 and (event := self._describe_event(record)):
             self._say([Line(event)])
 

@@ -243,6 +243,9 @@ def _how_to_continue(run: Run, state: RunState) -> Iterator[Line]:
         return
     reason = clip(state.closed.reason, 400).rstrip(".") if state.closed else "the driver failed"
     yield Line(f"The run is incomplete: {reason}.", Tone.WARNING)
+    if any(trial.is_parked for trial in state.trials.values()):
+        yield Line("A trial that was paused on request stays so until")
+        yield Line(f"  steadytune resume {_path(run)} TRIAL")
     budget = state.opened.time_budget_s
     is_spent = budget is not None and state.elapsed >= budget
     if is_spent:

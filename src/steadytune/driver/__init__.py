@@ -16,6 +16,7 @@ While the loop runs, it has these helpers:
 
 - `lanes`: threads for slow work, such as storing a checkpoint.
 - `trial_factory`: turns the search's next config into a trial.
+- `requests`: reads users' requests from the mailbox. `changes` works out an `add` or a `set`.
 - `hooks/`: calls users' callbacks, schedulers and searchers, and saves their state.
 - `exporting`: writes each trial's `result.json` and similar files, and uploads them to a bucket.
 - `signals`: turns Ctrl-C and SIGTERM into an orderly stop.

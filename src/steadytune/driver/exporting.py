@@ -70,10 +70,12 @@ class FileUploader(Listener):
             self._begin(state)
 
     def _begin(self, state: RunState) -> None:
-        """Get unfinished trials' files back, before any callback hears of a trial's start."""
+        """Get back the files of trials that may start, before any callback hears of that."""
         trials = state.trials.values()
-        unfinished = [trial.created.folder for trial in trials if trial.next_status not in FINISHED]
-        for_each(self._writer.files.restore_for_callbacks, unfinished)
+        # A request may retry a failed trial at any time.
+        may_start = (trial for trial in trials if trial.next_status is not r.Status.TERMINATED)
+        folders = [trial.created.folder for trial in may_start]
+        for_each(self._writer.files.restore_for_callbacks, folders)
         if self._config.sync_artifacts:
             # An earlier driver may have left artifacts on this machine that it never uploaded.
             local_folders = set(self._writer.local.children(""))

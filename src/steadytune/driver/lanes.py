@@ -25,6 +25,7 @@ class Lane(enum.Enum):
     UPLOAD = enum.auto()  # copies trials' other files to a bucket
     EXPORT = enum.auto()  # writes result.json and similar files
     SEARCH = enum.auto()  # calls a searcher, and trial_dirname_creator
+    MAILBOX = enum.auto()  # looks for users' requests
     SNAPSHOT = enum.auto()  # stores the state of users' callbacks and schedulers
 
 

@@ -23,7 +23,7 @@ loop with fakes for them.
 import functools
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import structs
@@ -84,6 +84,7 @@ class Driver:
         writer: RunWriter,
         workers: Workers,
         trial_factory: TrialFactory,
+        prepare_change: Callable[[events.Requested, int], events.Prepared],
         objects: Objects,
         lanes: Lanes,
         guard: UserCodeGuard,
@@ -99,6 +100,8 @@ class Driver:
         self.is_recorded = True  # whether the journal has all that the state has
         self._workers = workers
         self._trial_factory = trial_factory
+        self._prepare_change = prepare_change
+        self._is_beginning = False
         self._objects = objects
         self._guard = guard
         self._clock = clock
@@ -117,8 +120,18 @@ class Driver:
         """How many seconds this driver and all before it have run."""
         return self._clock.monotonic() - self._epoch
 
+    def begin(self, begin: events.Begin, waiting: Sequence[events.Requested]) -> None:
+        """Take the run. The requests that have waited are answered before anything starts."""
+        self._is_beginning = True
+        self.handle(structs.replace(begin, has_requests=bool(waiting)))
+        for requested in waiting:
+            self.handle(requested)
+        self._is_beginning = False
+        if waiting:
+            self.handle(events.Proceed())
+
     def run(self) -> None:
-        """Drive the run until it is closed. `Begin` must have been handled."""
+        """Drive the run until it is closed. `begin` comes first."""
         while not self.controller.is_done:
             self.turn()
         for listener in self.listeners:
@@ -130,8 +143,8 @@ class Driver:
         self.writer.journal.sync()
 
     def _wait_for_lanes(self) -> None:
-        # A suggestion or a fetch that is still on its way is of no more use.
-        needed = set(Lane) - {Lane.SEARCH, Lane.FETCH}
+        # A suggestion, a fetch or a request that is still on its way is of no more use.
+        needed = set(Lane) - {Lane.SEARCH, Lane.FETCH, Lane.MAILBOX}
         while self._to_delete or any(map(self.lanes.is_busy, needed)):
             self._start_deleting()
             self._workers.wait(TICK_S)
@@ -216,6 +229,8 @@ class Driver:
                 self._launch(command)
             case events.Suggest(index):
                 self._suggest(index)
+            case events.Prepare(requested, index):
+                self._prepare(requested, index)
             case events.StoreCheckpoint(checkpoint, is_inherited):
                 self.lanes.submit(Lane.STORE, lambda: self._store(checkpoint, is_inherited))
             case events.Delete(keys):
@@ -231,6 +246,14 @@ class Driver:
         else:
             suggest = self._trial_factory.suggest_later(index)
             self.lanes.submit(Lane.SEARCH, lambda: self.later(suggest()))
+
+    def _prepare(self, requested: events.Requested, index: int) -> None:
+        # At the beginning the search lane has had no job yet, so the loop may call the search.
+        if self._trial_factory.is_quick or self._is_beginning:
+            self.inbox.append(self._prepare_change(requested, index))
+        else:
+            prepare = functools.partial(self._prepare_change, requested, index)
+            self.lanes.submit(Lane.SEARCH, lambda: self.later(prepare()))
 
     def _kill(self, trial: str, attempt: int) -> None:
         if (trial, attempt) in self._launching:
@@ -261,7 +284,7 @@ class Driver:
             self.writer.journal.attach(self.writer.run.object_key(key), data)
         self.writer.journal.append(entry)
         self.is_recorded = True
-        for record in entry.records:
+        for record in entry.all_records:
             if type(record) is r.Opened:
                 # If a power cut lost this record, the next driver would not know that this one
                 # ran, and would not tidy up after it.

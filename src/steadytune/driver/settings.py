@@ -192,7 +192,7 @@ class RunSettings:
         stall = failures.stall_timeout_s
         return ControllerSettings(
             request=self._fixed_request(),
-            max_concurrent=self._max_concurrent(),
+            max_concurrent=self.max_concurrent(self.tune_config.max_concurrent_trials),
             max_failures=failures.max_failures,
             fail_fast=bool(failures.fail_fast),
             stall_timeout_s=None if stall is None else seconds("stall_timeout_s", stall),
@@ -201,11 +201,11 @@ class RunSettings:
             waits_for_store=self._checkpoints.upload == "blocking",
         )
 
-    def _max_concurrent(self) -> int | None:
-        """The lowest of the limits on concurrency. A limit of 0 counts as none."""
+    def max_concurrent(self, given: int | None) -> int | None:
+        """The lowest of this limit and the searcher's. A limit of 0 counts as none."""
         core = core_of(self.search)
         limits = [
-            self.tune_config.max_concurrent_trials,
+            given,
             self.search.max_concurrent if isinstance(self.search, ConcurrencyLimiter) else None,
             core.max_concurrent if isinstance(core, BasicVariantGenerator | TuneBOHB) else None,
         ]

@@ -23,6 +23,7 @@ from steadytune.controller.events import Begin
 from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.settings import ControllerSettings
 from steadytune.driver import definition
+from steadytune.driver.changes import Changes, Limits
 from steadytune.driver.exporting import Exporting, FileUploader
 from steadytune.driver.hooks.allocation import Allocation
 from steadytune.driver.hooks.callbacks import Callbacks, with_state
@@ -34,10 +35,12 @@ from steadytune.driver.idle_scheduler import IdleSchedulerWarning
 from steadytune.driver.lanes import Lanes
 from steadytune.driver.loop import Clock, Driver, Listener
 from steadytune.driver.methods import TuningMethods
+from steadytune.driver.requests import RequestReader
 from steadytune.driver.settings import RunSettings, fresh_seed
 from steadytune.driver.trial_factory import Naming, TrialFactory
 from steadytune.errors import TuneError, log
 from steadytune.experiment import records as r
+from steadytune.experiment import requests
 from steadytune.experiment.fold import Observer, fold
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.state import RunState, TrialState
@@ -100,6 +103,8 @@ class RunSetup:
             )
 
         self._reader = self._catch_up()
+        self._limits = Limits(settings, self.methods, self.state)
+        self._request_reader = RequestReader(writer, self.state)
         self._constants = Constants(settings.whole_space(), self.state)
         if self._constants.warning:
             self.methods.warnings.append(self._constants.warning)
@@ -266,7 +271,11 @@ class RunSetup:
     def _controller_settings(self, workers: Workers) -> ControllerSettings:
         """Add the limit on staged checkpoints for a bucket. The default is half the free disk."""
         has_queue = getattr(workers, "has_queue", False)
-        settings = dataclasses.replace(self._settings.controller, has_queue=has_queue)
+        settings = dataclasses.replace(
+            self._settings.controller,
+            has_queue=has_queue,
+            max_concurrent=self._limits.max_concurrent,
+        )
         if self._allocation:  # trials no longer all ask alike
             settings = dataclasses.replace(settings, request=None)
         if not self._writer.is_remote:
@@ -296,6 +305,7 @@ class RunSetup:
             writer=self._writer,
             workers=workers,
             trial_factory=self._trial_factory,
+            prepare_change=Changes(self._limits, self._trial_factory).prepare,
             objects=methods.objects,
             lanes=lanes,
             guard=methods.guard,
@@ -323,6 +333,7 @@ class RunSetup:
             writer=self._writer,
             guard=methods.guard,
             constants=self._constants,
+            space=self._settings.space,
         )
 
     def _make_listeners(self, driver: Driver) -> list[Listener]:
@@ -336,6 +347,7 @@ class RunSetup:
         listeners: list[Listener] = []
         if methods.searcher:
             listeners.append(SearcherUpdates(self._trial_factory))
+        listeners.append(self._request_reader)
         listeners.append(Exporting(self._exports))
         # A scheduler whose groups are capped has had its warning already, and one is enough.
         if isinstance(settings.scheduler, Ranking) and not methods.is_group_capped:
@@ -385,14 +397,20 @@ class RunSetup:
         old_pickles = unused_pickles(writer.run, state)
         if state.opened.definition:
             old_pickles.append(state.opened.definition)
-        is_at_limit = driver.controller.is_at_limit
-        self._exports.rebuild(
-            state, self._replay, lambda trial: recovery.reopens(trial, begin, is_at_limit)
-        )
+        waiting = self._request_reader.first_look(state)
+        may_raise_budget = any(isinstance(each.request, requests.Set) for each in waiting)
+
+        def may_go_on(trial: TrialState) -> bool:
+            """Whether a finished trial may run again, by this resume or by a request."""
+            if may_raise_budget and trial.next_cause is r.Cause.LIMIT:
+                return True
+            return recovery.reopens(trial, begin, driver.controller.is_at_limit)
+
+        self._exports.rebuild(state, self._replay, may_go_on)
         writer.journal.attach(definition_key, self._definition)
         for warning in self.methods.warnings:
             log.warning("%s", warning)
-        driver.handle(begin)
+        driver.begin(begin, waiting)
         driver.delete(old_pickles)
 
     def _opened_record(self, definition_key: str) -> r.Opened:
@@ -410,8 +428,9 @@ class RunSetup:
             metric=settings.metric,
             mode=settings.mode,
             retention=settings.retention,
-            planned=methods.source.planned,
-            time_budget_s=settings.time_budget_s(methods.stop_rules.time_budget_s),
+            planned=self._limits.planned,
+            time_budget_s=self._limits.time_budget_s,
+            overrides=self._limits.overrides,
             searcher=type(settings.search).__name__ if settings.tune_config.search_alg else "",
             scheduler=type(settings.scheduler).__name__,
             definition=definition_key,

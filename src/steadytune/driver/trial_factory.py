@@ -13,14 +13,16 @@ from steadytune.controller.guard import UserCodeGuard
 from steadytune.driver.hooks.trials import TrialViews
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
+from steadytune.experiment.requests import ADDED
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.trial import Trial, values_named
-from steadytune.experiment.values import clean
+from steadytune.experiment.values import clean, flatten
 from steadytune.schedulers.policy import Policy
 from steadytune.search.searcher_source import SearcherSource
-from steadytune.search.source import SUGGESTED, ConfigSource, NoSuggestion, Suggestion
+from steadytune.search.source import SUGGESTED, Addition, ConfigSource, NoSuggestion, Suggestion
 from steadytune.space.constants import Constants
 from steadytune.space.matching import is_same
+from steadytune.space.merging import merged, nested
 from steadytune.storage.run import LOCK, RUNS, folder_stem
 from steadytune.storage.writer.base import RunWriter
 
@@ -64,7 +66,9 @@ class TrialFactory:
         writer: RunWriter,
         guard: UserCodeGuard,
         constants: Constants,
+        space: dict[Any, Any],
     ) -> None:
+        self._space = space
         self._constants = constants
         self._source = source
         self._naming = naming
@@ -136,23 +140,58 @@ class TrialFactory:
             suggestion = self._source.suggest(self._naming.trial_id(index))
             if isinstance(suggestion, NoSuggestion):
                 return Suggested(None, finished=suggestion is NoSuggestion.FINISHED)
-            config = self._policy.complete(suggestion.config, index)
+            # Added trials are not counted, so that they change no other trial's draws.
+            config = self._policy.complete(suggestion.config, index - self._views.state.added)
             origin = suggestion.origin | self._constants.note()
             if replaced := _replaced(suggestion, config):
                 origin[SUGGESTED] = self._objects.encode(suggestion.config)
-            unnamed = r.Created(
-                trial="",
-                name="",
-                folder="",
-                config=self._objects.encode(config),
-                varied=self._objects.encode(suggestion.varied | replaced),
-                origin=origin,
-                resources=self._request(config),
-            )
-            return Suggested(self._name_trial(unnamed, index))
+            whole = Suggestion(config, suggestion.varied | replaced, origin)
+            return Suggested(self._make_trial(whole, index))
         except Exception as error:
             self._fail(f"Making trial {index}", error)
             return Suggested(None)
+
+    def added(
+        self, request: str, values: dict[str, Any], index: int, notes: list[str]
+    ) -> list[r.Created]:
+        """The trials of an `add`, from number `index` on. It raises to refuse the request."""
+        state = self._views.state
+        number = -1 - state.added  # which no trial of the search's has
+        # A scheduler may supply values that the space lacks, as PBT does with its mutations.
+        supplied = flatten(self._policy.complete({}, number))
+        for_scheduler = {
+            name: value
+            for name, value in flatten(values).items()
+            if name in supplied and name not in flatten(self._space)
+        }
+        if for_scheduler:
+            values = {
+                name: each for name, each in flatten(values).items() if name not in for_scheduler
+            }
+        addition = Addition(values, f"{state.opened.seed}:{number}", notes)
+        created = []
+        for offset, suggestion in enumerate(self._source.suggest_added(addition)):
+            config = merged(suggestion.config, nested(for_scheduler, suggestion.config))
+            varied = suggestion.varied | for_scheduler
+            given = Suggestion(config, varied)
+            config = self._policy.complete(config, number)
+            if replaced := _replaced(given, config):
+                raise ValueError(f"The scheduler sets {', '.join(map(repr, replaced))} itself.")
+            whole = Suggestion(config, varied, suggestion.origin | {ADDED: request})
+            created.append(self._make_trial(whole, index + offset))
+        return created
+
+    def _make_trial(self, suggestion: Suggestion, index: int) -> r.Created:
+        unnamed = r.Created(
+            trial="",
+            name="",
+            folder="",
+            config=self._objects.encode(suggestion.config),
+            varied=self._objects.encode(suggestion.varied),
+            origin=suggestion.origin,
+            resources=self._request(suggestion.config),
+        )
+        return self._name_trial(unnamed, index)
 
     def restarts(self, state: RunState, trials: list[TrialState]) -> list[r.Created]:
         """New trials with the configs that these began with."""

@@ -7,6 +7,7 @@
     trial_state       What it holds of each trial and each checkpoint.
     fold              What each record does to it.
     transitions       Which status may follow which.
+    requests          What a user may ask of a run, as plain data.
     steps             One result as the state keeps it, and the dict that users see of it.
     retention         Which checkpoints are needed. `ladder` keeps them sorted for it.
     checkpoint_names  The names of checkpoints' folders.

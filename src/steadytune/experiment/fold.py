@@ -15,6 +15,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment import transitions
 from steadytune.experiment.ladder import Ladder, remove_sorted
 from steadytune.experiment.records import Cause, Status
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Attempt, Step
 from steadytune.experiment.trial_state import CheckpointState, Clone, TrialState
@@ -46,6 +47,21 @@ def _snapshot(state: RunState, record: r.Snapshot) -> None:
     state.snapshots[record.plugin] = record
 
 
+def _steered(state: RunState, record: r.Steered) -> None:
+    state.requests[record.request] = record
+    if not record.is_applied:
+        return
+    if record.verb in ("pause", "resume"):
+        state.trials[record.trial].has_pause_request = record.verb == "pause"
+    elif record.verb == "set":
+        state.opened = structs.replace(
+            state.opened,
+            overrides=record.overrides,
+            planned=record.planned,
+            time_budget_s=record.time_budget_s,
+        )
+
+
 def _created(state: RunState, record: r.Created) -> None:
     state.trials[record.trial] = TrialState(
         index=len(state.trials),
@@ -55,6 +71,10 @@ def _created(state: RunState, record: r.Created) -> None:
         driver=state.drivers,
     )
     state.counts[Status.PENDING] += 1
+    if is_added(record) and not record.replaces:
+        state.added += 1
+        if state.opened.planned is not None:
+            state.opened = structs.replace(state.opened, planned=state.opened.planned + 1)
 
 
 def _started(state: RunState, record: r.Started) -> None:
@@ -202,6 +222,8 @@ def _decided(state: RunState, record: r.Decided) -> None:
     trial = state.trials[record.trial]
     transitions.check(trial.id, trial.status, record.status)
     trial.decision = record
+    if record.status in transitions.FINISHED:
+        trial.has_pause_request = False
 
 
 def _exited(state: RunState, record: r.Exited) -> None:
@@ -288,6 +310,7 @@ _APPLY: dict[type, Callable[[RunState, Any], None]] = {
     r.Opened: _opened,
     r.Closed: _closed,
     r.Snapshot: _snapshot,
+    r.Steered: _steered,
     r.Created: _created,
     r.Started: _started,
     r.Reported: _reported,
@@ -329,7 +352,7 @@ def fold(
     state = RunState() if state is None else state
     for entry in entries:
         state.begin_entry(entry.time, entry.elapsed)
-        for record in entry.records:
+        for record in entry.all_records:
             try:
                 _APPLY[type(record)](state, record)
             except (KeyError, ValueError) as error:

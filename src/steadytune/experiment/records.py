@@ -5,9 +5,10 @@ other change needs a new format version.
 """
 
 import enum
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from steadytune.experiment.values import Encoded, Json
 
@@ -39,7 +40,7 @@ class Cause(enum.StrEnum):
     MOVED = "moved"  # it starts again with no retry used, as after its node was taken away
     FAILED = "failed"
     REOPENED = "reopened"
-    ABANDONED = "abandoned"  # a resume was told to skip it
+    ABANDONED = "abandoned"  # a user stopped it, or told a resume to skip it
     REPLACED = "replaced"  # a new trial restarts its config
 
 
@@ -116,6 +117,13 @@ class Retention(Value, frozen=True):
     keep_best_trials: int | None = None
 
 
+class Override(Value, frozen=True):
+    """A setting that a request has changed. It holds while the script's own value stays."""
+
+    value: int | float | None
+    script: int | float | None
+
+
 class Record(Struct, frozen=True, omit_defaults=True, tag_field="record", tag=str.lower, gc=False):
     """One fact or decision."""
 
@@ -141,6 +149,7 @@ class Opened(Record, frozen=True):
     is_sweep: bool = False  # whether `steadytune run` began it, so that advice fits
     constraints: tuple[str, ...] = ()  # as the user wrote them
     skip_duplicates: bool = False
+    overrides: dict[str, Override] = {}  # those of earlier requests that still hold, by name
 
 
 class Closed(Record, frozen=True):
@@ -156,6 +165,23 @@ class Snapshot(Record, frozen=True):
     plugin: str
     key: str
     entries: int
+
+
+class Steered(Record, frozen=True):
+    """The answer to a user's request. Its entry's records are the effect.
+
+    It is stored beside those, as `Entry.steered`, where releases that do not know it pass it over.
+    """
+
+    request: str  # its id
+    verb: str  # empty if the request could not be read
+    text: str
+    is_applied: bool = True
+    trial: str = ""  # the id of the trial that it concerns, or of the first that it adds
+    # After a `set`, these three take the place of the same fields of `Opened`.
+    overrides: dict[str, Override] = {}
+    planned: int | None = None
+    time_budget_s: float | None = None
 
 
 class TrialRecord(Record, frozen=True):
@@ -309,3 +335,9 @@ class Entry(Struct, frozen=True):
     records: list[AnyRecord]
     synced: int = 0  # how many bytes of its segment were on the disk when it was written
     after: int = 0  # the checksum of the entry before it, so that a missing one shows
+    steered: Steered | UnsetType = UNSET
+
+    @property
+    def all_records(self) -> Sequence[Record]:
+        """The records in the order in which they take effect, a request's answer first."""
+        return self.records if self.steered is UNSET else [self.steered, *self.records]

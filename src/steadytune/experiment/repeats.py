@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from steadytune.experiment.metric_stats import mean
 from steadytune.experiment.records import Cause, Created
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState, TrialState
 
 REPEAT = "repeat"  # the key in `Created.origin` of every repeat but a config's first
@@ -28,15 +29,17 @@ def groups_of(state: RunState) -> list[list[TrialState]]:
     """The listed trials, with the repeats of each config together."""
     groups: dict[str, list[TrialState]] = {}  # by the first trial's id
     firsts: dict[str, str] = {}  # for each trial, the id of the first trial of its group
-    newest = ""  # the first trial of the latest group, which a repeat joins
+    # The first trial of the latest group, which a repeat joins. An added group may come between
+    # the repeats of one of the search's, so each kind has its own.
+    newest: dict[bool, str] = {}
     for trial in state.trials.values():
         created = trial.created
         if created.replaces:
             firsts[trial.id] = firsts[created.replaces]
-        elif newest and repeat_of(created):
-            firsts[trial.id] = newest
+        elif repeat_of(created) and is_added(created) in newest:
+            firsts[trial.id] = newest[is_added(created)]
         else:
-            newest = trial.id
+            newest[is_added(created)] = trial.id
             firsts[trial.id] = trial.id
         if trial.cause is not Cause.REPLACED:
             groups.setdefault(firsts[trial.id], []).append(trial)

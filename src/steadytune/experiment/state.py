@@ -56,6 +56,8 @@ class RunState(Struct):
     ladders: dict[str, Ladder] = {}  # each trial's by `merit`, if there is a `num_to_keep`
     # The losses of the TERMINATED trials on the Pareto front. This too is for `keep_best_trials`.
     front: dict[str, tuple[float, ...]] = {}
+    requests: dict[str, r.Steered] = {}  # the answers, by request, oldest first
+    added: int = 0  # how many trials requests have added
 
     @property
     def constraints(self) -> Constraints:

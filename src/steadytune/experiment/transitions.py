@@ -2,7 +2,7 @@
 
 A trial becomes RUNNING by a `Started` record. Every other change is first `Decided`, and is
 `Settled` once the attempt has exited and the checkpoints that it keeps are stored. A finished
-trial leaves its status only when a resume reopens or replaces it.
+trial leaves its status only when a resume reopens or replaces it, or a user retries it.
 """
 
 from steadytune.experiment.records import Status

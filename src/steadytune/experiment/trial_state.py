@@ -80,6 +80,7 @@ class TrialState(Struct, gc=False):
     stored_point: str | None = None  # the newest of `points` whose checkpoint is stored
     # The last values of the run's objectives and constrained metrics. The dict never changes.
     latest: dict[str, float] | None = None
+    has_pause_request: bool = False  # from a user's `pause` until their `resume`, or its end
 
     @property
     def id(self) -> str:
@@ -131,12 +132,17 @@ class TrialState(Struct, gc=False):
         return self.decision.cause if self.decision else self.cause
 
     @property
+    def is_parked(self) -> bool:
+        """Whether a user's pause has taken effect, so that schedulers must go on without it."""
+        return self.has_pause_request and self.next_status is not Status.RUNNING
+
+    @property
     def is_held(self) -> bool:
         """Whether it is paused until its scheduler says otherwise."""
-        return self.cause is Cause.HELD and self.decision is None
+        return self.cause is Cause.HELD and self.decision is None and not self.has_pause_request
 
     @property
     def is_runnable(self) -> bool:
         """Whether it waits only for a slot."""
-        waits = self.status in (Status.PENDING, Status.PAUSED)
+        waits = self.status in (Status.PENDING, Status.PAUSED) and not self.has_pause_request
         return waits and self.decision is None and self.cause is not Cause.HELD

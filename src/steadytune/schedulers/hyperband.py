@@ -176,7 +176,7 @@ class _Brackets(Policy):
         if trial.is_held:
             bracket.held[trial.id] = trial
             self._newly_held[trial.id] = trial
-        elif trial.status not in FINISHED:
+        elif trial.status not in FINISHED and not trial.is_parked:
             bracket.moving.add(trial.id)
         self._moving += len(bracket.moving)
         self._changed[bracket] = None

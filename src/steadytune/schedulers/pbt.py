@@ -133,7 +133,9 @@ class _Population(Policy):
         self.metrics = (self._metric, scheduler._time_attr) if scheduler._require_attrs else ()
         self.holds_trials = scheduler._synch
         self._marks: dict[str, list[_Mark]] = {}  # by trial; a rewind returns to an earlier one
-        self._living: dict[str, TrialState] = {}  # the trials that are not finished or ending
+        self._living: dict[
+            str, TrialState
+        ] = {}  # the trials that are not finished, ending or parked
         self._held: set[str] = set()
 
     def _rng(self, *key: object) -> random.Random:
@@ -178,7 +180,7 @@ class _Population(Policy):
             ):
                 marks.pop()
         elif isinstance(record, (r.Created, r.Decided, r.Settled)):
-            if trial.next_status in FINISHED:
+            if trial.next_status in FINISHED or trial.is_parked:
                 self._living.pop(trial.id, None)
             else:
                 self._living[trial.id] = trial

@@ -169,6 +169,9 @@ class Policy:
         """Whether `plan` must be called soon, even if nothing but a result is recorded."""
         return False
 
+    def set_time_budget(self, seconds: float | None) -> None:
+        """Take the budget that holds from now on, in place of `PolicyContext.time_budget_s`."""
+
     def observe(self, record: Record, state: RunState) -> None:
         """Learn from a record, which `state` already includes.
 
@@ -212,6 +215,7 @@ class Policy:
         This is called when more than a result has happened, as when a trial is made or ends, and
         before free slots are filled. It is not called while the run is stopping. A policy that
         holds trials must let some go when nothing else can happen, or the run never ends.
+        It must not wait for a trial that `is_parked`, which a user may leave paused for good.
         """
         return ()
 

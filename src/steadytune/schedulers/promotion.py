@@ -89,6 +89,9 @@ class Promoting(_Halving):
     def wants_trials(self) -> bool:
         return self._elapsed < self._budget_s
 
+    def set_time_budget(self, seconds: float | None) -> None:
+        self._budget_s = seconds or math.inf
+
     def observe(self, record: r.Record, state: RunState) -> None:
         super().observe(record, state)
         self._elapsed = state.elapsed
@@ -131,7 +134,7 @@ class Promoting(_Halving):
             trials.pop(trial.id, None)
         entries = self._entries.setdefault(trial.id, [])
         if not trial.is_held:
-            if trial.status not in FINISHED:
+            if trial.status not in FINISHED and not trial.is_parked:
                 self._moving[trial.id] = trial
             if trial.is_runnable and entries:
                 self._queued[trial.id] = trial

@@ -7,10 +7,12 @@ from typing import Any
 from steadytune.errors import log
 from steadytune.experiment.records import Record
 from steadytune.experiment.repeats import repeat_of
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import Encoded
+from steadytune.search.added import check_new, fill_in
 from steadytune.search.distinct import Tried
-from steadytune.search.source import SUGGESTED, NoSuggestion, Suggestion
+from steadytune.search.source import SUGGESTED, Addition, NoSuggestion, Suggestion
 from steadytune.space.compiled import Chooser, Space, Variant
 from steadytune.space.domains import Categorical, Domain
 from steadytune.space.grid_order import GridPlan, Slot
@@ -61,6 +63,7 @@ class RandomSource:
         self._seed = seed
         self._constant_grid = constant_grid
         self._hides_grid = space.hides_grid
+        self._has_groups = False  # whether a slot may make several trials
         self._rng = KeyedRandom()
         self._made = 0  # how many trials the run has, which is also the next one's number
         self._group = 0  # the number of the current slot's first trial
@@ -82,7 +85,7 @@ class RandomSource:
         made = []
         for trial in state.trials.values():
             created = trial.created
-            if not created.replaces and not repeat_of(created):
+            if not (created.replaces or repeat_of(created) or is_added(created)):
                 suggested = created.origin.get(SUGGESTED, created.config)
                 # Decoding is spared where the plan would not look at the config.
                 config = as_matchable(suggested) if self._plan.is_pinned else None
@@ -103,13 +106,20 @@ class RandomSource:
         if slot and origins[-1].get("more"):
             first_of_group = origins[-1]["group"]
             self._reopen(slot, origins[first_of_group:])
+        self._has_groups = self._hides_grid or any("group" in origin for origin in origins)
+        self._count_trials()
+
+    def set_num_samples(self, num_samples: int) -> None:
+        self._plan.set_num_samples(num_samples)
+        self._count_trials()
+
+    def _count_trials(self) -> None:
         left = self._plan.unclaimed
-        has_groups = self._hides_grid or any("group" in origin for origin in origins)
-        self.planned = None if left is None or has_groups else len(made) + left
+        self.planned = None if left is None or self._has_groups else self._made + left
         if self._distinct:
             self.planned = self._distinct.cap(self.planned)
         if self.planned is not None and self._max_trials is not None:
-            self.planned = max(min(self.planned, self._max_trials), len(made))
+            self.planned = max(min(self.planned, self._max_trials), self._made)
 
     def _reopen(self, slot: Slot, origins: list[Encoded]) -> None:
         """Go on with a group that an earlier driver began. `origins` are those of its trials."""
@@ -145,8 +155,14 @@ class RandomSource:
         origin: Encoded = {}
         if variant.branch is not None:
             origin = {"group": self._group, "branch": variant.branch, "more": variant.has_more}
+            self._has_groups = True
             self.planned = None
         return Suggestion(variant.config, variant.varied, origin)
+
+    def suggest_added(self, addition: Addition) -> list[Suggestion]:
+        suggestion = fill_in(self._whole_space, addition, random_chooser(addition.key))
+        check_new(self._distinct, suggestion)
+        return [suggestion]
 
     def _next_new(self) -> Variant | None:
         """Like `_next_in_group`, but without duplicates if those are skipped."""

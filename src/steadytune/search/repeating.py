@@ -3,9 +3,16 @@
 from steadytune.experiment.objects import Objects
 from steadytune.experiment.records import Record
 from steadytune.experiment.repeats import REPEAT, repeat_of
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState
 from steadytune.experiment.values import copied
-from steadytune.search.source import ConfigSource, LearningSource, NoSuggestion, Suggestion
+from steadytune.search.source import (
+    Addition,
+    ConfigSource,
+    LearningSource,
+    NoSuggestion,
+    Suggestion,
+)
 from steadytune.storage.run import Run
 
 
@@ -36,7 +43,8 @@ class RepeatingSource:
     def begin(self, state: RunState) -> None:
         self._source.begin(state)
         newest_first = (trial.created for trial in reversed(state.trials.values()))
-        if created := next((each for each in newest_first if not each.replaces), None):
+        suggested = (each for each in newest_first if not each.replaces and not is_added(each))
+        if created := next(suggested, None):
             self._given = repeat_of(created) + 1
             if self._given < self._repeats:
                 decode = self._objects.decode
@@ -57,3 +65,16 @@ class RepeatingSource:
             origin = suggestion.origin
         self._given += 1
         return Suggestion(copied(self._newest.config), self._newest.varied, origin)
+
+    def suggest_added(self, addition: Addition) -> list[Suggestion]:
+        (first,) = self._source.suggest_added(addition)
+        return repeated(first, self._repeats)
+
+    def set_num_samples(self, num_samples: int) -> None:
+        self._source.set_num_samples(num_samples)
+
+
+def repeated(first: Suggestion, repeats: int) -> list[Suggestion]:
+    """All the repeats of one config."""
+    later = range(1, repeats)
+    return [first, *(Suggestion(copied(first.config), first.varied, {REPEAT: n}) for n in later)]

@@ -12,21 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 from steadytune.errors import log
 from steadytune.experiment.values import copied, describe, flatten
+from steadytune.search.added import LABEL, check_names, fill_in, is_within
 from steadytune.search.basic_variant import BasicVariantGenerator
 from steadytune.search.bohb import TuneBOHB
 from steadytune.search.distinct import Tried
 from steadytune.search.hyperopt import HyperOptSearch
-from steadytune.search.limiters import Wrapper
+from steadytune.search.limiters import Wrapper, scores_in
 from steadytune.search.optuna import OptunaSearch
 from steadytune.search.random_source import RandomSource, random_chooser
-from steadytune.search.searcher import Searcher
-from steadytune.search.source import Suggestion
+from steadytune.search.searcher import Searcher, as_list
+from steadytune.search.source import Addition, Suggestion
 from steadytune.search.warm_start import Past
 from steadytune.space.compiled import Space
 from steadytune.space.constants import changes_warning
 from steadytune.space.dimensions import dimensions, has_grid, place
 from steadytune.space.grid_order import GridPlan
-from steadytune.space.merging import merged
+from steadytune.space.merging import merged, nested
 from steadytune.space.seeds import RunSeed
 from steadytune.space.unreached_ranges import unreached_warnings
 from steadytune.storage.plugin_state import PluginState, is_users
@@ -103,6 +104,16 @@ class SearcherAdapter(Searcher):
         """Learn how far a trial that is about to end is from the constraints, if it can."""
         return False
 
+    def set_num_samples(self, configs: int) -> None:
+        """Take another number of samples, if it `decides_count`. Otherwise it must not end."""
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        """The config of a trial that a user adds. It must leave the search as it is."""
+        raise NotImplementedError
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        """Take in an added trial, whose results follow. It uses up no sample and no seed."""
+
     def _count(self, fits: bool) -> None:
         if fits:
             self.fitting += 1
@@ -121,6 +132,7 @@ class RandomAdapter(SearcherAdapter):
         self._source = RandomSource(
             compiled, self._plan, seed, constant_grid=settings.constant_grid_search
         )
+        self._space = compiled
         self._made: list[tuple[Any, dict[str, Any]]] = []
         self.decides_count = has_grid(compiled) or compiled.hides_grid
 
@@ -135,6 +147,12 @@ class RandomAdapter(SearcherAdapter):
 
     def points_left(self) -> int:
         return self._plan.points_left
+
+    def set_num_samples(self, configs: int) -> None:
+        self._source.set_num_samples(configs)
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        return fill_in(self._space, addition, random_chooser(addition.key))
 
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
         suggestion = self._source.suggest(trial_id)
@@ -213,6 +231,16 @@ class OptunaAdapter(SearcherAdapter):
     def points_left(self) -> int:
         return self._model.points_left
 
+    def set_num_samples(self, configs: int) -> None:
+        self._model.set_num_samples(configs if self.decides_count else -1)
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        return self._model.draw_added(addition)
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        self._learn_from_storage(own_trial=trial_id)
+        self._model.adopt(trial_id, config)
+
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
         self.latest = self._model.suggest(trial_id)
         return self.latest.config if self.latest else self.FINISHED
@@ -256,6 +284,9 @@ class UserAdapter(SearcherAdapter):
         self._mode = searcher.mode or goal[1]
         self._open: set[str] = set()  # the trials that it suggested, and has not heard the end of
         self._made = 0
+        self._newest: dict[Any, Any] = {}  # the config that it suggested last
+        self._adopted: dict[str, dict[Any, Any]] = {}  # the configs of added trials
+        self._adopted_scores: dict[str, dict[str, float]] = {}  # their latest value of each metric
         # An OptunaSearch checks its own space for ranges that nothing searches.
         self._has_checked_strays = isinstance(searcher, OptunaSearch)
 
@@ -335,6 +366,57 @@ class UserAdapter(SearcherAdapter):
             value: Any = past.scores if len(past.scores) > 1 else past.scores[0]
             self._searcher.add_evaluated_point(searched, value)
 
+    @property
+    def _can_learn(self) -> bool:
+        return type(self._searcher).add_evaluated_point is not Searcher.add_evaluated_point
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        if not self._can_learn:
+            addition.notes.append(
+                f"{self._class_name} has no add_evaluated_point, so it does not learn from it."
+            )
+        if self._optuna_model:
+            return self._optuna_model.draw_added(addition)
+        if not self._made and not dimensions(self._space):
+            raise ValueError(f"{self._class_name} has to suggest a trial before one can be added.")
+        given = flatten(addition.values)
+        own = self._outside_space(self._newest)
+        check_names(given, [*own, *self._space_names], "param_space")
+        if missing := [name for name in own if name not in given]:
+            raise ValueError(
+                f"{LABEL} must also set {', '.join(map(repr, missing))}, which only "
+                f"{self._class_name} could draw."
+            )
+        values = nested({name: given[name] for name in own}, self._param_space)
+        space = Space(merged(self._param_space, values))
+        return fill_in(space, addition, random_chooser(addition.key))
+
+    @property
+    def _space_names(self) -> list[str]:
+        return [name.removesuffix("/grid_search") for name in flatten(self._param_space)]
+
+    def _outside_space(self, config: dict[Any, Any]) -> dict[str, Any]:
+        """The values of a config that come from a space of the searcher's own."""
+        names = self._space_names
+        return {name: each for name, each in flatten(config).items() if not is_within(name, names)}
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        self._adopted[trial_id] = config
+        self._adopted_scores[trial_id] = {}
+
+    def _note_adopted(self, trial_id: str, result: dict[str, Any]) -> None:
+        if trial_id in self._adopted:
+            self._adopted_scores[trial_id].update(scores_in(result, as_list(self.metric)))
+
+    def _learn_adopted(self, trial_id: str) -> None:
+        """The searcher never suggested the trial, so it hears of it as of one from elsewhere."""
+        metrics = as_list(self.metric)
+        scores = self._adopted_scores[trial_id]
+        if self._can_learn and metrics and len(scores) == len(metrics):
+            config = self._adopted[trial_id]
+            varied = self._outside_space(config)
+            self.learn(Past(config, [scores[metric] for metric in metrics], varied=varied))
+
     def suggest(self, trial_id: str) -> dict[Any, Any] | str | None:
         values = self._searcher.suggest(trial_id)
         if values is None or (isinstance(values, str) and values == self.FINISHED):
@@ -345,6 +427,7 @@ class UserAdapter(SearcherAdapter):
                 "not a dict, None or Searcher.FINISHED."
             )
         self.latest = self._complete(values)
+        self._newest = self.latest.config
         self._open.add(trial_id)
         self._made += 1
         return self.latest.config
@@ -369,12 +452,16 @@ class UserAdapter(SearcherAdapter):
         return Suggestion(variant.config, varied | variant.varied)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._note_adopted(trial_id, result)
         if trial_id in self._open and not self.knows_result:
             self._searcher.on_trial_result(trial_id, result)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
+        self._note_adopted(trial_id, result or {})
+        if trial_id in self._adopted and not error and not self.knows_result:
+            self._learn_adopted(trial_id)
         if trial_id in self._open:
             self._open.remove(trial_id)
             self._searcher.on_trial_complete(trial_id, result=result, error=error)
@@ -402,6 +489,7 @@ class UserAdapter(SearcherAdapter):
 
     def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
         self._made += 1
+        self._newest = config
 
 
 def is_plain_optuna(searcher: Searcher) -> bool:

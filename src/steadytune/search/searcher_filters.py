@@ -1,4 +1,4 @@
-"""The wrappers that a run puts right around a searcher, for `constraints` and `skip_duplicates`."""
+"""The wrappers that a run puts right around a searcher, for questions and added trials."""
 
 import itertools
 import math
@@ -41,6 +41,18 @@ class _Filter(Wrapper):
 
     def _reopen(self, trial_id: str) -> None:
         self.searcher._reopen(trial_id)
+
+
+class Adopting(_Filter):
+    """Tells the searcher of added trials, which it has not suggested."""
+
+    def _recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> None:
+        self._adapter.adopt(trial_id, config)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        self.searcher.on_trial_complete(trial_id, result, error)
 
 
 class Constrained(_Filter):

@@ -14,16 +14,19 @@ from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.repeats import REPEAT
+from steadytune.experiment.requests import is_added
 from steadytune.experiment.state import RunState
 from steadytune.experiment.steps import Step
 from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.values import Json, decode, flatten
 from steadytune.search import warm_start
+from steadytune.search.added import check_new
 from steadytune.search.bohb import TuneBOHB
 from steadytune.search.bohb.adapter import BohbAdapter
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.hyperopt.adapter import HyperOptAdapter
 from steadytune.search.limiters import (
+    TRIAL_INDEX,
     ConcurrencyLimiter,
     Repeater,
     WrappedRandom,
@@ -32,6 +35,7 @@ from steadytune.search.limiters import (
     repeats_of,
 )
 from steadytune.search.optuna import OptunaSearch
+from steadytune.search.repeating import repeated
 from steadytune.search.searcher import Searcher, as_list
 from steadytune.search.searcher_adapters import (
     OptunaAdapter,
@@ -41,8 +45,8 @@ from steadytune.search.searcher_adapters import (
     is_plain_optuna,
     overrides_a_hook,
 )
-from steadytune.search.searcher_filters import Constrained, Distinct, worst
-from steadytune.search.source import NoSuggestion, Questions, Suggestion
+from steadytune.search.searcher_filters import Adopting, Constrained, Distinct, worst
+from steadytune.search.source import Addition, NoSuggestion, Questions, Suggestion
 from steadytune.space.dimensions import dimensions
 from steadytune.space.seeds import RunSeed
 from steadytune.storage.run import Run
@@ -68,6 +72,7 @@ class SearcherSource:
     ) -> None:
         questions = questions or Questions()
         self._constraints = questions.constraints
+        self._repeats = questions.repeats
         if questions.repeats > 1:
             searcher = Repeater(searcher, questions.repeats, set_index=False)
             if num_samples != -1:
@@ -111,6 +116,8 @@ class SearcherSource:
         self._repeater = next(repeaters, None)
         if self._repeater:
             self._repeater._other_metrics = self._constraints.metrics
+        self._for_added = self._wrap_for_added()
+        self._added: set[str] = set()
         self.name = self._adapter.name
         self.metrics = as_list(self._adapter.metric)
         if places and type(core).add_evaluated_point is Searcher.add_evaluated_point:
@@ -134,6 +141,20 @@ class SearcherSource:
         self._varied: dict[str, Any] = {}  # the newest trial's searched values, for its repeats
         self._left_out: Counter[str] = Counter()  # earlier trials that are not learned, by reason
         self._is_replaying = True
+
+    def _wrap_for_added(self) -> Searcher:
+        """What hears of added trials. They take no place in the search's own groups and batches."""
+        searcher: Searcher = Adopting(self._adapter, self._adapter)
+        if self._constraints:
+            searcher = Constrained(searcher, self._adapter, self._constraints)
+        if self._repeater is None:
+            return searcher
+        repeater = Repeater(searcher, self._repeater.repeat)
+        repeater._other_metrics = self._constraints.metrics
+        return repeater
+
+    def _listener_of(self, trial_id: str) -> Searcher:
+        return self._for_added if trial_id in self._added else self._outermost
 
     @property
     def objectives(self) -> dict[str, r.Mode]:
@@ -181,6 +202,16 @@ class SearcherSource:
         adapter.begin()
         self._left_out[warm_start.MISFIT] += adapter.misfits
         warm_start.tell_of(adapter.fitting, self._left_out)
+        self._plan_trials()
+
+    def set_num_samples(self, num_samples: int) -> None:
+        self._num_samples = num_samples if num_samples == -1 else num_samples * self._repeats
+        repeat = self._repeater.repeat if self._repeater else 1
+        self._adapter.set_num_samples(-1 if num_samples == -1 else -(-self._num_samples // repeat))
+        self._plan_trials()
+
+    def _plan_trials(self) -> None:
+        adapter = self._adapter
         self._most_trials = self._count_trials()
         self.planned = self._most_trials
         if self._tried and dimensions(self._tried.space) and adapter.takes_substitutes:
@@ -218,6 +249,8 @@ class SearcherSource:
             return
         if isinstance(record, r.Created) and record.replaces:
             self._known_as[record.trial] = self._known_as.get(record.replaces, record.replaces)
+        elif isinstance(record, r.Created) and is_added(record):
+            self._added.add(record.trial)
         calls = (self._call_for_pause(record, state), self._call_for(record, state))
         for call in filter(None, calls):
             if self._is_replaying:
@@ -227,18 +260,19 @@ class SearcherSource:
                 self._queue.append((state.entries, call))
 
     def _call_for_pause(self, record: r.Record, state: RunState) -> Callable[[], None] | None:
-        """The call that says that a scheduler now holds a trial, or holds it no longer."""
+        """The call that says that a scheduler or a user now holds a trial, or no longer does."""
         if not isinstance(record, r.Decided):
             return None
         trial_id = self._known_as.get(record.trial, record.trial)
-        is_held = record.cause is Cause.HELD
+        is_parked = record.status is Status.PAUSED and state.trials[record.trial].has_pause_request
+        is_held = record.cause is Cause.HELD or is_parked
         if is_held == (trial_id in self._held) or trial_id in self._ended:
             return None
         if is_held:
             self._held.add(trial_id)
             return functools.partial(self._hold, trial_id, state.trials[record.trial].last)
         self._held.remove(trial_id)
-        return functools.partial(self._outermost._release, trial_id)
+        return functools.partial(self._listener_of(trial_id)._release, trial_id)
 
     def _call_for(
         self, record: r.Created | r.Reported | r.Decided, state: RunState
@@ -252,6 +286,8 @@ class SearcherSource:
         if isinstance(record, r.Reported):
             return None if record.done else functools.partial(self._result, trial_id, last)
         if isinstance(record, r.Created) and not record.replaces:
+            if is_added(record):
+                return functools.partial(self._adopt, record)
             if self._is_replaying:
                 return functools.partial(self._recall, record)
             return functools.partial(self._adapter.recorded, trial_id)
@@ -262,7 +298,7 @@ class SearcherSource:
             return functools.partial(self._end, trial_id, last, record.status is Status.ERROR)
         if trial_id in self._ended:  # A finished trial is reopened or restarted.
             self._ended.remove(trial_id)
-            return functools.partial(self._outermost._reopen, trial_id)
+            return functools.partial(self._listener_of(trial_id)._reopen, trial_id)
         return None
 
     def _recall(self, created: r.Created) -> None:
@@ -272,18 +308,24 @@ class SearcherSource:
             self._distinct.note(created.trial, self._varied)
         self._outermost._recall(created.trial, self._decode(created.config), created.origin)
 
+    def _adopt(self, created: r.Created) -> None:
+        self._for_added._recall(created.trial, self._decode(created.config), created.origin)
+
     def _result(self, trial_id: str, step: Step | None) -> None:
         if step:
-            self._outermost.on_trial_result(trial_id, flatten(step.result(self._decode)))
+            self._listener_of(trial_id).on_trial_result(
+                trial_id, flatten(step.result(self._decode))
+            )
 
     def _hold(self, trial_id: str, step: Step | None) -> None:
-        self._outermost._hold(trial_id, flatten(step.result(self._decode)) if step else {})
+        result = flatten(step.result(self._decode)) if step else {}
+        self._listener_of(trial_id)._hold(trial_id, result)
 
     def _end(self, trial_id: str, step: Step | None, error: bool) -> None:
         result = None
         if step and not error:
             result = flatten(step.result(self._decode)) | {"done": True}
-        self._outermost.on_trial_complete(trial_id, result, error)
+        self._listener_of(trial_id).on_trial_complete(trial_id, result, error)
 
     @property
     def needs_advance(self) -> bool:
@@ -315,3 +357,12 @@ class SearcherSource:
             return Suggestion(config, self._varied, {REPEAT: repeat})
         self._varied = latest.varied
         return Suggestion(config, latest.varied, latest.origin)
+
+    def suggest_added(self, addition: Addition) -> list[Suggestion]:
+        first = self._adapter.draw_added(addition)
+        check_new(self._tried, first)
+        suggestions = repeated(first, self._repeater.repeat if self._repeater else 1)
+        if self._repeater and self._repeater._set_index:
+            for index, suggestion in enumerate(suggestions):
+                suggestion.config[TRIAL_INDEX] = index
+        return suggestions

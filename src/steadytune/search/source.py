@@ -21,6 +21,15 @@ class Suggestion:
     origin: Encoded = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Addition:
+    """What a search is given to make an added trial's config of."""
+
+    values: dict[str, Any]  # nested, or by "a/b" name
+    key: str  # seeds the draws. No trial of the search's has it, so theirs stay as they are
+    notes: list[str] = field(default_factory=list)  # the search adds what the user should know
+
+
 # The key in `Created.origin` of the search's own config, if a scheduler has replaced its values.
 SUGGESTED = "suggested"
 
@@ -59,6 +68,15 @@ class ConfigSource(Protocol):
 
     def suggest(self, trial_id: str) -> Suggestion | NoSuggestion:
         """The config of the run's next trial. One call at a time, maybe on a thread."""
+
+    def suggest_added(self, addition: Addition) -> list[Suggestion]:
+        """The config of a trial that a user adds, once for each repeat. It is called as `suggest`.
+
+        Raises `ValueError` to refuse. Such a trial `is_added`, and counts towards no limit.
+        """
+
+    def set_num_samples(self, num_samples: int) -> None:
+        """Go on with another `num_samples`, and update `planned`. It is called as `suggest` is."""
 
 
 @runtime_checkable

@@ -34,6 +34,12 @@ class _Stretch:
     samples: int | None  # None for no end
     # How many existing trials each grid point has. They fill its earliest passes.
     claims: dict[int, int] = field(default_factory=dict)
+    taken: dict[int, int] = field(default_factory=dict)  # the same, with the slots of `next`
+
+    @property
+    def unclaimed(self) -> int:
+        samples = self.samples or 0
+        return self.space.size * samples - sum(min(each, samples) for each in self.claims.values())
 
 
 class GridPlan:
@@ -52,6 +58,7 @@ class GridPlan:
             self._check_coverage(space, points, num_samples)
         self._stretches.append(_Stretch(space, len(points), samples))
         self._free = self._walk()
+        self._surplus: list[Any] = []  # the configs of existing trials that have no slot
         # Without a grid or a given point, any config fits any slot, so `claim` ignores it.
         self.is_pinned = any(stretch.space.is_pinned for stretch in self._stretches)
 
@@ -84,10 +91,20 @@ class GridPlan:
         """How many slots no existing trial has claimed, or None if they never end."""
         if self._stretches[-1].samples is None:
             return None
-        return sum(
-            stretch.space.size * (stretch.samples or 0) - sum(stretch.claims.values())
-            for stretch in self._stretches
-        )
+        return sum(stretch.unclaimed for stretch in self._stretches)
+
+    def set_num_samples(self, num_samples: int) -> None:
+        """Change the number of passes. The slots that were taken count as claimed from here on."""
+        *points, rest = self._stretches
+        rest.samples = None if num_samples == -1 else max(num_samples - len(points), 0)
+        for stretch in self._stretches:
+            stretch.claims |= stretch.taken
+            stretch.taken = {}
+        surplus = self._surplus
+        self._surplus = []
+        for config in surplus:
+            self.claim(config)
+        self._free = self._walk()
 
     def claim(self, config: Any) -> Slot | None:
         """Give an existing trial's decoded config its slot, if the run still has one for it."""
@@ -99,6 +116,7 @@ class GridPlan:
                 if stretch.samples is None or sample < stretch.samples:
                     claims[point] = sample + 1
                     return Slot(stretch.space, point, stretch.first_sample + sample)
+        self._surplus.append(config)
         return None
 
     def next(self) -> Slot | None:
@@ -111,6 +129,7 @@ class GridPlan:
             for sample in samples:
                 for point in range(stretch.space.size):
                     if stretch.claims.get(point, 0) <= sample:
+                        stretch.taken[point] = sample + 1
                         yield Slot(stretch.space, point, stretch.first_sample + sample)
 
 

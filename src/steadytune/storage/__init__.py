@@ -8,6 +8,7 @@ The packages build on each other, from the first to the last:
     writer/             A run that is open for writing.
 
     run.py              `Run`: finding a run in an experiment, its keys, and reading it.
+    mailbox.py          Users' requests, which wait there for the driver.
     layout.py           Names in a trial's folder.
     scratch.py          Where a machine keeps the files of runs that are stored elsewhere.
     manifest.py         Copying, hashing and verifying a checkpoint's files.

@@ -21,6 +21,7 @@ RUNS = "runs"
 LOCK = "driver.lock"
 # In the folder of one run.
 JOURNAL = "journal"
+MAILBOX = "mailbox"
 OBJECTS = "objects"
 PICKLES = "pickles"
 SET_ASIDE = "set-aside"

@@ -86,7 +86,8 @@ class Allocation:
             trial = state.trials[record.trial]
             is_live = trial.next_status not in FINISHED
             _include(self._live, trial.id, is_live)
-            _include(self._unheld, trial.id, is_live and trial.next_cause is not r.Cause.HELD)
+            is_held = trial.next_cause is r.Cause.HELD or trial.is_parked
+            _include(self._unheld, trial.id, is_live and not is_held)
 
     def keeps(self, trial: TrialState) -> bool:
         """Whether the trial keeps what it was allocated. A resume may find a smaller machine."""

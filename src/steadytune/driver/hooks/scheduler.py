@@ -97,6 +97,9 @@ class UserPolicy(Policy):
     def wants_trials(self) -> bool:
         return self._built_in.wants_trials
 
+    def set_time_budget(self, seconds: float | None) -> None:
+        self._built_in.set_time_budget(seconds)
+
     def _name_of(self, value: Any) -> str | None:
         """The name that stands for a live object in a snapshot, or None for any other value."""
         if type(value) is Trial:
@@ -264,6 +267,8 @@ class UserPolicy(Policy):
             if choice is not None and not isinstance(choice, Trial):
                 self._guard.fail(f"choose_trial_to_run returned {choice!r}, not a Trial or None.")
                 return None
+            if choice and self._views.state.trials[choice.trial_id].is_parked:
+                choice = self._next_in_line()  # It would choose that one again and again.
             self._chosen = self._views.state.trials[choice.trial_id] if choice else None
         chosen = self._chosen
         return chosen if chosen and chosen.is_runnable and not self._actions else None

@@ -161,8 +161,8 @@ class Board:
         curve = self.curves[trial.id]
         curve.has_failed = trial.next_status is Status.ERROR
         arrivals = curve.arrivals
-        is_held = trial.next_cause is Cause.HELD
-        is_finished = trial.next_status in FINISHED
+        is_held = trial.next_cause is Cause.HELD and not trial.is_parked
+        is_finished = trial.next_status in FINISHED or trial.is_parked  # until it is resumed
         self.moving.pop(trial.id, None)
         self.strays.pop(trial.id, None)
         self.completed.discard(trial.id)

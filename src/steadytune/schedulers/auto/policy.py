@@ -60,6 +60,12 @@ class AutoPolicy(Policy):
     def wants_trials(self) -> bool:
         return not self._is_finishing and self._elapsed < self._budget_s
 
+    def set_time_budget(self, seconds: float | None) -> None:
+        budget_s = seconds or math.inf
+        if budget_s != self._budget_s:
+            self._budget_s = budget_s
+            self._is_finishing = False
+
     def observe(self, record: r.Record, state: RunState) -> None:
         self._elapsed = state.elapsed
         self._board.observe(record, state)

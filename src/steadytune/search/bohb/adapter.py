@@ -5,6 +5,7 @@ from typing import Any
 
 from steadytune.search.bohb import TuneBOHB
 from steadytune.search.searcher_adapters import SearcherAdapter
+from steadytune.search.source import Addition, Suggestion
 from steadytune.search.warm_start import Past
 
 
@@ -21,6 +22,12 @@ class BohbAdapter(SearcherAdapter):
 
     def learn(self, past: Past) -> None:
         self._count(self._model.learn(past))
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        return self._model._space.draw_added(addition)
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        self._model._place(trial_id, config)
 
     def points_left(self) -> int:
         return len(self._model.untried)

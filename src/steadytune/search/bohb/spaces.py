@@ -9,10 +9,11 @@ import numpy as np
 from xxhash import xxh32_intdigest
 
 from steadytune.experiment.values import flatten
+from steadytune.search.added import LABEL, check_names, fill_in
 from steadytune.search.guided.cube import Cube
 from steadytune.search.guided.gaussian_process import Array
 from steadytune.search.random_source import random_chooser
-from steadytune.search.source import Suggestion
+from steadytune.search.source import Addition, Suggestion
 from steadytune.space.compiled import Space
 from steadytune.space.dimensions import place
 from steadytune.space.grid_order import GridPlan
@@ -61,6 +62,9 @@ class Ranges:
         """A random config, but for the given values."""
         return _draw(self._with(given) if given else self._space, key, {})
 
+    def draw_added(self, addition: Addition) -> Suggestion:
+        return fill_in(self._space, addition, random_chooser(addition.key))
+
     def at(self, point: Array, key: str) -> Suggestion | None:
         return _draw(self._space, key, self._cube.answers(point))
 
@@ -90,11 +94,16 @@ class Configured:
         is_ordinal = [hasattr(each, "sequence") for each in self._parameters]
         self.levels = np.where(is_ordinal, 0, self._counts)
 
-    def check(self, given: Mapping[Any, Any]) -> None:
+    def draw_added(self, addition: Addition) -> Suggestion:
+        check_names(addition.values, list(self._space), "TuneBOHB's space")
+        self.check(addition.values, LABEL)
+        return self.draw(addition.key, addition.values)
+
+    def check(self, given: Mapping[Any, Any], label: str = "points_to_evaluate") -> None:
         for name, value in flatten(dict(given)).items():
             if name not in self._space or not self._space[name].legal_value(value):
                 raise ValueError(
-                    f"points_to_evaluate has {name}={value!r}, which TuneBOHB's space does not "
+                    f"{label} has {name}={value!r}, which TuneBOHB's space does not "
                     "allow. Correct it, or leave it out."
                 )
 

@@ -5,7 +5,7 @@ from typing import Any
 from steadytune.search.distinct import Tried
 from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.search.searcher_adapters import SearcherAdapter
-from steadytune.search.source import Suggestion
+from steadytune.search.source import Addition, Suggestion
 from steadytune.search.warm_start import Past
 from steadytune.space.dimensions import has_grid
 
@@ -39,13 +39,22 @@ class HyperOptAdapter(SearcherAdapter):
 
     def skip_duplicates(self, seed: int) -> Tried:
         if not self.decides_count:
-            self._model.lift_limit()  # so that duplicates use up no samples
+            self._model.set_num_samples(-1)  # so that duplicates use up no samples
         return Tried(self._model.space.compiled, seed)
 
     def withdraw(
         self, trial_id: str, scores: dict[str, float] | None, substitute: Suggestion | None
     ) -> None:
         self._model.withdraw(trial_id, substitute.config if substitute else None)
+
+    def set_num_samples(self, configs: int) -> None:
+        self._model.set_num_samples(configs if self.decides_count else -1)
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        return self._model.draw_added(addition)
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        self._model.adopt(trial_id, config)
 
     def points_left(self) -> int:
         return self._model.plan().points_left

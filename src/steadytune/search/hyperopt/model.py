@@ -7,10 +7,11 @@ from typing import Any
 
 import hyperopt
 
+from steadytune.search.added import fill_in
 from steadytune.search.hyperopt.expressions import Draws
 from steadytune.search.hyperopt.space import LabelledSpace
 from steadytune.search.limiters import scores_in
-from steadytune.search.source import Suggestion
+from steadytune.search.source import Addition, Suggestion
 from steadytune.search.warm_start import Past
 from steadytune.space.grid_order import GridPlan
 from steadytune.space.seeds import KeyedRandom
@@ -37,6 +38,7 @@ class Model:
     """
 
     _withdrawn = 0  # how many suggestions were duplicates
+    _added: frozenset[str] = frozenset()  # the trials that users added
 
     def __init__(
         self,
@@ -70,9 +72,20 @@ class Model:
         """The order of the given points and the grid points."""
         if self._plan is None:
             self._plan = GridPlan(self.space.compiled, self._num_samples, self._points)
-            for trial in self._trials.values():
-                self._plan.claim(trial.config)
+            for trial_id, trial in self._trials.items():
+                if trial_id not in self._added:
+                    self._plan.claim(trial.config)
         return self._plan
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        """A config with the given values. Hyperopt draws the rest at random, given no trials."""
+        choose = self.space.chooser(self._draw(addition.key, known=()), addition.key)
+        return fill_in(self.space.compiled, addition, choose)
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        """Take an added trial as running."""
+        self._added |= {trial_id}
+        self._trials[trial_id] = _Trial(config, self.space.locate(config, {}))
 
     def suggest(self, trial_id: str) -> Suggestion | None:
         """The next trial, or None if there are no more."""
@@ -80,10 +93,10 @@ class Model:
         if slot is None:
             return None
         # With what it has learned, a search does not repeat an earlier one of the same seed.
-        key = f"{self._seed}:{len(self._trials)}+{len(self._learned)}"
+        key = f"{self._seed}:{len(self._trials) - len(self._added)}+{len(self._learned)}"
         if self._withdrawn:
             key += f"-{self._withdrawn}"
-        drawn = self._draw(key)
+        drawn = self._draw(key, known=(*self._learned, *self._trials.values()))
         variant = next(slot.space.variants(slot.point, self.space.chooser(drawn, key), key))
         if variant.branch is not None:
             raise ValueError("With HyperOptSearch, a sample_from cannot return a grid_search.")
@@ -94,9 +107,9 @@ class Model:
         used = self.space.to_note(draws or {})
         return Suggestion(variant.config, variant.varied, {_NOTES: used} if used else {})
 
-    def lift_limit(self) -> None:
-        """Suggest without end, for a run that counts the trials itself."""
-        self._num_samples = -1
+    def set_num_samples(self, num_samples: int) -> None:
+        """With -1 it suggests without end, for a run that counts the trials itself."""
+        self._num_samples = num_samples
         self._plan = None
 
     def withdraw(self, trial_id: str, substitute: dict[Any, Any] | None) -> None:
@@ -106,13 +119,12 @@ class Model:
         if substitute is not None:
             self._trials[trial_id] = _Trial(substitute, self.space.locate(substitute, {}))
 
-    def _draw(self, key: str) -> Draws:
+    def _draw(self, key: str, known: Sequence[_Trial]) -> Draws:
         """What Hyperopt suggests for each label."""
         if not self.space.params:
             return {}
         if self._domain is None:
             self._domain = hyperopt.Domain(None, self.space.params)
-        known = (*self._learned, *self._trials.values())
         usable = [trial for trial in known if trial.draws is not None and not trial.has_failed]
         documents = [self._document(number, trial) for number, trial in enumerate(usable)]
         (suggested,) = hyperopt.tpe.suggest(

@@ -9,6 +9,7 @@ from optuna.trial import Trial, TrialState
 
 from steadytune.errors import log
 from steadytune.experiment.values import Encoder, decode, flatten, plain
+from steadytune.search.added import check_names, fill_in
 from steadytune.search.limiters import scores_in
 from steadytune.search.optuna import study
 from steadytune.search.optuna.imputing import Imputer
@@ -17,6 +18,7 @@ from steadytune.search.optuna.points import DefinedPoints, with_point
 from steadytune.search.optuna.space import (
     Axes,
     Params,
+    RandomTrial,
     rerun,
     returned_for,
     run_definition,
@@ -24,7 +26,7 @@ from steadytune.search.optuna.space import (
 )
 from steadytune.search.optuna.sweep import Sweep, is_exhaustive
 from steadytune.search.random_source import random_chooser
-from steadytune.search.source import Suggestion
+from steadytune.search.source import Addition, Suggestion
 from steadytune.search.warm_start import Past
 from steadytune.space.compiled import Space
 from steadytune.space.constants import change_in
@@ -53,6 +55,7 @@ class Model:
     _sweep: Sweep | None = None  # only with a sampler that lists its points
     _imputer: Imputer | None = None  # only if failed trials are learned
     _withdrawn = 0  # how many suggestions were duplicates
+    _added: frozenset[str] = frozenset()  # the trials that users added
     mirror: Mirror | None = None  # only with a storage
 
     def __init__(
@@ -173,13 +176,44 @@ class Model:
         if self._plan is None:
             points = [] if self._define else [nested(point, self._raw) for point in self._points]
             self._plan = GridPlan(self._space, self._num_samples, points)
-            for config in self._configs.values():
-                self._plan.claim(config)
+            for trial_id, config in self._configs.items():
+                if trial_id not in self._added:
+                    self._plan.claim(config)
         return self._plan
+
+    def set_num_samples(self, num_samples: int) -> None:
+        self._num_samples = num_samples
+        self._plan = None
+
+    def draw_added(self, addition: Addition) -> Suggestion:
+        """A config with the given values, and the rest at random."""
+        if not self._define:
+            trial = RandomTrial({}, addition.key)
+
+            def choose(name: str, domain: Domain) -> Any:
+                axis = self._axes.by_name.get(name)
+                if axis is None or isinstance(domain, Weighted):
+                    return random_chooser(addition.key)(name, domain)
+                return axis.answer(trial._suggest(name, axis.distribution))
+
+            return fill_in(self._space, addition, choose)
+        given = flatten(addition.values)
+        trial = RandomTrial(given, addition.key)
+        whole = merged(self._raw, run_definition(self._define, trial, self._raw))
+        check_names(given, flatten(whole), "the config that the space's function gives for it")
+        others = {name: value for name, value in given.items() if name not in trial.params}
+        rest = Addition(others, addition.key, addition.notes)
+        suggestion = fill_in(Space(whole), rest, random_chooser(addition.key))
+        return Suggestion(suggestion.config, trial.params | suggestion.varied)
+
+    def adopt(self, trial_id: str, config: dict[Any, Any]) -> None:
+        """Take an added trial as running."""
+        self._added |= {trial_id}
+        self._take_as_running(trial_id, config, {})
 
     def suggest(self, trial_id: str) -> Suggestion | None:
         """The next trial, or None if there are no more."""
-        key = f"{self._seed}:{len(self._configs)}"
+        key = f"{self._seed}:{len(self._configs) - len(self._added)}"
         if self._learned:
             # Otherwise a search would repeat the trials of one with the same seed that it learned.
             key += f"+{self._learned}"
@@ -319,10 +353,15 @@ class Model:
 
     def recall(self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]) -> bool:
         """Take an earlier driver's trial as running. Returns whether it fits the space."""
-        self._configs[trial_id] = config
         self.plan().claim(config)
         self._newest_notes = decode(origin.get("optuna", {}))
         self._note_made(self._newest_notes)
+        return self._take_as_running(trial_id, config, origin)
+
+    def _take_as_running(
+        self, trial_id: str, config: dict[Any, Any], origin: dict[str, Any]
+    ) -> bool:
+        self._configs[trial_id] = config
         params, notes = self._fit(config, origin)
         if params is not None:
             self._numbers[trial_id] = self._add(params, TrialState.RUNNING, notes)
@@ -376,7 +415,7 @@ class Model:
         notes = self._newest_notes
         if not self._define or notes.get("space") != self._axes.signature:
             return []
-        newest = next(reversed(self._configs))
+        newest = next(each for each in reversed(self._configs) if each not in self._added)
         number = self._numbers.get(newest, 0)
         today = returned_for(self._define, notes["params"], number)
         again = returned_for(self._define, notes["params"], number)

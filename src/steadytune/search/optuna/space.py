@@ -10,6 +10,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.samplers import RandomSampler
 from optuna.trial import FixedTrial
 
 from steadytune.experiment.values import describe, fingerprint, flatten
@@ -235,3 +236,23 @@ def run_definition(
             f"A define-by-run function must return a dict or None, not {describe(returned)}."
         )
     return nested({**trial.params, **(returned or {})}, like)
+
+
+class RandomTrial(_Rerun):
+    """Answers with the given values, and draws the others at random, apart from any study."""
+
+    def __init__(self, given: Mapping[str, Any], key: str) -> None:
+        self._answers = dict(given)
+        super().__init__(self._answers, number=0)
+        self._sampler = RandomSampler(seed=int(fingerprint(key), 16) % 2**32)
+
+    def _suggest(self, name: str, distribution: BaseDistribution) -> Any:
+        if name not in self._answers:
+            unused: Any = None  # This sampler looks at neither a study nor a trial.
+            draw = self._sampler.sample_independent(unused, unused, name, distribution)
+            self._answers[name] = draw
+        try:
+            return super()._suggest(name, distribution)
+        except _Misfit:
+            value = describe(self._answers[name])
+            raise ValueError(f"{name!r} cannot be {value} in {distribution}.") from None

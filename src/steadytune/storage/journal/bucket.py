@@ -10,6 +10,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from msgspec import structs
+
 from steadytune.errors import StorageError
 from steadytune.experiment.records import Entry
 from steadytune.storage.journal import base
@@ -116,7 +118,7 @@ class BucketJournal:
         self.sync()
 
     def _queue(self, entry: Entry) -> None:
-        line = seal(Entry(entry.time, entry.elapsed, entry.records, after=self._checksum))
+        line = seal(structs.replace(entry, synced=0, after=self._checksum))
         self._checksum = checksum_of(line)
         if self.spool:
             self.spool.append(line, unsent=len(self._lines))

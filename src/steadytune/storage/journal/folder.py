@@ -98,7 +98,12 @@ class FolderJournal:
             if self._length > base.SEGMENT_BYTES:
                 self._roll_over()
             chained = Entry(
-                entry.time, entry.elapsed, entry.records, synced=self._synced, after=self._checksum
+                entry.time,
+                entry.elapsed,
+                entry.records,
+                synced=self._synced,
+                after=self._checksum,
+                steered=entry.steered,
             )
             line = seal(chained)
             self._file.append(line)
