@@ -11,6 +11,7 @@ from steadytune.controller.steering import Steering
 from steadytune.driver.loop import Driver
 from steadytune.driver.requests import RequestReader
 from steadytune.driver.setup import RunSetup
+from steadytune.experiment.state import TrialState
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.plugin_state import PluginState
 from steadytune.storage.writer.folder import FolderWriter
@@ -115,6 +116,10 @@ def forget_which_requests_were_answered(monkeypatch):
     monkeypatch.setattr(Steering, "receive", receive_anew)
 
 
+def wait_for_a_trial_that_the_user_has_paused(monkeypatch):
+    monkeypatch.setattr(TrialState, "is_parked", False)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
@@ -127,6 +132,7 @@ def forget_which_requests_were_answered(monkeypatch):
         (resume_a_plug_in_from_nothing, "lost count|forgotten"),
         (resume_a_callback_from_nothing, "a callback lost its state"),
         (forget_which_requests_were_answered, "a request was applied twice"),
+        (wait_for_a_trial_that_the_user_has_paused, "a paused trial blocked the others"),
     ],
 )
 def test_the_simulator_catches_broken_code_and_names_the_seed(monkeypatch, sabotage, complaint):

@@ -4,6 +4,7 @@ import pytest
 from support import wait_for
 
 import steadytune as tune
+from steadytune.experiment.repeats import groups_of
 from steadytune.schedulers import AutoScheduler, PopulationBasedTraining
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Repeater, Searcher
 from steadytune.search.bohb import TuneBOHB
@@ -138,8 +139,6 @@ def test_a_users_searcher_learns_once_and_must_be_given_its_own_keys(fit, answer
     ],
 )
 def test_an_added_config_gets_its_repeats_amid_those_of_another(fit, settings, tmp_path):
-    from steadytune.experiment.repeats import groups_of
-
     fit(lambda run: run.add({"x": 0.25}), **settings())
     groups = groups_of(tune.control(tmp_path / "run")._live_run.state)
     assert [[trial.index for trial in group] for group in groups] == [[0, 3], [1, 2], [4, 5]]
@@ -165,7 +164,9 @@ def test_a_duplicate_is_refused_if_the_run_skips_them(fit, answers):
 def test_a_key_that_only_pbt_supplies_can_be_given_and_its_population_stays_finite(fit, answers):
     pbt = PopulationBasedTraining(hyperparam_mutations={"lr": tune.uniform(0, 1)})
     asks = (lambda run: run.add({"lr": 0.5}), lambda run: run.set(num_samples=-1))
-    assert fit(*asks, scheduler=pbt)[2].config["lr"] == 0.5
+    first, second = (each.config["lr"] for each in fit(name="plain", scheduler=pbt))
+    rates = [each.config["lr"] for each in fit(*asks, scheduler=pbt)]
+    assert sorted(rates) == sorted([first, second, 0.5])
     assert "needs a population's size" in answers()[1].text
 
 

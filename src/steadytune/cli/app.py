@@ -3,6 +3,7 @@
 To add a verb:
 
 1. Write `cli/<verb>.py`, with a function `<verb>` that takes plain values and does the work.
+   The verbs that only send a request share `cli/steer.py`.
 2. Add `<verb>_command` below. Its parameters are the options, and its docstring is the help.
 3. Import the verb's module inside that function, so that `--help` stays quick. Do so within
    `_opened_run` or `_errors_as_one_line`, which turn an error into a message and an exit status.

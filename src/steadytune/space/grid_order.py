@@ -34,7 +34,12 @@ class _Stretch:
     samples: int | None  # None for no end
     # How many existing trials each grid point has. They fill its earliest passes.
     claims: dict[int, int] = field(default_factory=dict)
-    taken: dict[int, int] = field(default_factory=dict)  # the same, with the slots of `next`
+    walked: int = 0  # how many of its slots `next` has given or passed over
+
+    def claim_walked(self) -> None:
+        passes, points = divmod(self.walked, self.space.size)
+        for point in range(self.space.size if passes else points):
+            self.claims[point] = max(self.claims.get(point, 0), passes + (point < points))
 
     @property
     def unclaimed(self) -> int:
@@ -98,8 +103,7 @@ class GridPlan:
         *points, rest = self._stretches
         rest.samples = None if num_samples == -1 else max(num_samples - len(points), 0)
         for stretch in self._stretches:
-            stretch.claims |= stretch.taken
-            stretch.taken = {}
+            stretch.claim_walked()
         surplus = self._surplus
         self._surplus = []
         for config in surplus:
@@ -129,7 +133,7 @@ class GridPlan:
             for sample in samples:
                 for point in range(stretch.space.size):
                     if stretch.claims.get(point, 0) <= sample:
-                        stretch.taken[point] = sample + 1
+                        stretch.walked = sample * stretch.space.size + point + 1
                         yield Slot(stretch.space, point, stretch.first_sample + sample)
 
 
