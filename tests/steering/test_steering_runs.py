@@ -172,3 +172,19 @@ class TestInABucket:
         results = tune.load(search.path)
         assert [each.trial_id for each in results if each.config["x"] == 0.5] == [added.trial]
         assert [each.reason for each in results] == ["stopped on request", *["completed"] * 2]
+
+
+@pytest.mark.heavy
+def test_num_samples_stands_for_the_count_of_a_grid_sweep(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text("import steadytune; steadytune.report({'loss': 1})")
+    Path("grid.yaml").write_text(
+        "{program: train.py, method: grid, parameters: {x: {values: [1, 2, 3, 4]}}}"
+    )
+    sweep = ("run", "grid.yaml", "--storage-path", ".", "--count")
+    command(*sweep, "1")
+    command("set", "grid", "num_samples=2")
+    command(*sweep, "1")
+    assert len(tune.load("grid")) == 2
+    command(*sweep, "9")
+    assert [each.config["x"] for each in tune.load("grid")] == [1, 2, 3, 4]

@@ -181,3 +181,30 @@ def test_what_was_set_holds_until_the_scripts_value_changes(fit):
     assert len(fit(num_samples=3)) == 1
     assert len(fit(num_samples=2)) == 2
     assert len(fit(num_samples=3)) == 3
+
+
+def hyperopts_own():
+    from hyperopt import hp
+
+    return HyperOptSearch({"x": hp.uniform("x", 0, 1), "y": hp.uniform("y", 2, 3)})
+
+
+def optunas_own():
+    from optuna.distributions import FloatDistribution
+
+    return OptunaSearch({"x": FloatDistribution(0, 1), "y": FloatDistribution(2, 3)})
+
+
+def bohbs_own():
+    from ConfigSpace import ConfigurationSpace
+
+    return TuneBOHB(ConfigurationSpace({"x": (0.0, 1.0), "y": (2.0, 3.0)}))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("search", [hyperopts_own, optunas_own, bohbs_own])
+def test_the_rest_is_drawn_from_a_librarys_own_space(fit, answers, search):
+    asks = (lambda run: run.add({"x": 0.25}), lambda run: run.add({"yy": 2.5}))
+    added = fit(*asks, space={}, search_alg=search())[1].config
+    assert added["x"] == 0.25 and 2 <= added["y"] <= 3
+    assert "Did you mean 'y'?" in answers()[1].text

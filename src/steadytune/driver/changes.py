@@ -28,8 +28,10 @@ class Limits:
         self._state = state
         config = settings.tune_config
         budget = math.inf if config.time_budget_s is None else seconds("", config.time_budget_s)
+        # In a sweep that cuts its grid short, that count stands for `num_samples`.
+        count = getattr(settings.search, "_max_trials", None) or config.num_samples
         self._scripts: dict[str, Any] = {
-            "num_samples": int(config.num_samples),
+            "num_samples": int(count),
             "max_concurrent_trials": int(config.max_concurrent_trials or 0) or None,
             "time_budget_s": budget if math.isfinite(budget) else None,
         }

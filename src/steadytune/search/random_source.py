@@ -57,6 +57,7 @@ class RandomSource:
         max_trials: int | None = None,
     ) -> None:
         self._max_trials = max_trials
+        self._counts_trials = max_trials is not None  # and not passes over the grid
         self._whole_space = space
         self._slot: Slot | None = None  # the current one
         self._plan = plan
@@ -110,7 +111,10 @@ class RandomSource:
         self._count_trials()
 
     def set_num_samples(self, num_samples: int) -> None:
-        self._plan.set_num_samples(num_samples)
+        if self._counts_trials:
+            self._max_trials = None if num_samples == -1 else num_samples
+        else:
+            self._plan.set_num_samples(num_samples)
         self._count_trials()
 
     def _count_trials(self) -> None:
