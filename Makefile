@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 OLDEST ?= $(VENV)-oldest
 RIVALS ?= $(VENV)-rivals
+RIVAL_DASHBOARD ?= $(VENV)-optuna-dashboard
 SEEDS ?= 50000
 FIRST ?= 0
 ROUNDS ?= 200
@@ -16,17 +17,22 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Tests start thousands of processes, which would each compile the source if Python may not cache it.
 PYTEST := $(BIN)/python -m compileall -q src tests && $(BIN)/python -m pytest -n auto --dist worksteal
 
+# The front end is plain JavaScript with no build step. These tools only check it.
+WEB := src/steadytune/display/report/web
+WEB_TOOLS := typescript@5.9.3 prettier@3.6.2
+WEB_BIN := $(VENV)/node/node_modules/.bin
+
 # What the tests on the oldest versions need beside the extras, and those that use these libraries.
 OLDEST_TOOLS := cmaes flask flask-cors fsspec hypothesis "moto[s3]" omegaconf pytest pytest-timeout scipy selenium
 OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.py tests/results \
 	tests/releases/test_stored_formats.py tests/storage/test_remote_checkpoint.py \
 	tests/display/test_display_board.py tests/display/test_display_terminal.py \
-	tests/display/test_html_report.py tests/display/test_html_report_browser.py \
+	tests/display/test_html_report.py tests/display/test_dashboard_server.py \
 	tests/storage/test_store_contract.py tests/storage/buckets/test_bucket_access.py tests/backends/ray
 
 .PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
 .PHONY: bench bench-scale bench-methods bench-storage bench-cluster bench-commands
-.PHONY: bench-quality bench-training bench-slurm
+.PHONY: bench-quality bench-training bench-slurm bench-dashboard
 .NOTPARALLEL:
 
 help:
@@ -36,7 +42,7 @@ help:
 	@echo "make test-heavy     the slow tests, and those of PyTorch, TensorFlow and Ray"
 	@echo "make test-all       both"
 	@echo "make test-oldest    the tests that use a dependency, on its oldest supported version"
-	@echo "make lint           ruff, mypy and the import layers"
+	@echo "make lint           ruff, mypy, the import layers, and tsc and prettier on the front end"
 	@echo "make soak           simulate SEEDS runs with faults, from seed FIRST"
 	@echo "make soak-kill      kill a real driver ROUNDS times"
 	@echo "make soak-cluster   run PBT on a Ray cluster while its nodes and driver are killed"
@@ -44,6 +50,7 @@ help:
 	@echo "make bench-scale    time, memory and open files up to 100,000 trials"
 	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
 	@echo "make bench-slurm    200 short trials on SLURM, beside one job for each"
+	@echo "make bench-dashboard the dashboard on 10,000 trials, beside optuna-dashboard"
 	@echo "make bench-commands the cost of a command, of a child's report and of steadytune send"
 	@echo "make bench-methods  PBT, Optuna and ASHA against their baselines, or only PARTS"
 	@echo "make bench-quality  regret against compute on the learning curves in the folder CURVES"
@@ -122,11 +129,26 @@ bench-training: $(VENV)/dev.stamp $(VENV)/heavy.stamp
 bench-storage: $(VENV)/dev.stamp minio
 	PYTHONPATH=tests $(BIN)/python benchmarks/storage.py
 
-lint: $(VENV)/dev.stamp
+bench-dashboard: $(VENV)/dev.stamp $(RIVAL_DASHBOARD)/rival.stamp
+	PYTHONPATH=tests $(BIN)/python benchmarks/dashboard.py --rival $(RIVAL_DASHBOARD)/bin/optuna-dashboard $(OPTIONS)
+
+$(RIVAL_DASHBOARD)/rival.stamp: constraints.txt
+	$(PYTHON) -m venv $(RIVAL_DASHBOARD)
+	$(RIVAL_DASHBOARD)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt optuna-dashboard
+	@touch $@
+
+lint: $(VENV)/dev.stamp $(VENV)/node/tools.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(WEB_BIN)/tsc
+	$(WEB_BIN)/prettier --print-width 100 --check "$(WEB)/*.{js,ts,css}"
+
+$(VENV)/node/tools.stamp: Makefile | $(BIN)/pip
+	@command -v npm >/dev/null || { echo "Checking the front end needs Node.js and npm."; exit 1; }
+	npm install --silent --no-audit --no-fund --no-package-lock --prefix $(VENV)/node $(WEB_TOOLS)
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("steadytune needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12 ...")'

@@ -72,7 +72,9 @@ class RunBuilder:
     def report(self, trial, metrics, save=False):
         """One result. A saved checkpoint holds the file `step`, with the iteration."""
         state = self.state.trials[trial]
-        iteration = state.length + 1
+        last = state.last
+        is_first = last is None or last.attempt is not state.attempt
+        iteration = (state.attempt.iteration if is_first else last.iteration) + 1
         records = [r.Reported(trial, encode_metrics(metrics), iteration, 1.0, float(iteration))]
         if save:
             name = checkpoint_name(state.checkpoints_made, state.attempts)
@@ -91,6 +93,15 @@ class RunBuilder:
             for key in unneeded(self.state, trial):
                 self.write(r.Released(trial.id, key))
                 self.run.store.delete([key])
+
+    def clone(self, trial, donor, config):
+        """Start a running trial again from its donor's latest checkpoint, with a new config."""
+        giver = self.state.trials[donor]
+        changes = {name: [giver.config[name], value] for name, value in config.items()}
+        self.end(trial, Status.PAUSED, Cause.YIELDED, "cloning")
+        key = giver.latest_checkpoint.key
+        self.write(r.Cloned(trial, donor, key, giver.config | config, changes))
+        self.start(trial)
 
     def end(self, trial, status=Status.TERMINATED, cause=Cause.COMPLETED, reason="completed"):
         """Decide on a trial, end its attempt if it has one, and settle it."""

@@ -51,10 +51,11 @@ def test_export_says_how_each_trials_config_stands(asked, cli):
 
 
 def test_the_report_plots_the_front(asked):
-    content = content_of(asked()._view.run, None, None)
-    plot = content["plots"]["front"]
-    assert [len(plot[kind]) for kind in ("front", "beaten", "missed")] == [2, 1, 1]
-    assert content["header"]["best"]["score"] == "5.5"
+    content = content_of(asked()._view.run, None, None)["changes"]
+    facts = [row["facts"] for row in content["rows"] if "point" in row]
+    kinds = sorted((each["feasible"], each["on_front"]) for each in facts)
+    assert kinds == [("False", "False"), ("True", "False"), ("True", "True"), ("True", "True")]
+    assert content["header"]["best"]["score"] == 5.5
     assert "latency <= 20, met by 3 of 4 configs" in content["header"]["notice"]
 
 
@@ -64,4 +65,4 @@ def test_all_say_when_no_config_meets_the_constraints(asked, cli):
     assert results.get_pareto_front() == []
     assert message in cli("best", results.experiment_path, status=2)
     assert message in cli("status", results.experiment_path)
-    assert message in content_of(results._view.run, None, None)["header"]["notice"]
+    assert message in content_of(results._view.run, None, None)["changes"]["header"]["notice"]

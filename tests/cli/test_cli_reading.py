@@ -262,7 +262,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, env=os.environ | ENV, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "verify" in done.stdout and "typer" in imported
-    assert not imported & {"numpy", "pandas", "msgspec", "plotly", "steadytune.storage"}
+    assert not imported & {"numpy", "pandas", "msgspec", "starlette", "steadytune.storage"}
 
 
 @pytest.mark.parametrize("verb", [command.name for command in app.registered_commands])

@@ -1,11 +1,10 @@
-"""What the report holds. test_html_report_browser.py checks what a browser makes of it."""
+"""What the report holds. test_pages_browser.py checks what a browser makes of it."""
 
 import json
 import math
 import pickle
 import random
 import re
-import sys
 from importlib import metadata
 
 import pytest
@@ -13,10 +12,10 @@ from journals import RunBuilder
 
 import steadytune as tune
 from steadytune.display.report import write_report
-from steadytune.display.report.content import content_of
-from steadytune.display.report.observers import MAX_POINTS, Curve
-from steadytune.display.report.parameters import axis
-from steadytune.experiment import records as r
+from steadytune.display.report.content import MAX_POINTS, content_of
+from steadytune.display.report.header import changes_since, records_of
+from steadytune.display.report.model import RunModel
+from steadytune.display.report.parameters import both_ends
 from steadytune.experiment.records import Cause, Status
 
 MARKUP = "</script><b>bold</b>"
@@ -31,27 +30,31 @@ def content(writer, metric=None, mode=None):
     return content_of(writer.run, metric, mode)
 
 
-def scores(page):
-    return [row[3] for row in page["table"]["rows"]]
+def rows(page, kind="rows"):
+    return sorted(page["changes"][kind], key=lambda row: row["key"])
+
+
+def scores(page, metric="score"):
+    return [row["metrics"].get(metric) for row in rows(page)]
 
 
 def test_best_trial_is_the_one_that_the_result_grid_picks(writer, tmp_path):
     for x, series in enumerate([[9, 1], [math.nan], [2, 3], [math.inf], [3], [-math.inf], []]):
         writer.trial(series, {"x": x})
     page = content(writer)
+    header = page["changes"]["header"]
     assert tune.load(tmp_path / "exp").get_best_result().config == {"x": 2}
-    assert page["header"]["best"] == {"row": 2, "score": "3", "config": [("x", "2")]}
+    assert header["best"] == {"trial": 2, "score": 3, "config": [("x", "2")]}
     assert scores(page) == [1, "nan", 3, "inf", 3, "-inf", None]
-    assert "leave out 4 trials" in page["header"]["notice"]
-    assert [dot[2] for dot in page["plots"]["progress"]["dots"]] == [3, 3, 1]
-    assert content(writer, mode="min")["header"]["best"]["row"] == 0
+    assert "leave out 4 trials" in header["notice"]
+    assert content(writer, mode="min")["changes"]["header"]["best"]["trial"] == 0
 
 
 def test_best_score_over_time_follows_the_order_of_results(writer):
     trials = [writer.start(writer.create()) for _ in range(3)]
     for writer.elapsed, index, score in [(1, 2, 5), (2, 1, 4), (3, 0, 6)]:
         writer.report(trials[index], {"score": score})
-    assert content(writer)["plots"]["progress"]["records"] == [(2, 1, 5), (0, 3, 6)]
+    assert records_of(RunModel(writer.run)) == [(1, 5), (3, 6)]
 
 
 def test_results_that_a_retry_withdrew_leave_the_score_and_the_curve(writer):
@@ -61,18 +64,18 @@ def test_results_that_a_retry_withdrew_leave_the_score_and_the_curve(writer):
     writer.report(trial, {"val": {"loss": 1}})
     writer.fail(trial, ValueError("boom"), retry=True)
     page = content(writer, "val/loss", "min")
-    assert scores(page) == [3]
-    assert page["plots"]["curves"]["lines"] == [{"row": 0, "x": [1], "y": [3]}]
+    assert scores(page, "val/loss") == [3]
+    curve = page["trials"][0]["curves"]["val/loss"]
+    assert (curve["iterations"], curve["values"]) == ([1], [3])
+    assert ("results", "2") in page["changes"]["header"]["tiles"]
 
 
-@pytest.mark.parametrize("length", [1, 200, 201, 202, 400, 401, 403, 5001])
-def test_a_long_curve_keeps_its_ends_and_even_spacing(length):
-    curve = Curve()
-    for position in range(1, length + 1):
-        curve.add(position, 0.0)
-    positions = [position for position, _ in curve.points]
-    assert min(length, MAX_POINTS // 2) <= len(positions) <= MAX_POINTS
-    assert positions == [*range(1, length, curve.stride), length]
+@pytest.mark.parametrize("length", [1, 200, 201, 400, 401, 1001])
+def test_a_long_curve_keeps_its_ends_and_even_spacing(writer, length):
+    writer.trial([0.5] * length)
+    curve = content(writer)["trials"][0]["curves"]["score"]
+    assert curve["iterations"] == [*range(1, length, math.ceil(length / MAX_POINTS)), length]
+    assert curve["thinned"] is (length > MAX_POINTS)
 
 
 def test_timeline_has_failures_and_resumes(writer, tmp_path):
@@ -86,30 +89,79 @@ def test_timeline_has_failures_and_resumes(writer, tmp_path):
     resumed.start(trial)
     resumed.elapsed = 6
     resumed.report(trial, {"score": 1})
-    timeline = content(resumed)["plots"]["timeline"]
-    assert timeline["resumes"] == [5]
-    assert [(b["start"], b["end"], b["outcome"], b["text"][1]) for b in timeline["bars"]] == [
+    page = content(resumed)
+    assert page["changes"]["header"]["resumes"] == [5]
+    assert [(s["start"], s["end"], s["outcome"], s["reason"]) for s in rows(page, "spans")] == [
         (0, 2, "failed", "ValueError: boom"),
         (2, 5, "interrupted", "interrupted: SIGTERM"),
-        (5, 6, "running", ""),
+        (5, None, "running", ""),
     ]
 
 
-def test_lineage_marks_the_clones_that_led_to_the_best_trial(writer):
+def test_a_clone_inherits_only_the_results_that_led_to_its_weights(writer):
     a, b, c = (writer.start(writer.create({"lr": lr})) for lr in (1, 2, 3))
-    # `b` gives its checkpoint to `c` before it takes `a`'s, so `a` is no ancestor of `c`.
-    for writer.elapsed, donor, heir in [(1, b, c), (2, a, b)]:
-        writer.report(donor, {"score": 1}, save=True)
-        key = writer.state.trials[donor].latest_checkpoint.key
-        writer.write(r.Cloned(heir, donor, key, {"lr": 7}, {"lr": [2, 7]}))
-    writer.report(c, {"score": 9})
+    for trial, score in ((a, 10), (b, 20), (c, 30)):
+        writer.report(trial, {"score": score}, save=True)
+    writer.clone(c, a, {"lr": 4})  # This is thrown away with c's next clone.
+    writer.report(c, {"score": 31})
+    writer.report(b, {"score": 21}, save=True)
+    writer.report(b, {"score": 22})  # after the checkpoint that c takes
+    writer.clone(c, b, {"lr": 5})
+    writer.clone(b, a, {"lr": 6})  # after b gave its checkpoint, so a is no ancestor of c
+    writer.report(c, {"score": 32})
     page = content(writer)
-    links = page["plots"]["lineage"]["links"]
-    assert [(each["from"], each["to"], each["best"]) for each in links] == [
-        ((1, 1), (1, 2), True),
-        ((2, 0), (2, 1), False),
+    held = page["trials"][2]
+    assert held["curves"]["score"]["values"] == [20, 21, 32]
+    assert held["own"]["score"]["values"] == [30, 31, 32]
+    assert [era["params"]["lr"] for era in held["own"]["score"]["eras"]] == [3, 4, 5]
+    assert held["detail"]["schedule"] == [
+        {"first": 1, "last": 2, "trial": 1, "params": {"lr": 2}},
+        {"first": 3, "last": 3, "trial": 2, "params": {"lr": 5}},
     ]
-    assert [row[7] for row in page["table"]["rows"]] == [1, 7, 7]
+    assert held["detail"]["links"] == [1]
+    assert [(link["donor"], link["trial"]) for link in rows(page, "links")] == [
+        (0, 2),
+        (1, 2),
+        (0, 1),
+    ]
+
+
+@pytest.mark.parametrize("settings", [{}, {"constraints": ("score < 0.8",)}])
+def test_a_model_that_follows_a_run_agrees_with_one_that_reads_it_anew(tmp_path, settings):
+    writer = RunBuilder(tmp_path, metric="score", mode="max", **settings)
+    model = RunModel(writer.run)
+    draw = random.Random(0)
+    trials = [writer.start(writer.create({"lr": lr})) for lr in range(4)]
+    seen = {"rows": {}, "spans": {}, "links": {}}
+    version = 0
+    for writer.elapsed in range(120):
+        trial, donor = draw.sample(trials, 2)
+        if draw.random() < 0.1:
+            writer.fail(trial, ValueError("boom"), retry=True)
+            writer.start(trial)
+        elif draw.random() < 0.1 and writer.state.trials[donor].checkpoints:
+            writer.clone(trial, donor, {"lr": draw.random()})
+        else:
+            writer.report(trial, {"score": draw.random()}, save=draw.random() < 0.3)
+        if writer.elapsed == 119:
+            writer.close()
+        model.refresh()
+        changes = changes_since(model, model.epoch, version)
+        version = changes["version"]
+        for kind, held in seen.items():
+            held |= {row["key"]: row | {"version": 1} for row in changes[kind]}
+    anew = changes_since(RunModel(writer.run))
+    assert seen == {kind: {row["key"]: row for row in anew[kind]} for kind in seen}
+    assert changes["header"] == anew["header"]
+
+
+def test_a_report_that_is_full_keeps_the_best_and_the_failed_trials(writer, monkeypatch):
+    monkeypatch.setattr("steadytune.display.report.content.MAX_BYTES", 50_000)
+    for score in range(200):
+        writer.trial([score], error=ValueError("boom") if score == 7 else None)
+    page = content(writer)
+    assert len(rows(page)) == 200
+    assert {7, *range(150, 200)} < page["trials"].keys() < set(range(200))
 
 
 @pytest.mark.parametrize(("count", "is_few"), [(30, True), (120, False)])
@@ -120,21 +172,12 @@ def test_importance_finds_the_parameter_that_matters(writer, count, is_few):
         writer.trial(
             [config["x"]], config | ({"depth": draw.randrange(9)} if config["kind"] else {})
         )
-    found = content(writer)["plots"]["importance"]
+    found = content(writer)["importance"]
     assert found["bars"][0][0] == "x"
     # Optuna 4 leaves out the parameters that only some trials have.
     conditional = set() if metadata.version("optuna").startswith("4.") else {"depth"}
     assert {name for name, _ in found["bars"]} == {"noise", "x", "kind"} | conditional
     assert bool(found["caution"]) is is_few
-
-
-def test_an_axis_has_a_place_for_every_kind_of_value():
-    found = axis("lr", [None, "auto", *(10.0**power for power in range(-8, 1))])
-    assert found["at"] == sorted(set(found["at"]))
-    assert [label for _, label in found["ticks"]] == [
-        *("not set", "auto"),
-        *("1e-08", "1e-06", "0.0001", "0.01", "1"),
-    ]
 
 
 @pytest.mark.parametrize(
@@ -156,12 +199,6 @@ def test_a_bad_metric_or_mode_is_refused_in_one_line(tmp_path, arguments, messag
     assert not (tmp_path / "page.html").exists()
 
 
-def test_missing_plotly_names_the_extra(writer, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "plotly.offline", None)
-    with pytest.raises(ImportError, match=r"needs plotly.*\[report\]"):
-        write_report(writer.run, tmp_path / "page.html")
-
-
 def test_page_embeds_any_value_and_unpickles_none(writer, tmp_path, monkeypatch):
     writer.trial([1], {"text": MARKUP, "model": random.Random, "huge": 10**5000, "odd": "\ud800"})
     for name in ("load", "loads"):
@@ -169,10 +206,10 @@ def test_page_embeds_any_value_and_unpickles_none(writer, tmp_path, monkeypatch)
     write_report(writer.run, tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     data = json.loads(re.search('type="application/json">(.*?)</script>', text)[1])
-    assert data["table"]["rows"][0][7:-1] == [
+    assert list(rows(data)[0]["params"].values()) == [
         MARKUP,
         "random.Random",
-        "<a huge integer>",
+        both_ends(hex(10**5000)),
         r"\ud800",
     ]
 

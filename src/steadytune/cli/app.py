@@ -476,6 +476,27 @@ def set_command(
     )
 
 
+@app.command("dashboard")
+def dashboard_command(
+    path: Annotated[str, Argument(metavar="PATH", help="One experiment, or a storage path.")],
+    port: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=65535, help="Default: 8642, or any if that is taken."),
+    ] = None,
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="Where to listen. 0.0.0.0 is everywhere.")
+    ] = "127.0.0.1",
+    read_only: Annotated[bool, Option("--read-only", help="Allow no steering.")] = False,
+    options: StorageOptions = None,
+) -> None:
+    """Watch and steer runs in a browser, until Ctrl-C."""
+    with _errors_as_one_line():
+        from steadytune.cli.dashboard import dashboard
+        from steadytune.cli.lookup import store_at
+
+        dashboard(store_at(path, options), host=host, port=port, read_only=read_only)
+
+
 @app.command("send")
 def send_command(
     metrics: Annotated[

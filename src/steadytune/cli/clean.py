@@ -19,8 +19,9 @@ from typing import NoReturn
 
 from msgspec import structs
 
-from steadytune.cli.output import explain_phase, say, table, write
+from steadytune.cli.output import say, table, write
 from steadytune.cli.verify import damage_in
+from steadytune.display.phase import explain_phase
 from steadytune.display.text import clip, counted, size
 from steadytune.errors import DamagedError, StorageError, check_number
 from steadytune.experiment import records as r

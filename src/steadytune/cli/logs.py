@@ -8,15 +8,13 @@ from collections.abc import Iterator
 
 from steadytune.cli.lookup import find_trial
 from steadytune.cli.output import say_json, write
-from steadytune.display.text import safe
+from steadytune.display.text import harmless
 from steadytune.errors import StorageError
 from steadytune.experiment.state import TrialState
 from steadytune.experiment.transitions import FINISHED
 from steadytune.results.live import LiveRun
-from steadytune.storage.run import Run
+from steadytune.storage.run import LOG_FILES, Run
 from steadytune.storage.stores.base import Disk, Store
-
-_USUAL_FILES = ("output.log", "stdout", "stderr")
 
 
 class _Tail:
@@ -65,7 +63,7 @@ class _Printer:
             self._decoders[name] = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         text = self._decoders[name].decode(chunk, final=not chunk)
         if not self._as_json:
-            write(_harmless(text))
+            write(harmless(text))
         elif not self._is_following:
             self.texts[name] = self.texts.get(name, "") + text
         elif text:
@@ -87,7 +85,7 @@ def logs(
     store = run.store
     trial = find_trial(live_run.state, word)
     folder = trial.created.folder
-    wanted = (file,) if file else _USUAL_FILES
+    wanted = (file,) if file else LOG_FILES
     printer = _Printer(raw=raw, as_json=as_json, is_following=interval is not None)
     tails: dict[str, _Tail] = {}
 
@@ -124,9 +122,3 @@ def _advice_on_missing_log(live_run: LiveRun, trial: TrialState) -> str:
     if not isinstance(live_run.run.store, Disk) and not live_run.state.closed:
         return "A bucket gets it when an attempt ends, and every SyncConfig.sync_period."
     return "If log_to_file named another, pass --file."
-
-
-def _harmless(text: str) -> str:
-    """Spell out control characters but for newlines and tabs. A carriage return ends a line."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return "\n".join("\t".join(map(safe, line.split("\t"))) for line in lines)

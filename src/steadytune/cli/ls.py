@@ -11,17 +11,15 @@ from steadytune.cli.run_summary import (
 )
 from steadytune.errors import StorageError, UnavailableError
 from steadytune.results.live import LiveRun
-from steadytune.storage.run import Run, run_numbers
+from steadytune.storage.run import Run, runs_under
 from steadytune.storage.stores.base import Store
-from steadytune.storage.stores.folder import Folder
-from steadytune.storage.stores.object_store import ObjectStore
 
 _TITLES = ("experiment", "run", "state", "started", "trials", "best")
 
 
 def ls(store: Store, *, as_json: bool) -> None:
     """List every run. If some cannot be read, raise the first one's error after the list."""
-    summaries = list(filter(None, map(_summary_of, _runs_under(store))))
+    summaries = list(filter(None, map(_summary_of, runs_under(store))))
     if not summaries:
         raise StorageError(
             f"{store.locate()} holds no steadytune experiment. Give a storage_path, or "
@@ -35,32 +33,6 @@ def ls(store: Store, *, as_json: bool) -> None:
     for summary in summaries:
         if "error" in summary:
             raise StorageError(summary["error"])
-
-
-def _runs_under(store: Store) -> list[Run]:
-    """The runs of `store` if it is an experiment, and else those of the experiments in it."""
-    if run_numbers(store):
-        experiments = [store]
-    else:
-        experiments = [_child_store(store, name) for name in store.children("")]
-    return [
-        Run(experiment, number)
-        for experiment in experiments
-        for number in _permitted_run_numbers(experiment)
-    ]
-
-
-def _child_store(store: Store, name: str) -> Store:
-    if isinstance(store, ObjectStore):
-        return store.at(store.address.path(name))
-    return Folder(store.locate(name))
-
-
-def _permitted_run_numbers(store: Store) -> list[int]:
-    try:
-        return run_numbers(store)
-    except PermissionError:  # A storage path may hold folders such as lost+found.
-        return []
 
 
 def _summary_of(run: Run) -> Document | None:

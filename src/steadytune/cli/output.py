@@ -14,9 +14,8 @@ from typing import Any
 from rich.cells import cell_len
 
 from steadytune.display.spelling import LONGEST_INT_BITS
-from steadytune.display.text import duration, safe
+from steadytune.display.text import safe
 from steadytune.experiment.values import plain
-from steadytune.results.live import LiveRun, Phase
 
 
 def write(text: str) -> None:
@@ -69,15 +68,3 @@ def _standard(value: Any) -> Any:
 
 def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
-
-
-def explain_phase(live_run: LiveRun) -> str:
-    """Whether a run goes on, has ended or has lost its driver, with the evidence for that."""
-    state = live_run.state
-    driver = state.opened.driver
-    if state.closed:
-        return "finished" if state.closed.complete else f"stopped: {state.closed.reason}"
-    age = duration(max(time.time() - state.time, 0))
-    who = f"its driver (host {driver.host}, pid {driver.pid})"
-    ended = " ended without closing the run, and" if live_run.phase is Phase.DEAD else ""
-    return f"{live_run.phase}: {who}{ended} last wrote {age} ago"

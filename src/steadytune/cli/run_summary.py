@@ -7,7 +7,7 @@ document, so that the two forms agree.
 from collections import Counter
 from typing import Any, TypeAlias
 
-from steadytune.cli.output import explain_phase
+from steadytune.display.phase import explain_phase
 from steadytune.display.text import brief, clip
 from steadytune.experiment.records import Mode, Status
 from steadytune.experiment.state import RunState

@@ -17,6 +17,12 @@ def safe(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def harmless(text: str) -> str:
+    """Spell out control characters but for newlines and tabs. A carriage return ends a line."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return "\n".join("\t".join(map(safe, line.split("\t"))) for line in lines)
+
+
 def clip(text: str, limit: int) -> str:
     """`text`, safe and on one line, in at most `limit` characters."""
     # Only the start is looked at, so that a huge text costs no more than a short one.

@@ -46,15 +46,20 @@ class Ancestry:
         if type(record) is r.Staged:
             self._makers[record.checkpoint] = state.checkpoints[record.checkpoint].step.attempt
 
-    def configs(self, trial: TrialState) -> list[tuple[int, Json]]:
-        """The configs behind the trial's last result, each after the iteration beside it."""
-        if trial.last is None:
-            return [(0, trial.created.config)]
-        newest_first: list[tuple[int, Json]] = []
-        attempt: Attempt | None = trial.last.attempt
+    def attempts(self, trial: TrialState) -> list[Attempt]:
+        """The attempts behind the trial's last result, oldest first. Each began where one saved."""
+        newest_first = []
+        attempt = trial.last.attempt if trial.last else None
         while attempt:
-            if newest_first and newest_first[-1][1] == attempt.config:
-                newest_first.pop()  # a pause or a retry, which changed nothing
-            newest_first.append((attempt.iteration, attempt.config))
+            newest_first.append(attempt)
             attempt = self._makers[attempt.checkpoint] if attempt.checkpoint else None
         return newest_first[::-1]
+
+    def configs(self, trial: TrialState) -> list[tuple[int, Json]]:
+        """The configs behind the trial's last result, each after the iteration beside it."""
+        configs: list[tuple[int, Json]] = []
+        for attempt in self.attempts(trial):
+            # A pause or a retry changes nothing.
+            if not configs or configs[-1][1] != attempt.config:
+                configs.append((attempt.iteration, attempt.config))
+        return configs or [(0, trial.created.config)]

@@ -14,7 +14,9 @@ from steadytune.experiment.steps import Step
 from steadytune.storage.journal.follower import Follower
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Store
+from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.locations import split_store
+from steadytune.storage.stores.object_store import ObjectStore
 
 # At the top of an experiment's folder, beside the trials' folders.
 RUNS = "runs"
@@ -25,6 +27,8 @@ MAILBOX = "mailbox"
 OBJECTS = "objects"
 PICKLES = "pickles"
 SET_ASIDE = "set-aside"
+# In a trial's folder, unless `log_to_file` names others.
+LOG_FILES = ("output.log", "stdout", "stderr")
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,32 @@ def runs_in(store: Store) -> list[Run]:
     while runs and runs[-1].reader().is_empty():
         runs.pop()
     return runs
+
+
+def runs_under(store: Store) -> list[Run]:
+    """The runs of `store` if it is an experiment, and else those of the experiments in it."""
+    if run_numbers(store):
+        experiments = [store]
+    else:
+        experiments = [_child_store(store, name) for name in store.children("")]
+    return [
+        Run(experiment, number)
+        for experiment in experiments
+        for number in _permitted_run_numbers(experiment)
+    ]
+
+
+def _child_store(store: Store, name: str) -> Store:
+    if isinstance(store, ObjectStore):
+        return store.at(store.address.path(name))
+    return Folder(store.locate(name))
+
+
+def _permitted_run_numbers(store: Store) -> list[int]:
+    try:
+        return run_numbers(store)
+    except PermissionError:  # A storage path may hold folders such as lost+found.
+        return []
 
 
 def find_run(store: Store, number: int | None = None) -> Run:

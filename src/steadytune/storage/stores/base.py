@@ -16,7 +16,7 @@ can already pass that as `storage_filesystem`. Otherwise:
    error. Do not wait out an outage, since the driver wraps the store in `RetryingBucket` for that.
 4. Give it a `__reduce__` that leaves out credentials. Results and checkpoints hold their store, and
    users pickle them.
-5. Return it from `locations.open_store`. `locations.split_store`, `checkpoint.py` and `cli/ls.py`
+5. Return it from `locations.open_store`. `locations.split_store`, `checkpoint.py` and `run.py`
    also ask whether a store is an `ObjectStore`, and need to learn of the new class.
 6. Add it to the `store` fixture in tests/storage/test_store_contract.py.
 """

@@ -1,0 +1,105 @@
+// The buttons and fields that send requests to a run's driver, and show its answers.
+
+import { button, el, labelled, showText } from "./dom.js";
+import { ask } from "./source.js";
+
+/** Each verb, with the statuses of the trials that it suits. */
+const TRIAL_VERBS = {
+  Pause: ["RUNNING", "PENDING", "INTERRUPTED"],
+  Resume: ["PAUSED"],
+  Retry: ["ERROR"],
+  Stop: ["RUNNING", "PENDING", "PAUSED", "INTERRUPTED"],
+};
+
+/**
+ * A line for the driver's answers, and a function that sends a request and fills that line in.
+ * @param {string} run
+ */
+function sender(run) {
+  const answer = el("p", { class: "answer", role: "status", hidden: "" });
+  /** @param {{ verb: string, trial?: number, text?: string }} request */
+  async function send(request) {
+    answer.dataset.state = "sent";
+    showText(answer, "Waiting for the driver…");
+    const { state, text } = await ask("steer", { run, ...request }).catch((error) => ({
+      state: "refused",
+      text: error.message,
+    }));
+    answer.dataset.state = state;
+    showText(answer, text);
+  }
+  return { answer, send };
+}
+
+/**
+ * @param {string} run
+ * @returns {Panel}
+ */
+export function runSteering(run) {
+  const { answer, send } = sender(run);
+  /**
+   * @param {string} verb
+   * @param {string} caption
+   * @param {string} placeholder
+   * @param {string} title
+   */
+  function form(verb, caption, placeholder, title) {
+    const input = el("input", {
+      name: verb,
+      placeholder,
+      title,
+      autocapitalize: "off",
+      spellcheck: "false",
+    });
+    const element = el("form", {}, labelled(caption, input), el("button", { class: "verb" }, verb));
+    element.onsubmit = (event) => {
+      event.preventDefault();
+      send({ verb, text: input.value });
+    };
+    return element;
+  }
+  const stop = button("Stop the run", () => {
+    if (confirm("Stop the run? It can be resumed later.")) send({ verb: "stop" });
+  });
+  stop.className = "danger";
+  const forms = [
+    form("add", "A trial to add", "lr=0.01 layers=3", "The rest of its config is drawn"),
+    form(
+      "set",
+      "A setting",
+      "num_samples=200",
+      "num_samples, max_concurrent_trials or time_budget_s",
+    ),
+  ];
+  return {
+    element: el("section", { id: "steering" }, ...forms, stop, answer),
+    draw({ run: { header } }) {
+      stop.hidden = header.phase === "finished" || header.phase === "stopped";
+    },
+  };
+}
+
+/**
+ * @param {string} run
+ * @param {number} trial
+ * @returns {Panel}
+ */
+export function trialSteering(run, trial) {
+  const { answer, send } = sender(run);
+  const buttons = Object.entries(TRIAL_VERBS).map(([caption, statuses]) => {
+    const verb = caption.toLowerCase();
+    const element = button(caption, () => {
+      if (verb !== "stop" || confirm("Stop this trial for good?")) send({ verb, trial });
+    });
+    element.name = verb;
+    element.className = verb === "stop" ? "danger" : "";
+    return { element, statuses };
+  });
+  return {
+    element: el("div", { class: "bar" }, ...buttons.map(({ element }) => element), answer),
+    draw(scene) {
+      const status = scene.run.rows.get(trial)?.status ?? "";
+      for (const { element, statuses } of buttons) element.hidden = !statuses.includes(status);
+    },
+  };
+}
