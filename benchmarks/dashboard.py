@@ -25,6 +25,7 @@ from browser import chromium, dashboard_of
 from journals import RunBuilder
 from selenium.common.exceptions import WebDriverException
 from support import wait_for
+from urllib3.exceptions import HTTPError
 
 import steadytune as tune
 from steadytune.experiment import records as r
@@ -32,7 +33,6 @@ from steadytune.experiment import records as r
 RESULTS = 100  # of each trial
 LIVE_TRIALS = 4
 UPDATES = 30
-RIVAL_PATIENCE_S = 60  # for its server to read the study, and again for its page
 PAGE_INTERVAL_S = 0.7
 ACTIVATIONS = ("relu", "gelu", "tanh")
 
@@ -153,7 +153,7 @@ def write_study(path, count):
             insert("trial_intermediate_values", steps)
 
 
-def measure_rival(page, program, path, count):
+def measure_rival(page, program, path, count, patience):
     """Like ours, its page is opened once its server has read the study."""
     write_study(path, count)
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -171,17 +171,19 @@ def measure_rival(page, program, path, count):
         try:
             wait_for(is_up, "optuna-dashboard")
             began = time.perf_counter()
-            with opener.open(f"{origin}/api/studies/1", timeout=RIVAL_PATIENCE_S) as response:
+            with opener.open(f"{origin}/api/studies/1", timeout=patience) as response:
                 response.read()
             print(f"optuna-dashboard read {count:,} trials in {time.perf_counter() - began:.1f} s")
             # This asks less than of ours: only that its first plot has a point.
             is_usable = "document.querySelector('.js-plotly-plot .point') !== null"
-            page.browser.set_script_timeout(RIVAL_PATIENCE_S)
+            page.browser.set_script_timeout(patience)
+            page.browser.set_page_load_timeout(patience)
+            page.browser.command_executor.client_config.timeout = patience + 30
             address = f"{origin}/dashboard/studies/1"
-            seconds = seconds_to_open(page, address, is_usable, RIVAL_PATIENCE_S)
+            seconds = seconds_to_open(page, address, is_usable, patience)
             print(f"and its page showed a first plot after {seconds:.1f} s")
-        except (TimeoutError, AssertionError, WebDriverException) as error:
-            print(f"optuna-dashboard showed nothing in {RIVAL_PATIENCE_S} s: {error!s:.100}")
+        except (TimeoutError, AssertionError, WebDriverException, HTTPError) as error:
+            print(f"optuna-dashboard showed nothing in {patience} s: {error!s:.100}")
         finally:
             server.kill()
 
@@ -267,9 +269,12 @@ def measure_slowdown(page, storage, trials, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=10_000, help="of the large run")
-    parser.add_argument("--search", type=int, default=24, help="trials of the watched search")
+    parser.add_argument("--search", type=int, default=16, help="trials of the watched search")
     parser.add_argument("--repeats", type=int, default=3, help="of the watched search")
     parser.add_argument("--rival", help="the path of the program optuna-dashboard")
+    parser.add_argument(
+        "--patience", type=int, default=60, help="seconds for each of its two steps"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, chromium(Path(scratch, "profile")) as page:
         measure_slowdown(page, Path(scratch, "searches"), options.search, options.repeats)
@@ -280,7 +285,9 @@ def main():
             measure_size(page, Path(scratch, f"run-{count}"), count)
         if options.rival:
             print()
-            measure_rival(page, options.rival, Path(scratch, "study.db"), options.trials)
+            measure_rival(
+                page, options.rival, Path(scratch, "study.db"), options.trials, options.patience
+            )
 
 
 if __name__ == "__main__":

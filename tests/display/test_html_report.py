@@ -6,9 +6,11 @@ import pickle
 import random
 import re
 from importlib import metadata
+from itertools import accumulate
 
 import pytest
 from journals import RunBuilder
+from support import report_with, state_of
 
 import steadytune as tune
 from steadytune.display.report import write_report
@@ -48,6 +50,12 @@ def test_best_trial_is_the_one_that_the_result_grid_picks(writer, tmp_path):
     assert scores(page) == [1, "nan", 3, "inf", 3, "-inf", None]
     assert "leave out 4 trials" in header["notice"]
     assert content(writer, mode="min")["changes"]["header"]["best"]["trial"] == 0
+
+
+def test_a_score_too_large_for_an_exact_float_is_still_a_number(writer):
+    writer.trial([2**70])
+    assert scores(content(writer)) == [2.0**70]
+    assert scores(content(writer, "training_iteration", "max"), "training_iteration") == [1]
 
 
 def test_best_score_over_time_follows_the_order_of_results(writer):
@@ -233,3 +241,30 @@ def test_notebook_shows_a_run_with_no_metric_or_no_trials(tmp_path):
     writer.trial([{"loss": 0.25}])
     writer.create({"huge": [10**5000]})
     assert ">0.25</td>" in tune.load(tmp_path)._repr_html_()
+
+
+def _train_and_remember(config):
+    """Its weights are the list of the learning rates that they were trained with."""
+    rates = state_of(tune.get_checkpoint(), [])
+    while True:
+        rates.append(config["lr"])
+        report_with(rates, {"score": sum(rates), "rates": rates})
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("synch", [False, True])
+def test_a_real_populations_schedules_are_what_its_weights_went_through(fit, synch):
+    space = {"lr": tune.uniform(0.1, 1)}
+    scheduler = tune.schedulers.PopulationBasedTraining(
+        "training_iteration", perturbation_interval=2, hyperparam_mutations=space, synch=synch
+    )
+    settings = {"metric": "score", "mode": "max", "stop": {"training_iteration": 11}}
+    results = fit(_train_and_remember, space, scheduler=scheduler, num_samples=4, **settings)
+    page = content_of(results._view.run, None, None)
+    assert page["changes"]["links"]
+    for index, result in enumerate(results):
+        held = page["trials"][index]
+        eras = held["detail"]["schedule"]
+        rates = [era["params"]["lr"] for era in eras for _ in range(era["first"], era["last"] + 1)]
+        assert rates == result.metrics["rates"]
+        assert held["curves"]["score"]["values"] == pytest.approx(list(accumulate(rates)))

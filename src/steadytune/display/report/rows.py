@@ -26,8 +26,9 @@ def trial_row(model: "RunModel", trial: TrialState, metric_names: Container[str]
     last_values = model.curves.histories[trial.id].last_values()
     metrics = {name: value for name, value in last_values.items() if name in metric_names}
     for name in model.goal_names():
-        if (value := model.verdict.value(trial, name)) is not None:
-            metrics[name] = int(value) if type(value) is bool else value
+        # A run may go by a value that steadytune fills in, such as "time_total_s".
+        if name not in metrics and (value := model.verdict.value(trial, name)) is not None:
+            metrics[name] = float(value)
     facts = model.verdict.facts.get(trial.id, {})
     return {
         "key": trial.index,

@@ -2,7 +2,7 @@
 // differs between the picked trials.
 
 import { button, el, fill, plainTable, section, setText, showText } from "./dom.js";
-import { exact } from "./format.js";
+import { exact, grouped } from "./format.js";
 import { drawSeveral, Plot } from "./plot.js";
 import { layOut, metricAxis } from "./scales.js";
 import { chosenFrom, isDrawable, sampleOf, trialTip } from "./scene.js";
@@ -178,11 +178,13 @@ function importanceIn({ run, rows, metric, mode }) {
     ? Math.floor(Math.log(finished.length) / Math.log(1.1))
     : finished.length;
   const stamp = JSON.stringify([metric, mode, amount, setting("filter"), setting("top")]);
-  const found = run.cached("importance", stamp, () => {
+  const found = run.cached("importance", stamp, async () => {
     const trials = sampleOf(finished, MAX_STUDIED)
       .slice(0, MAX_STUDIED)
       .map((row) => row.key);
-    return ask("importance", { run: run.key, trials, metric, mode });
+    const answer = await ask("importance", { run: run.key, trials, metric, mode });
+    if (content || !answer?.note || trials.length === finished.length) return answer;
+    return { ...answer, note: `${answer.note} They are a sample of ${grouped(finished.length)}.` };
   });
   if (found === null)
     return { empty: "Write the report with --metric and --mode to see it for these." };

@@ -99,6 +99,7 @@ export function curvesOf(scene, trials, metric, points) {
     const tip = (/** @type {number} */ point) => pointTip(scene, row, metric, curve, point);
     /** @type {Mark} */
     const mark = { ...look, kind: "line", xs, ys: curve.values, trial: row.key, tip };
+    if (xs.length === 1) Object.assign(mark, { kind: "dot", width: look.width + 2 });
     return [mark];
   });
   let note = curves.some((curve) => curve?.thinned) ? " Long curves are thinned evenly." : "";
