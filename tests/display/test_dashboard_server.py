@@ -15,6 +15,7 @@ from support import wait_for
 from steadytune.display.dashboard.guard import Guard
 from steadytune.display.dashboard.logs import MAX_BYTES
 from steadytune.experiment import records as r
+from steadytune.storage.mailbox import Mailbox
 
 
 def test_it_listens_only_on_loopback(dashboard):
@@ -62,12 +63,32 @@ def test_a_server_on_every_address_takes_addresses_but_no_foreign_name():
         ("steer", {"run": "first/1", "verb": "__init__"}, "verb"),
         ("steer", {"run": "first/1", "verb": "pause"}, "Name the trial"),
         ("steer", {"run": "first/1", "verb": "add", "text": "lr"}, "NAME=VALUE"),
+        ("steer", {"run": "first/1", "verb": "add", "text": " "}, "NAME=VALUE"),
+        ("steer", {"run": "first/1", "verb": "add", "text": "a=[1, 2 b=3"}, "partner"),
+        ("steer", {"run": "first/1", "verb": "add", "text": "a='x b=3"}, "partner"),
     ],
 )
 def test_a_bad_request_gets_a_reason(dashboard, question, fields, message):
     status, text = dashboard.post(question, **fields)
     assert status == 400
     assert message in text
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        (" lr=0.01,  layers=3 ", {"lr": 0.01, "layers": 3}),
+        ('a=[64, [1, "x ]"]] b={"c": true}', {"a": [64, [1, "x ]"]], "b": {"c": True}}),
+        ("a=\"007\" b='007' c=007", {"a": "007", "b": "007", "c": 7}),
+        ("a='two words' b=it's c=C:\\data", {"a": "two words", "b": "it's", "c": "C:\\data"}),
+    ],
+)
+def test_a_trial_is_added_with_the_values_as_they_were_typed(dashboard, new_run, text, values):
+    writer = new_run()
+    writer.close()
+    assert dashboard.ask("steer", run=writer.key, verb="add", text=text)["state"] == "waiting"
+    mailbox = Mailbox(writer.run)
+    assert [mailbox.read(each).values for each in mailbox.ids()] == [values]
 
 
 def test_an_update_holds_only_what_has_changed(dashboard, new_run):

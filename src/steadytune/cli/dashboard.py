@@ -1,6 +1,7 @@
 """The verb `dashboard`. `display.dashboard` is the server, and this gives it the means to steer."""
 
-import shlex
+import json
+import re
 
 from steadytune.cli.output import say
 from steadytune.display.dashboard.api import Site, Verb
@@ -11,6 +12,10 @@ from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Store
 
 _TIMEOUT_S = 15.0  # how long a button waits for a live driver's answer
+# A text in quotes, or else one character. An apostrophe is a quote only where a value begins.
+_PIECE = re.compile(r'''"(?:\\.|[^"\\])*"?|(?<==)'[^']*'?|.''', re.DOTALL)
+_SINGLE_QUOTED = re.compile(r"([^=]*=)'([^']*)'")
+_NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def dashboard(store: Store, *, host: str, port: int | None, read_only: bool) -> None:
@@ -47,7 +52,26 @@ class _Steerer:
 
 
 def _words(text: str) -> list[str]:
-    """What was typed, split as a shell would."""
-    if not text.strip():
+    """What was typed, split at the spaces outside quotes and brackets.
+
+    Unlike a shell, this keeps the quotes, which are all that tells the text "007" from a number.
+    """
+    words = []
+    start = 0
+    depth = 0
+    for piece in _PIECE.finditer(f"{text} "):
+        depth += _NESTING.get(piece[0], 0)
+        if piece[0].isspace() and not depth:
+            words.append(text[start : piece.start()].removesuffix(","))
+            start = piece.end()
+    if text[start:]:
+        raise ValueError("A quote or a bracket lacks its partner.")
+    if not any(words):
         raise ValueError("Type one or more of NAME=VALUE, with spaces between them.")
-    return shlex.split(text)
+    return [_double_quoted(word) for word in words if word]
+
+
+def _double_quoted(word: str) -> str:
+    """The page shows a config's texts in single quotes, so a value may be typed in those too."""
+    match = _SINGLE_QUOTED.fullmatch(word)
+    return match[1] + json.dumps(match[2]) if match else word
