@@ -9,6 +9,7 @@ from browser import dashboard_of
 from support import start_script, wait_for
 
 import steadytune as tune
+from steadytune.storage.mailbox import Mailbox
 
 pytestmark = pytest.mark.heavy
 
@@ -161,6 +162,21 @@ def test_a_read_only_page_has_no_steering_and_says_when_its_server_is_gone(page,
     sees(page, "#trouble", "does not answer")
     page.browser.get("about:blank")
     page.browser.get_log("browser")  # which has the failed requests
+
+
+def test_a_double_click_adds_one_trial(page, dashboard, new_run):
+    writer = new_run()
+    writer.close()
+    page.open(f"{dashboard.address}#run={writer.key}")
+    page.type("[name=add]", "x=1")
+    add = page.find("form:has([name=add]) button")
+    page.script("arguments[0].click(); arguments[0].click()", add)
+    sees(page, ".answer", "awaits the next driver")
+    add.click()  # a second click that comes only after the answer
+    page.type("[name=add]", "x=2")
+    assert press(page, "form:has([name=add]) button") == "waiting"
+    mailbox = Mailbox(writer.run)
+    assert [mailbox.read(each).values for each in mailbox.ids()] == [{"x": 1}, {"x": 2}]
 
 
 def test_experiments_stand_side_by_side(page, dashboard, new_run):

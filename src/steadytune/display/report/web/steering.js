@@ -17,16 +17,26 @@ const TRIAL_VERBS = {
  */
 function sender(run) {
   const answer = el("p", { class: "answer", role: "status", hidden: "" });
-  /** @param {{ verb: string, trial?: number, text?: string }} request */
+  /** @type {Set<string>} */
+  const unanswered = new Set();
+  /**
+   * Returns whether the request was taken. A repeat before its answer is not sent.
+   * @param {{ verb: string, trial?: number, text?: string }} request
+   */
   async function send(request) {
+    const key = JSON.stringify(request);
+    if (unanswered.has(key)) return false;
+    unanswered.add(key);
     answer.dataset.state = "sent";
     showText(answer, "Waiting for the driver…");
     const { state, text } = await ask("steer", { run, ...request }).catch((error) => ({
       state: "refused",
       text: error.message,
     }));
+    unanswered.delete(key);
     answer.dataset.state = state;
     showText(answer, text);
+    return state !== "refused";
   }
   return { answer, send };
 }
@@ -52,9 +62,13 @@ export function runSteering(run) {
       spellcheck: "false",
     });
     const element = el("form", {}, labelled(caption, input), el("button", { class: "verb" }, verb));
-    element.onsubmit = (event) => {
+    element.onsubmit = async (event) => {
       event.preventDefault();
-      send({ verb, text: input.value });
+      const text = input.value;
+      if (!text) return;
+      const isTaken = await send({ verb, text });
+      // The answer may come between the two clicks of a double click.
+      if (isTaken && input.value === text) input.value = "";
     };
     return element;
   }
