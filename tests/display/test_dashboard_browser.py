@@ -9,6 +9,7 @@ from browser import dashboard_of
 from support import start_script, wait_for
 
 import steadytune as tune
+from steadytune.experiment.records import Cause, Status
 from steadytune.storage.mailbox import Mailbox
 
 pytestmark = pytest.mark.heavy
@@ -93,6 +94,7 @@ def test_a_live_run_is_watched_and_steered_from_the_page(page, dashboard, storag
         go_to(page, **view, trial=0)
         sees(page, "#log pre", "<b>step 2</b>")
         assert press(page, "[name=pause]") == "applied"
+        wait_for(lambda: page.query("[name=resume]"), "a way to take the pause back")
         (tmp_path / "step-3").touch()
         sees(page, "#status", "PAUSED")
         assert press(page, "[name=resume]") == "applied"
@@ -177,6 +179,13 @@ def test_a_double_click_adds_one_trial(page, dashboard, new_run):
     assert press(page, "form:has([name=add]) button") == "waiting"
     mailbox = Mailbox(writer.run)
     assert [mailbox.read(each).values for each in mailbox.ids()] == [{"x": 1}, {"x": 2}]
+
+
+def test_a_trial_that_its_scheduler_holds_can_be_paused_but_not_resumed(page, dashboard, new_run):
+    writer = new_run()
+    writer.end(writer.start(writer.create()), Status.PAUSED, Cause.HELD, "waits at a rung")
+    page.open(f"{dashboard.address}#run={writer.key}&trial=0")
+    assert page.query("button[name]", "each.name") == ["pause", "stop"]
 
 
 def test_experiments_stand_side_by_side(page, dashboard, new_run):

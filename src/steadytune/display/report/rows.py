@@ -43,6 +43,7 @@ def trial_row(model: "RunModel", trial: TrialState, metric_names: Container[str]
         "metrics": {name: cell(value) for name, value in metrics.items()},
         "facts": {title: cell(value) for title, value in facts.items() if value is not None},
         **({"point": point} if (point := model.verdict.points.get(trial.id)) else {}),
+        **({"pauseRequested": True} if trial.has_pause_request else {}),
     }
 
 

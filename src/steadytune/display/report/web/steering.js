@@ -3,12 +3,21 @@
 import { button, el, labelled, showText } from "./dom.js";
 import { ask } from "./source.js";
 
-/** Each verb, with the statuses of the trials that it suits. */
+/** @param {Row} row */
+function isUnfinished(row) {
+  return row.status !== "TERMINATED" && row.status !== "ERROR";
+}
+
+/**
+ * Each verb, with the trials that it suits. The status does not tell whose pause it is, and only a
+ * user's own can be resumed.
+ * @type {Record<string, (row: Row) => boolean>}
+ */
 const TRIAL_VERBS = {
-  Pause: ["RUNNING", "PENDING", "INTERRUPTED"],
-  Resume: ["PAUSED"],
-  Retry: ["ERROR"],
-  Stop: ["RUNNING", "PENDING", "PAUSED", "INTERRUPTED"],
+  Pause: (row) => isUnfinished(row) && !row.pauseRequested,
+  Resume: (row) => Boolean(row.pauseRequested),
+  Retry: (row) => row.status === "ERROR",
+  Stop: isUnfinished,
 };
 
 /**
@@ -100,20 +109,20 @@ export function runSteering(run) {
  */
 export function trialSteering(run, trial) {
   const { answer, send } = sender(run);
-  const buttons = Object.entries(TRIAL_VERBS).map(([caption, statuses]) => {
+  const buttons = Object.entries(TRIAL_VERBS).map(([caption, suits]) => {
     const verb = caption.toLowerCase();
     const element = button(caption, () => {
       if (verb !== "stop" || confirm("Stop this trial for good?")) send({ verb, trial });
     });
     element.name = verb;
     element.className = verb === "stop" ? "danger" : "";
-    return { element, statuses };
+    return { element, suits };
   });
   return {
     element: el("div", { class: "bar" }, ...buttons.map(({ element }) => element), answer),
     draw(scene) {
-      const status = scene.run.rows.get(trial)?.status ?? "";
-      for (const { element, statuses } of buttons) element.hidden = !statuses.includes(status);
+      const row = scene.run.rows.get(trial);
+      for (const { element, suits } of buttons) element.hidden = !row || !suits(row);
     },
   };
 }

@@ -29,6 +29,8 @@ interface Row extends Keyed {
   facts: Cells;
   /** Its config's first two objectives, if it stands for that config. */
   point?: [number, number];
+  /** From a user's pause until their resume. */
+  pauseRequested?: true;
 }
 
 /** An attempt. */
