@@ -13,7 +13,7 @@ from steadytune.storage.stores.base import Store
 
 _TIMEOUT_S = 15.0  # how long a button waits for a live driver's answer
 # A text in quotes, or else one character. An apostrophe is a quote only where a value begins.
-_PIECE = re.compile(r'''"(?:\\.|[^"\\])*"?|(?<==)'[^']*'?|.''', re.DOTALL)
+_PIECE = re.compile(r""""(?:\\.|[^"\\])*"?|(?<==)'[^']*'?|.""", re.DOTALL)
 _SINGLE_QUOTED = re.compile(r"([^=]*=)'([^']*)'")
 _NESTING = {"[": 1, "{": 1, "]": -1, "}": -1}
 
