@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from steadytune.errors import check_number, did_you_mean
-from steadytune.search.guided.gaussian_process import Array
+from steadytune.search.guided.algebra import Array
 
 
 @dataclass(frozen=True)

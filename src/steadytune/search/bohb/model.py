@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from steadytune.experiment.values import flatten
 from steadytune.search.bohb.density import Settings, candidates
 from steadytune.search.bohb.spaces import Configured, Ranges
-from steadytune.search.guided.gaussian_process import Array
+from steadytune.search.guided.algebra import Array
 from steadytune.search.limiters import scores_in
 from steadytune.search.source import Suggestion
 from steadytune.search.warm_start import Past

@@ -10,8 +10,8 @@ from xxhash import xxh32_intdigest
 
 from steadytune.experiment.values import flatten
 from steadytune.search.added import LABEL, check_names, fill_in
+from steadytune.search.guided.algebra import Array
 from steadytune.search.guided.cube import Cube
-from steadytune.search.guided.gaussian_process import Array
 from steadytune.search.random_source import random_chooser
 from steadytune.search.source import Addition, Suggestion
 from steadytune.space.compiled import Space
