@@ -35,7 +35,7 @@ def told(capsys):
         texts["status"] = capsys.readouterr().out
         lines = summary.closing(writer.run, writer.state, 0)
         texts["summary"] = "\n".join(line.text for line in lines)
-        texts["report"] = json.dumps(content_of(writer.run, None, None)["header"])
+        texts["report"] = json.dumps(content_of(writer.run, None, None)["changes"]["header"])
         return texts
 
     return tell

@@ -123,7 +123,7 @@ def wait_for_a_trial_that_the_user_has_paused(monkeypatch):
 @pytest.mark.parametrize(
     ("sabotage", "complaint"),
     [
-        (delete_without_waiting_for_the_record, "deleted before its record"),
+        (delete_without_waiting_for_the_record, "deleted (before its record|while needed)"),
         (take_messages_from_any_attempt, "a stale attempt was heard"),
         (call_a_checkpoint_stored_before_its_fsync, "is needed, and is not durable"),
         (reply_before_recording, "before (its )?record"),

@@ -30,6 +30,7 @@ from steadytune.schedulers.policy import (
     Stop,
 )
 
+_NO_MORE = ", and no more trials will come"
 _OUT_OF_TIME = "stopped by ASHA: the time budget is used up"
 _ROUNDING = 1e-9  # keeps the error of floats from changing a whole number when it is rounded
 
@@ -191,8 +192,10 @@ class Promoting(_Halving):
         is_closed = self._is_closed(entry, view)
         if self._is_among_best(entry, round_up=is_closed):
             return CONTINUE
-        if is_closed or entry.is_nan:
+        if entry.is_nan:
             return Stop(self._explain("stopped", entry))
+        if is_closed:
+            return Stop(self._explain("stopped", entry, _NO_MORE))
         hope = f". It waits for a turn among the best 1/{self._factor:g}"
         return Pause(self._explain("paused", entry, hope), Cause.HELD)
 
@@ -204,7 +207,7 @@ class Promoting(_Halving):
         for stray in list(self._strays.values()):
             yield stray, Continue(reason="goes on to its next ASHA rung")
         while (worst := self._worst_held()) and self._is_closed(worst, view):
-            yield trials[worst.trial], self._last_word(worst, ", and no more trials will come")
+            yield trials[worst.trial], self._last_word(worst, _NO_MORE)
         if self._queued:
             return  # a promotion is decided as late as possible, when the most is known
         if entry := self._next_to_promote():
