@@ -5,7 +5,8 @@
   each verb, with a function of the same name that does the work.
 - `send`: reports for a trial. `main` calls it before `app` is imported, so that it starts quickly.
 - `run`: the verb that runs a sweep file, which `compat/sweep` reads.
-- `steer`: the six verbs that send a request to the run's driver.
+- `options`: what the verbs' declarations share.
+- `steering_verbs`, `steer`: the six verbs that send a request to the run's driver.
 - `lookup`: finds the store or the trial that was typed.
 - `output`: prints lines, tables and JSON.
 - `run_summary`: the facts about a run that `ls` and `status` both print.

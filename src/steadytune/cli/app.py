@@ -3,29 +3,36 @@
 To add a verb:
 
 1. Write `cli/<verb>.py`, with a function `<verb>` that takes plain values and does the work.
-   The verbs that only send a request share `cli/steer.py`.
+   The verbs that only send a request are in `cli/steering_verbs.py`.
 2. Add `<verb>_command` below. Its parameters are the options, and its docstring is the help.
 3. Import the verb's module inside that function, so that `--help` stays quick. Do so within
-   `_opened_run` or `_errors_as_one_line`, which turn an error into a message and an exit status.
+   `opened_run` or `errors_as_one_line`, which turn an error into a message and an exit status.
 """
 
-import contextlib
-import enum
-import os
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from steadytune._version import __version__
-from steadytune.errors import TuneError
+from steadytune.cli import steering_verbs
+from steadytune.cli.options import (
+    Format,
+    IntervalOption,
+    JsonFlag,
+    MetricOption,
+    ModeOption,
+    PathArgument,
+    RunOption,
+    StorageOptions,
+    TrialArgument,
+    errors_as_one_line,
+    opened_run,
+)
 
 if TYPE_CHECKING:
-    from steadytune.steering import Answer, Control
-    from steadytune.storage.run import Run
+    pass
 
 app = typer.Typer(
     add_completion=False,
@@ -34,86 +41,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-class Order(enum.StrEnum):
-    """The values of `--mode`."""
-
-    MIN = "min"
-    MAX = "max"
-
-
-class Format(enum.StrEnum):
-    """The values of `--format`."""
-
-    CSV = "csv"
-    JSONL = "jsonl"
-    PARQUET = "parquet"
-
-
-# The arguments and options that several verbs share.
-PathArgument = Annotated[
-    str, Argument(metavar="PATH", help="The experiment's folder or URI: <storage_path>/<name>.")
-]
-TrialArgument = Annotated[
-    str, Argument(metavar="TRIAL", help="A trial's id, name, folder or index.")
-]
-RunOption = Annotated[
-    int | None, Option("--run", metavar="N", help="Which run, from 1. Default: the newest.")
-]
-StorageOptions = Annotated[
-    list[str] | None,
-    Option("--storage-option", metavar="KEY=VALUE", help="For a bucket. May be repeated."),
-]
-JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
-MetricOption = Annotated[
-    str | None, Option("--metric", metavar="NAME", help="What to rank by. Default: the run's.")
-]
-ModeOption = Annotated[
-    Order | None, Option("--mode", help="Which end is better. Default: the run's.")
-]
-TimeoutOption = Annotated[
-    float, Option("--timeout", metavar="SECONDS", min=0, help="How long to wait for the answer.")
-]
-Assignments = Annotated[
-    list[str], Argument(metavar="NAME=VALUE...", help="Numbers, true, false, none, text or JSON.")
-]
-IntervalOption = Annotated[
-    float, Option("--interval", metavar="SECONDS", min=0.01, help="The time between looks.")
-]
-
-
-@contextlib.contextmanager
-def _errors_as_one_line() -> Iterator[None]:
-    """Turn an error that a user can fix into one line on stderr and the exit status 2.
-
-    A closed pipe and Ctrl-C end the command quietly, with the status that a shell would give.
-    """
-    try:
-        yield
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # Python flushes stdout once more as it exits, which would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(141) from None
-    except KeyboardInterrupt:
-        raise typer.Exit(130) from None
-    except (TuneError, ValueError, OSError, ImportError) as error:
-        from steadytune.display.text import safe
-
-        message = " ".join(str(error).splitlines())
-        print(f"steadytune: {safe(message)}", file=sys.stderr)
-        raise typer.Exit(2) from None
-
-
-@contextlib.contextmanager
-def _opened_run(path: str, number: int | None, options: list[str] | None) -> Iterator["Run"]:
-    """Find the run that the arguments name. An error in the block also becomes one line."""
-    with _errors_as_one_line():
-        from steadytune.cli.lookup import store_at
-        from steadytune.storage.run import find_run
-
-        yield find_run(store_at(path, options), number)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -158,7 +85,7 @@ def run_command(
 
     The exit status is 0 if a trial succeeded, 1 if none did, and 2 for a bad file.
     """
-    with _errors_as_one_line():
+    with errors_as_one_line():
         from steadytune.cli.run import run
         from steadytune.compat.sweep.plan import Options
 
@@ -176,7 +103,7 @@ def ls_command(
     as_json: JsonFlag = False,
 ) -> None:
     """List experiments and their runs."""
-    with _errors_as_one_line():
+    with errors_as_one_line():
         from steadytune.cli.lookup import store_at
         from steadytune.cli.ls import ls
 
@@ -194,7 +121,7 @@ def status_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Say what a run and its trials are doing."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.status import status
 
         status(run, interval=interval if watch else None, all_trials=everything, as_json=as_json)
@@ -210,7 +137,7 @@ def best_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the best trial, its config and its checkpoint."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.best import best
 
         best(run, metric=metric, mode=mode.value if mode else None, as_json=as_json)
@@ -232,7 +159,7 @@ def compare_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Show experiments side by side, and how their best configs differ."""
-    with _errors_as_one_line():
+    with errors_as_one_line():
         from steadytune.cli.compare import compare
         from steadytune.cli.lookup import runs_at
 
@@ -255,7 +182,7 @@ def logs_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Print what a trial printed."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.logs import logs
 
         logs(run, trial, file=file, interval=interval if follow else None, raw=raw, as_json=as_json)
@@ -270,7 +197,7 @@ def show_command(
     as_json: JsonFlag = False,
 ) -> None:
     """Tell a trial's story, and why it stopped."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.show import show
 
         show(run, trial, as_json=as_json)
@@ -293,7 +220,7 @@ def export_command(
     as_json: Annotated[bool, Option("--json", help="The same as --format jsonl.")] = False,
 ) -> None:
     """Write results as CSV, JSON Lines or Parquet."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.export import export
 
         if as_json and file_format not in (None, Format.JSONL):
@@ -314,7 +241,7 @@ def verify_command(
 
     The exit status is 0 if all is whole, 1 for damage, and 2 if it could not check.
     """
-    with _errors_as_one_line():
+    with errors_as_one_line():
         from steadytune.cli.lookup import store_at
         from steadytune.cli.verify import verify
 
@@ -344,7 +271,7 @@ def clean_command(
     options: StorageOptions = None,
 ) -> None:
     """Delete the checkpoints that a tighter retention would not keep."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.clean import Limits, clean
 
         limits = Limits(num_to_keep, keep_best_trials)
@@ -364,116 +291,13 @@ def report_command(
     options: StorageOptions = None,
 ) -> None:
     """Write a report as one HTML page, which works offline."""
-    with _opened_run(path, run_number, options) as run:
+    with opened_run(path, run_number, options) as run:
         from steadytune.cli.report import report
 
         report(run, target=output, metric=metric, mode=mode.value if mode else None)
 
 
-def _steer(
-    path: str,
-    run_number: int | None,
-    options: list[str] | None,
-    ask: Callable[["Control"], "Answer"],
-    timeout: float,
-    as_json: bool,
-) -> None:
-    """Make one request. The exit status is 1 if it is refused."""
-    with _opened_run(path, run_number, options) as run:
-        from steadytune.cli.steer import steer
-
-        is_accepted = steer(run, ask, timeout_s=timeout, as_json=as_json)
-    raise typer.Exit(0 if is_accepted else 1)
-
-
-def _parsed(assignments: list[str]) -> dict[str, Any]:
-    from steadytune.steering import parse_assignments
-
-    return parse_assignments(assignments)
-
-
-@app.command("stop")
-def stop_command(
-    path: PathArgument,
-    trial: Annotated[
-        str | None, Argument(metavar="[TRIAL]", help="Default: the whole run.")
-    ] = None,
-    timeout: TimeoutOption = 30.0,
-    run_number: RunOption = None,
-    options: StorageOptions = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """End a trial for good, or end the run in order."""
-    _steer(path, run_number, options, lambda control: control.stop(trial), timeout, as_json)
-
-
-@app.command("pause")
-def pause_command(
-    path: PathArgument,
-    trial: TrialArgument,
-    timeout: TimeoutOption = 30.0,
-    run_number: RunOption = None,
-    options: StorageOptions = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Pause a trial at its next checkpoint."""
-    _steer(path, run_number, options, lambda control: control.pause(trial), timeout, as_json)
-
-
-@app.command("resume")
-def resume_command(
-    path: PathArgument,
-    trial: TrialArgument,
-    timeout: TimeoutOption = 30.0,
-    run_number: RunOption = None,
-    options: StorageOptions = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Let a paused trial go on."""
-    _steer(path, run_number, options, lambda control: control.resume(trial), timeout, as_json)
-
-
-@app.command("retry")
-def retry_command(
-    path: PathArgument,
-    trial: TrialArgument,
-    timeout: TimeoutOption = 30.0,
-    run_number: RunOption = None,
-    options: StorageOptions = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Start a failed trial again."""
-    _steer(path, run_number, options, lambda control: control.retry(trial), timeout, as_json)
-
-
-@app.command("add")
-def add_command(
-    path: PathArgument,
-    values: Assignments,
-    timeout: TimeoutOption = 30.0,
-    run_number: RunOption = None,
-    options: StorageOptions = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Queue a trial with these values. The rest of its config is drawn."""
-    _steer(
-        path, run_number, options, lambda control: control.add(_parsed(values)), timeout, as_json
-    )
-
-
-@app.command("set")
-def set_command(
-    path: PathArgument,
-    values: Assignments,
-    timeout: TimeoutOption = 30.0,
-    run_number: RunOption = None,
-    options: StorageOptions = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Change num_samples, max_concurrent_trials or time_budget_s."""
-    _steer(
-        path, run_number, options, lambda control: control.set(**_parsed(values)), timeout, as_json
-    )
+app.registered_commands += steering_verbs.verbs.registered_commands
 
 
 @app.command("dashboard")
@@ -490,7 +314,7 @@ def dashboard_command(
     options: StorageOptions = None,
 ) -> None:
     """Watch and steer runs in a browser, until Ctrl-C."""
-    with _errors_as_one_line():
+    with errors_as_one_line():
         from steadytune.cli.dashboard import dashboard
         from steadytune.cli.lookup import store_at
 

@@ -16,7 +16,7 @@ What the driver uses:
 - `factory`: makes the source for a run's settings.
 - `random_source`: the source of the default search.
 - `guided/`: the source that `AutoScheduler` brings along.
-- `searcher_source`, `searcher_adapters`: the source for a `Searcher`.
+- `searcher_source`, `searcher_adapters`, `user_adapter`: the source for a `Searcher`.
 - `repeating`, `distinct`, `searcher_filters`: repeats, no duplicates, and constraints.
 - `added`: the config of a trial that a user adds while the run goes on.
 - `warm_start`, `ray_folder`: read earlier experiments for a searcher to learn from.

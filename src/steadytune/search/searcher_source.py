@@ -41,12 +41,12 @@ from steadytune.search.searcher_adapters import (
     OptunaAdapter,
     RandomAdapter,
     SearcherAdapter,
-    UserAdapter,
     is_plain_optuna,
     overrides_a_hook,
 )
 from steadytune.search.searcher_filters import Adopting, Constrained, Distinct, worst
 from steadytune.search.source import Addition, NoSuggestion, Questions, Suggestion
+from steadytune.search.user_adapter import UserAdapter
 from steadytune.space.dimensions import dimensions
 from steadytune.space.seeds import RunSeed
 from steadytune.storage.run import Run
