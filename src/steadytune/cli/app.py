@@ -10,7 +10,7 @@ To add a verb:
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -30,9 +30,6 @@ from steadytune.cli.options import (
     errors_as_one_line,
     opened_run,
 )
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer(
     add_completion=False,
