@@ -168,6 +168,7 @@ def dashboard_of(path, *options):
         try:
             yield Dashboard(process)
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=60)[1] == ""
+            _, errors = process.communicate(timeout=60)
+            assert errors == "", errors
         finally:
             process.kill()

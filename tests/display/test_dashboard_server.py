@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -154,3 +155,14 @@ def test_a_bad_path_or_a_taken_port_is_refused_in_one_line(dashboard, storage, t
         ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)
         assert message in ended.stderr
+
+
+@pytest.mark.heavy
+def test_ctrl_c_during_a_slow_request_prints_no_error(tmp_path):
+    RunBuilder(tmp_path).close()
+    with socket.socket() as slow, dashboard_of(tmp_path) as served:
+        host = served.origin.removeprefix("http://")
+        slow.connect(("127.0.0.1", int(host.rpartition(":")[2])))
+        head = f"POST /api/runs?token={served.token} HTTP/1.1\r\nHost: {host}\r\n"
+        slow.sendall(f"{head}Content-Length: 9\r\nExpect: 100-continue\r\n\r\n".encode())
+        assert b"100 Continue" in slow.recv(100)  # so the server now waits for the body

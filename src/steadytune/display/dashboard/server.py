@@ -1,6 +1,7 @@
 """Serves the page at `/` and the answers at `/api/<question>`. It serves no file."""
 
 import contextlib
+import logging
 import socket
 import threading
 from collections.abc import Callable
@@ -46,12 +47,15 @@ def serve(site: Site, host: str, port: int | None, announce: Callable[[str], Non
         proxy_headers=False,
         timeout_graceful_shutdown=2,
     )
+    server = uvicorn.Server(config)
+    # A request that Ctrl-C cuts short is no error, but uvicorn would print its traceback.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)
     with _listen(host, port) as listener:
         name = socket.gethostname() if host in EVERY_ADDRESS else host
         name = f"[{name}]" if ":" in name else name
         announce(f"http://{name}:{listener.getsockname()[1]}/?token={guard.token}")
         threading.Thread(target=_read_ahead, args=[site], daemon=True).start()
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
