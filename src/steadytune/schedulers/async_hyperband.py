@@ -4,7 +4,10 @@ import bisect
 import math
 import random
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from sortedcontainers import SortedList
 
 from steadytune.errors import check_number, refuses_unknown_arguments
 from steadytune.experiment import records as r
@@ -98,24 +101,24 @@ class _Rung:
 
     def __init__(self) -> None:
         # For each lateness seen: the sorted scores of all arrivals that were no later.
-        self._until: dict[int, list[float]] = {}
+        self._until: dict[int, SortedList] = {}
 
-    def scores_until(self, lateness: int) -> list[float]:
+    def scores_until(self, lateness: int) -> Sequence[float]:
         """The sorted scores of the arrivals that were no later than this."""
         nearest = max((known for known in self._until if known <= lateness), default=None)
         return [] if nearest is None else self._until[nearest]
 
     def add(self, arrival: _Arrival) -> None:
         if arrival.lateness not in self._until:
-            self._until[arrival.lateness] = list(self.scores_until(arrival.lateness))
+            self._until[arrival.lateness] = SortedList(self.scores_until(arrival.lateness))
         for scores in self._holding(arrival):
-            bisect.insort(scores, arrival.score)
+            scores.add(arrival.score)
 
     def remove(self, arrival: _Arrival) -> None:
         for scores in self._holding(arrival):
             scores.remove(arrival.score)
 
-    def _holding(self, arrival: _Arrival) -> list[list[float]]:
+    def _holding(self, arrival: _Arrival) -> list[SortedList]:
         """The lists that an arrival's score belongs in. NaN belongs in none."""
         if math.isnan(arrival.score):
             return []
@@ -232,7 +235,7 @@ def _rung_times(grace_period: float, factor: float, max_t: float) -> list[float]
         times.append(time)
 
 
-def _quantile(ordered: list[float], share: float) -> float:
+def _quantile(ordered: Sequence[float], share: float) -> float:
     """The linearly interpolated quantile of sorted values, some of which may be infinite."""
     place, rest = divmod(share * (len(ordered) - 1), 1)
     low = ordered[int(place)]

@@ -7,11 +7,12 @@ The paper's search never ends. Ours does, so a rung closes once no trial can rea
 quota is then rounded up, so that its best trial always goes on, and the rest are stopped.
 """
 
-import bisect
 import math
 from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
+
+from sortedcontainers import SortedList
 
 from steadytune.experiment import records as r
 from steadytune.experiment.records import Cause
@@ -51,14 +52,16 @@ class _Table:
     """Sorted entries of one rung of one bracket, grouped by lateness as `_Rung`'s scores are."""
 
     def __init__(self) -> None:
-        self.groups: dict[int, list[_Entry]] = {}
+        self.groups: dict[int, SortedList] = {}
 
     def add(self, entry: _Entry) -> None:
-        bisect.insort(self.groups.setdefault(entry.lateness, []), entry)
+        if entry.lateness not in self.groups:
+            self.groups[entry.lateness] = SortedList()
+        self.groups[entry.lateness].add(entry)
 
     def remove(self, entry: _Entry) -> None:
         group = self.groups[entry.lateness]
-        del group[bisect.bisect_left(group, entry)]
+        group.remove(entry)
         if not group:
             del self.groups[entry.lateness]
 
@@ -150,7 +153,7 @@ class Promoting(_Halving):
         groups = self._arrived[entry.rung, entry.bracket].groups
         peers = [group for lateness, group in groups.items() if lateness <= entry.lateness]
         is_recorded = entry in self._entries[entry.trial]
-        ahead = sum(bisect.bisect_left(group, entry) for group in peers)
+        ahead = sum(group.bisect_left(entry) for group in peers)
         return ahead + 1, sum(map(len, peers)) + (not is_recorded)
 
     def _is_among_best(self, entry: _Entry, *, round_up: bool) -> bool:
@@ -220,13 +223,15 @@ class Promoting(_Halving):
         """The worst of the trials that wait at the lowest rung where any do."""
         for _, table in sorted(self._waiting.items()):
             if table.groups:
-                return max(group[-1] for group in table.groups.values())
+                worst: _Entry = max(group[-1] for group in table.groups.values())
+                return worst
         return None
 
     def _next_to_promote(self) -> _Entry | None:
         """The paper's `get_job`: the best promotable trial of the highest rung that has one."""
         for _, table in sorted(self._waiting.items(), reverse=True):
-            for entry in sorted(group[0] for group in table.groups.values()):
+            bests: list[_Entry] = sorted(group[0] for group in table.groups.values())
+            for entry in bests:
                 if self._is_among_best(entry, round_up=False):
                     return entry
         return None

@@ -1,10 +1,10 @@
 """The trials that have reached one of `AutoScheduler`'s rungs, and how many of them may go on."""
 
-import bisect
 import math
 from typing import NamedTuple
 
-from steadytune.experiment.ladder import remove_sorted
+from sortedcontainers import SortedList
+
 from steadytune.schedulers.auto.curve import WORST, Arrival, Level, Standing
 
 _FIRST_RUNG = 1 / 50  # of a whole training
@@ -56,34 +56,34 @@ class Rung:
     def __init__(self, time: float, keep: float) -> None:
         self.time = time
         self.keep = keep
-        self.scores: list[Level] = []  # sorted, best first
-        self.held: list[tuple[Level, str]] = []  # each score with its trial, best first
+        self.scores = SortedList()  # each a `Level`, best first
+        self.held = SortedList()  # each score with its trial, best first
         self._promoted = 0
 
     @property
     def typical_loss(self) -> float:
         """The median of the losses that are numbers."""
-        numbers = bisect.bisect_left(self.scores, WORST)
+        numbers = self.scores.bisect_left(WORST)
         return self.scores[numbers // 2].loss if numbers else math.inf
 
     def place(self, score: Level, is_new: bool = False) -> Place:
         """The place of a held trial's score, or of one that is about to be added."""
-        rank = bisect.bisect_left(self.scores, score) + 1
+        rank = self.scores.bisect_left(score) + 1
         return Place(rank, len(self.scores) + is_new, self._promoted, self.keep)
 
     def add(self, arrival: Arrival) -> None:
-        bisect.insort(self.scores, arrival.score)
+        self.scores.add(arrival.score)
         self._promoted += arrival.standing is Standing.PROMOTED
 
     def remove(self, arrival: Arrival) -> None:
         self.change(arrival, Standing.ENDED)
-        remove_sorted(self.scores, arrival.score)
+        self.scores.remove(arrival.score)
 
     def change(self, arrival: Arrival, standing: Standing) -> None:
         if arrival.standing is Standing.HELD:
-            remove_sorted(self.held, (arrival.score, arrival.trial))
+            self.held.remove((arrival.score, arrival.trial))
         if standing is Standing.HELD:
-            bisect.insort(self.held, (arrival.score, arrival.trial))
+            self.held.add((arrival.score, arrival.trial))
         self._promoted -= arrival.standing is Standing.PROMOTED
         self._promoted += standing is Standing.PROMOTED
         arrival.standing = standing

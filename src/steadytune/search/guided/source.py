@@ -4,11 +4,13 @@ The driver's loop only notes each trial's best loss. All else happens on the sea
 """
 
 import math
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from steadytune.experiment import records as r
@@ -30,6 +32,7 @@ from steadytune.space.matching import as_matchable
 from steadytune.storage.run import Run
 
 _RANDOM_TRIALS = 8  # how many must have a result before the model is asked
+_MOST_RANKED = 1024  # trials. This bounds the time of a suggestion, however long the search is
 _UNKNOWN = math.nan  # the loss of a trial that has no result yet
 _LARGEST = 1e300  # a value beyond this, on either side, is a sign of divergence as NaN is
 _SETTINGS = "model"  # the key under which a trial's `origin` holds the model's settings
@@ -61,8 +64,8 @@ class GuidedSource(RandomSource):
         self._places = places
         # These are written on the loop. A row is a trial of a warm start, or of this run.
         self._rows: dict[str, int] = {}  # by trial
-        self._losses: list[float] = []  # by row, as is the next
-        self._violations: list[float] = []  # of the constraints, at the latest result that has them
+        self._losses = array("d")  # by row, as is the next
+        self._violations = array("d")  # of the constraints, at the latest result that has them
         # The configs of the rows that are not placed in the cube yet, and whether each is encoded.
         self._unplaced: deque[tuple[Any, bool]] = deque()
         # These belong to the search lane. The array has spare rows, and NaN for a misfit.
@@ -153,17 +156,19 @@ class GuidedSource(RandomSource):
         self._place_new_rows()
         points = self._points[: self._placed]
         losses = np.array(self._losses[: self._placed])
-        is_known = ~np.isnan(losses) & ~np.isnan(points[:, 0])
-        if is_known.sum() < _RANDOM_TRIALS:
+        rows = np.flatnonzero(~np.isnan(losses) & ~np.isnan(points[:, 0]))
+        if len(rows) < _RANDOM_TRIALS:
             return {}
         rng = np.random.default_rng(xxh3_64_intdigest(key.encode()))
-        ranks = _ranks(losses[is_known])
+        violations = np.array(self._violations[: self._placed])
+        violations[np.isinf(losses)] = math.inf
+        if len(rows) > _MOST_RANKED:
+            rows = rows[_shortlist(losses[rows], violations[rows], rng)]
+        ranks = _ranks(losses[rows])
         if self._constraints:
-            violations = np.array(self._violations[: self._placed])
-            violations[np.isinf(losses)] = math.inf
             # The loss decides only between equal violations, as between trials that have none.
-            ranks = _ranks(_ranks(violations[is_known]) * 2 * len(ranks) + ranks)
-        proposal = Proposal(self._cube, points[is_known], ranks, self._settings, rng)
+            ranks = _ranks(_ranks(violations[rows]) * 2 * len(ranks) + ranks)
+        proposal = Proposal(self._cube, points[rows], ranks, self._settings, rng)
         # They are rounded as the journal will hold them, so that a resume goes on from the same.
         self._settings = proposal.settings.round(2)
         return self._cube.answers(proposal.choose(fixed, self._tried))
@@ -179,6 +184,17 @@ class GuidedSource(RandomSource):
             self._placed += 1
             if point is not None and is_encoded:
                 self._tried.add(key_of(point))
+
+
+def _shortlist(losses: Array, violations: Array, rng: np.random.Generator) -> NDArray[np.intp]:
+    """The places of the trials to rank: half are the best, and the others are drawn at random."""
+    half = _MOST_RANKED // 2
+    is_feasible = violations == 0
+    has_enough_feasible = np.count_nonzero(is_feasible) >= half
+    badness = np.where(is_feasible, losses, math.inf) if has_enough_feasible else violations
+    order = np.argpartition(badness, half)
+    others = np.unique(rng.integers(half, len(order), size=half))
+    return np.append(order[:half], order[others])
 
 
 def _ranks(losses: Array) -> Array:
