@@ -14,7 +14,7 @@ from faulty_proxy import FaultyProxy
 from warm_parent import PRELOAD, WarmParent
 
 import steadytune as tune
-from steadytune.backends.local import workers
+from steadytune.backends.local import template_handle
 from steadytune.worker import setup_file
 from steadytune.worker.script.state import generators
 
@@ -106,7 +106,8 @@ def light_template(request, monkeypatch):
     # To learn that NumPy has no seed takes a tenth of a second, unless the search stops early.
     monkeypatch.setattr(generators, "FAR_BLOCKS", generators.NEAR_BLOCKS)
     if sys.platform == "linux":  # Elsewhere a process with these imports may not fork.
-        monkeypatch.setattr(workers, "subprocess", request.getfixturevalue("warm_subprocess"))
+        warm_subprocess = request.getfixturevalue("warm_subprocess")
+        monkeypatch.setattr(template_handle, "subprocess", warm_subprocess)
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 
 from steadytune.backends.local import template
+from steadytune.backends.local.template_handle import signals_held
 
 # What the modules of tests import, and so each trial would before it could find its trainable.
 PRELOAD = ["pytest", "numpy.random", "steadytune.tuner", "steadytune.schedulers", "support"]
@@ -114,7 +115,7 @@ def serve(descriptor):
 def _become_template(descriptors, should_fork, environment, folder, path):
     output, *inherited = descriptors
     try:
-        with template.signals_held():
+        with signals_held():
             os.setsid()
             os.dup2(output, sys.stdout.fileno())
             os.dup2(output, sys.stderr.fileno())

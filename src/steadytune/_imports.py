@@ -1,8 +1,9 @@
-"""Imports of what is not there: modules that have moved, and Ray Tune's names that we lack."""
+"""Imports of what is not there: names that load when used, moved modules, and Ray Tune's own."""
 
 import importlib
-from collections.abc import Callable, Iterable
-from importlib.machinery import ModuleSpec
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NoReturn, cast
 
@@ -69,6 +70,26 @@ def refuser(module: str, known: Iterable[str] = ()) -> Callable[[str], NoReturn]
         raise AttributeError(f"{module} has no {name!r}.{did_you_mean(name, known)}")
 
     return refuse
+
+
+def load_when_used(package: str, homes: Mapping[str, str]) -> None:
+    """Have a package import its submodules, and its public names, only as they are asked for.
+
+    `homes` gives the submodule of each such name. A run then pays only for the methods it uses.
+    """
+    namespace = vars(sys.modules[package])
+
+    def look_up(name: str) -> Any:
+        if name in homes:
+            namespace[name] = getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+            return namespace[name]
+        is_plain = name.isidentifier() and not name.startswith("_")
+        if is_plain and PathFinder.find_spec(f"{package}.{name}", namespace["__path__"]):
+            return importlib.import_module(f"{package}.{name}")
+        return refuser(package, namespace["__all__"])(name)
+
+    namespace["__getattr__"] = look_up
+    namespace["__dir__"] = lambda: sorted({*namespace, *homes})
 
 
 class ModuleFinder:

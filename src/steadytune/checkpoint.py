@@ -12,13 +12,12 @@ from typing import Any, NoReturn, Self
 from steadytune.errors import DamagedError, missing_extra
 from steadytune.experiment.checkpoint_names import PARTIAL
 from steadytune.experiment.records import Manifest
+from steadytune.storage import stores
 from steadytune.storage.download import download, fetch
 from steadytune.storage.manifest import METADATA, check_names, file_key, has_layout, verify
 from steadytune.storage.stores.base import Disk, Store
-from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.locations import open_store
-from steadytune.storage.stores.object_store import ObjectStore
 
 
 class Checkpoint:
@@ -122,7 +121,7 @@ class Checkpoint:
 
     def _download_as_listed(self, folder: Path) -> None:
         """Download a checkpoint that has no manifest, and check its files by their listed sizes."""
-        assert isinstance(self._store, ObjectStore | FilesystemStore)
+        assert isinstance(self._store, stores.ObjectStore | stores.FilesystemStore)
         sizes = self._store.sizes(self._key)
         if not sizes:
             raise FileNotFoundError(f"There is no checkpoint at {self.path}.")
@@ -225,11 +224,11 @@ def filesystem_of(store: Store) -> Any:
         from pyarrow import fs
     except ImportError:
         raise missing_extra("pyarrow", "The `filesystem` attribute", "arrow") from None
-    if isinstance(store, ObjectStore):
+    if isinstance(store, stores.ObjectStore):
         from steadytune.storage.stores.arrow_filesystem import BucketHandler
 
         return fs.PyFileSystem(BucketHandler(store))
-    if isinstance(store, FilesystemStore):
+    if isinstance(store, stores.FilesystemStore):
         own = store.filesystem
-        return own if is_arrow(own) else fs.PyFileSystem(fs.FSSpecHandler(own))
+        return own if stores.is_arrow(own) else fs.PyFileSystem(fs.FSSpecHandler(own))
     return fs.LocalFileSystem()

@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 import re
-import secrets
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +21,6 @@ from steadytune.config import (
     TuneConfig,
 )
 from steadytune.driver import definition
-from steadytune.driver.fit import FitCall
 from steadytune.driver.methods import TuningMethods
 from steadytune.driver.settings import RunSettings
 from steadytune.driver.streams import fill_standard_descriptors
@@ -104,12 +102,16 @@ class Tuner:
         worker_setup = settings.worker_setup(experiment, store)
         backend = self._backend or default_backend()
         workers = backend._open(worker_setup, settings.controller.request)
-        call = FitCall(settings, store, self._restored, backend._scratch_folder())
+        call = None
         try:
+            # Only now, so that the driver's imports run beside those of the workers' process.
+            from steadytune.driver.fit import FitCall
+
+            call = FitCall(settings, store, self._restored, backend._scratch_folder())
             call.fit(workers)
         finally:
             workers.close(allow_cleanup=False)
-            if call.run:
+            if call and call.run:
                 self._store = store
                 self._run = call.run
                 self._results = call.results
@@ -138,7 +140,7 @@ class Tuner:
         store = open_named(name=stem)
         if not isinstance(store, Disk):
             # In a bucket no name can be claimed without writing, so add random digits.
-            return open_named(name=f"{stem}_{secrets.token_hex(2)}")
+            return open_named(name=f"{stem}_{os.urandom(2).hex()}")
         counts = itertools.count(2)
         while not _claim(Path(store.locate()), undo):
             store = open_named(name=f"{stem}_{next(counts)}")

@@ -98,11 +98,12 @@ KILLED_AFTER_EXPLOIT = """
 
     append = FolderJournal.append
 
-    def dying_append(self, entry):
-        is_exploit = any(type(record).__name__ == "Cloned" for record in entry.records)
+    def dying_append(self, *entries):
+        kinds = {{type(record).__name__ for entry in entries for record in entry.records}}
+        is_exploit = "Cloned" in kinds
         if is_exploit and sys.argv[1] == "before":
             os.kill(os.getpid(), 9)
-        append(self, entry)
+        append(self, *entries)
         if is_exploit and sys.argv[1] == "after":
             os.kill(os.getpid(), 9)
 

@@ -1,6 +1,7 @@
 """Simulates many seeds: `make soak`, or `make soak SEEDS=1 FIRST=1234` to repeat one."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import time
@@ -14,6 +15,7 @@ MAX_FAILED = 10
 
 
 def run_seeds(seeds):
+    gc.freeze()  # or each full collection would visit every library
     tally = Counter()
     for seed in seeds:
         try:

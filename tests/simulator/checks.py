@@ -27,6 +27,11 @@ MAILBOX = "runs/0001/mailbox/"
 decode = msgspec.json.Decoder(r.Entry).decode
 
 
+@functools.lru_cache(1024)
+def digest_of(data):
+    return digest([data])
+
+
 class Follower:
     """Folds the lines of a journal as they are written."""
 
@@ -134,8 +139,12 @@ class Checks:
         self._attempts = set()  # all that were ever recorded, as trial and number,
         self._results = set()  # and their results, with the iteration too
         self.unsynced_since = None
+        self._compared_at = None  # how many entries there were when states were last compared
         self._histories = Histories()
         self._written = Follower(written, [self, self._histories])
+
+    def written_state(self):
+        return self._written.state()
 
     def is_damaged(self, file):
         return file.rpartition("/")[0] in self.damaged
@@ -182,10 +191,10 @@ class Checks:
             assert record.checkpoint not in needed(state, self.world.scenario), record
 
     def is_whole(self, checkpoint, files, folder=None):
-        return all(
-            digest([files.get(f"{folder or checkpoint.key}/{name}", b"")]) == expected
-            for name, expected in checkpoint.manifest.files.items()
-        )
+        for name, expected in checkpoint.manifest.files.items():
+            if digest_of(files.get(f"{folder or checkpoint.key}/{name}", b"")) != expected:
+                return False
+        return True
 
     def _is_there(self, checkpoint):
         world = self.world
@@ -194,8 +203,10 @@ class Checks:
         )
 
     @unless_overtaken
-    def after_step(self, state):
-        assert self._written.state() == state, "the replayed state differs from the live one"
+    def after_commit(self, state):
+        if state.entries != self._compared_at:  # To compare whole states is slow.
+            self._compared_at = state.entries
+            assert self._written.state() == state, "the replayed state differs from the live one"
         world = self.world
         for checkpoint in state.checkpoints.values():
             is_whole = checkpoint.key in self.damaged or self._is_there(checkpoint)
@@ -233,9 +244,9 @@ class Checks:
             key = segment_key(JOURNAL, journal._segment)
             append = journal.append
 
-            def tapped_append(entry):
-                append(entry)
-                written.files[key] += seal(entry)
+            def tapped_append(*entries):
+                append(*entries)
+                written.files[key] += b"".join(map(seal, entries))
 
             journal.append = tapped_append
             self.start_over(written)
@@ -392,6 +403,7 @@ class Checks:
         garbage -= store.late  # which no driver can be sure to sweep
         assert not garbage, f"garbage is left: {garbage}"
         self._keeps_orphans()
+        self.world.exported.check(state, self._histories.steps)
         if scenario.has_searcher:
             numbers = [created.config["number"] for created in suggested(state)]
             assert numbers == list(range(1, len(numbers) + 1)), "the searcher lost count"

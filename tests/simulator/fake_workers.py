@@ -22,6 +22,7 @@ from steadytune.worker.messages import (
     Signalled,
 )
 
+MOST_STEPS_IN_A_WAIT = 3
 WAIT = object()  # what a worker yields while it waits for its answer
 
 
@@ -158,11 +159,13 @@ class FakeWorkers:
     def wait(self, timeout):
         world = self.world
         messages = []
-        for attempt, worker in list(self.alive.items()):
-            if message := self._step(attempt, worker):
-                messages.append(AttemptMessage(*attempt, message))
-                if type(message) is Gone:
-                    del self.alive[attempt]
+        # The more steps workers take while the driver waits, the larger its groups of entries.
+        for _ in range(world.rng.randint(1, MOST_STEPS_IN_A_WAIT)):
+            for attempt, worker in list(self.alive.items()):
+                if message := self._step(attempt, worker):
+                    messages.append(AttemptMessage(*attempt, message))
+                    if type(message) is Gone:
+                        del self.alive[attempt]
         if not world.driver.controller.is_done:
             messages = self._late_messages() + messages
         self._sent += messages

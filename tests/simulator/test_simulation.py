@@ -8,10 +8,13 @@ from steadytune.controller.events import Append
 from steadytune.controller.live_attempts import LiveAttempts
 from steadytune.controller.recorder import Recorder
 from steadytune.controller.steering import Steering
+from steadytune.driver.group_commit import GroupCommit
 from steadytune.driver.loop import Driver
 from steadytune.driver.requests import RequestReader
 from steadytune.driver.setup import RunSetup
 from steadytune.experiment.state import TrialState
+from steadytune.storage.exports import batches
+from steadytune.storage.exports.rebuild import Rebuild
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.plugin_state import PluginState
 from steadytune.storage.writer.folder import FolderWriter
@@ -26,7 +29,8 @@ FAULTS = [
     *("locks that kept nobody out", "dropped lines", "shortened journals", "records: Amended"),
     *("signalled trials", "shortages of processes"),
     *("requests: stop", "requests: pause", "requests: resume", "requests: add", "requests: set"),
-    "requests: refused",
+    *("requests: refused", "events in a grouped commit", "deaths of the exports' process"),
+    "runs whose exports were checked",
 ]
 
 
@@ -89,6 +93,18 @@ def reply_before_recording(monkeypatch):
     )
 
 
+def act_before_the_group_is_committed(monkeypatch):
+    monkeypatch.setattr(GroupCommit, "then", lambda self, action, *arguments: action(*arguments))
+
+
+def repeat_a_batch_as_if_none_of_it_was_written(monkeypatch):
+    monkeypatch.setattr(batches, "_mark_as_repeat", lambda batch: None)
+
+
+def rebuild_no_exports(monkeypatch):
+    monkeypatch.setattr(Rebuild, "run", lambda *arguments: None)
+
+
 def look_for_no_fence(monkeypatch):
     monkeypatch.setattr(FolderJournal, "_look_for_fence", lambda self: None)
 
@@ -127,6 +143,9 @@ def wait_for_a_trial_that_the_user_has_paused(monkeypatch):
         (take_messages_from_any_attempt, "a stale attempt was heard"),
         (call_a_checkpoint_stored_before_its_fsync, "is needed, and is not durable"),
         (reply_before_recording, "before (its )?record"),
+        (act_before_the_group_is_committed, "before (its )?record"),
+        (repeat_a_batch_as_if_none_of_it_was_written, "exported other"),
+        (rebuild_no_exports, "exported (an)?other"),
         (look_for_no_fence, "before (its )?record"),
         (delete_what_the_journal_does_not_know, "though a newer journal owned it"),
         (resume_a_plug_in_from_nothing, "lost count|forgotten"),

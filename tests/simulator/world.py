@@ -2,15 +2,19 @@
 
 import json
 import logging
+import os
 import random
+import secrets
 from collections import Counter
 from types import SimpleNamespace
-from unittest import mock
+
+import pytest
 
 from simulator import lost_entries
 from simulator.checks import JOURNAL, SET_ASIDE, Checks
 from simulator.fake_bucket import FakeBucket, SimulatedPlace, Workspace
 from simulator.fake_disk import FakeDisk
+from simulator.fake_exports import FakeExportFiles, FakeExportProcess
 from simulator.fake_lanes import FakeEvent, FakeLanes
 from simulator.fake_workers import FakeWorkers
 from simulator.scenario import Scenario
@@ -20,6 +24,8 @@ from steadytune.controller.events import Begin, Interrupt
 from steadytune.driver.hooks import searcher
 from steadytune.driver.setup import RunSetup
 from steadytune.errors import StorageError
+from steadytune.search.guided import source as guided
+from steadytune.storage.exports import batches, changes
 from steadytune.storage.journal import base as journal_base
 from steadytune.storage.journal import bucket
 from steadytune.storage.run import Run
@@ -44,13 +50,6 @@ class PowerCut(Crash):
     """With a bucket, the loss of the driver's machine."""
 
 
-class NoExports:
-    is_far_behind = False
-
-    def __getattr__(self, name):
-        return lambda *arguments: None
-
-
 class World:
     def __init__(self, scenario, faults):
         self.scenario = scenario
@@ -62,6 +61,7 @@ class World:
         self.slept = 0.0
         self.store = FakeBucket(self) if scenario.is_remote else FakeDisk(self)
         self.local = Workspace(self) if scenario.is_remote else self.store
+        self.exported = FakeExportFiles(self)
         self.writer = self.driver = self.lanes = self.workers = None
         self.is_overtaken = self.is_rival = False
         self.is_moving = False  # between the last look for a rival and a move to set-aside/
@@ -81,17 +81,25 @@ class World:
     def chance(self, kind, probability):
         """A fault that may happen any number of times."""
         happens = probability and self.rng.random() < probability
-        self.tally[kind] += bool(happens)
+        if happens:
+            self.tally[kind] += 1
         return happens
 
     def fault(self, kind, probability):
         """A fault of which there are only so many, so that the run can end."""
         happens = self.faults_left and self.chance(kind, probability * self.scenario.harshness)
-        self.faults_left -= bool(happens)
+        if happens:
+            self.faults_left -= 1
         return happens
 
     def effect(self, between_commands=False):
         """The driver is about to change something outside itself, or just has."""
+        if self.faults_left:
+            self._maybe_end_the_driver()
+        if between_commands:
+            self.lanes.work()
+
+    def _maybe_end_the_driver(self):
         if self.fault("driver crashes", 0.003):
             raise Crash
         # On a disk, a power cut would end the driver that is frozen too.
@@ -100,8 +108,6 @@ class World:
         if not (self.is_rival or self.is_moving) and self.fault("rival drivers", 0.004):
             self.tally["locks that kept nobody out"] += not self.scenario.is_remote
             self._let_a_rival_in()
-        if between_commands:
-            self.lanes.work()
 
     def write(self, key, data, is_late):
         """A worker writes a checkpoint's file."""
@@ -146,6 +152,7 @@ class World:
                 self.checks.before_power_cut()
                 self.store.cut_power(self.rng)
                 self.checks.after_power_cut()
+                self.exported.cut_power(self.rng, self.checks.written_state())
         except FileNotFoundError:
             raise
         except StorageError as error:
@@ -169,17 +176,17 @@ class World:
         resume = ResumeConfig(errored=self.scenario.errored)
         settings = self.scenario.settings()
         rivals = self.tally["rival drivers"]
-        setup = RunSetup(settings, self.writer, NoExports(), resume, True)
+        exports = batches.Exports(self.exported, FakeExportProcess(self, self.exported))
+        setup = RunSetup(settings, self.writer, exports, resume, True)
         self._look_for_successor()
         if self.tally["rival drivers"] == rivals or self.scenario.is_remote:
             self.checks.opened(setup.state, settings)
         self.driver = setup.driver(self.workers, self.lanes, self)
         self._watch(self.driver.controller)
-        with mock.patch.object(sweep, "_move", self._move_without_a_rival):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sweep, "_move", self._move_without_a_rival)
+            patch.setattr(searcher, "threading", SimpleNamespace(Event=lambda: FakeEvent(self)))
             setup.begin(self.driver)
-        with mock.patch.object(
-            searcher, "threading", SimpleNamespace(Event=lambda: FakeEvent(self))
-        ):
             self.driver.run()
 
     def _move_without_a_rival(self, store, key, target, confirm):
@@ -223,13 +230,17 @@ class World:
         handle = controller.handle
         record = controller._recorder.record
         state = controller.state
+        group = self.driver._group
 
         def checked_handle(event, *now):
             self.tally["events"] += 1
             if type(event) is Begin:
                 self._look_for_successor()  # which may have come while the journal was opened
                 self.checks.inherited(state)
-            self.checks.after_step(state)
+            if group.entries:
+                self.tally["events in a grouped commit"] += 1
+            else:
+                self.checks.after_commit(state)
             is_stale = (
                 type(event) is AttemptMessage and event.attempt < state.trials[event.trial].attempts
             )
@@ -263,14 +274,16 @@ def simulate(seed):
     tokens = random.Random(f"tokens {seed}")
     logging.disable(logging.WARNING)
     try:
-        with (
-            mock.patch("secrets.token_bytes", tokens.randbytes),
-            mock.patch("os.urandom", tokens.randbytes),
-            mock.patch("os.getpid", lambda: 1),
-            mock.patch.object(journal_base, "SEGMENT_BYTES", 4_000),
-            mock.patch.object(bucket, "MERGE_COUNTS", (3, 7)),
-            mock.patch.object(parallel, "WIDTH", 1),
-        ):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(secrets, "token_bytes", tokens.randbytes)
+            patch.setattr(os, "urandom", tokens.randbytes)
+            patch.setattr(os, "getpid", lambda: 1)
+            patch.setattr(journal_base, "SEGMENT_BYTES", 4_000)
+            patch.setattr(bucket, "MERGE_COUNTS", (3, 7))
+            patch.setattr(parallel, "WIDTH", 1)
+            patch.setattr(batches, "_HEAVY_ROWS", 20)
+            patch.setattr(changes, "_FULL_TRIALS", 3)
+            patch.setattr(guided, "_MOST_RANKED", 10)
             world = World(scenario, scenario.faults)
             outcome = world.run()
             if scenario.is_serial:

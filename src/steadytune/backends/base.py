@@ -24,9 +24,9 @@ In a worker's process, make a `steadytune.worker.runner.Runner` and call its `ru
 `receive` reach the driver. `steadytune.worker.process.main` is a short example.
 
 `steadytune.worker.messages` describes the conversation. The runner does the worker's part of it,
-and the backend adds messages of its own. It must add `Gone`. It may add `Delayed`, `Draining` and
-`Signalled`. A worker that dies is no error of the backend's: report it as a `Gone` with a
-`Failure`, and the controller decides whether to try again.
+and the backend adds messages of its own. It must add `Began` and `Gone`. It may add `Delayed`,
+`Draining` and `Signalled`. A worker that dies is no error of the backend's: report it as a `Gone`
+with a `Failure`, and the controller decides whether to try again.
 
 The tests in `tests/backends/ray/test_cluster_contract.py` must pass on every backend.
 """
@@ -35,15 +35,15 @@ import abc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from steadytune.controller.pool import Pool
 from steadytune.experiment.records import Resources
-from steadytune.experiment.state import RunState
 from steadytune.storage.scratch import scratch_folder
 from steadytune.worker.messages import Answer, AttemptMessage, Start
 from steadytune.worker.setup import WorkerSetup
 
-# Each template process imports this module, and would start more slowly if it imported the writer.
+# Each template process imports this module, and would start more slowly with these.
 if TYPE_CHECKING:
+    from steadytune.controller.pool import Pool
+    from steadytune.experiment.state import RunState
     from steadytune.storage.writer.base import RunWriter
 
 CLEANUP_S = 60.0  # how long a worker that is told to leave has for its trainable's `cleanup`
@@ -57,10 +57,10 @@ class Workers(Protocol):
     """
 
     @property
-    def pool(self) -> Pool:
+    def pool(self) -> "Pool":
         """The room that there is for these workers."""
 
-    def attach(self, writer: "RunWriter", state: RunState) -> None:
+    def attach(self, writer: "RunWriter", state: "RunState") -> None:
         """Learn where the run is stored. This is called once, before any attempt starts."""
 
     def start(self, start: Start, grant: Any) -> None:

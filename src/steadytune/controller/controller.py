@@ -98,10 +98,12 @@ class Controller:
         )
         parts: list[Observer] = [self._checkpoints, self._admission, self._steering]
         self._recorder.observers += [policy, stops, watch, *parts, self]
+        self._recorder.result_observers += [policy, stops, watch]
         self._awaits_requests = False  # from a `Begin` that has requests until `Proceed`
         self._allocator = allocator
         if allocator:
             self._recorder.observers.append(allocator)
+            self._recorder.result_observers.append(allocator)
         self._last_tick_at = state.elapsed
         self._idle_s = 0.0  # for how long nothing has run or been stored
         # Trials whose config has changed, so that they may need other resources.

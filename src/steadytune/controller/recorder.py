@@ -22,6 +22,7 @@ class Recorder:
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.observers: list[Observer] = []
+        self.result_observers: list[Observer] = []  # those of them that are shown results too
         self.time = state.time
         self.elapsed = state.elapsed
         # The ids of trials whose checkpoints may no longer be needed, as an ordered set.
@@ -52,12 +53,14 @@ class Recorder:
         self._apply(answer)
 
     def _apply(self, record: r.Record) -> None:
+        observers = self.result_observers
         if type(record) is not r.Reported:
+            observers = self.observers
             self.needs_advance = True
             for trial in retention.affected(self.state, record):
                 self.affected[trial] = None
         apply(self.state, record)
-        for observer in self.observers:
+        for observer in observers:
             observer.observe(record, self.state)
 
     def decide(self, trial: TrialState, status: Status, cause: Cause, reason: str) -> None:

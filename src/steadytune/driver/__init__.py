@@ -14,6 +14,8 @@ One `Tuner.fit` goes through these files, in this order:
 
 While the loop runs, it has these helpers:
 
+- `group_commit`: writes the entries that are ready in one go, before anyone hears of them.
+- `launcher`: gets an attempt's folder and checkpoint ready, and starts it.
 - `lanes`: threads for slow work, such as storing a checkpoint.
 - `trial_factory`: turns the search's next config into a trial.
 - `requests`: reads users' requests from the mailbox. `changes` works out an `add` or a `set`.

@@ -13,7 +13,7 @@ from steadytune.driver.loop import Driver, Listener
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState
 from steadytune.experiment.transitions import FINISHED
-from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.exports.batches import Exports
 from steadytune.storage.stores.parallel import for_each
 from steadytune.storage.writer.bucket import BucketWriter
 
@@ -29,9 +29,13 @@ class Exporting(Listener):
 
     def tick(self, driver: Driver) -> None:
         if self._exports.is_far_behind:
-            # Hold up the loop, rather than let the unwritten results fill the memory.
-            self._exports.write_now()
-        elif not driver.lanes.is_busy(Lane.EXPORT) and self._exports.seal():
+            # Wait for the earlier batches, rather than let the unwritten results fill the memory.
+            # No tick comes meanwhile, so have the journal synced first.
+            driver.lanes.submit(Lane.JOURNAL, driver.writer.journal.sync)
+            self._exports.write_sealed()
+        elif driver.lanes.is_busy(Lane.EXPORT):
+            return
+        if self._exports.seal():
             driver.lanes.submit(Lane.EXPORT, self._exports.write_sealed)
 
     def finish(self, driver: Driver) -> None:

@@ -20,10 +20,13 @@ from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.logger import _wants_events
 from steadytune.results.grid import ResultGrid
-from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.exports.batches import Exports
+from steadytune.storage.exports.process import ExportProcess
+from steadytune.storage.exports.trial_files import ExportFiles
 from steadytune.storage.run import Run, find_run, run_numbers, runs_in
 from steadytune.storage.stores.base import Store
 from steadytune.storage.stores.retrying import AbandonedError, RetryingBucket
+from steadytune.storage.writer.base import RunWriter
 from steadytune.storage.writer.opening import fence_other_runs, open_writer
 
 
@@ -86,11 +89,12 @@ class FitCall:
             )
             # The workers must be gone before the writer closes and lets another driver in.
             stack.callback(workers.close, allow_cleanup=False)
+            exports = stack.enter_context(contextlib.closing(self._make_exports(writer)))
             resume = settings.run_config.resume
             setup = RunSetup(
                 settings,
                 writer,
-                exports=Exports(writer.local_folder, _wants_events(settings.callbacks)),
+                exports=exports,
                 resume=resume if isinstance(resume, ResumeConfig) else ResumeConfig(),
                 reopen=self._restored is None,  # A restored run has its stored limits.
             )
@@ -103,6 +107,11 @@ class FitCall:
             finally:
                 setup.methods.stop_rules.mark_shown(driver.state)
                 self._keep_results(setup, driver)
+
+    def _make_exports(self, writer: RunWriter) -> Exports:
+        root = writer.local_folder("")
+        with_events = _wants_events(self._settings.callbacks)
+        return Exports(ExportFiles(root, with_events), ExportProcess(root, with_events))
 
     def _keep_results(self, setup: RunSetup, driver: Driver) -> None:
         """Make the results from the driver's state, unless that may be ahead of the journal."""

@@ -3,14 +3,15 @@
 One turn of the loop (`Driver.turn`) does this:
 
 1. It waits for messages from workers, at most until the next tick, and handles each as an event.
+   Their entries go to the journal in one write, and the workers then get their replies.
 2. It runs the follow-ups of the jobs that lanes have finished, and handles the events they add.
 3. About ten times a second it ticks. The controller learns that time has passed, the journal is
    synced if that is due, and the listeners do their regular work.
 4. It starts to delete what the controller has released.
 
 To handle an event is to pass it to `Controller.handle`, and to execute the commands that come back.
-If the event changed the run, the first command is `Append`. So an entry is appended to the journal
-before any listener sees it, and before any worker gets its reply.
+If the event changed the run, the first command is `Append`, which adds an entry to a `GroupCommit`.
+Whatever the later commands do outside the loop waits there until that entry is in the journal.
 
 Only the loop's thread changes the controller and the state. While that thread waits, no worker gets
 a reply, so slow work goes to a lane: a queue with threads of its own (see `lanes`). A job on a lane
@@ -32,20 +33,21 @@ from steadytune.backends.base import Workers
 from steadytune.controller import events
 from steadytune.controller.controller import Controller
 from steadytune.controller.guard import UserCodeGuard
-from steadytune.driver.lanes import FollowUp, Lane, Lanes
+from steadytune.driver.group_commit import GroupCommit
+from steadytune.driver.lanes import FollowUp, Job, Lane, Lanes
+from steadytune.driver.launcher import Launcher
 from steadytune.driver.trial_factory import TrialFactory
 from steadytune.errors import DamagedError, log
 from steadytune.experiment import records as r
 from steadytune.experiment.objects import Objects
-from steadytune.experiment.repeats import repeat_of, seed_of
 from steadytune.experiment.state import CheckpointState, RunState
-from steadytune.storage.layout import FETCHED
 from steadytune.storage.writer.base import RunWriter
-from steadytune.worker.messages import Answer, AttemptMessage, Delayed, Gone, Start
+from steadytune.worker.messages import Answer, AttemptMessage, Delayed
 
 TICK_S = 0.1
 SYNC_S = 0.5  # the least time between timed syncs of a journal in a folder
 FLUSH_S = 1.0  # the same in a bucket, where each sync costs a request
+GROUP_S = 0.005  # an entry that is this old waits for no further event
 
 
 class Clock(Protocol):
@@ -60,7 +62,10 @@ class Listener:
     """Follows the run from outside the controller. Its methods run on the loop's thread."""
 
     def observe(self, record: r.Record, state: RunState) -> None:
-        """Take note of a record that is in the journal. `state` includes its whole entry."""
+        """Take note of a record. `state` includes its whole entry.
+
+        The entry may still wait for its group, unless the run has users' hooks.
+        """
 
     def before_turn(self, driver: "Driver") -> None:
         """Called at the start of each turn of the loop."""
@@ -76,7 +81,11 @@ class Listener:
 
 
 class Driver:
-    """Connects the controller to the workers, the journal, the search and the listeners."""
+    """Connects the controller to the workers, the journal, the search and the listeners.
+
+    Users' hooks may act on what they are shown, and may take long. So if the run `has_hooks`, each
+    entry is committed by itself, before any listener sees it.
+    """
 
     def __init__(
         self,
@@ -88,6 +97,7 @@ class Driver:
         objects: Objects,
         lanes: Lanes,
         guard: UserCodeGuard,
+        has_hooks: bool,
         clock: Clock = time,
     ) -> None:
         self.controller = controller
@@ -97,7 +107,12 @@ class Driver:
         self.listeners: Sequence[Listener] = ()
         self.inbox: deque[events.Event] = deque()  # listeners and signal handlers may add to it
         self.to_save: set[str] = set()  # trials that a callback wants a checkpoint of
-        self.is_recorded = True  # whether the journal has all that the state has
+        self._group = GroupCommit(writer)
+        self._has_hooks = has_hooks
+        self._is_deciding = False  # whether the state may have records that no entry has yet
+        self._launcher = Launcher(
+            self.state, writer, workers, objects, lanes, self._group, self.inbox
+        )
         self._workers = workers
         self._trial_factory = trial_factory
         self._prepare_change = prepare_change
@@ -109,11 +124,12 @@ class Driver:
         self._epoch = clock.monotonic() - self.state.elapsed
         self._next_tick = 0.0
         self._next_sync = 0.0
-        # The (trial, attempt) pairs that a lane is preparing, and that have no worker yet.
-        self._launching: set[tuple[str, int]] = set()
         self._to_delete: list[str] = []  # keys that wait for the delete lane
-        # By trial, the local copy of the checkpoint that its attempt started from.
-        self._fetched: dict[str, list[str]] = {}
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the journal has all that the state has."""
+        return not self._is_deciding and not self._group.entries
 
     @property
     def elapsed(self) -> float:
@@ -156,7 +172,9 @@ class Driver:
             listener.before_turn(self)
         timeout = 0 if self.inbox else max(0.0, self._next_tick - self._clock.monotonic())
         for message in self._workers.wait(timeout):
-            self.handle(message)
+            self.inbox.append(message)
+            self._drain()
+        self._group.commit()
         self._collect_from_lanes()
         if self._workers.pool.has_grown:  # Waiting trials may fit, so do not wait for the tick.
             self._workers.pool.has_grown = False
@@ -174,6 +192,7 @@ class Driver:
         for follow_up in self.lanes.finished():
             follow_up()
         self._drain()
+        self._group.commit()
 
     def _tick(self, now: float) -> None:
         journal = self.writer.journal
@@ -191,6 +210,7 @@ class Driver:
         """Handle an event, after any that wait in the inbox and with all that follow from it."""
         self.inbox.append(event)
         self._drain()
+        self._group.commit()
 
     def _drain(self) -> None:
         """Handle all events in the inbox. An error in a plug-in or the pool becomes the first."""
@@ -202,14 +222,16 @@ class Driver:
             if not self.inbox:
                 return
             event = self.inbox.popleft()
-            # The controller changes the state, which is ahead of the journal until `_append`.
-            self.is_recorded = False
+            self._is_deciding = True
             now = round(self._clock.time() * 1000) / 1000
             elapsed = round(self.elapsed * 1000) / 1000
             commands = self.controller.handle(event, now, elapsed)
-            self.is_recorded = not commands or type(commands[0]) is not events.Append
+            self._is_deciding = bool(commands) and type(commands[0]) is events.Append
             for command in commands:
                 self._execute(command)
+            unwritten = self._group.entries
+            if unwritten and elapsed - unwritten[0].elapsed >= GROUP_S:
+                self._group.commit()
 
     def _execute(self, command: events.Command) -> None:
         """Carry out one command. Whatever comes of it reaches the controller as a later event."""
@@ -222,30 +244,33 @@ class Driver:
                     answer = Answer.SAVE
                 if once_durable:
                     job = functools.partial(self._answer_once_durable, trial, attempt, answer)
-                    self.lanes.submit(Lane.JOURNAL, job)
+                    self._submit(Lane.JOURNAL, job)
                 else:
-                    self._workers.answer(trial, attempt, answer)
+                    self._group.then(self._workers.answer, trial, attempt, answer)
             case events.Launch():
-                self._launch(command)
+                self._launcher.launch(command)
             case events.Suggest(index):
                 self._suggest(index)
             case events.Prepare(requested, index):
                 self._prepare(requested, index)
             case events.StoreCheckpoint(checkpoint, is_inherited):
-                self.lanes.submit(Lane.STORE, lambda: self._store(checkpoint, is_inherited))
+                self._submit(Lane.STORE, lambda: self._store(checkpoint, is_inherited))
             case events.Delete(keys):
                 self.delete(keys)
             case events.Kill(trial, attempt):
-                self._kill(trial, attempt)
+                self._launcher.kill(trial, attempt)
             case events.Warn(text):
                 log.warning("%s", text)
+
+    def _submit(self, lane: Lane, job: Job) -> None:
+        self._group.then(self.lanes.submit, lane, job)
 
     def _suggest(self, index: int) -> None:
         if self._trial_factory.is_quick:
             self.inbox.append(self._trial_factory.suggest(index))
         else:
             suggest = self._trial_factory.suggest_later(index)
-            self.lanes.submit(Lane.SEARCH, lambda: self.later(suggest()))
+            self._submit(Lane.SEARCH, lambda: self.later(suggest()))
 
     def _prepare(self, requested: events.Requested, index: int) -> None:
         # At the beginning the search lane has had no job yet, so the loop may call the search.
@@ -253,15 +278,7 @@ class Driver:
             self.inbox.append(self._prepare_change(requested, index))
         else:
             prepare = functools.partial(self._prepare_change, requested, index)
-            self.lanes.submit(Lane.SEARCH, lambda: self.later(prepare()))
-
-    def _kill(self, trial: str, attempt: int) -> None:
-        if (trial, attempt) in self._launching:
-            # The attempt has no worker that could be seen to exit, so say here that it is gone.
-            self._launching.remove((trial, attempt))
-            self.inbox.append(AttemptMessage(trial, attempt, Gone()))
-        else:
-            self._workers.kill(trial, attempt)
+            self._submit(Lane.SEARCH, lambda: self.later(prepare()))
 
     def _answer_once_durable(self, trial: str, attempt: int, answer: Answer) -> FollowUp:
         """On the journal lane: sync the journal, and only then let the loop answer the worker."""
@@ -278,96 +295,25 @@ class Driver:
         return functools.partial(self.inbox.append, event)
 
     def _append(self, entry: r.Entry) -> None:
-        """Write an entry with the new pickles that it names, and show its records to listeners."""
+        """Add an entry with the new pickles that it names, and show its records to listeners."""
         while self._objects.unsaved:
             key, data = self._objects.unsaved.popitem()
             self.writer.journal.attach(self.writer.run.object_key(key), data)
-        self.writer.journal.append(entry)
-        self.is_recorded = True
+        self._group.entries.append(entry)
+        self._is_deciding = False
+        if self._has_hooks:
+            self._group.commit()
         for record in entry.all_records:
             if type(record) is r.Opened:
                 # If a power cut lost this record, the next driver would not know that this one
                 # ran, and would not tidy up after it.
+                self._group.commit()
                 self.writer.journal.sync()
             elif type(record) is r.Exited:
-                trial = self.state.trials[record.trial]
-                self._discard(self._fetched.pop(trial.id, []))
+                self._discard(self._launcher.take_fetched(record.trial))
             self._trial_factory.observe(record, self.state)
             for listener in self.listeners:
                 listener.observe(record, self.state)
-
-    def _launch(self, launch: events.Launch) -> None:
-        """Start an attempt: at once, or after a lane has fetched what it needs from the store."""
-        trial = launch.trial
-        writer = self.writer
-        assert trial.attempt is not None
-        # Read the trial's state here. It may have changed by the time that a lane runs `prepare`.
-        attempt = trial.attempts
-        created = trial.created
-        config = trial.config
-        checkpoint = self.state.checkpoints.get(trial.attempt.checkpoint or "")
-        next_checkpoint = trial.checkpoints_made
-        resources = trial.resources
-        opened = self.state.opened
-
-        def prepare() -> Start:
-            """Get the trial's folder and checkpoint ready, and make the worker's first message."""
-            start = Start(
-                trial=created.trial,
-                attempt=attempt,
-                name=created.name,
-                folder=writer.local_folder(created.folder),
-                config=config,
-                pickles=self._objects.pickles(config),
-                resources=resources,
-                next_checkpoint=next_checkpoint,
-                seed=seed_of(opened.seed, repeat_of(created)),
-                repeat=repeat_of(created) if opened.repeats > 1 else None,
-            )
-            folder = writer.prepare(created.folder, attempt, checkpoint, launch.grant)
-            if not folder:
-                return start
-            assert checkpoint is not None
-            step = checkpoint.step
-            return structs.replace(
-                start,
-                checkpoint=folder,
-                metrics=step.metrics,
-                iteration=step.iteration,
-                total=step.total,
-            )
-
-        def prepare_on_lane() -> FollowUp:
-            # Load the config's pickles outside the try. A missing one also raises DamagedError,
-            # which would be blamed on the checkpoint, and a good checkpoint would be deleted.
-            self._objects.pickles(config)
-            outcome: Start | events.CheckpointDamaged
-            try:
-                outcome = prepare()
-            except DamagedError as error:
-                key = checkpoint.key if checkpoint else ""
-                outcome = events.CheckpointDamaged(key, str(error), trial.id)
-            return functools.partial(self._finish_launch, launch, attempt, outcome)
-
-        if checkpoint or writer.is_remote:
-            if checkpoint:
-                self._fetched[trial.id] = [f"{created.folder}/{FETCHED}{attempt}"]
-            self._launching.add((trial.id, attempt))
-            self.lanes.submit(Lane.FETCH, prepare_on_lane)
-        else:
-            self._workers.start(prepare(), launch.grant)
-
-    def _finish_launch(
-        self, launch: events.Launch, attempt: int, outcome: Start | events.CheckpointDamaged
-    ) -> None:
-        key = (launch.trial.id, attempt)
-        if key not in self._launching:  # The attempt was killed while the lane prepared it.
-            return
-        self._launching.remove(key)
-        if isinstance(outcome, Start):
-            self._workers.start(outcome, launch.grant)
-        else:
-            self.handle(outcome)
 
     def _store(self, checkpoint: CheckpointState, is_inherited: bool) -> FollowUp:
         """On the store lane: make a staged checkpoint durable."""
@@ -398,7 +344,7 @@ class Driver:
             return self.later(events.Discarded(keys))
 
         if keys and self.writer.is_remote:
-            self.lanes.submit(Lane.DISCARD, discard)
+            self._submit(Lane.DISCARD, discard)
 
     def _start_deleting(self) -> None:
         if self._to_delete and not self.lanes.is_busy(Lane.DELETE):

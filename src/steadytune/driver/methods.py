@@ -1,5 +1,7 @@
 """A run's scheduler, search and stop rules, as the controller uses them."""
 
+from typing import TYPE_CHECKING, cast
+
 from steadytune.controller.guard import UserCodeGuard
 from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.stop_rules import StopRules
@@ -13,9 +15,11 @@ from steadytune.search.bohb import TuneBOHB
 from steadytune.search.factory import answering, make_guided_source, make_source
 from steadytune.search.limiters import core_of
 from steadytune.search.optuna import OptunaSearch
-from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import ConfigSource
 from steadytune.space.unreached_ranges import parameter_warnings, unreached_warnings
+
+if TYPE_CHECKING:
+    from steadytune.search.searcher_source import SearcherSource
 
 
 class TuningMethods:
@@ -66,7 +70,7 @@ class TuningMethods:
         if isinstance(core_of(settings.search), BasicVariantGenerator | OptunaSearch | TuneBOHB):
             self.warnings += unreached_warnings(settings.space)
         # The source again, if it wraps a `Searcher`, which has to be told of results.
-        self.searcher = self.source if isinstance(self.source, SearcherSource) else None
+        self.searcher = cast("SearcherSource", self.source) if settings.has_searcher else None
 
         if self.searcher and self.policy.budgets:
             self.searcher.use_budgets(*self.policy.budgets)

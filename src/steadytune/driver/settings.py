@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from steadytune import schedulers
 from steadytune.config import (
     CheckpointConfig,
     FailureConfig,
@@ -16,16 +17,13 @@ from steadytune.config import (
     seconds,
 )
 from steadytune.controller.settings import ControllerSettings
-from steadytune.driver.hooks.allocation import unwrapped, with_goal
-from steadytune.driver.hooks.callbacks import check_callbacks
-from steadytune.driver.hooks.scheduler import has_hooks
+from steadytune.driver.hooks.kinds import check_callbacks, has_hooks, unwrapped, with_goal
 from steadytune.errors import log, old_spelling
 from steadytune.experiment.goal import parse_constraints
 from steadytune.experiment.records import Mode, Resources, Retention
 from steadytune.experiment.steps import DEFAULT_METRIC
 from steadytune.resources import as_resources
-from steadytune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler, create_scheduler
-from steadytune.schedulers.trial_scheduler import Ranking
+from steadytune.schedulers.trial_scheduler import FIFOScheduler, Ranking, TrialScheduler
 from steadytune.search import BasicVariantGenerator, ConcurrencyLimiter, Searcher
 from steadytune.search.bohb import TuneBOHB
 from steadytune.search.factory import as_search
@@ -113,13 +111,13 @@ class RunSettings:
         """TuneConfig's "metric" or "mode", or else the scheduler's. The two must not differ."""
         if not isinstance(self.scheduler, Ranking):
             return given
-        schedulers = getattr(self.scheduler, f"_{name}")
-        if given and schedulers and given != schedulers:
+        its_own = getattr(self.scheduler, f"_{name}")
+        if given and its_own and given != its_own:
             raise ValueError(
                 f"TuneConfig has {name}={given!r}, but {type(self.scheduler).__name__} has "
-                f"{name}={schedulers!r}. Give it once, in TuneConfig."
+                f"{name}={its_own!r}. Give it once, in TuneConfig."
             )
-        return given or schedulers
+        return given or its_own
 
     def _with_searchers_goal(
         self, metric: str | None, mode: str | None
@@ -228,7 +226,7 @@ class RunSettings:
         scheduler = self.scheduler
         if overrides(cls, "load_checkpoint") or overrides(cls, "restore"):
             return
-        never_pauses = type(scheduler) in (FIFOScheduler, ASHAScheduler)
+        never_pauses = type(scheduler) in (FIFOScheduler, schedulers.ASHAScheduler)
         needs_loading = {
             "a resume": self.run_config.resume,
             "a retry": failures.max_failures,
@@ -334,7 +332,7 @@ def _as_scheduler(given: Any) -> TrialScheduler:
     if given is None:
         return FIFOScheduler()
     if isinstance(given, str):
-        return create_scheduler(given)
+        return schedulers.create_scheduler(given)
     if not isinstance(given, TrialScheduler):
         raise TypeError(f"scheduler must be a name or a TrialScheduler instance, not {given!r}.")
     return given

@@ -8,11 +8,13 @@ A new run and a resumed one take the same three steps, since a new run only has 
 """
 
 import dataclasses
+import functools
 import os
 import secrets
 import shutil
 import socket
 import time
+from collections.abc import Callable
 
 from steadytune._version import __version__
 from steadytune.backends.base import Workers
@@ -27,7 +29,8 @@ from steadytune.driver.changes import Changes, Limits
 from steadytune.driver.exporting import Exporting, FileUploader
 from steadytune.driver.hooks.allocation import Allocation
 from steadytune.driver.hooks.callbacks import Callbacks, with_state
-from steadytune.driver.hooks.scheduler import UserPolicy, has_hooks
+from steadytune.driver.hooks.kinds import has_hooks
+from steadytune.driver.hooks.scheduler import UserPolicy
 from steadytune.driver.hooks.searcher import SearcherUpdates
 from steadytune.driver.hooks.snapshots import Saver, Snapshots, load_snapshot, pickling_saver
 from steadytune.driver.hooks.trials import TrialViews
@@ -49,7 +52,8 @@ from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import LearningSource
 from steadytune.space.constants import Constants
-from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.exports.batches import Exports
+from steadytune.storage.exports.rebuild import Rebuild
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.writer.base import RunWriter, started_together
 from steadytune.storage.writer.bucket import BucketWriter
@@ -101,6 +105,10 @@ class RunSetup:
             self._allocation = Allocation(
                 settings.resizer, self._scripts_request, self._views, guard
             )
+
+        self._has_hooks = bool(
+            settings.callbacks or settings.resizer or has_hooks(settings.scheduler)
+        )
 
         self._reader = self._catch_up()
         self._limits = Limits(settings, self.methods, self.state)
@@ -309,6 +317,7 @@ class RunSetup:
             objects=methods.objects,
             lanes=lanes,
             guard=methods.guard,
+            has_hooks=self._has_hooks,
             clock=clock,
         )
         driver.listeners = self._make_listeners(driver)
@@ -406,12 +415,22 @@ class RunSetup:
                 return True
             return recovery.reopens(trial, begin, driver.controller.is_at_limit)
 
-        self._exports.rebuild(state, self._replay, may_go_on)
+        self._rebuild_exports(may_go_on)
         writer.journal.attach(definition_key, self._definition)
         for warning in self.methods.warnings:
             log.warning("%s", warning)
         driver.begin(begin, waiting)
         driver.delete(old_pickles)
+
+    def _rebuild_exports(self, goes_on: Callable[[TrialState], bool]) -> None:
+        """After a kill this looks at every trial's files, so trials need not wait for it."""
+        if not self.state.trials:
+            return
+        replay = functools.partial(self._writer.run.read, entries=self.state.entries)
+        self._exports.rebuild(Rebuild(self.state, replay, goes_on))
+        # Hooks may read the files, and a bucket's writer brings its own copies of them back.
+        if self._has_hooks or self._writer.is_remote:
+            self._exports.write_sealed()
 
     def _opened_record(self, definition_key: str) -> r.Opened:
         settings = self._settings

@@ -24,6 +24,13 @@
     winner            Which trial is the best.
 """
 
-from steadytune.experiment.trial import Trial
+from typing import TYPE_CHECKING
+
+from steadytune import _imports
+
+if TYPE_CHECKING:
+    from steadytune.experiment.trial import Trial
 
 __all__ = ["Trial"]
+
+_imports.load_when_used(__name__, {"Trial": "trial"})

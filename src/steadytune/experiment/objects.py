@@ -103,22 +103,32 @@ def dumps(value: Any, reduce_code: Callable[[Any], Any] = lambda _: None) -> byt
 
     `reduce_code` sees each of the script's classes and functions, and may say how to make it.
     """
+    pieces: list[bytes] = []
+    file = SimpleNamespace(write=pieces.append)  # this package may not import `io`
+    pickler = _pickler_class()(file)
+    pickler.reduce_code = reduce_code
+    pickler.dump(value)
+    return b"".join(pieces)
+
+
+@functools.cache
+def _pickler_class() -> Any:
+    """Made at the first call, since a reader of a run never imports cloudpickle."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        reduce_code: Callable[[Any], Any]
+
         def reducer_override(self, part: Any) -> Any:
             if is_reference(part):
                 return by_value(part)
             if isinstance(part, type | FunctionType) and part.__module__ == "__main__":
-                reduced = reduce_code(part)
+                reduced = self.reduce_code(part)
                 if reduced:
                     return reduced
             return super().reducer_override(part)
 
-    pieces: list[bytes] = []
-    file = SimpleNamespace(write=pieces.append)  # this package may not import `io`
-    Pickler(file).dump(value)
-    return b"".join(pieces)
+    return Pickler
 
 
 def _in_script(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The trials that repeat one config: their seeds, and whether two configs' results differ."""
 
+import functools
 import math
 import random
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ def repeat_of(created: Created) -> int:
     return int(created.origin.get(REPEAT, 0))
 
 
+@functools.lru_cache(64)
 def seed_of(run_seed: int, repeat: int) -> int:
     """The seed of every config's repeat with this number. It fits a signed 32-bit integer."""
     return random.Random(f"{run_seed}/repeats").randrange(2**30) + repeat

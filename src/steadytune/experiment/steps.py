@@ -99,8 +99,12 @@ class Step(Struct, frozen=True, gc=False):
     def number(self, key: str) -> float | None:
         """Like `get`, but None unless the value is a number. NaN is a number here."""
         value = self.metrics.get(key)
-        if type(value) is not float:
-            value = self.get(key)
+        if type(value) is float:
+            return value
+        # This is only a shortcut. Most schedulers ask for it several times at each result.
+        if key == "training_iteration" and key not in self.metrics:
+            return self.iteration
+        value = self.get(key)
         return value if isinstance(value, (int, float)) else None
 
     def names(self) -> list[str]:

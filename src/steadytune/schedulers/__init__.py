@@ -13,21 +13,25 @@
 - `names`: the names that `create_scheduler` and `TuneConfig(scheduler=...)` take.
 """
 
+from typing import TYPE_CHECKING
+
 from steadytune import _imports
-from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
-from steadytune.schedulers.auto import AutoScheduler
-from steadytune.schedulers.hb_bohb import HyperBandForBOHB
-from steadytune.schedulers.hyperband import HyperBandScheduler
-from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
-from steadytune.schedulers.names import create_scheduler
-from steadytune.schedulers.pb2 import PB2
-from steadytune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
-from steadytune.schedulers.resource_changing_scheduler import (
-    DistributeResources,
-    DistributeResourcesToTopJob,
-    ResourceChangingScheduler,
-)
-from steadytune.schedulers.trial_scheduler import FIFOScheduler, TrialScheduler
+
+if TYPE_CHECKING:
+    from steadytune.schedulers.async_hyperband import ASHAScheduler, AsyncHyperBandScheduler
+    from steadytune.schedulers.auto import AutoScheduler
+    from steadytune.schedulers.hb_bohb import HyperBandForBOHB
+    from steadytune.schedulers.hyperband import HyperBandScheduler
+    from steadytune.schedulers.median_stopping_rule import MedianStoppingRule
+    from steadytune.schedulers.names import create_scheduler
+    from steadytune.schedulers.pb2 import PB2
+    from steadytune.schedulers.pbt import PopulationBasedTraining, PopulationBasedTrainingReplay
+    from steadytune.schedulers.resource_changing_scheduler import (
+        DistributeResources,
+        DistributeResourcesToTopJob,
+        ResourceChangingScheduler,
+    )
+    from steadytune.schedulers.trial_scheduler import FIFOScheduler, TrialScheduler
 
 __all__ = [
     "PB2",
@@ -47,4 +51,23 @@ __all__ = [
     "create_scheduler",
 ]
 
-__getattr__ = _imports.refuser(__name__, __all__)
+_imports.load_when_used(
+    __name__,
+    {
+        "ASHAScheduler": "async_hyperband",
+        "AsyncHyperBandScheduler": "async_hyperband",
+        "AutoScheduler": "auto",
+        "HyperBandForBOHB": "hb_bohb",
+        "HyperBandScheduler": "hyperband",
+        "MedianStoppingRule": "median_stopping_rule",
+        "create_scheduler": "names",
+        "PB2": "pb2",
+        "PopulationBasedTraining": "pbt",
+        "PopulationBasedTrainingReplay": "pbt",
+        "DistributeResources": "resource_changing_scheduler",
+        "DistributeResourcesToTopJob": "resource_changing_scheduler",
+        "ResourceChangingScheduler": "resource_changing_scheduler",
+        "FIFOScheduler": "trial_scheduler",
+        "TrialScheduler": "trial_scheduler",
+    },
+)

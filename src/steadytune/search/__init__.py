@@ -22,12 +22,16 @@ What the driver uses:
 - `warm_start`, `ray_folder`: read earlier experiments for a searcher to learn from.
 """
 
+from typing import TYPE_CHECKING
+
 from steadytune import _imports
-from steadytune.search.basic_variant import BasicVariantGenerator
-from steadytune.search.limiters import ConcurrencyLimiter, Repeater
-from steadytune.search.names import create_searcher
-from steadytune.search.sample import grid_search
-from steadytune.search.searcher import Searcher
+
+if TYPE_CHECKING:
+    from steadytune.search.basic_variant import BasicVariantGenerator
+    from steadytune.search.limiters import ConcurrencyLimiter, Repeater
+    from steadytune.search.names import create_searcher
+    from steadytune.search.sample import grid_search
+    from steadytune.search.searcher import Searcher
 
 __all__ = [
     "BasicVariantGenerator",
@@ -38,4 +42,14 @@ __all__ = [
     "grid_search",
 ]
 
-__getattr__ = _imports.refuser(__name__, __all__)
+_imports.load_when_used(
+    __name__,
+    {
+        "BasicVariantGenerator": "basic_variant",
+        "ConcurrencyLimiter": "limiters",
+        "Repeater": "limiters",
+        "create_searcher": "names",
+        "grid_search": "sample",
+        "Searcher": "searcher",
+    },
+)

@@ -13,7 +13,6 @@ from steadytune.search.names import create_searcher
 from steadytune.search.random_source import RandomSource
 from steadytune.search.repeating import RepeatingSource
 from steadytune.search.searcher import Searcher
-from steadytune.search.searcher_source import SearcherSource
 from steadytune.search.source import ConfigSource, Questions
 from steadytune.search.warm_start import Location
 from steadytune.space.compiled import Space
@@ -43,6 +42,9 @@ def make_source(
     check_number("num_samples", num_samples, least=-1, whole=True)
     compiled = Space(space)
     if isinstance(search, Searcher):
+        # Only here, since what is imported to make a `Tuner` delays its workers' start.
+        from steadytune.search.searcher_source import SearcherSource
+
         return SearcherSource(
             search,
             space,
@@ -85,11 +87,9 @@ def make_guided_source(
 
 def answering(source: ConfigSource, questions: Questions, objects: Objects) -> ConfigSource:
     """The source, made to skip duplicates and to repeat configs if it is asked to."""
-    if isinstance(source, SearcherSource):
-        return source  # which was made with the questions
+    if not isinstance(source, RandomSource):
+        return source  # It is a searcher's, which was made with the questions.
     if questions.skip_duplicates:
-        if not isinstance(source, RandomSource):
-            raise ValueError("This search cannot honour skip_duplicates. Use OptunaSearch.")
         source.skip_duplicates()
     if questions.repeats > 1:
         return RepeatingSource(source, questions.repeats, objects)

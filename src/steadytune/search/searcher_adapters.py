@@ -7,7 +7,7 @@ has `user_adapter`.
 
 import inspect
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from steadytune.errors import log
 from steadytune.search.added import fill_in
@@ -24,9 +24,6 @@ from steadytune.space.dimensions import has_grid
 from steadytune.space.grid_order import GridPlan
 from steadytune.space.seeds import RunSeed
 from steadytune.storage.plugin_state import is_users
-
-if TYPE_CHECKING:
-    pass
 
 
 class SearcherAdapter(Searcher):

@@ -11,12 +11,12 @@ from steadytune.experiment.fold import Observer, fold
 from steadytune.experiment.history import Histories
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import Step
+from steadytune.storage import stores
 from steadytune.storage.journal.follower import Follower
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.stores.base import Store
 from steadytune.storage.stores.folder import Folder
 from steadytune.storage.stores.locations import split_store
-from steadytune.storage.stores.object_store import ObjectStore
 
 # At the top of an experiment's folder, beside the trials' folders.
 RUNS = "runs"
@@ -106,7 +106,7 @@ def runs_under(store: Store) -> list[Run]:
 
 
 def _child_store(store: Store, name: str) -> Store:
-    if isinstance(store, ObjectStore):
+    if isinstance(store, stores.ObjectStore):
         return store.at(store.address.path(name))
     return Folder(store.locate(name))
 

@@ -29,7 +29,7 @@ function run on to its next report with a checkpoint. A paused trial goes on as 
 
 An end. A trainable that ends by itself is followed by `Returned`, and an error by `Raised`. After
 STOP there is no `Returned`. The last message is always `Gone`. The backend sees to that even if the
-process crashes, and also adds `Delayed`, `Draining` and `Signalled` of its own.
+process crashes. It also adds `Began`, and `Delayed`, `Draining` and `Signalled` of its own.
 
 The transport. A local worker has a socket (see `channel`). On Ray, the driver keeps one numbered
 call to the worker's actor open, which takes a `Start` or an `Answer` there and brings the next
@@ -80,7 +80,7 @@ class _ToDriver(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Began(_ToDriver, frozen=True):
-    """The worker has got its `Start`, and is about to load the trainable."""
+    """The worker is alive and has been sent its `Start`, so it is about to load the trainable."""
 
     worker: Process  # its host, pid and address
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from steadytune.worker.channel import Channel
 from steadytune.worker.faults.interruptions import watch
-from steadytune.worker.messages import Gone
+from steadytune.worker.messages import Began, Gone
 from steadytune.worker.pickling import dumps
 from steadytune.worker.runner import Runner
 from steadytune.worker.script import ending, main_module
@@ -79,12 +79,14 @@ def main(
     runner = Runner(setup_file.load_setup, channel, setup_file.header.log_files, ip="127.0.0.1")
     try:
         with contextlib.suppress(EOFError):
+            environment, start = channel.receive()
+            channel.send(Began(runner.process))  # which the driver repeats for later attempts
             while True:
-                environment, start = channel.receive()
                 os.environ.update(environment)
                 if not runner.run(start):
                     break
                 channel.send(Gone())
+                environment, start = channel.receive()
         runner.close()
     except Exception:
         sys.excepthook(*sys.exc_info())

@@ -27,7 +27,7 @@ from steadytune.worker.descendants.relaunch import refuse_relaunch
 from steadytune.worker.faults.failures import failure_of, tells_of_a_signalled_child
 from steadytune.worker.faults.interruptions import SIGNAL_LAG_S, watch
 from steadytune.worker.faults.output import LAST_OUTPUT, Output
-from steadytune.worker.messages import Began, Raised, Returned, Start
+from steadytune.worker.messages import Raised, Returned, Start
 from steadytune.worker.script.fresh_run import FreshRun
 from steadytune.worker.session import Link, Session, flush_output
 from steadytune.worker.setup import WorkerSetup
@@ -52,8 +52,7 @@ class Runner:
         self._instance: Trainable | None = None  # of a class; it may serve several trials
 
     def run(self, start: Start) -> bool:
-        """Run one attempt to its end. Returns whether this process may take another."""
-        self._link.send(Began(self.process))
+        """Run one attempt, after its `Began`. Returns whether this process may take another."""
         if watch.is_heeded:
             # A signal came while this process was idle, and an earlier trial's handler took it.
             self._link.send(Raised(_ended_by_signal()))
@@ -280,7 +279,15 @@ def _as_metrics(output: object) -> Mapping[str, Any]:
 def _redirect_output(paths: list[str]) -> None:
     """Append standard output and standard error, children's included, to these two files."""
     flush_output()
-    for target, path in enumerate(paths, start=1):
-        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        os.dup2(descriptor, target)
-        os.close(descriptor)
+    output, errors = paths
+    _append_to(output, target=1)
+    if errors == output:
+        os.dup2(1, 2)
+    else:
+        _append_to(errors, target=2)
+
+
+def _append_to(path: str, target: int) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    os.dup2(descriptor, target)
+    os.close(descriptor)

@@ -13,7 +13,6 @@ import site
 import struct
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO
@@ -50,15 +49,14 @@ class SetupHeader:
     spans: list[tuple[int, int]]  # where each part of the file starts and ends
 
 
-def pack(setup: WorkerSetup, fork: bool) -> IO[bytes]:
-    """In the driver: write the file. It lasts until the last process closes it."""
+def pack(setup: WorkerSetup, fork: bool, file: IO[bytes]) -> None:
+    """In the driver: write the setup into an empty file."""
     trainable_package = str(getattr(setup.trainable, "__module__", "")).partition(".")[0]
     preload = imported_libraries([trainable_package]) if fork else []
     # A trainable of ours, such as a `Command`, would cost each worker an import.
     modules = [kind.__module__ for kind in type(setup.trainable).__mro__]
     preload += [name for name in modules if name.startswith("steadytune.")]
     pickled, buffers = pickle_setup(setup)
-    file = tempfile.TemporaryFile()  # noqa: SIM115
     spans = []
     for part in (memoryview(pickled), *(buffer.raw() for buffer in buffers)):
         padding = -file.tell() % _ALIGNMENT
@@ -70,7 +68,6 @@ def pack(setup: WorkerSetup, fork: bool) -> IO[bytes]:
     )
     file.write(header + _LENGTH.pack(len(header)))
     file.flush()
-    return file
 
 
 class SetupFile:

@@ -5,6 +5,7 @@ import glob
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 from support import history, report_with, run_script, start_script, state_of, wait_for
 
 import steadytune as tune
+from steadytune.worker import session as sessions
 from steadytune.worker.setup_file import GPU_DEVICES
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -299,3 +301,53 @@ def test_a_trial_can_use_a_data_loader_with_workers(tmp_path, method):
             print(result.error or result.metrics["_metric"])
     """
     assert run_script(tmp_path, script, method) == "140\n140\n"
+
+
+class TakingTurns(tune.schedulers.TrialScheduler):
+    def on_trial_result(self, *_):
+        return self.PAUSE
+
+
+def test_while_trials_take_turns_a_fresh_process_is_ready_for_the_next(fit):
+    def train(config):
+        step = state_of(tune.get_checkpoint(), 0) + 1
+
+        def siblings():
+            pids = [int(pid) for pid in os.listdir("/proc") if pid.isdecimal()]
+            family = [pid for pid in pids if status(pid)[1] == os.getppid()]
+            return set(alive(family)) - {os.getpid()}
+
+        [spare] = wait_for(siblings) if step > 1 else [None]
+        report_with(step, {"own": os.getpid(), "spare": spare, "done": step == 4})
+
+    [result] = fit(train, scheduler=TakingTurns())
+    own, spares = history(result, "own"), history(result, "spare")
+    assert len(set(own)) == 4
+    assert own[2:] == spares[1:3]
+    assert not alive([spares[-1]])
+
+
+def test_a_worker_that_can_be_reused_goes_before_the_spare(fit):
+    def train(config):
+        step = state_of(tune.get_checkpoint(), 0) + 1
+        if step == 1:
+            try:
+                report_with(step, {"own": os.getpid()})
+            finally:
+                os._exit(0)  # so that the next attempt is a resume in a fresh process
+        report_with(step, {"own": os.getpid(), "done": step == 4})
+
+    [result] = fit(train, scheduler=TakingTurns(), reuse_actors=True)
+    assert len(set(history(result, "own")[1:])) == 1
+
+
+def test_a_scripts_default_timeout_does_not_make_a_waiting_worker_spin(fit):
+    def train(config):
+        return {"blocks": os.get_blocking(sessions.current._link.socket.fileno())}
+
+    socket.setdefaulttimeout(60)
+    try:
+        [result] = fit(train)
+    finally:
+        socket.setdefaulttimeout(None)
+    assert result.metrics["blocks"] is True

@@ -11,7 +11,7 @@ from support import history, report_with, state_of
 
 import steadytune as tune
 from steadytune.schedulers import FIFOScheduler
-from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.exports.trial_files import ExportFiles
 
 
 def three_steps(config):
@@ -56,7 +56,7 @@ def test_reading_and_stored_changes_are_silent(fit, caplog):
 
 def test_metric_analysis_follows_amended_results_and_rewrites_no_file(fit, caplog, monkeypatch):
     rewrites = []
-    monkeypatch.setattr(Exports, "_rewrite_progress", lambda self, folder: rewrites.append(folder))
+    monkeypatch.setattr(ExportFiles, "_rewrite_progress", lambda self, path: rewrites.append(path))
     means = []
 
     def scale(trial, result):

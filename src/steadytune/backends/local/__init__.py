@@ -11,15 +11,18 @@ interpreter.
 Each worker has a socket to the driver, and its messages do not pass through the template. The
 template tells the driver how each worker exited, and kills them all if the driver dies.
 
-    workers.py    the driver's side: starts templates and attempts, and reads all their sockets
-    template.py   the code that runs in a template process
-    failures.py   turns a worker's exit code into a `Failure`
-    machine.py    finds the CPUs and the memory, and counts which resources are free
-    gpus.py       finds the GPUs, and makes some of them visible to a trial
+    workers.py           the driver's side: starts attempts, and reads all the sockets
+    template_handle.py   starts and ends a template
+    template.py          the code that runs in a template process
+    orders.py            what the driver and a template say to each other
+    failures.py          turns a worker's exit code into a `Failure`
+    machine.py           finds the CPUs and the memory, and counts which resources are free
+    gpus.py              finds the GPUs, and makes some of them visible to a trial
 """
 
 import os
 import sys
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -79,7 +82,6 @@ class LocalBackend(Backend):
         if os.name != "posix":
             raise TuneError("Local trials need Linux or macOS. On Windows, run under WSL.")
         from steadytune.backends.local.workers import LocalWorkers
-        from steadytune.worker import setup_file
 
         pool = self._pool()
         problem = pool.problem(request) if request else None
@@ -88,4 +90,15 @@ class LocalBackend(Backend):
         default_method = "fork" if sys.platform == "linux" else "spawn"
         method = self.start_method or default_method
         fork = method == "fork"
-        return LocalWorkers(setup_file.pack(setup, fork), setup.log_files, pool, fork, request)
+        file = tempfile.TemporaryFile()  # noqa: SIM115, since the workers close it
+        workers = LocalWorkers(file, setup.log_files, pool, fork, request)
+        try:
+            # Only now, so that the template's imports run beside these and the pickling.
+            from steadytune.worker import setup_file
+
+            setup_file.pack(setup, fork, file)
+        except BaseException:
+            workers.close(allow_cleanup=False)
+            raise
+        workers.load()
+        return workers

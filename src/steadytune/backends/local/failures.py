@@ -3,7 +3,7 @@
 import os
 import signal
 
-from steadytune.backends.local.template import UNSTARTED
+from steadytune.backends.local.orders import UNSTARTED
 from steadytune.experiment.records import Failure, Fault
 from steadytune.worker.faults.failures import explain_crash
 from steadytune.worker.faults.interruptions import STOP_SIGNALS

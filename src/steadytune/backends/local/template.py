@@ -1,16 +1,8 @@
 """The template process, which imports libraries once, then forks, reaps and guards the workers.
 
 It runs none of the user's code, so it can always act. When the driver goes, however that happens,
-it kills every worker and whatever the workers started.
-
-The driver and the template talk over a control socket, in pairs of integers:
-
-    to the template    (number, START)       with the new worker's end of its socket attached
-                       (number, KILL)
-    to the driver      (READY, 0)            once, when the imports are done
-                       (number, exit code)   when a worker has exited, or could not be made
-
-The driver gives each worker its number. A negative exit code is the signal that killed the worker.
+it kills every worker and whatever the workers started. `orders` has what the driver and the
+template say to each other.
 """
 
 import contextlib
@@ -18,16 +10,15 @@ import errno
 import gc
 import glob
 import importlib
-import json
 import os
 import select
 import signal
 import socket
-import struct
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from steadytune import _interpreter
+from steadytune.backends.local.orders import KILL, MESSAGE, READY, START, UNSTARTED
 from steadytune.worker import process
 from steadytune.worker.faults.interruptions import STOP_SIGNALS, handle_stop_signals
 from steadytune.worker.script import ending
@@ -35,43 +26,7 @@ from steadytune.worker.script.state import generators
 from steadytune.worker.session import flush_output
 from steadytune.worker.setup_file import GPU_DEVICES, SetupFile
 
-MESSAGE = struct.Struct("!qq")
-START = 1
-KILL = 2
-READY = -1  # in place of a worker's number
-UNSTARTED = 1000  # plus an errno, in place of the exit code of a worker that could not be made
-OUTSIDE_SIGNALS = (signal.SIGKILL, *STOP_SIGNALS)  # a death by these is not the template's fault
-
-# Options of Linux's prctl.
-_PR_SET_PDEATHSIG = 1  # send this process a signal when its parent dies
-_PR_SET_CHILD_SUBREAPER = 36  # make this process the parent of its orphaned descendants
-
 _POLL_MS = 200  # how often an idle template checks that the driver is alive
-
-
-def command(entry: str, *arguments: int) -> list[str]:
-    """The command line for a fresh interpreter that calls `entry` of this module."""
-    program = (
-        "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-        f"from steadytune.backends.local.template import {entry}; {entry}(*map(int, sys.argv[2:]))"
-    )
-    path = json.dumps([os.path.abspath(place) for place in sys.path])
-    options = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
-    # -P: until sys.path is set, a json.py in the launch directory must not be found.
-    return [sys.executable, *options, "-P", "-c", program, path, *map(str, arguments)]
-
-
-@contextlib.contextmanager
-def signals_held() -> Iterator[None]:
-    """Block the stop signals. A template that is started inside the block inherits that.
-
-    A batch system's signal then waits until the template has handlers, instead of killing it.
-    """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def serve(control: int, setup: int, alarm: int, driver: int, fork: int) -> None:
@@ -82,8 +37,19 @@ def serve(control: int, setup: int, alarm: int, driver: int, fork: int) -> None:
     the driver's pid. If `fork` is 0, each worker is a fresh interpreter.
     """
     handle_stop_signals(lambda *_: None)  # the template stays until the driver has gone
-    template = _Template(socket.socket(fileno=control), setup, alarm, driver)
-    template.serve(bool(fork))
+    connection = socket.socket(fileno=control)
+    if _await_setup(connection, driver):
+        _Template(connection, setup, alarm, driver).serve(bool(fork))
+
+
+def _await_setup(control: socket.socket, driver: int) -> bool:
+    """Wait for the first order, which is `LOAD`. Returns False if the driver has gone instead."""
+    poller = select.poll()
+    poller.register(control, select.POLLIN)
+    while not poller.poll(_POLL_MS):
+        if os.getppid() != driver:
+            return False
+    return bool(control.recv(MESSAGE.size))
 
 
 def work(channel: int, setup: int, alarm: int) -> None:
@@ -91,17 +57,8 @@ def work(channel: int, setup: int, alarm: int) -> None:
 
     `channel` is the descriptor of its socket to the driver. The others are as for `serve`.
     """
+    gc.enable()
     process.main(channel, SetupFile(setup), alarm)
-
-
-def _linux_prctl() -> Callable[[int, int], object]:
-    """A function that sets an option of this process. Outside Linux it does nothing."""
-    if sys.platform != "linux":
-        return lambda option, value: None
-    import ctypes
-
-    prctl = ctypes.CDLL(None).prctl
-    return lambda option, value: prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def _touched_gpu() -> bool:
@@ -150,7 +107,7 @@ class _Template:
         self._setup_file = SetupFile(setup_descriptor)
         self._workers: dict[int, int] = {}  # each worker's number, by its pid
         self._unsent = bytearray(MESSAGE.pack(READY, 0))  # messages for the driver
-        self._prctl = _linux_prctl()
+        self._prctl = _interpreter.linux_prctl()
         self._library_children: set[int] = set()  # started by the imports, and so left alone
         self._unseeded: list[object] = []  # random generators that each worker must reseed
 
@@ -158,10 +115,11 @@ class _Template:
         """Carry out the driver's orders until it has gone, then kill the workers and exit."""
         if fork:
             self._preload()
+        gc.enable()
         self._fork = fork and not _touched_gpu()
         self._library_children = _children()
         # Orphans come here instead of to init, even those that left their process group.
-        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self._prctl(_interpreter.SET_SUBREAPER, 1)
         # A child's exit makes `_woken` readable. Python writes to it only for a handled signal.
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
@@ -195,7 +153,6 @@ class _Template:
         ending.forget_inherited_exit_handlers()
         process.prepare()
         gc.freeze()  # or each worker's collector would touch, and so copy, every page
-        gc.enable()
 
     def _turn(self) -> bool:
         """Wait for an order or an exit, and act on it. Returns False if the driver has hung up."""
@@ -275,8 +232,8 @@ class _Template:
             else:
                 os.set_inheritable(channel, True)
                 signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until it has handlers
-                arguments = command("work", channel, self._setup_descriptor, self._alarm)
-                os.execv(sys.executable, arguments)
+                descriptors = channel, self._setup_descriptor, self._alarm
+                os.execv(sys.executable, _interpreter.command(__name__, "work", *descriptors))
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
@@ -285,9 +242,9 @@ class _Template:
     def _leave_template(self) -> None:
         """In a new worker, take a process group, and drop the template's handler and sockets."""
         os.setpgid(0, 0)
-        self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        self._prctl(_interpreter.SET_DEATH_SIGNAL, signal.SIGKILL)
         # The worker adopts its own orphans while it lives, or the template would kill them.
-        self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self._prctl(_interpreter.SET_SUBREAPER, 1)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for inherited in (self._control, self._woken, self._waker):

@@ -10,25 +10,22 @@ import errno
 import functools
 import itertools
 import os
-import secrets
 import selectors
 import signal
 import socket
-import subprocess
-import tempfile
 import time
 from dataclasses import dataclass
 from typing import IO
 
-from steadytune.backends import orphans
 from steadytune.backends.base import CLEANUP_S
-from steadytune.backends.local import gpus, template
+from steadytune.backends.local import gpus, orders
 from steadytune.backends.local.failures import describe_exit, failure_from_exit, failure_to_start
 from steadytune.backends.local.machine import Grant, LocalPool, threads_for
+from steadytune.backends.local.template_handle import TemplateHandle
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
 from steadytune.worker.channel import Channel
-from steadytune.worker.faults.interruptions import NOTE
+from steadytune.worker.faults.interruptions import NOTE, STOP_SIGNALS
 from steadytune.worker.faults.output import Output
 from steadytune.worker.messages import (
     Answer,
@@ -41,74 +38,11 @@ from steadytune.worker.messages import (
     Start,
 )
 
-_MARK = "_STEADYTUNE_TEMPLATE"  # an environment variable, which all that a template starts inherits
+_OUTSIDE_SIGNALS = (signal.SIGKILL, *STOP_SIGNALS)  # a death by these is not the template's fault
 _READ = selectors.EVENT_READ
 _WRITE = selectors.EVENT_WRITE
 # These errors mean that the system has run out of processes, memory or descriptors.
 _SHORTAGES = errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETOOMANYREFS
-
-
-class _TemplateHandle:
-    """The driver's handle on a template process, which it starts.
-
-    Libraries size their thread pools on import, so there is one template for each size.
-    """
-
-    def __init__(self, threads: str, setup_descriptor: int, alarm: int, fork: bool) -> None:
-        self.threads = threads  # its value of OMP_NUM_THREADS
-        self._mark = secrets.token_hex(16)
-        self.is_ready = False  # whether it has finished its imports
-        self.unread = bytearray()  # the part of a message that has come from it
-        self.workers: dict[int, _Worker] = {}  # by number
-        with contextlib.ExitStack() as on_error:
-            self.output = on_error.enter_context(tempfile.TemporaryFile())
-            self.control, theirs = socket.socketpair()
-            on_error.enter_context(self.control)
-            with theirs:
-                self.process = self._launch(theirs, setup_descriptor, alarm, fork)
-            on_error.pop_all()
-
-    def _launch(
-        self, theirs: socket.socket, setup_descriptor: int, alarm: int, fork: bool
-    ) -> subprocess.Popen[bytes]:
-        """Start the process, in its own session so that Ctrl-C at a terminal does not reach it."""
-        arguments = theirs.fileno(), setup_descriptor, alarm, os.getpid(), int(fork)
-        with template.signals_held():
-            return subprocess.Popen(
-                template.command("serve", *arguments),
-                stdin=subprocess.DEVNULL,
-                stdout=self.output,
-                stderr=self.output,
-                pass_fds=(theirs.fileno(), setup_descriptor, alarm),
-                env={
-                    **os.environ,
-                    "OMP_NUM_THREADS": self.threads,
-                    "TUNE_ORIG_WORKING_DIR": os.getcwd(),
-                    _MARK: self._mark,
-                },
-                start_new_session=True,
-            )
-
-    def order(self, number: int, order: int, *descriptors: int) -> None:
-        """Send `START` or `KILL` for the worker with this number."""
-        with contextlib.suppress(ConnectionError):  # reading will tell that it has died
-            socket.send_fds(self.control, [template.MESSAGE.pack(number, order)], descriptors)
-
-    def close(self) -> None:
-        """Hang up, so that the template kills its workers and exits. Kill it if it does not."""
-        with contextlib.suppress(OSError):
-            self.control.shutdown(socket.SHUT_RDWR)
-        self.control.close()
-        if not self.is_ready and not self.workers:
-            self.process.kill()  # it is still importing
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(5 if self.is_ready else 0.1)
-        self.process.kill()
-        self.process.wait()
-        self.output.close()
-        if self.is_ready and self.process.returncode:
-            # The template was killed, so it could not kill what its workers had started.
-            orphans.end_marked(_MARK, self._mark)
 
 
 @dataclass(eq=False)
@@ -116,18 +50,25 @@ class _Worker:
     """What the driver knows of one worker's process."""
 
     number: int  # by which its template knows it
-    template: _TemplateHandle
+    template: TemplateHandle
     channel: Channel
-    gpus: tuple[str, ...]
+    gpus: tuple[str, ...] = ()  # those of its last attempt
     attempt: tuple[str, int] | None = None  # the trial's id and the attempt's number, unless idle
-    pid: int | None = None  # known once it has last_output `Began`
+    began: Began | None = None  # its first message, which holds for each of its attempts
     output: Output | None = None  # to explain a crash with; None once the attempt is to end anyway
     signal: int = 0  # the one from outside that its attempt has got, if any
     watched: int = 0  # the selector events that it is registered for
 
+    @property
+    def pid(self) -> int | None:
+        return self.began.worker.pid if self.began else None
+
 
 class LocalWorkers:
-    """Implements `Workers` with processes that are forked from templates."""
+    """Implements `Workers` with processes that are forked from templates.
+
+    `packed_setup` may still be empty. Call `load` once it is written, and before any attempt.
+    """
 
     def __init__(
         self,
@@ -151,27 +92,37 @@ class LocalWorkers:
         self._workers_alarm, self._driver_alarm = socket.socketpair()
         self._driver_alarm.setblocking(False)
         self._selector.register(self._driver_alarm, _READ, self._read_signal_notes)
-        self._templates: dict[str, _TemplateHandle] = {}  # by their `threads`
+        self._templates: dict[str, TemplateHandle] = {}  # by their `threads`
         self._busy: dict[tuple[str, int], _Worker] = {}  # by their `attempt`
         self._idle: list[_Worker] = []
+        self._spare: _Worker | None = None  # a fresh process that waits for its first attempt
         self._numbers = itertools.count()
+        self._is_loaded = False
         self._messages: list[AttemptMessage] = []  # for the next `wait` to return
         if request:
             # Start the template early, so that it imports while the driver gets ready.
             with contextlib.suppress(OSError):  # the first attempt tries again
                 self._template_for(threads_for(request))
 
-    def _template_for(self, threads: int) -> _TemplateHandle:
+    def load(self) -> None:
+        """Let the templates read the setup."""
+        self._is_loaded = True
+        for handle in self._templates.values():
+            handle.order(0, orders.LOAD)
+
+    def _template_for(self, threads: int) -> TemplateHandle:
         """Find or start the template for so many threads. The user's OMP_NUM_THREADS wins."""
         key = os.environ.get("OMP_NUM_THREADS") or str(threads)
         if key not in self._templates:
-            handle = _TemplateHandle(
+            handle = TemplateHandle(
                 threads=key,
                 setup_descriptor=self._setup_file.fileno(),
                 alarm=self._workers_alarm.fileno(),
                 fork=self._fork,
             )
             self._templates[key] = handle
+            if self._is_loaded:
+                handle.order(0, orders.LOAD)
             read = functools.partial(self._read_template, handle)
             self._selector.register(handle.control, _READ, read)
         return self._templates[key]
@@ -188,28 +139,45 @@ class LocalWorkers:
             gone = Gone(failure_to_start(error.errno))
             self._messages.append(AttemptMessage(start.trial, start.attempt, gone))
             return
+        worker.gpus = grant.gpus
         worker.attempt = start.trial, start.attempt
         worker.output = Output(start.folder, self._log_files, start.attempt)
         worker.signal = 0
         self._busy[worker.attempt] = worker
+        if worker.began:  # To hear it from a reused worker would cost both sides a wake-up.
+            self._messages.append(AttemptMessage(start.trial, start.attempt, worker.began))
         self._send(worker, (gpus.environment_for(grant.gpus), start))
+        is_fresh = worker.began is None
+        if is_fresh and start.checkpoint and worker.template.is_ready:
+            # Trials take turns, so have the next one's process ready. To fork a template that has
+            # imported PyTorch takes longer than all the rest of a turn-over.
+            with contextlib.suppress(OSError):
+                self._spare = self._new_worker(worker.template)
 
     def _worker_for(self, grant: Grant) -> _Worker:
-        """Take an idle worker with the same threads and GPUs, or else order a new one."""
+        """Take an idle worker with the same threads and GPUs, or else a fresh one."""
         handle = self._template_for(grant.threads)
         for worker in self._idle:
             if worker.template is handle and worker.gpus == grant.gpus:
                 self._idle.remove(worker)
                 return worker
+        spare = None
+        if self._spare and self._spare.template is handle:
+            spare = self._spare
+            self._spare = None
         self._retire_idle()  # they may still hold the resources that this trial was granted
+        return spare or self._new_worker(handle)
+
+    def _new_worker(self, handle: TemplateHandle) -> _Worker:
         number = next(self._numbers)
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_error:
             on_error.callback(ours.close)
-            handle.order(number, template.START, theirs.fileno())
+            theirs.setblocking(True)  # whatever default timeout the script has set
+            handle.order(number, orders.START, theirs.fileno())
             on_error.pop_all()
         ours.setblocking(False)
-        worker = _Worker(number, handle, Channel.to_worker(ours), grant.gpus)
+        worker = _Worker(number, handle, Channel.to_worker(ours))
         handle.workers[number] = worker
         return worker
 
@@ -223,7 +191,7 @@ class LocalWorkers:
         if worker := self._busy.get((trial, attempt)):
             worker.output = None
             self._watch(worker, 0)  # if its `Gone` were read, it would be reused as an idle worker
-            worker.template.order(worker.number, template.KILL)
+            worker.template.order(worker.number, orders.KILL)
             if not worker.template.is_ready:  # it would not reply until its imports are done
                 self._on_worker_exit(worker, -signal.SIGKILL)
 
@@ -278,7 +246,10 @@ class LocalWorkers:
                 file.close()
 
     def _retire_idle(self) -> None:
-        """Hang up on the idle workers, which then clean up and exit."""
+        """Hang up on the idle workers and the spare, which then clean up and exit."""
+        if self._spare:
+            self._idle.append(self._spare)
+            self._spare = None
         while self._idle:
             with contextlib.suppress(OSError):
                 worker = self._idle.pop()
@@ -318,7 +289,7 @@ class LocalWorkers:
                 break
             self._messages.append(AttemptMessage(*worker.attempt, message))
             if type(message) is Began:
-                worker.pid = message.worker.pid
+                worker.began = message
             elif type(message) in (Returned, Raised):
                 worker.output = None
             elif type(message) is Gone:  # a worker says this itself only if it can be reused
@@ -345,7 +316,7 @@ class LocalWorkers:
                     # The controller must learn of the signal before any report that followed it.
                     self._messages.insert(0, AttemptMessage(*sender.attempt, Signalled()))
 
-    def _read_template(self, handle: _TemplateHandle) -> None:
+    def _read_template(self, handle: TemplateHandle) -> None:
         """Read from a template that it is ready, or which workers have exited."""
         try:
             data = handle.control.recv(2**16)
@@ -354,14 +325,14 @@ class LocalWorkers:
         if not data:
             self._on_template_death(handle)
         handle.unread += data
-        while len(handle.unread) >= template.MESSAGE.size:
-            number, code = template.MESSAGE.unpack_from(handle.unread)
-            del handle.unread[: template.MESSAGE.size]
+        while len(handle.unread) >= orders.MESSAGE.size:
+            number, code = orders.MESSAGE.unpack_from(handle.unread)
+            del handle.unread[: orders.MESSAGE.size]
             handle.is_ready = True
             if number in handle.workers:
                 self._on_worker_exit(handle.workers[number], code)
 
-    def _on_template_death(self, handle: _TemplateHandle) -> None:
+    def _on_template_death(self, handle: TemplateHandle) -> None:
         """End the workers of a template that has died. The next attempt starts a new template.
 
         Raises `TuneError` if its imports crashed it, since they would crash the next one too.
@@ -377,7 +348,7 @@ class LocalWorkers:
         last_output = handle.output.read()[-1000:].decode(errors="replace")
         handle.close()
         code = handle.process.returncode
-        if not handle.is_ready and -code not in template.OUTSIDE_SIGNALS:
+        if not handle.is_ready and -code not in _OUTSIDE_SIGNALS:
             raise TuneError(
                 f"The process that starts trials {describe_exit(code)} while "
                 f'importing. Try Tuner(backend=LocalBackend(start_method="spawn")).\n{last_output}'
@@ -393,6 +364,8 @@ class LocalWorkers:
         del worker.template.workers[worker.number]
         if worker in self._idle:
             self._idle.remove(worker)
+        if worker is self._spare:
+            self._spare = None
         if worker.attempt:
             if worker.output:
                 self._read_signal_notes()  # a signal may explain the exit

@@ -21,7 +21,7 @@ import ray
 from steadytune.backends.orphans import start_guard
 from steadytune.storage.scratch import scratch_folder
 from steadytune.worker.faults.interruptions import handle_stop_signals
-from steadytune.worker.messages import Gone, Report, Reserve, Saved
+from steadytune.worker.messages import Began, Gone, Report, Reserve, Saved
 from steadytune.worker.pickling import unpickle_setup
 from steadytune.worker.process import prepare
 from steadytune.worker.runner import Runner
@@ -85,6 +85,7 @@ class TrialActor:
             start = self._inbox.get()
             if not start:  # `leave` was called
                 break
+            self.send(Began(self._runner.process))
             is_reusable = self._runner.run(start)
             self._outbox.put(Gone())
             self._outbox.put(is_reusable)  # `_collect` takes this together with the `Gone`

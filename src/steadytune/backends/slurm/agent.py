@@ -119,6 +119,7 @@ class _Agent:
             ) from None
         pool = LocalPool({}, list)  # the driver does the counting
         workers = LocalWorkers(setup, welcome.log_files, pool, fork=True, request=welcome.request)
+        workers.load()
         self._workers = workers
         self._is_busy = False
         try:

@@ -3,8 +3,10 @@
 `wait` hears what the agents say, and then tends the jobs.
 """
 
+import contextlib
 import os
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +67,10 @@ class SlurmWorkers:
         # Such a class can be asked to save at any result.
         self._can_save = isinstance(trainable, type) and overrides(trainable, "save_checkpoint")
         self._scratch = scratch
-        self._setup_file = setup_file.pack(setup, fork=True)
+        with contextlib.ExitStack() as on_error:
+            self._setup_file = on_error.enter_context(tempfile.TemporaryFile())
+            setup_file.pack(setup, fork=True, file=self._setup_file)
+            on_error.pop_all()
         self._connections = Connections(self._hear, self._on_close)
         self._connected: dict[Channel, Job] = {}  # the jobs that were welcomed
         self._attempts: dict[str, _Attempt] = {}  # by trial

@@ -5,6 +5,7 @@ that the journal cannot rebuild. This package translates between them and the re
 
 - `allocation` calls the function of a `ResourceChangingScheduler`.
 - `callbacks` calls the hook that belongs to each record, and stores changes to a result.
+- `kinds` checks what the user gave, and tells which of it has hooks.
 - `loggers` turns the errors of a `LoggerCallback` into warnings.
 - `scheduler` makes a `Policy` of a scheduler that overrides Ray Tune's hooks.
 - `searcher` keeps a searcher up to date between its suggestions.

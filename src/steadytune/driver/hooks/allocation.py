@@ -4,14 +4,12 @@ The run's scheduler is the wrapped one, which knows nothing of this. A change is
 result, its checkpoint, `Resized` and the pause after which the trial starts again.
 """
 
-import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 from steadytune.controller.guard import UserCodeGuard
 from steadytune.controller.pool import Pool
-from steadytune.driver.hooks.scheduler import has_hooks
 from steadytune.driver.hooks.trials import TrialViews
 from steadytune.experiment import records as r
 from steadytune.experiment.state import RunState, TrialState
@@ -20,32 +18,8 @@ from steadytune.experiment.transitions import FINISHED
 from steadytune.experiment.trial import Trial
 from steadytune.experiment.values import flatten
 from steadytune.resources import PlacementGroupFactory, as_factory, as_resources
-from steadytune.schedulers import ResourceChangingScheduler, TrialScheduler
+from steadytune.schedulers import ResourceChangingScheduler
 from steadytune.schedulers.policy import Continue, ControllerView, Decision, Pause
-
-
-def unwrapped(scheduler: TrialScheduler) -> tuple[TrialScheduler, ResourceChangingScheduler | None]:
-    """The scheduler that decides on trials, and any wrapper that changes their resources."""
-    if not isinstance(scheduler, ResourceChangingScheduler):
-        return scheduler, None
-    if has_hooks(scheduler):
-        raise TypeError(
-            f"The hooks of {type(scheduler).__name__} would never be called. Put them in a "
-            "scheduler of their own, and pass that as base_scheduler."
-        )
-    changes_resources = scheduler._resources_allocation_function is not None
-    return scheduler._base_scheduler, scheduler if changes_resources else None
-
-
-def with_goal(
-    wrapper: ResourceChangingScheduler, metric: str | None, mode: str | None
-) -> ResourceChangingScheduler:
-    """A copy of the wrapper for one run, whose metric and mode it has."""
-    scheduler = copy.copy(wrapper)
-    scheduler._metric = metric
-    scheduler._mode = mode
-    scheduler._check_run()
-    return scheduler
 
 
 class Allocation:

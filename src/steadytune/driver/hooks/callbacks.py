@@ -15,20 +15,12 @@ from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.experiment.steps import RESERVED_KEYS
 from steadytune.experiment.values import copied, encode_metrics
-from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.exports.batches import Exports
 
 _ENDING_HOOKS = {Status.TERMINATED: "on_trial_complete", Status.ERROR: "on_trial_error"}
 # The keys of a result that are derived from the journal, so that a callback cannot change them.
 _FIXED_KEYS = RESERVED_KEYS | {"done"}
 _HOOKS = [name for name in vars(Callback) if name.startswith("on_") or name == "setup"]
-
-
-def check_callbacks(callbacks: Sequence[object]) -> None:
-    for callback in callbacks:
-        if not isinstance(callback, Callback):
-            raise TypeError(
-                f"Each callback must be an instance of a steadytune.Callback, not {callback!r}."
-            )
 
 
 def with_state(callbacks: Sequence[Callback]) -> dict[str, Callback]:

@@ -32,16 +32,10 @@ from steadytune.schedulers.policy import (
     PolicyContext,
     Stop,
 )
-from steadytune.storage.plugin_state import PluginState, is_users
+from steadytune.storage.plugin_state import PluginState
 
-_HOOKS = [name for name in vars(TrialScheduler) if name.startswith(("on_", "choose_"))]
 # How many trials are made ahead. Schedulers for Ray Tune expect to hear of trials before they run.
 _PENDING_AHEAD = 200
-
-
-def has_hooks(scheduler: TrialScheduler) -> bool:
-    """Whether the user has overridden a hook, so that the scheduler needs a `UserPolicy`."""
-    return any(is_users(scheduler, hook) for hook in _HOOKS)
 
 
 class UserPolicy(Policy):

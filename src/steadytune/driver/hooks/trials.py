@@ -14,7 +14,7 @@ from steadytune.experiment.trial import Trial, relinking
 from steadytune.experiment.trial_copy import Detached
 from steadytune.experiment.values import copied
 from steadytune.resources import PlacementGroupFactory, as_factory
-from steadytune.storage.exports.trial_files import Exports
+from steadytune.storage.exports.batches import Exports
 from steadytune.storage.writer.base import RunWriter
 
 

@@ -14,7 +14,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from steadytune.errors import check_number, refuses_unknown_arguments
-from steadytune.schedulers.auto.policy import AutoPolicy
 from steadytune.schedulers.policy import Policy, PolicyContext
 from steadytune.schedulers.trial_scheduler import Ranking
 from steadytune.space.mappings import as_points
@@ -48,6 +47,8 @@ class AutoScheduler(Ranking):
         self._points = as_points(points_to_evaluate)
 
     def _make_policy(self, context: PolicyContext) -> Policy:
+        from steadytune.schedulers.auto.policy import AutoPolicy  # here, so other runs do without
+
         if context.objectives:
             raise ValueError(
                 "AutoScheduler ranks trials by one metric. Keep one, and give the others as "

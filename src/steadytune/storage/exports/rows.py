@@ -1,6 +1,8 @@
 """A result as a line of `result.json`, and as a row of `progress.csv`."""
 
 import csv
+import functools
+import io
 import json
 from collections.abc import Collection, Iterable
 from typing import IO, Any
@@ -36,12 +38,17 @@ def as_row(result: dict[str, Any]) -> dict[str, Any]:
     return flatten(row) if dict in map(type, row.values()) else row
 
 
-def write_csv(
-    file: IO[str], columns: Collection[str], rows: Iterable[dict[str, Any]], with_header: bool
-) -> None:
+@functools.lru_cache(16)
+def header_of(columns: tuple[str, ...]) -> str:
+    """The first line of `progress.csv`, or nothing if there are no columns."""
+    text = io.StringIO(newline="")
+    if columns:
+        csv.writer(text).writerow(map(inert, columns))
+    return text.getvalue()
+
+
+def write_csv(file: IO[str], columns: Collection[str], rows: Iterable[dict[str, Any]]) -> None:
     writer = csv.writer(file)
-    if with_header and columns:
-        writer.writerow(map(inert, columns))
     for row in rows:
         cells = map(row.get, columns)
         writer.writerow([cell if type(cell) in _NOT_TEXT else _text(cell) for cell in cells])

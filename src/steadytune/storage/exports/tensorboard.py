@@ -9,7 +9,6 @@ import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import google_crc32c
@@ -47,7 +46,7 @@ def cut(path: str, kept: int) -> None:
         file.truncate(kept_ends[-1] if kept_ends else 0)
 
 
-def count(path: Path) -> int:
+def count(path: str) -> int:
     """How many whole results the file has."""
     with open(path, "rb") as file:
         return max(0, sum(1 for _ in _ends(file)) - _OPENING)

@@ -13,9 +13,9 @@ that were not synced yet. A reader takes the first of them as the journal's end.
 damage, and raises `DamagedError`, if it is known to have been whole once: a later entry says that
 it was synced, the next header counts it, or it is in a bucket's segment, which is written at once.
 
-Syncing. In a folder, `append` writes the line to the file, where it outlives any process, and
-`sync` makes it outlive the machine. In a bucket, `append` only queues the line, and `sync` stores
-the queue as a new segment. The driver syncs on a timer, and before it deletes anything.
+Syncing. In a folder, `append` writes its lines to the file, where they outlive any process, and
+`sync` makes them outlive the machine. In a bucket, `append` only queues the lines, and `sync`
+stores the queue as a new segment. The driver syncs on a timer, and before it deletes anything.
 
 Takeover and fencing. The journal has one writer: the driver that made its last segment. A segment
 is made only if its number is free, so of two rivals just one succeeds. In a bucket that is enough,

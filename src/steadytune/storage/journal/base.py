@@ -13,11 +13,11 @@ SEGMENT_BYTES = 8 * 2**20
 class Journal(Protocol):
     """The writing end. Only the driver's loop calls `append`, but any thread may call `sync`."""
 
-    def append(self, entry: Entry) -> None:
-        """Add an entry. It may not be durable before the next `sync`."""
+    def append(self, *entries: Entry) -> None:
+        """Add entries, in one write. They may not be durable before the next `sync`."""
 
     def attach(self, key: str, data: bytes) -> None:
-        """Store a file that the next entry refers to, no later than that entry."""
+        """Store a file that an entry will refer to, no later than the next entry."""
 
     def sync(self) -> None:
         """Return once all that was appended before the call is durable."""

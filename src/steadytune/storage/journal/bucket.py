@@ -8,7 +8,7 @@ deleted, or a slow rival could write into the gap.
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import structs
 
@@ -67,9 +67,9 @@ class BucketJournal:
             self.spool.attach(key, data)
         self._attachments.append((key, data))
 
-    def append(self, entry: Entry) -> None:
+    def append(self, *entries: Entry) -> None:
         self.check()
-        self._queue(entry)
+        self._queue(entries)
 
     def check(self) -> None:
         if self._failure:
@@ -112,17 +112,19 @@ class BucketJournal:
 
     def resend(self, lines: list[bytes]) -> None:
         """Flush the entries that an earlier driver could not."""
-        for line in lines:
-            # Each is sealed anew, since a driver of format 1 did not chain its entries.
-            self._queue(decode_entry(line))
+        # Each is sealed anew, since a driver of format 1 did not chain its entries.
+        self._queue(map(decode_entry, lines))
         self.sync()
 
-    def _queue(self, entry: Entry) -> None:
-        line = seal(structs.replace(entry, synced=0, after=self._checksum))
-        self._checksum = checksum_of(line)
-        if self.spool:
-            self.spool.append(line, unsent=len(self._lines))
-        self._lines.append(line)
+    def _queue(self, entries: Iterable[Entry]) -> None:
+        lines = []
+        for entry in entries:
+            line = seal(structs.replace(entry, synced=0, after=self._checksum))
+            self._checksum = checksum_of(line)
+            lines.append(line)
+        if self.spool and lines:
+            self.spool.append(b"".join(lines), unsent=len(self._lines))
+        self._lines.extend(lines)
 
     def _flush(self, count: int) -> None:
         """Store all attachments, and then the first `count` entries of the queue.

@@ -93,23 +93,28 @@ class FolderJournal:
     def attach(self, key: str, data: bytes) -> None:
         self._disk.put(key, data)
 
-    def append(self, entry: Entry) -> None:
+    def append(self, *entries: Entry) -> None:
         with self._failure:
             if self._length > base.SEGMENT_BYTES:
                 self._roll_over()
-            chained = Entry(
-                entry.time,
-                entry.elapsed,
-                entry.records,
-                synced=self._synced,
-                after=self._checksum,
-                steered=entry.steered,
-            )
-            line = seal(chained)
-            self._file.append(line)
-            self._length += len(line)
-            self._checksum = checksum_of(line)
+            lines = b"".join([self._chain(entry) for entry in entries])
+            self._file.append(lines)
+            self._length += len(lines)
             self._look_for_fence()
+
+    def _chain(self, entry: Entry) -> bytes:
+        """The line of the journal's next entry."""
+        chained = Entry(
+            entry.time,
+            entry.elapsed,
+            entry.records,
+            synced=self._synced,
+            after=self._checksum,
+            steered=entry.steered,
+        )
+        line = seal(chained)
+        self._checksum = checksum_of(line)
+        return line
 
     def _look_for_fence(self) -> None:
         if self._disk.exists(self._fence):

@@ -51,22 +51,23 @@ class Spool:
     def attach(self, key: str, data: bytes) -> None:
         self._attachments.append((key, data))
 
-    def append(self, line: bytes, unsent: int) -> None:
-        """Keep the next entry. `unsent` is how many of those before it are not flushed."""
-        attachments = self._attachments
+    def append(self, lines: bytes, unsent: int) -> None:
+        """Keep the next entries. `unsent` is how many of those before them are not flushed."""
+        first, *others = lines.splitlines(keepends=True)
+        frames = [_frame(first, self._attachments), *(_frame(line, ()) for line in others)]
         self._attachments = []
         # Entries after a gap could not be resent, so none is kept until the bucket has caught up.
         if not (self._has_gap and unsent):
             try:
-                self._write(_frame(line, attachments), unsent)
+                self._write(b"".join(frames), unsent)
                 self._has_gap = False
             except (OSError, StorageError):
                 # A full disk here must not keep the entry from the bucket.
                 self._has_gap = True
                 self._room = 0
-        self._entries += 1
+        self._entries += len(frames)
 
-    def _write(self, frame: bytes, unsent: int) -> None:
+    def _write(self, frames: bytes, unsent: int) -> None:
         if self._file is None or self._room <= 0:
             self.close()
             self._local.put(_key(self._entries), b"")
@@ -74,8 +75,8 @@ class Spool:
             self._starts.append(self._entries)
             self._room = FILE_BYTES
             self._delete_sent_files(sent=self._entries - unsent)
-        self._file.append(frame)
-        self._room -= len(frame)
+        self._file.append(frames)
+        self._room -= len(frames)
 
     def _delete_sent_files(self, sent: int) -> None:
         """Delete the files that hold only entries among the first `sent`."""

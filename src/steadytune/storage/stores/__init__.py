@@ -18,3 +18,26 @@ These serve `ObjectStore`:
                            Each cloud's settings that the client library does not read itself.
     arrow_filesystem.py    Shows a bucket to users as a pyarrow filesystem.
 """
+
+from typing import TYPE_CHECKING
+
+from steadytune import _imports
+
+if TYPE_CHECKING:
+    from steadytune.storage.stores import address
+    from steadytune.storage.stores.client_errors import RefusedError
+    from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow
+    from steadytune.storage.stores.object_store import ObjectStore
+
+__all__ = ["FilesystemStore", "ObjectStore", "RefusedError", "address", "is_arrow"]
+
+# A run in a folder needs none of these, and neither do its workers.
+_imports.load_when_used(
+    __name__,
+    {
+        "FilesystemStore": "filesystem_store",
+        "ObjectStore": "object_store",
+        "RefusedError": "client_errors",
+        "is_arrow": "filesystem_store",
+    },
+)

@@ -9,12 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from steadytune.errors import StorageError, UnavailableError
-from steadytune.storage.stores import address
+from steadytune.storage import stores
 from steadytune.storage.stores.base import Store
-from steadytune.storage.stores.client_errors import RefusedError
-from steadytune.storage.stores.filesystem_store import FilesystemStore, is_arrow
 from steadytune.storage.stores.folder import Folder
-from steadytune.storage.stores.object_store import ObjectStore
 
 _T = TypeVar("_T")
 
@@ -40,10 +37,10 @@ def open_store(
             )
         return _on_filesystem(text, filesystem, name)
     if "://" in text:
-        store = ObjectStore(address.parse(text, storage_options))
+        store = stores.ObjectStore(stores.address.parse(text, storage_options))
         return store.at(store.address.path(name))
     scheme, separator, _ = text.partition(":/")
-    if separator and scheme in address.SCHEMES:
+    if separator and scheme in stores.address.SCHEMES:
         raise ValueError(f"Write {scheme}:// with two slashes, as a str: a Path drops one.")
     if storage_options:
         raise ValueError(
@@ -57,9 +54,9 @@ def _on_filesystem(text: str, filesystem: Any, name: str) -> Store:
     """The store at a path on a user's pyarrow or fsspec filesystem."""
     # The `filesystem` attribute of a result or a checkpoint may wrap one of our own stores.
     ours = getattr(getattr(filesystem, "handler", None), "steadytune_store", None)
-    if isinstance(ours, ObjectStore):
+    if isinstance(ours, stores.ObjectStore):
         return ours.at(f"{filesystem.handler.key(text)}/{name}")
-    if is_arrow(filesystem):
+    if stores.is_arrow(filesystem):
         is_local = filesystem.type_name == "local"
     elif hasattr(filesystem, "_strip_protocol") and not isinstance(filesystem, type):
         is_local = "file" in filesystem.protocol
@@ -72,7 +69,7 @@ def _on_filesystem(text: str, filesystem: Any, name: str) -> Store:
         raise ValueError("A local storage_filesystem takes a folder. For a URI, leave it out.")
     if is_local:
         return Folder(os.path.join(text, name))
-    if is_arrow(filesystem):
+    if stores.is_arrow(filesystem):
         root = text.rpartition("://")[2]
         has_keys = "@" in root.partition("/")[0]
         has_options = "=" in root.partition("?")[2]
@@ -81,16 +78,16 @@ def _on_filesystem(text: str, filesystem: Any, name: str) -> Store:
     else:
         root = filesystem._strip_protocol(text)
     root = posixpath.join(root, name)
-    return FilesystemStore(filesystem, root.rstrip("/") or root)
+    return stores.FilesystemStore(filesystem, root.rstrip("/") or root)
 
 
 def split_store(store: Store) -> tuple[Store, str]:
     """The store one level up, and this one's name in it."""
-    if isinstance(store, ObjectStore):
+    if isinstance(store, stores.ObjectStore):
         above, name = posixpath.split(store.address.prefix)
         return store.at(above), name
     above, name = os.path.split(store.locate())
-    if isinstance(store, FilesystemStore):
+    if isinstance(store, stores.FilesystemStore):
         return store.at(above), name
     return Folder(above), name
 
@@ -135,7 +132,7 @@ def _try_briefly(request: Callable[[], _T]) -> _T:
         try:
             return request()
         except UnavailableError as error:
-            if isinstance(error, RefusedError) or time.monotonic() > deadline:
+            if isinstance(error, stores.RefusedError) or time.monotonic() > deadline:
                 raise
         time.sleep(0.1)
     return request()

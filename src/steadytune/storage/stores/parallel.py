@@ -4,7 +4,6 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 WIDTH = 8  # how many requests run at once
@@ -22,6 +21,8 @@ def ordered_map(function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterat
     if width <= 1:
         yield from map(function, items)
         return
+    from concurrent.futures import Future  # here, since a run in a folder does without
+
     tasks: queue.SimpleQueue[tuple[_In, Future[_Out]] | None] = queue.SimpleQueue()
 
     def work() -> None:

@@ -83,7 +83,7 @@ class Listener:
         server.bind(client.socket_address(address))
         server.listen(socket.SOMAXCONN)
         self._cleanup.callback(_shut_down, server)
-        _start_thread(self._accept, server)
+        start_thread(self._accept, server)
         self._address = address
 
     def _accept(self, server: socket.socket) -> None:
@@ -100,7 +100,7 @@ class Listener:
                 connection, self._ends_processes, lambda: self._rank_checkpoints
             ).serve
             try:
-                _start_thread(serve)
+                start_thread(serve)
             except RuntimeError:  # the machine has no thread to spare, so the others must wait
                 serve()
 
@@ -163,7 +163,7 @@ class _Descendant:
         except Stopped:
             session.has_stopped_descendant = True
             if self._ends_processes:
-                self._wind_down = WindDown.after_stop(session, _start_thread)
+                self._wind_down = WindDown.after_stop(session, start_thread)
             return _STOP
         return {}
 
@@ -223,7 +223,7 @@ def _shut_down(server: socket.socket) -> None:
         server.shutdown(socket.SHUT_RDWR)
 
 
-def _start_thread(function: Callable[..., None], *arguments: Any) -> None:
+def start_thread(function: Callable[..., None], *arguments: Any) -> None:
     """Start a thread that takes no signal, so that each one still wakes the trial's own thread."""
 
     def run() -> None:

@@ -1,0 +1,65 @@
+"""Makes anew the exported files that an earlier driver left incomplete, or that are gone."""
+
+from collections.abc import Callable
+
+from steadytune.experiment import records as r
+from steadytune.experiment.fold import Replay
+from steadytune.experiment.records import Status
+from steadytune.experiment.state import RunState, TrialState
+from steadytune.storage.exports.changes import EXPORTED, Batch, Gatherer
+from steadytune.storage.exports.trial_files import ExportFiles
+
+
+class Rebuild:
+    """Notes at once which trials are in doubt, so that `run` may come later, on any thread.
+
+    `replay` must end with the entries that `state` has now. A terminated trial is passed over if a
+    driver has closed the run since, unless `goes_on` says that it will run again.
+    """
+
+    def __init__(
+        self, state: RunState, replay: Replay, goes_on: Callable[[TrialState], bool]
+    ) -> None:
+        self._replay = replay
+        self._stale: set[str] = set()  # folders
+        self._to_count: dict[str, int] = {}  # by folder: how many results its files should have
+        for trial in state.trials.values():
+            was_left_tidy = trial.driver <= state.tidy
+            has_ended = trial.status is Status.TERMINATED
+            if has_ended and was_left_tidy and not goes_on(trial):
+                continue
+            # Counting rows proves nothing if a driver may have died before it replaced some.
+            if was_left_tidy or (has_ended and trial.attempts <= 1):
+                self._to_count[trial.created.folder] = trial.length
+            else:
+                self._stale.add(trial.created.folder)
+
+    def run(self, files: ExportFiles, write: Callable[[Batch], None]) -> None:
+        for folder, length in self._to_count.items():
+            if not files.is_whole(folder, length):
+                self._stale.add(folder)
+        if self._stale:
+            rewriter = _Rewriter(self._stale, write)
+            self._replay([rewriter])
+            write(rewriter.gatherer.take())
+
+
+class _Rewriter:
+    """Gathers the replayed records of the trials with these folders, and writes each full batch."""
+
+    def __init__(self, folders: set[str], write: Callable[[Batch], None]) -> None:
+        self._folders = folders
+        self._write = write
+        self.gatherer = Gatherer()
+
+    def observe(self, record: r.Record, state: RunState) -> None:
+        if type(record) not in EXPORTED:
+            return
+        assert isinstance(record, r.TrialRecord)
+        folder = state.trials[record.trial].created.folder
+        if folder in self._folders:
+            self.gatherer.gather(record, state)
+            if type(record) is r.Created:
+                self.gatherer.batch[folder].is_repeat = True
+            if self.gatherer.is_full:
+                self._write(self.gatherer.take())
