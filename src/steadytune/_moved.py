@@ -40,6 +40,7 @@ MOVED = {
     "backends.script_state.twister": "worker.script.state.twister",
     "backends.strays": "backends.orphans",
     "backends.streams": "driver.streams",
+    "backends.slurm.lobby": "backends.lobby",
     "backends.template": "backends.local.template",
     "backends.threads": "worker.thread_limits",
     "backends.worker_process": "worker.process",

@@ -56,6 +56,7 @@ def test_a_call_that_is_repeated_gets_the_same_reply_and_delivers_nothing_twice(
     actor._inbox = queue.SimpleQueue()
     actor._outbox = queue.SimpleQueue()
     actor._last_call = 0
+    actor._exchanging = threading.Lock()
     first = Reserve("a", 0)
     second = Reserve("b", 0)
     actor.send(first)

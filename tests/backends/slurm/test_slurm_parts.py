@@ -15,11 +15,12 @@ import pytest
 from support import wait_for
 
 import steadytune as tune
+from steadytune.backends import handshake
+from steadytune.backends.lobby import Lobby
 from steadytune.backends.slurm import link
 from steadytune.backends.slurm.commands import Row, SlurmError, seconds_in
 from steadytune.backends.slurm.job import Job
 from steadytune.backends.slurm.job_folder import JobFolder
-from steadytune.backends.slurm.lobby import Lobby
 from steadytune.backends.slurm.losses import Loss
 from steadytune.backends.slurm.pool import SlurmPool
 from steadytune.experiment.records import Fault, Resources
@@ -156,7 +157,7 @@ def lobby():
 
 def test_a_caller_without_the_secret_is_not_admitted(lobby):
     with pytest.raises(ConnectionError):
-        link.connect("127.0.0.1", lobby.port, b"a guess", 30)
+        handshake.connect("127.0.0.1", lobby.port, b"a guess", 30)
     assert not lobby.admitted
 
 
@@ -164,12 +165,12 @@ def test_silent_callers_keep_no_agent_out_and_a_changed_message_is_not_read(lobb
     silent = []
     for _ in range(80):
         silent.append(socket.create_connection(("127.0.0.1", lobby.port)))
-        silent[-1].recv(link.NONCE_BYTES)
-    agent = link.connect("127.0.0.1", lobby.port, lobby.secret, 30)
+        silent[-1].recv(handshake.NONCE_BYTES)
+    agent = handshake.connect("127.0.0.1", lobby.port, lobby.secret, 30)
     driver = wait_for(lambda: lobby.admitted)[0]
     agent.send("hello")
     assert driver.receive() == "hello"
-    forged = bytes(link.PROOF_BYTES) + pickle.dumps("forged")
+    forged = bytes(handshake.PROOF_BYTES) + pickle.dumps("forged")
     agent.socket.sendall(len(forged).to_bytes(8) + forged)
     with pytest.raises(EOFError, match="changed"):
         driver.receive()
@@ -204,10 +205,10 @@ def test_an_agent_leaves_a_silent_driver_for_a_later_one(lobby, tmp_path):
 def test_an_agent_does_not_trust_a_listener_that_echoes_its_proof():
     def echo():
         with listener.accept()[0] as caller:
-            caller.sendall(bytes(link.NONCE_BYTES))
-            caller.sendall(caller.recv(64, socket.MSG_WAITALL)[link.NONCE_BYTES :])
+            caller.sendall(bytes(handshake.NONCE_BYTES))
+            caller.sendall(caller.recv(64, socket.MSG_WAITALL)[handshake.NONCE_BYTES :])
 
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
         threads.submit(echo)
-        with pytest.raises(ConnectionError, match="not this run's driver"):
-            link.connect("127.0.0.1", listener.getsockname()[1], b"secret", 30)
+        with pytest.raises(ConnectionError, match="does not belong to this run"):
+            handshake.connect("127.0.0.1", listener.getsockname()[1], b"secret", 30)

@@ -19,6 +19,7 @@ In the last two cases each node has a `FileActor`, which does the node's side of
 In the driver:
 
     workers.py      starts attempts, and carries their messages
+    direct_line.py  carries them on a socket, for an actor that reports very often
     loop_queue.py   hands what other threads finish to the driver's loop
     pool.py         orders, keeps and ends the trials' actors
     cluster.py      asks Ray which nodes there are, and which are draining

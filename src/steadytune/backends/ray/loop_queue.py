@@ -18,6 +18,9 @@ class LoopQueue:
     def __init__(self) -> None:
         self._posted: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
+    def post(self, function: Callable[[], None]) -> None:
+        self._posted.put(function)
+
     def when_done(self, reference: Any, then: Callable[[Future[Any]], None]) -> None:
         """Once the Ray call behind `reference` has ended, the loop calls `then` with its future."""
 

@@ -24,6 +24,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.ray.capacity import Capacity
+from steadytune.backends.ray.direct_line import DirectLine
 from steadytune.backends.ray.failures import cannot_start, is_about_the_node, never_starts
 from steadytune.backends.ray.nodes import Node
 from steadytune.backends.ray.trial_actor import TrialActor
@@ -44,6 +45,7 @@ class Slot:
     actor: Any
     group: Any  # its placement group, if the request has several bundles
     node: Node | None = None  # known once Ray has placed it
+    line: DirectLine | None = None  # made at the first call
     calls: int = 0  # the number of the last call to its `exchange`
     is_spent: bool = False  # whether it can run no further attempt
     since: float = 0.0  # when it fell idle, or began to leave
@@ -292,6 +294,8 @@ class RayPool:
     def _end(self, slot: Slot) -> None:
         """Kill an actor, and free its resources."""
         ray.kill(slot.actor)
+        if slot.line:
+            slot.line.close()
         if slot.group:
             ray.util.remove_placement_group(slot.group)
             slot.group = None

@@ -19,6 +19,7 @@ from typing import Any
 import ray
 
 from steadytune.backends.orphans import start_guard
+from steadytune.backends.ray import direct_line
 from steadytune.storage.scratch import scratch_folder
 from steadytune.worker.faults.interruptions import handle_stop_signals
 from steadytune.worker.messages import Began, Gone, Report, Reserve, Saved
@@ -55,6 +56,7 @@ class TrialActor:
         self._thread = threading.Thread(target=self._run_attempts, name="trial", daemon=True)
         self._last_call = 0  # its number
         self._last_reply = b""
+        self._exchanging = threading.Lock()  # a call on a direct line may be repeated through Ray
         with contextlib.suppress(AttributeError):  # Ray may have wrapped the streams
             prepare()
         start_guard()
@@ -123,12 +125,17 @@ class TrialActor:
         argument would make every report a tenth slower.
         """
         number, message = pickle.loads(sent)
-        if number > self._last_call:
-            if message is not None:
-                self._inbox.put(message)
-            self._last_reply = pickle.dumps(self._collect())
-            self._last_call = number
-        return self._last_reply
+        with self._exchanging:
+            if number > self._last_call:
+                if message is not None:
+                    self._inbox.put(message)
+                self._last_reply = pickle.dumps(self._collect())
+                self._last_call = number
+            return self._last_reply
+
+    def offer_line(self) -> tuple[str, int, bytes]:
+        """Take calls of `exchange` on a socket too. Returns its address and its secret."""
+        return direct_line.offer(self._runner.process.ip, self.exchange)
 
     def _collect(self) -> tuple[list[Any], str]:
         """Gather messages until one needs an answer, the attempt is over, or no more come."""

@@ -1,6 +1,6 @@
 """The driver's side of workers on a Ray cluster.
 
-An attempt has at most one call to its actor open: `_call` makes it, and `_on_reply` takes the
+An attempt has at most one call to its actor open: `_call` makes it, and `_take_reply` takes the
 reply. Nothing here waits for an actor while trials run. Ray's threads and those that copy files
 post what they finish to a `LoopQueue`, so all state is changed inside `wait`, on the driver's loop.
 """
@@ -21,6 +21,7 @@ from ray.exceptions import ActorUnavailableError, RayError
 from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.ray.capacity import Capacity
 from steadytune.backends.ray.cluster import Survey, survey_cluster, try_survey_cluster
+from steadytune.backends.ray.direct_line import DirectLine
 from steadytune.backends.ray.failures import failure_from
 from steadytune.backends.ray.loop_queue import LoopQueue
 from steadytune.backends.ray.nodes import RETRY_S, Node, NodeLostError
@@ -198,9 +199,20 @@ class RayWorkers:
 
     def _call(self, attempt: _Attempt, message: Start | int | None) -> None:
         """Send the actor a `Start`, an answer or nothing, and ask what its worker says next."""
-        attempt.slot.calls += 1
-        attempt.sent = pickle.dumps((attempt.slot.calls, message))
-        self._send_call(attempt)
+        if attempt.is_ending:
+            return
+        slot = attempt.slot
+        slot.calls += 1
+        attempt.sent = pickle.dumps((slot.calls, message))
+        slot.line = slot.line or DirectLine(slot.actor, self._loop)
+        if not slot.line.try_call(attempt.sent, functools.partial(self._on_line_reply, attempt)):
+            self._send_call(attempt)
+
+    def _on_line_reply(self, attempt: _Attempt, reply: bytes | None) -> None:
+        if reply is None:
+            self._send_call(attempt)
+        elif not attempt.is_ending:
+            self._take_reply(attempt, reply)
 
     def _send_call(self, attempt: _Attempt, _: object = None) -> None:
         if not attempt.is_ending:
@@ -208,11 +220,10 @@ class RayWorkers:
             self._loop.when_done(reference, functools.partial(self._on_reply, attempt))
 
     def _on_reply(self, attempt: _Attempt, reply: Future[Any]) -> None:
-        """Pass a worker's messages on, then call again, await an answer, or end the attempt."""
         if attempt.is_ending:
             return
         try:
-            messages, status = pickle.loads(reply.result())
+            pickled = reply.result()
         except ActorUnavailableError:
             # The call may or may not have run, and the node may be dead. Repeating it is safe.
             repeat = functools.partial(self._send_call, attempt)
@@ -221,6 +232,11 @@ class RayWorkers:
         except RayError as error:
             self._end_by_ray_error(attempt, error)
             return
+        self._take_reply(attempt, pickled)
+
+    def _take_reply(self, attempt: _Attempt, reply: bytes) -> None:
+        """Pass a worker's messages on, then call again, await an answer, or end the attempt."""
+        messages, status = pickle.loads(reply)
         attempt.has_begun = True
 
         # A message about a checkpoint needs an answer, so it can only be the last one.

@@ -17,9 +17,8 @@ one that SLURM has requeued.
     pool.py         which jobs there should be
     queue.py        makes it so, on a thread, and watches the queue
     job_folder.py   the private files through which jobs find their driver
-    link.py         the connection: how both ends prove the secret, and what they say
-    lobby.py        accepts connections, and keeps them apart until they have proved it
-    connections.py  carries messages on those that have
+    link.py         what an agent and the driver say to each other
+    connections.py  carries those messages, on connections that have proved the secret
     workers.py      the driver's side of the attempts
     time_limits.py  when a job should hand its trial over
     losses.py       why an attempt ended with its job

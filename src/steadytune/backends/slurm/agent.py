@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from steadytune._version import __version__
+from steadytune.backends import handshake
 from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.backends.local.workers import LocalWorkers
 from steadytune.backends.slurm import link
@@ -184,5 +185,5 @@ def _connect(invitation: Invitation) -> Channel:
     *others, last = ["127.0.0.1"] if is_here else [invitation.host, *invitation.addresses]
     for host in others:
         with contextlib.suppress(OSError):
-            return link.connect(host, invitation.port, invitation.secret, _CONNECT_S)
-    return link.connect(last, invitation.port, invitation.secret, _CONNECT_S)
+            return handshake.connect(host, invitation.port, invitation.secret, _CONNECT_S)
+    return handshake.connect(last, invitation.port, invitation.secret, _CONNECT_S)

@@ -10,7 +10,7 @@ import selectors
 import socket
 from collections.abc import Callable
 
-from steadytune.backends.slurm.lobby import Lobby
+from steadytune.backends.lobby import Lobby
 from steadytune.worker.channel import Channel
 
 

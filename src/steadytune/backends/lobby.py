@@ -1,4 +1,4 @@
-"""Accepts connections, and keeps them from the driver until they have proved the secret."""
+"""Accepts connections, and hands on none until it has proved the secret."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ import selectors
 import socket
 from collections.abc import Callable
 
-from steadytune.backends.slurm.link import AGENT, DRIVER, NONCE_BYTES, PROOF_BYTES, Keys
+from steadytune.backends.handshake import CALLER, LISTENER, NONCE_BYTES, PROOF_BYTES, Keys
 from steadytune.worker.channel import Channel
 
 # A further caller takes the place of the oldest, so silent ones use up no files and block nobody.
@@ -17,13 +17,21 @@ _ANSWER_BYTES = NONCE_BYTES + PROOF_BYTES
 
 
 class Lobby:
-    """The driver's part of the handshake. It never blocks, and gives `admit` each channel."""
+    """The listener's part of the handshake. It never blocks, and gives `admit` each channel.
 
-    def __init__(self, selector: selectors.BaseSelector, admit: Callable[[Channel], None]) -> None:
+    It listens on the address `host`, or without one on all of this machine's.
+    """
+
+    def __init__(
+        self, selector: selectors.BaseSelector, admit: Callable[[Channel], None], host: str = ""
+    ) -> None:
         self.secret = secrets.token_bytes(32)
         self._selector = selector
         self._admit = admit
-        if socket.has_dualstack_ipv6():
+        if host:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._listener = socket.create_server((host, 0), family=family)
+        elif socket.has_dualstack_ipv6():
             self._listener = socket.create_server(
                 ("", 0), family=socket.AF_INET6, dualstack_ipv6=True
             )
@@ -63,14 +71,14 @@ class Lobby:
         if data and len(answer) < _ANSWER_BYTES:
             return
         keys = Keys(self.secret, nonce, bytes(answer[:NONCE_BYTES]))
-        if not hmac.compare_digest(answer[NONCE_BYTES:], keys.proof(AGENT)):
+        if not hmac.compare_digest(answer[NONCE_BYTES:], keys.proof(CALLER)):
             self._turn_away(sock)
             return
         del self._callers[sock]
         self._selector.unregister(sock)
         with contextlib.suppress(OSError):
-            sock.send(keys.proof(DRIVER))
-        self._admit(keys.channel(sock, DRIVER))
+            sock.send(keys.proof(LISTENER))
+        self._admit(keys.channel(sock, LISTENER))
 
     def _turn_away(self, sock: socket.socket) -> None:
         del self._callers[sock]
