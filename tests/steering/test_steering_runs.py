@@ -120,9 +120,9 @@ def test_a_paused_trial_outlasts_the_run_and_goes_on_with_nothing_lost(search, c
 @pytest.mark.heavy
 def test_limits_change_and_a_failed_trial_is_retried(search, command):
     control = tune.control(search.path)
-    (search.folder / "fail").touch()
     command("set", search.path, "num_samples=1")
     assert control.set(num_sample=1).text.endswith("Did you mean 'num_samples'?")
+    (search.folder / "fail").touch()
     search.output()
     (search.folder / "fail").unlink()
     answers = [control.retry(0), control.add({"x": 0.5}), control.stop("nope")]
