@@ -9,6 +9,7 @@ One `Tuner.fit` goes through these files, in this order:
 4. `setup` has `methods` make the scheduler, the search and the stop rules, and replays the journal
    into them. It builds the controller and the loop, and records that this driver has the run. With
    that record it stores the `definition`, from which `Tuner.restore` gets the settings.
+   `resume_checks` refuses a resume with another seed, metric or number of repeats.
 5. `loop` hands events to the controller and carries out its commands, until the run is closed.
 6. `fit` shows the summary, and then makes the `ResultGrid` or raises what stopped the run.
 

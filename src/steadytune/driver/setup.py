@@ -22,9 +22,8 @@ from steadytune.config import ResumeConfig
 from steadytune.controller import recovery
 from steadytune.controller.controller import Controller
 from steadytune.controller.events import Begin
-from steadytune.controller.metric_watch import MetricWatch
 from steadytune.controller.settings import ControllerSettings
-from steadytune.driver import definition
+from steadytune.driver import definition, resume_checks
 from steadytune.driver.changes import Changes, Limits
 from steadytune.driver.exporting import Exporting, FileUploader
 from steadytune.driver.hooks.allocation import Allocation
@@ -39,9 +38,9 @@ from steadytune.driver.lanes import Lanes
 from steadytune.driver.loop import Clock, Driver, Listener
 from steadytune.driver.methods import TuningMethods
 from steadytune.driver.requests import RequestReader
-from steadytune.driver.settings import RunSettings, fresh_seed
+from steadytune.driver.settings import RunSettings
 from steadytune.driver.trial_factory import Naming, TrialFactory
-from steadytune.errors import TuneError, log
+from steadytune.errors import log
 from steadytune.experiment import records as r
 from steadytune.experiment import requests
 from steadytune.experiment.fold import Observer, fold
@@ -83,7 +82,7 @@ class RunSetup:
 
         first_opened = self._first_opened()
         self._is_new = first_opened is None
-        self._seed = self._choose_seed(first_opened)
+        self._seed = resume_checks.choose_seed(settings, first_opened)
         self._run_id = first_opened.run_id if first_opened else self._new_run_id()
         self.methods = TuningMethods(settings, self._seed, Objects(writer.run.read_object))
         self._definition = self._dump_definition()
@@ -126,14 +125,6 @@ class RunSetup:
         if entry and isinstance(entry.records[0], r.Opened):
             return entry.records[0]
         return None
-
-    def _choose_seed(self, first_opened: r.Opened | None) -> int:
-        given = self._settings.given_seed()
-        if first_opened is None:
-            return fresh_seed() if given is None else given
-        if given not in (None, first_opened.seed):
-            raise _cannot_change("seed", first_opened.seed, given)
-        return first_opened.seed
 
     def _dump_definition(self) -> bytes:
         settings = self._settings
@@ -178,8 +169,8 @@ class RunSetup:
         writer = self._writer
         reader = writer.run.reader()
         fold(reader.entries(), observers, state)
-        self._check_goal(state)
-        self._check_repeats(state)
+        resume_checks.check_goal(self._settings, writer.run, state)
+        resume_checks.check_repeats(self._settings, state)
         writer.claim(reader, state, lambda: fold(reader.entries(), observers, state))
         if state.drivers and self._is_new:
             raise started_together(writer.run.store)
@@ -240,41 +231,6 @@ class RunSetup:
             run_id = secrets.token_hex(3)[:5]
             if not any(f"_{run_id}_" in name for name in names):
                 return run_id
-
-    def _check_goal(self, state: RunState) -> None:
-        """Refuse a resume that changes the metric or the mode that has steered the run."""
-        old = state.opened
-        settings = self._settings
-        if old.metric is None:
-            self._check_objectives(state)
-            return
-        if (old.metric, old.mode) == (settings.metric, settings.mode):
-            return
-        # A metric that was misspelt has steered nothing, so it may be put right.
-        watch = MetricWatch([old.metric])
-        self._writer.run.read([watch], state.entries)
-        if not watch.unseen:
-            name = "metric" if old.metric != settings.metric else "mode"
-            raise _cannot_change(name, getattr(old, name), getattr(settings, name))
-
-    def _check_objectives(self, state: RunState) -> None:
-        old = state.opened.objectives
-        new = self._settings.objectives
-        if old and new and old != new:
-            watch = MetricWatch(old)
-            self._writer.run.read([watch], state.entries)
-            if not watch.unseen:
-                raise _cannot_change("objectives", old, new)
-
-    def _check_repeats(self, state: RunState) -> None:
-        """Refuse a resume after which configs would rank by the means of different seeds."""
-        old = state.opened
-        settings = self._settings
-        if not state.trials or old.repeats == settings.repeats or settings.has_repeater:
-            return
-        may_have_had_repeater = old.searcher in ("Repeater", "ConcurrencyLimiter")
-        if settings.repeats > 1 or not may_have_had_repeater:
-            raise _cannot_change("repeats", old.repeats, settings.repeats)
 
     def _controller_settings(self, workers: Workers) -> ControllerSettings:
         """Add the limit on staged checkpoints for a bucket. The default is half the free disk."""
@@ -473,10 +429,3 @@ class RunSetup:
         config = self.methods.objects.decode(trial.config)
         request: r.Resources | None = self.methods.guard.call(self._settings.request, config)
         return request
-
-
-def _cannot_change(name: str, old: object, new: object) -> TuneError:
-    return TuneError(
-        f"This run has {name}={old!r}, which a resume cannot change to {new!r}. "
-        "Set it back, or start a new run under another name."
-    )
