@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +48,15 @@ def test_the_promises_hold_on_a_first_hundred_seeds():
 def test_the_promises_hold_under_every_fault(first):
     tally = sum(map(simulate, range(first, first + 250)), Counter())
     assert [fault for fault in FAULTS if not tally[fault]] == []
+
+
+def test_the_soak_command_runs_its_seeds_in_other_processes():
+    command = [sys.executable, "-m", "simulator", "3", "--first", "7", "--jobs", "1"]
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    output = subprocess.check_output(command, env=environment, text=True, timeout=60)
+    turns = sum(simulate(seed)["turns"] for seed in (7, 8, 9))
+    assert f" {turns:,} turns\n" in output
+    assert "3 seeds passed" in output
 
 
 def test_a_seed_repeats_exactly():
