@@ -7,7 +7,7 @@ RIVAL_DASHBOARD ?= $(VENV)-optuna-dashboard
 SEEDS ?= 50000
 FIRST ?= 0
 ROUNDS ?= 200
-REPEATS ?= 3
+REPEATS ?= 5
 PARTS ?=
 CURVES ?=
 OPTIONS ?=
@@ -31,7 +31,7 @@ OLDEST_TESTS ?= tests/search tests/space tests/cli tests/experiment/test_values.
 	tests/storage/test_store_contract.py tests/storage/buckets/test_bucket_access.py tests/backends/ray
 
 .PHONY: help demo minio test test-heavy test-all test-oldest lint soak soak-kill soak-cluster
-.PHONY: bench bench-scale bench-methods bench-storage bench-cluster bench-commands
+.PHONY: bench bench-scale bench-methods bench-storage bench-cluster bench-commands bench-turnover
 .PHONY: bench-quality bench-training bench-slurm bench-dashboard
 .NOTPARALLEL:
 
@@ -47,7 +47,8 @@ help:
 	@echo "make soak-kill      kill a real driver ROUNDS times"
 	@echo "make soak-cluster   run PBT on a Ray cluster while its nodes and driver are killed"
 	@echo "make bench          the same scripts on steadytune, Ray Tune and Optuna, or only PARTS"
-	@echo "make bench-scale    time, memory and open files up to 100,000 trials"
+	@echo "make bench-scale    growth of time and memory, and a resume of 100,000 trials"
+	@echo "make bench-turnover from one PyTorch trial's pause to the next one's first step"
 	@echo "make bench-cluster  trials and reports per second, beside Ray Tune"
 	@echo "make bench-slurm    200 short trials on SLURM, beside one job for each"
 	@echo "make bench-dashboard the dashboard on 10,000 trials, beside optuna-dashboard"
@@ -98,10 +99,13 @@ bench: $(VENV)/dev.stamp $(VENV)/heavy.stamp minio
 	PYTHONPATH=tests $(BIN)/python benchmarks/overhead --repeats $(REPEATS) $(PARTS)
 
 bench-scale: $(VENV)/dev.stamp
-	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/scale --repeats $(REPEATS) $(OPTIONS) $(PARTS)
 
 bench-cluster: $(VENV)/dev.stamp
-	$(BIN)/python benchmarks/cluster.py
+	$(BIN)/python benchmarks/cluster.py --repeats $(REPEATS) $(OPTIONS)
+
+bench-turnover: $(VENV)/dev.stamp $(VENV)/heavy.stamp
+	$(BIN)/python benchmarks/turnover.py --repeats $(REPEATS)
 
 bench-slurm: $(VENV)/dev.stamp
 	PYTHONPATH=tests $(BIN)/python benchmarks/slurm.py

@@ -79,7 +79,7 @@ def main():
     from clusters import Cluster
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=WORK)
     parser.add_argument("--share", type=float, default=1, help="of the work, for a quick look")
     options = parser.parse_args()

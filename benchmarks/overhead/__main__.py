@@ -105,7 +105,7 @@ def main():
     """Keep to two CPUs, and compare the chosen parts on them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(WORKS)}; by default all")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--alone", action="store_true", help="leave out Ray Tune and Optuna")
     options = parser.parse_args()
     if unknown := [part for part in options.parts if part not in WORKS]:
