@@ -1,6 +1,7 @@
 """The process that writes a busy run's exported files: it changes nothing, and may die."""
 
 import csv
+import functools
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import pytest
 from support import history, run_script, start_script, wait_for
 
 import steadytune as tune
+from steadytune.experiment import records as r
+from steadytune.experiment.fold import fold
 from steadytune.experiment.steps import Attempt, Step
 from steadytune.storage.exports import batches, tensorboard
 from steadytune.storage.exports.changes import Changes
@@ -115,6 +118,40 @@ def test_a_rebuild_that_outlasts_its_driver_changes_nothing(fit, tmp_path):
     exports.close()
     exports.write_sealed()
     assert errors.read_text() == "the next driver's"
+
+
+@pytest.mark.parametrize("file", ["error.txt", "params.json"])
+def test_a_rebuild_mends_a_trial_that_was_ended_before_its_second_attempt(tmp_path, file):
+    config = {"x": 1}
+    since_the_files = {
+        "error.txt": [r.Failed("t", r.Failure(r.Fault.EXCEPTION, "the news"))],
+        "params.json": [
+            r.Staged("t", "t/checkpoint_000000", r.Manifest({})),
+            r.Cloned("t", "t", "t/checkpoint_000000", {"x": "the news"}),
+        ],
+    }
+    first = [
+        r.Opened(run_id="run", driver=r.Process("host", 1), version="0", trainable="f", seed=0),
+        r.Created("t", name="t", folder="t", config=config),
+        r.Started("t", 1, None),
+        r.Reported("t", {"loss": 1.0}, 1, 1.0, 1.0),
+    ]
+    ending = [
+        r.Decided("t", r.Status.TERMINATED, r.Cause.PRUNED, ""),
+        r.Exited("t"),
+        r.Settled("t"),
+    ]
+    records = first + since_the_files[file] + ending
+    journal = [r.Entry(0.0, 0.0, [record]) for record in records]
+    files = ExportFiles(str(tmp_path), with_events=False)
+    exports = batches.Exports(files, ExportProcess(str(tmp_path), with_events=False))
+    fold(journal[: len(first)], [exports])
+    exports.write_now()
+
+    replay = functools.partial(fold, journal)
+    exports.rebuild(Rebuild(fold(journal), replay, goes_on=lambda trial: False))
+    exports.write_sealed()
+    assert "the news" in (tmp_path / "t" / file).read_text()
 
 
 BUSY = """

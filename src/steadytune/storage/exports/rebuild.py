@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from steadytune.experiment import records as r
 from steadytune.experiment.fold import Replay
-from steadytune.experiment.records import Status
+from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
 from steadytune.storage.exports.changes import EXPORTED, Batch, Gatherer
 from steadytune.storage.exports.trial_files import ExportFiles
@@ -29,7 +29,7 @@ class Rebuild:
             if has_ended and was_left_tidy and not goes_on(trial):
                 continue
             # Counting rows proves nothing if a driver may have died before it replaced some.
-            if was_left_tidy or (has_ended and trial.attempts <= 1):
+            if was_left_tidy or (has_ended and _has_only_gained_rows(trial)):
                 self._to_count[trial.created.folder] = trial.length
             else:
                 self._stale.add(trial.created.folder)
@@ -42,6 +42,15 @@ class Rebuild:
             rewriter = _Rewriter(self._stale, write)
             self._replay([rewriter])
             write(rewriter.gatherer.take())
+
+
+def _has_only_gained_rows(trial: TrialState) -> bool:
+    """Whether no record can have replaced the trial's rows or its config, or added an error.
+
+    Those take a second attempt, unless the trial was ended while it waited for one.
+    """
+    may_have_waited = trial.clones or trial.failures or trial.cause is Cause.ABANDONED
+    return trial.attempts <= 1 and not may_have_waited
 
 
 class _Rewriter:
