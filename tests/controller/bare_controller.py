@@ -86,6 +86,7 @@ class BareRun:
         *,
         slots=1,
         stop=None,
+        search_ends=(),
         num_to_keep=None,
         metric=None,
         time_budget_s=None,
@@ -102,7 +103,7 @@ class BareRun:
         self.is_asked = False  # whether a `Suggest` waits for its answer
         self._storing = set()
         self._iterations = {}  # by trial, as its worker counts them
-        stops = StopRules(stop, Objects(), UserCodeGuard())
+        stops = StopRules(stop, Objects(), UserCodeGuard(), search_ends=search_ends)
         watch = MetricWatch([metric] if metric else [])
         self.state = fold(self.journal, [self.policy, stops, watch])
         stops.end_replay(self.state, resume, lambda observers: fold(self.journal, observers))

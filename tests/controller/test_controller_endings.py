@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 """Failures, stalls, stopping a run, and taking one over."""
 
 import pytest
@@ -216,3 +218,15 @@ def test_a_takeover_retries_a_failed_trial_only_when_asked_to():
     assert BareRun(journal=first.journal).began == ["Opened"]
     second = BareRun(journal=first.journal, resume=ResumeConfig(errored="resume"))
     assert second.began[-1] == f"Launch a from {A0}"
+
+
+def test_a_search_that_ends_while_a_trial_is_being_made_waits_for_that_trial():
+    target = SimpleNamespace(is_reached=False, observe=lambda record, state: None)
+    run = BareRun(slots=2, search_ends=[target]).start("a")
+    target.is_reached = True
+    run.exit("a", Fault.CRASH)
+    assert not run.controller.is_done
+    run.start("b")
+    assert not run.is_asked
+    run.exit("b", Fault.CRASH)
+    assert run.controller.is_done

@@ -87,8 +87,33 @@ def test_a_run_with_only_paused_trials_ends_in_order(is_search_over):
         run.is_asked = False
         run.send(events.Suggested(None))
         run.wait(0.25)
-    assert run.controller.stopping.error is None
-    assert run.controller.stopping.reason.endswith("paused on request could go on: a")
+    run.send(events.Close())
+    assert not run.controller.stopping or run.controller.stopping.error is None
+    assert run.state.closed.reason.endswith("paused on request could go on: a")
+    assert not run.state.closed.complete
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.parametrize(
+    ("request_", "start"), [(requests.Resume("b"), "Started b"), (requests.Retry("a"), "Started a")]
+)
+def test_a_request_takes_effect_in_a_run_that_was_about_to_end_for_its_pauses(
+    request_, start, is_stored
+):
+    run = BareRun(slots=2).start("a", "b")
+    run.exit("a", Fault.CRASH)
+    ask(run, requests.Pause("b"))
+    run.report("b", save=True)
+    run.exit("b")
+    run.suggest(None)
+    if is_stored:
+        commands = run.stored("b/checkpoint_000000")
+        assert run.controller.is_done
+        commands += ask(run, request_)
+    else:
+        commands = ask(run, request_) + run.stored("b/checkpoint_000000")
+    assert start in commands
+    assert not run.controller.is_done
 
 
 def test_a_stopped_trial_ends_at_its_next_report():

@@ -128,7 +128,9 @@ class Controller:
         """Whether nothing is left for this driver but to close."""
         if self.state.running or not self._checkpoints.is_idle:
             return False
-        return self.stopping is not None or (self._is_complete and self._steering.is_idle)
+        if self.stopping:
+            return True
+        return self._has_nothing_to_run and self._steering.is_idle
 
     @property
     def awaits_only_the_store(self) -> bool:
@@ -139,6 +141,14 @@ class Controller:
     @property
     def _is_complete(self) -> bool:
         return self._admission.is_exhausted and not self.state.unfinished
+
+    @property
+    def _has_nothing_to_run(self) -> bool:
+        """Whether all trials are made, and each has finished or was paused on request.
+
+        This does not stop the run, because a request may change it until the driver closes.
+        """
+        return self._admission.is_exhausted and self.state.unfinished == len(self._steering.paused)
 
     @property
     def _is_out_of_time(self) -> bool:
@@ -284,20 +294,13 @@ class Controller:
             if self._policy.has_plans and not self.stopping:
                 recorder.needs_advance = True
         self._checkpoints.store_more(self._staging.machines)
-        if self._steering.paused and self._has_only_paused_trials():
-            self._stop_run(self._steering.describe_paused())
         if self.stopping:
             self._admission.want_nothing()
         else:
-            if self._stops.has_search_ended:
+            # A trial that is on its way must arrive first, or it would find the run closing.
+            if self._stops.has_search_ended and not self._admission.is_asking:
                 self._admission.is_search_over = True
             self._admission.ask()
-
-    def _has_only_paused_trials(self) -> bool:
-        """Whether nothing is left to run, or to make, but for trials that users have paused."""
-        is_rest_done = self.state.unfinished == len(self._steering.paused)
-        is_quiet = not self.state.running and self._steering.is_idle
-        return is_rest_done and is_quiet and self._admission.is_exhausted
 
     def _follow_plan(self) -> None:
         """Carry out what the scheduler has decided apart from any result."""
@@ -341,10 +344,11 @@ class Controller:
                 self._recorder.settle(trial)
 
     def _close(self) -> None:
-        if self._is_complete or not self.stopping:
+        if self._is_complete:
             self._recorder.record(r.Closed("completed", complete=True))
         else:
-            self._recorder.record(r.Closed(self.stopping.reason, complete=False))
+            reason = self.stopping.reason if self.stopping else self._steering.describe_paused()
+            self._recorder.record(r.Closed(reason, complete=False))
         if self._exits:
             self._warn_of(review_run(self.state, is_over=True))
             self._warn_of(self._stops.review.findings(self.state, is_over=True))

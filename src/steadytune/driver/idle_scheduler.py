@@ -20,7 +20,8 @@ class IdleSchedulerWarning(Listener):
         has_acted = any(trial.cause is Cause.PRUNED or trial.clones for trial in trials)
         # Failures, rather than the settings, may be why no trial came far enough.
         has_failures = state.counts[Status.ERROR] > 0
-        if not ran_a_trial or has_acted or has_failures or driver.controller.stopping:
+        is_cut_short = driver.controller.stopping or state.unfinished
+        if not ran_a_trial or has_acted or has_failures or is_cut_short:
             return
         if why := self._policy.why_idle(state):
             log.warning("%s had no chance to act on a poor trial: %s", self._scheduler_name, why)
