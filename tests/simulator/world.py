@@ -267,6 +267,11 @@ class World:
             self.store.files[file] = self.store.durable.files[file] = b"[0, 1]"
 
 
+def _has_changed_places(world):
+    """A held trial that loses its checkpoint comes to its rungs again, now after later trials."""
+    return world.scenario.scheduler == "promoting asha" and world.tally["records: Lost"]
+
+
 def simulate(seed):
     """Run one seed, and count what happened. A failure names the seed."""
     scenario = Scenario(seed)
@@ -286,7 +291,7 @@ def simulate(seed):
             patch.setattr(guided, "_MOST_RANKED", 10)
             world = World(scenario, scenario.faults)
             outcome = world.run()
-            if scenario.is_serial:
+            if scenario.is_serial and not _has_changed_places(world):
                 assert outcome == World(scenario, 0).run(), "faults changed what was decided"
     except Exception as error:
         error.add_note(f"Seed {seed} failed. Repeat it with: make soak SEEDS=1 FIRST={seed}")
