@@ -1,6 +1,6 @@
-from types import SimpleNamespace
-
 """Failures, stalls, stopping a run, and taking one over."""
+
+from types import SimpleNamespace
 
 import pytest
 from bare_controller import BareRun
