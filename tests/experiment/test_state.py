@@ -5,6 +5,7 @@ import pytest
 from steadytune.errors import DamagedError
 from steadytune.experiment import records as r
 from steadytune.experiment.fold import fold
+from steadytune.experiment.history import LastValues
 
 STARTED = r.Started("a", attempt=1)
 REPORTED = r.Reported("a", {}, iteration=1, took=0.0, total=0.0)
@@ -42,3 +43,18 @@ def test_a_record_that_does_not_follow_from_the_earlier_ones_is_damage(record):
     ended = [r.Decided("a", r.Status.TERMINATED, r.Cause.PRUNED, ""), r.Settled("a")]
     with pytest.raises(DamagedError, match=f"in entry 1, {type(record).__name__} does not follow"):
         fold([r.Entry(0.0, 0.0, [created, *ended, record])])
+
+
+def test_an_amendment_outlives_the_loss_of_a_clone_that_was_made_at_its_result():
+    records = []
+    for trial in "ba":
+        key = f"{trial}/0"
+        records += [r.Created(trial, name=trial, folder=trial, config={}), r.Started(trial, 1)]
+        records += [r.Reported(trial, {"loss": 1.0}, 1, 1.0, 1.0)]
+        records += [r.Staged(trial, key, r.Manifest({})), r.Stored(trial, key)]
+    records += [r.Cloned("a", donor="b", checkpoint="b/0", config={})]
+    records += [r.Amended("a", {"loss": 2.0}), r.Lost("b", "b/0", "damaged"), r.Rewound("a", 1)]
+    last_values = LastValues("loss")
+    state = fold([r.Entry(0.0, 0.0, records)], [last_values])
+    assert state.trials["a"].last.metrics == {"loss": 2.0}
+    assert last_values.values["a"] == 2.0

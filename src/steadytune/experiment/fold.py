@@ -126,7 +126,7 @@ def _note_score(state: RunState, trial: TrialState, step: Step) -> None:
 
 
 def _amended(state: RunState, record: r.Amended) -> None:
-    """Replace the last result, also in the point and the checkpoint that were made at it."""
+    """Replace the last result, also in the points and the checkpoint that were made at it."""
     trial = state.trials[record.trial]
     if trial.last is None:
         raise _out_of_order(state, trial, "has its last result amended, but it has no result")
@@ -134,10 +134,9 @@ def _amended(state: RunState, record: r.Amended) -> None:
     new = structs.replace(trial.last, metrics=record.metrics)
     trial.last = new
     _note_score(state, trial, new)
-    point = trial.restore_point
-    if point.checkpoint and point.last is old:
-        trial.points[point.checkpoint] = structs.replace(
-            point, last=new, scored=trial.scored, latest=trial.latest
+    for key in trial.points_made_at(old):
+        trial.points[key] = structs.replace(
+            trial.points[key], last=new, scored=trial.scored, latest=trial.latest
         )
     checkpoint = trial.latest_checkpoint
     if checkpoint and checkpoint.step is old:

@@ -52,6 +52,7 @@ class LastValues:
                 self.examples[tuple(trial.last.metrics)] = trial.last
         if trial.points and trial.is_saved:
             saved = self._saved.setdefault(trial.id, {})
-            saved[trial.restore_point.checkpoint] = self.values.get(trial.id)
+            for key in trial.points_made_at(trial.last):
+                saved[key] = self.values.get(trial.id)
             if len(saved) > 2 * len(trial.points):  # now and then, drop those of gone checkpoints
                 self._saved[trial.id] = {key: saved.get(key) for key in trial.points}

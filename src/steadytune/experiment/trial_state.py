@@ -3,6 +3,7 @@
 These objects form no reference cycle, so `gc=False` safely spares the collector from visiting them.
 """
 
+import itertools
 from collections import OrderedDict
 
 from msgspec import Struct, field
@@ -100,6 +101,11 @@ class TrialState(Struct, gc=False):
         """Where its next attempt would start: its newest point, or else its beginning."""
         newest = next(reversed(self.points.values()), None)
         return newest or Point(checkpoint=None, config=self.created.config, length=0, last=None)
+
+    def points_made_at(self, last: Step | None) -> list[str]:
+        """The keys of its newest points, if made at this result: its own, and that of a clone."""
+        newest_first = reversed(self.points)
+        return list(itertools.takewhile(lambda key: self.points[key].last is last, newest_first))
 
     def point_at(self, checkpoint: str) -> Point:
         """A new point for the trial as it is now."""
