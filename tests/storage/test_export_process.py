@@ -24,6 +24,7 @@ from steadytune.storage.exports.trial_files import ExportFiles
 from steadytune.storage.run import find_run
 from steadytune.storage.stores.folder import Folder
 
+OPENED = r.Opened(run_id="run", driver=r.Process("host", 1), version="0", trainable="f", seed=0)
 ATTEMPT = Attempt("t", 1, {"x": {"$type": "tuple", "value": [1, "é"]}}, None, 0, 0.0)
 
 
@@ -131,7 +132,7 @@ def test_a_rebuild_mends_a_trial_that_was_ended_before_its_second_attempt(tmp_pa
         ],
     }
     first = [
-        r.Opened(run_id="run", driver=r.Process("host", 1), version="0", trainable="f", seed=0),
+        OPENED,
         r.Created("t", name="t", folder="t", config=config),
         r.Started("t", 1, None),
         r.Reported("t", {"loss": 1.0}, 1, 1.0, 1.0),
@@ -152,6 +153,17 @@ def test_a_rebuild_mends_a_trial_that_was_ended_before_its_second_attempt(tmp_pa
     exports.rebuild(Rebuild(fold(journal), replay, goes_on=lambda trial: False))
     exports.write_sealed()
     assert "the news" in (tmp_path / "t" / file).read_text()
+
+
+def test_a_trial_does_not_inherit_the_error_of_one_whose_records_a_power_cut_took(tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t/error.txt").write_text("the forgotten trial's")
+    files = ExportFiles(str(tmp_path), with_events=False)
+    exports = batches.Exports(files, ExportProcess(str(tmp_path), with_events=False))
+    created = r.Created("t", name="t", folder="t", config={})
+    fold([r.Entry(0.0, 0.0, [OPENED, OPENED, created])], [exports])
+    exports.write_now()
+    assert sorted(os.listdir(tmp_path / "t")) == ["params.json", "result.json"]
 
 
 BUSY = """

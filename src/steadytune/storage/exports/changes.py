@@ -74,9 +74,13 @@ class Gatherer:
             changes.cut = True
             _keep_rows(changes, trial.length)
             changes.config = trial.config
-        elif kind is r.Created or kind is r.Cloned:
+        elif kind is r.Created:
             changes.config = trial.config
-            changes.is_new |= kind is r.Created
+            changes.is_new = True
+            # A power cut may have taken the records of an earlier trial with this folder.
+            changes.is_repeat = state.drivers > 1
+        elif kind is r.Cloned:
+            changes.config = trial.config
         elif kind is r.Exited:
             changes.has_exited = True
         elif type(record) is r.Failed:
