@@ -166,9 +166,9 @@ class FakeWorkers:
                     messages.append(AttemptMessage(*attempt, message))
                     if type(message) is Gone:
                         del self.alive[attempt]
-        if not world.driver.controller.is_done:
-            messages = self._late_messages() + messages
+        late = [] if world.driver.controller.is_done else self._late_messages()
         self._sent += messages
+        messages = late + messages
         is_busy = messages or any(not worker.is_hung for worker in self.alive.values())
         world.pass_time(timeout, is_busy)
         return messages
@@ -198,7 +198,8 @@ class FakeWorkers:
         messages = []
         if self._sent and rng.random() < self.world.scenario.echoes:
             self.world.tally["repeated messages"] += 1
-            messages.append(rng.choice(self._sent[-20:]))
+            # Each comes again only once. Endless repeats would keep a hung worker alive.
+            messages.append(self._sent.pop(-rng.randint(1, min(20, len(self._sent)))))
         for zombie in list(self._zombies):
             if rng.random() < 0.1:
                 self._zombies.remove(zombie)
