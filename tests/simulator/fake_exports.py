@@ -12,8 +12,11 @@ class FakeExportFiles:
         self.configs = {}
         self.errors = defaultdict(list)
 
-    def is_whole(self, folder, length):
-        return folder in self.configs and folder in self.rows and len(self.rows[folder]) == length
+    def is_whole(self, folder, length, last):
+        if folder not in self.configs or folder not in self.rows:
+            return False
+        rows = self.rows[folder]
+        return len(rows) == length and (not rows or rows[-1] == last)
 
     def write(self, batch):
         for folder, changes in batch.items():

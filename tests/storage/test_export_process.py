@@ -166,6 +166,24 @@ def test_a_trial_does_not_inherit_the_error_of_one_whose_records_a_power_cut_too
     assert sorted(os.listdir(tmp_path / "t")) == ["params.json", "result.json"]
 
 
+def test_files_with_as_many_rows_of_another_attempt_are_not_taken_for_whole(tmp_path):
+    files = ExportFiles(str(tmp_path), with_events=False)
+    rows = steps(1, 2)
+    files.write({"t": Changes(0, rows=rows, config=ATTEMPT.config, is_new=True)})
+    assert files.is_whole("t", 2, rows[-1])
+    assert not files.is_whole("t", 2, steps(2, 2, accuracy=0.5)[-1])
+
+
+def test_the_files_of_a_finished_trial_are_whole_by_its_journal(fit):
+    def train(config):
+        tune.report({"loss": float("nan"), "text": "é", "shape": (1, 2)})
+
+    results = fit(train, {"kind": dict})
+    (trial,) = find_run(Folder(results.experiment_path)).read().trials.values()
+    files = ExportFiles(results.experiment_path, with_events=False)
+    assert files.is_whole(trial.created.folder, trial.length, trial.last)
+
+
 BUSY = """
     import pathlib, signal, sys
     import steadytune as tune

@@ -6,6 +6,7 @@ from steadytune.experiment import records as r
 from steadytune.experiment.fold import Replay
 from steadytune.experiment.records import Cause, Status
 from steadytune.experiment.state import RunState, TrialState
+from steadytune.experiment.steps import Step
 from steadytune.storage.exports.changes import EXPORTED, Batch, Gatherer
 from steadytune.storage.exports.trial_files import ExportFiles
 
@@ -22,7 +23,8 @@ class Rebuild:
     ) -> None:
         self._replay = replay
         self._stale: set[str] = set()  # folders
-        self._to_count: dict[str, int] = {}  # by folder: how many results its files should have
+        # By folder: how many results its files should have, and the last of them.
+        self._to_count: dict[str, tuple[int, Step | None]] = {}
         for trial in state.trials.values():
             was_left_tidy = trial.driver <= state.tidy
             has_ended = trial.status is Status.TERMINATED
@@ -30,13 +32,13 @@ class Rebuild:
                 continue
             # Counting rows proves nothing if a driver may have died before it replaced some.
             if was_left_tidy or (has_ended and _has_only_gained_rows(trial)):
-                self._to_count[trial.created.folder] = trial.length
+                self._to_count[trial.created.folder] = trial.length, trial.last
             else:
                 self._stale.add(trial.created.folder)
 
     def run(self, files: ExportFiles, write: Callable[[Batch], None]) -> None:
-        for folder, length in self._to_count.items():
-            if not files.is_whole(folder, length):
+        for folder, (length, last) in self._to_count.items():
+            if not files.is_whole(folder, length, last):
                 self._stale.add(folder)
         if self._stale:
             rewriter = _Rewriter(self._stale, write)

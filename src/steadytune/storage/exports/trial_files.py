@@ -79,11 +79,19 @@ class ExportFiles:
                     results.append(parse_result(line))
         return results, offset
 
-    def is_whole(self, folder: str, length: int) -> bool:
-        """Whether a trial has all its files, with this many results."""
+    def is_whole(self, folder: str, length: int, last: Step | None) -> bool:
+        """Whether a trial has all its files, with this many results, of which this is the last.
+
+        The last one tells its rows from those of an attempt whose records a power cut took.
+        """
         path = self._path(folder)
         with contextlib.suppress(OSError), open(path + RESULTS, "rb") as file:
-            has_all_rows = sum(line.endswith(b"\n") for line in file) == length
+            count = 0
+            line = b""
+            for line in file:
+                count += line.endswith(b"\n")
+            last_line = _encoded(_as_line(last.result())) if last else b""
+            has_all_rows = count == length and line == last_line
             if self._with_events:
                 has_all_rows &= tensorboard.count(path + EVENTS) == length
             others = [PARAMS, PROGRESS] if length else [PARAMS]
@@ -144,7 +152,7 @@ class ExportFiles:
         else:
             Path(path, PROGRESS).unlink(missing_ok=True)  # pandas cannot read an empty one
         # result.json goes last, so if it is whole then so are the others.
-        _put(path + RESULTS, "".join([f"{as_json(result)}\n" for result in results]), append)
+        _put(path + RESULTS, "".join(map(_as_line, results)), append)
         return is_narrow
 
     def _rewrite_progress(self, path: str) -> None:
@@ -155,6 +163,10 @@ class ExportFiles:
             with _open(path + PROGRESS, "w") as file:
                 file.write(header_of(tuple(columns)))
                 write_csv(file, columns, (as_row(parse_result(line)) for line in results))
+
+
+def _as_line(result: dict[str, Any]) -> str:
+    return f"{as_json(result)}\n"
 
 
 def _add_errors(path: str, changes: Changes) -> None:
