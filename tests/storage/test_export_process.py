@@ -174,6 +174,14 @@ def test_files_with_as_many_rows_of_another_attempt_are_not_taken_for_whole(tmp_
     assert not files.is_whole("t", 2, steps(2, 2, accuracy=0.5)[-1])
 
 
+def test_a_result_that_json_cannot_hold_does_not_stop_the_check_of_the_files(fit):
+    results = fit(lambda config: tune.report({"count": 10**5000}))
+    (trial,) = find_run(Folder(results.experiment_path)).read().trials.values()
+    Path(results[0].path, "result.json").touch()
+    files = ExportFiles(results.experiment_path, with_events=False)
+    assert not files.is_whole(trial.created.folder, trial.length, trial.last)
+
+
 def test_the_files_of_a_finished_trial_are_whole_by_its_journal(fit):
     def train(config):
         tune.report({"loss": float("nan"), "text": "é", "shape": (1, 2)})

@@ -85,7 +85,8 @@ class ExportFiles:
         The last one tells its rows from those of an attempt whose records a power cut took.
         """
         path = self._path(folder)
-        with contextlib.suppress(OSError), open(path + RESULTS, "rb") as file:
+        # A `ValueError` is from a result that JSON cannot hold, which `write` tells of.
+        with contextlib.suppress(OSError, ValueError), open(path + RESULTS, "rb") as file:
             count = 0
             line = b""
             for line in file:
