@@ -165,6 +165,9 @@ class Scenario:
             return ResourceChangingScheduler(scheduler, ALLOCATIONS[self.allocation])
         return scheduler
 
+    def searcher(self):
+        return CountingSearcher() if self.has_searcher else None
+
     def settings(self):
         # A space with no value to spare makes duplicates common.
         space = {"x": tune.randint(0, self.trials if self.skip_duplicates else 1000)}
@@ -173,7 +176,7 @@ class Scenario:
         if self.has_searcher:
             space = {}
         tune_config = tune.TuneConfig(
-            search_alg=CountingSearcher() if self.has_searcher else None,
+            search_alg=self.searcher(),
             metric="score",
             mode=self.mode,
             scheduler=self._scheduler(),

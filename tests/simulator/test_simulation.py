@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from steadytune.driver.loop import Driver
 from steadytune.driver.requests import RequestReader
 from steadytune.driver.setup import RunSetup
 from steadytune.experiment.state import TrialState
+from steadytune.search.bohb import TuneBOHB
+from steadytune.search.hyperopt import HyperOptSearch
 from steadytune.storage.exports import batches
 from steadytune.storage.exports.rebuild import Rebuild
 from steadytune.storage.journal.folder import FolderJournal
@@ -48,6 +51,25 @@ def test_the_promises_hold_on_a_first_hundred_seeds():
 def test_the_promises_hold_under_every_fault(first):
     tally = sum(map(simulate, range(first, first + 250)), Counter())
     assert [fault for fault in FAULTS if not tally[fault]] == []
+
+
+def takes_any_searcher(scenario):
+    has_question = scenario.has_constraint or scenario.skip_duplicates or scenario.repeats > 1
+    has_own_search = scenario.has_searcher or scenario.has_slow_search
+    return not has_question and not has_own_search
+
+
+@pytest.mark.parametrize(
+    ("searcher", "schedulers"),
+    [(TuneBOHB, ["bohb"]), (HyperOptSearch, ["fifo", "asha"])],
+    ids=["TuneBOHB", "HyperOptSearch"],
+)
+def test_the_promises_hold_with_a_searcher_that_learns(monkeypatch, searcher, schedulers):
+    scenarios = (each for each in map(Scenario, itertools.count()) if each.scheduler in schedulers)
+    seeds = [each.seed for each in itertools.islice(filter(takes_any_searcher, scenarios), 30)]
+    monkeypatch.setattr(Scenario, "searcher", lambda self: searcher())
+    tally = sum(map(simulate, seeds), Counter())
+    assert tally["driver crashes"] and tally["power cuts"]
 
 
 def test_the_soak_command_runs_its_seeds_in_other_processes():
