@@ -33,10 +33,15 @@ def test_each_released_name_is_found(listing):
         assert pkgutil.resolve_name(name) is not None
 
 
+def has_its_file(module):
+    """`find_spec` would import the package above, and an integration's needs its framework."""
+    path = Path(tune.__file__).parents[1].joinpath(*module.split("."))
+    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+
+
 def test_each_released_module_is_found():
-    missing = [
-        name for name in lines(PICKLES / "modules.txt") if not importlib.util.find_spec(name)
-    ]
+    moved = [module for module in lines(PICKLES / "modules.txt") if not has_its_file(module)]
+    missing = [module for module in moved if not importlib.util.find_spec(module)]
     assert missing == []
 
 
