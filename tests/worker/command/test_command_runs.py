@@ -95,6 +95,19 @@ def test_a_command_that_cannot_run_says_why(fit, tmp_path, command, ending):
     assert result.error.summary.endswith(ending)
 
 
+@pytest.mark.parametrize(
+    ("command", "place"),
+    [
+        (tune.Command("echo ${args}"), "the argument '--name=a\\x00b'"),
+        (tune.Command("true", env={"NAME": "${config.name}"}), "env['NAME']"),
+    ],
+)
+def test_a_zero_byte_in_a_config_value_is_named_with_its_place(fit, command, place):
+    (result,) = fit(command, {"name": "a\0b"})
+    assert f"zero byte into {place}" in result.error.summary
+    assert "${args_json_file}" in result.error.summary
+
+
 def test_a_command_on_a_full_disk_stops_the_run_and_does_not_fail(make_tuner):
     command = shell("echo 'write error: Disk quota exceeded' >&2; exit 1")
     tuner = make_tuner(command)

@@ -105,6 +105,7 @@ class Program:
             raise CommandNotStarted(
                 "The command is empty for this config. Begin it with a program."
             )
+        self._refuse_zero_bytes()
         sessions.flush_output()
         try:
             return subprocess.Popen(
@@ -121,6 +122,16 @@ class Program:
             raise CommandNotStarted(
                 f"Cannot start `{self._command_line()}`: {self._cause(error)}"
             ) from None
+
+    def _refuse_zero_bytes(self) -> None:
+        """`Command` has refused those in its own text, so any that is left came from the config."""
+        places = [f"the argument {text!r:.80}" for text in self.shown if "\0" in text]
+        places += [f"env[{name!r}]" for name, text in self.environment.items() if "\0" in text]
+        if places:
+            raise CommandNotStarted(
+                f"The config puts a zero byte into {places[0]}, which no program can be given. "
+                "Pass the config as ${args_json_file}."
+            )
 
     def _cause(self, error: OSError) -> str:
         name = self.shown[0]
