@@ -20,7 +20,7 @@ import secrets
 import socket
 from typing import Any
 
-from steadytune.worker.channel import Channel
+from steadytune.worker.channel import NO_SIGPIPE, Channel
 
 NONCE_BYTES = 32
 PROOF_BYTES = 32
@@ -75,7 +75,7 @@ def connect(host: str, port: int, secret: bytes, timeout_s: float) -> Channel:
     try:
         nonce = secrets.token_bytes(NONCE_BYTES)
         keys = Keys(secret, _read(sock, NONCE_BYTES), nonce)
-        sock.sendall(nonce + keys.proof(CALLER))
+        sock.sendall(nonce + keys.proof(CALLER), NO_SIGPIPE)
         if not hmac.compare_digest(_read(sock, PROOF_BYTES), keys.proof(LISTENER)):
             raise ConnectionError("What listens there does not belong to this run")
     except OSError:

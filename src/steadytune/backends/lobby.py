@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable
 
 from steadytune.backends.handshake import CALLER, LISTENER, NONCE_BYTES, PROOF_BYTES, Keys
-from steadytune.worker.channel import Channel
+from steadytune.worker.channel import NO_SIGPIPE, Channel
 
 # A further caller takes the place of the oldest, so silent ones use up no files and block nobody.
 _MAX_CALLERS = 64
@@ -55,7 +55,7 @@ class Lobby:
         self._callers[sock] = nonce, bytearray()
         self._selector.register(sock, selectors.EVENT_READ, functools.partial(self._hear, sock))
         with contextlib.suppress(OSError):  # reading will tell that it has gone
-            sock.send(nonce)
+            sock.send(nonce, NO_SIGPIPE)
 
     def _hear(self, sock: socket.socket) -> None:
         if sock not in self._callers:  # it was turned away in this very turn
@@ -77,7 +77,7 @@ class Lobby:
         del self._callers[sock]
         self._selector.unregister(sock)
         with contextlib.suppress(OSError):
-            sock.send(keys.proof(LISTENER))
+            sock.send(keys.proof(LISTENER), NO_SIGPIPE)
         self._admit(keys.channel(sock, LISTENER))
 
     def _turn_away(self, sock: socket.socket) -> None:

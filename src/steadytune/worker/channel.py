@@ -14,6 +14,9 @@ import msgspec
 
 from steadytune.worker.messages import Message
 
+# For each send to another process. A script may let that signal end it, and the peer may have died.
+NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+
 _LENGTH = struct.Struct("!Q")
 _unpack = msgspec.msgpack.Decoder(Message).decode
 
@@ -51,7 +54,7 @@ class Channel:
         """Send as much of `unsent` as the socket takes."""
         try:
             while self.unsent:
-                sent = self.socket.send(self.unsent)
+                sent = self.socket.send(self.unsent, NO_SIGPIPE)
                 del self.unsent[:sent]
         except BlockingIOError:
             pass

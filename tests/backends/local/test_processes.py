@@ -133,6 +133,47 @@ def test_a_killed_template_costs_one_retry_and_leaves_no_process(fit, backend):
     wait_for(lambda: not alive(result.metrics["pids"]), "the first attempt to end", timeout=10)
 
 
+@pytest.mark.parametrize("victim", ["worker", "template"])
+def test_a_script_that_sigpipe_would_end_outlives_a_killed_process(tmp_path, victim):
+    script = """
+        import signal, sys
+        import psutil
+        import steadytune as tune
+        from support import wait_for
+
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as a script does that is piped into `head`
+
+        def kill(process):
+            process.kill()
+            wait_for(lambda: not process.is_running() or process.status() == "zombie")
+
+        class Killer(tune.Callback):
+            # The driver writes to the victim right after the hook, before it can learn of its end.
+            victim = sys.argv[1]
+
+            def on_trial_result(self, result, **info):
+                worker = psutil.Process(result["pid"])
+                self.template = worker.parent()
+                if self.victim == "worker":
+                    self.victim = None
+                    kill(worker)
+
+            def on_trial_start(self, trials, trial, **info):
+                if self.victim == "template" and hasattr(self, "template"):
+                    self.victim = None
+                    kill(self.template)
+
+        killer = Killer()
+        retries = tune.FailureConfig(max_failures=1)
+        run = tune.RunConfig("exp", ".", verbose=0, callbacks=[killer], failure_config=retries)
+        search = tune.TuneConfig(num_samples=3, max_concurrent_trials=1)
+        results = tune.Tuner(lambda config: 7, tune_config=search, run_config=run).fit()
+        assert killer.victim is None
+        assert [result.metrics["_metric"] for result in results] == [7, 7, 7]
+    """
+    run_script(tmp_path, script, victim)
+
+
 def test_a_driver_with_a_thousand_open_files_runs_trials(tmp_path):
     script = """
         import os, resource

@@ -3,6 +3,7 @@
 This imports little, so that a template can start before the driver has imported the rest.
 """
 
+import array
 import contextlib
 import os
 import signal
@@ -15,6 +16,7 @@ from typing import Any
 from steadytune import _interpreter
 from steadytune.backends import orphans
 from steadytune.backends.local.orders import MESSAGE
+from steadytune.worker.channel import NO_SIGPIPE
 from steadytune.worker.faults.interruptions import STOP_SIGNALS
 
 _TEMPLATE = "steadytune.backends.local.template"
@@ -77,8 +79,10 @@ class TemplateHandle:
 
     def order(self, number: int, order: int, *descriptors: int) -> None:
         """Send an order about the worker with this number."""
+        # `socket.send_fds` would do, but it ignores the flags that it is given.
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors)
         with contextlib.suppress(ConnectionError):  # reading will tell that it has died
-            socket.send_fds(self.control, [MESSAGE.pack(number, order)], descriptors)
+            self.control.sendmsg([MESSAGE.pack(number, order)], [rights], NO_SIGPIPE)
 
     def close(self) -> None:
         """Hang up, so that the template kills its workers and exits. Kill it if it does not."""

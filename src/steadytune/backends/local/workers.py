@@ -24,7 +24,7 @@ from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.backends.local.template_handle import TemplateHandle
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
-from steadytune.worker.channel import Channel
+from steadytune.worker.channel import NO_SIGPIPE, Channel
 from steadytune.worker.faults.interruptions import NOTE, STOP_SIGNALS
 from steadytune.worker.faults.output import Output
 from steadytune.worker.messages import (
@@ -217,7 +217,7 @@ class LocalWorkers:
 
     def expect_sigterm(self) -> None:
         with contextlib.suppress(OSError):
-            self._driver_alarm.send(b"!", socket.MSG_DONTWAIT)
+            self._driver_alarm.send(b"!", socket.MSG_DONTWAIT | NO_SIGPIPE)
 
     def close(self, allow_cleanup: bool) -> None:
         """Hang up on the idle workers, wait for them if `allow_cleanup`, then end the templates."""

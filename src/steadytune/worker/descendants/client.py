@@ -34,6 +34,8 @@ VARIABLE = "STEADYTUNE_REPORT"  # holds "ATTEMPT ADDRESS"
 CHECKPOINT_VARIABLE = "STEADYTUNE_CHECKPOINT"  # the folder that the attempt began from, or empty
 ABSTRACT = "@"  # begins an address that is in Linux's abstract namespace, and so is no file
 
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # A program may let that signal end it.
+
 
 class Over(Exception):
     """The attempt is over: it was stopped or paused, or its worker has gone."""
@@ -86,7 +88,7 @@ class _Connection:
         connected = self._connected(address)
         reply = bytearray()
         try:
-            connected.sendall(line)
+            connected.sendall(line, _NO_SIGPIPE)
             while not reply.endswith(b"\n"):
                 data = connected.recv(2**16)
                 if not data:

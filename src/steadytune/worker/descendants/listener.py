@@ -21,6 +21,7 @@ from steadytune.checkpoint import Checkpoint
 from steadytune.errors import TuneError
 from steadytune.experiment.values import MAX_REPORT_BYTES, decode
 from steadytune.worker import session as sessions
+from steadytune.worker.channel import NO_SIGPIPE
 from steadytune.worker.descendants import client, ranks
 from steadytune.worker.descendants.rank_checkpoints import KEPT_FOLDERS, Call, RankCheckpoints
 from steadytune.worker.descendants.rendezvous import Rendezvous
@@ -127,7 +128,8 @@ class _Descendant:
             cleanup.callback(self._keep_given, 0)
             lines = cleanup.enter_context(self._connection.makefile("rb"))
             while (line := lines.readline(_MAX_LINE)).endswith(b"\n"):
-                self._connection.sendall(json.dumps(self._reply_to(line)).encode() + b"\n")
+                reply = json.dumps(self._reply_to(line)).encode()
+                self._connection.sendall(reply + b"\n", NO_SIGPIPE)
         if self._wind_down:
             self._wind_down.reporter_has_exited()
 
