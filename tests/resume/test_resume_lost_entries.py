@@ -101,6 +101,37 @@ def test_a_copy_that_lacks_a_later_drivers_segment_costs_none_of_its_files(fit, 
     assert before <= marks(tmp_path)
 
 
+def test_a_lost_driver_that_resumed_finished_trials_costs_none_of_its_files(fit, tmp_path, segment):
+    def one_step_more(config):
+        step = state_of(tune.get_checkpoint(), {"step": 0})["step"] + 1
+        report_with({"step": step, "mark": f"mark-{uuid.uuid4()}"}, {"step": step})
+
+    again = tune.ResumeConfig(finished="resume")
+    fit(one_step_more)
+    fit(one_step_more, resume=again)
+    before = marks(tmp_path)
+    segment.with_name("00000002.jsonl").unlink()
+    (result,) = fit(one_step_more, resume=again)
+    assert history(result, "step") == [1, 2]
+    assert before < marks(tmp_path)
+
+
+def test_a_finished_trials_garbage_is_left_for_later_and_spares_later_attempts(tmp_path):
+    writer = RunBuilder(tmp_path)
+    folder = tmp_path / f"train_{writer.trial([1], save=True)}"
+    garbage = ["checkpoint_000001", "checkpoint_000001.part"]
+    later = ["checkpoint_000001_2", "checkpoint_000002_2.part"]
+    for name in garbage:
+        (folder / name).mkdir()
+    found = Leftovers(writer.run, writer.run.read(), may_postpone=True)
+    assert found.garbage == []
+    for name in later:
+        (folder / name).mkdir()
+    found.postponed.delete()
+    left = sorted(path.name for path in folder.glob("checkpoint_*"))
+    assert left == ["checkpoint_000000", *later]
+
+
 def test_verify_finds_lost_trials_whose_folders_the_user_named(fit, tmp_path, segment):
     fit(train, stop={"step": 1}, trial_dirname_creator=lambda trial: "mine", **SERIAL)
     fit(train, stop={"step": 1}, trial_dirname_creator=lambda trial: "another run's")

@@ -25,7 +25,7 @@ from steadytune.storage.exports.rebuild import Rebuild
 from steadytune.storage.journal.folder import FolderJournal
 from steadytune.storage.plugin_state import PluginState
 from steadytune.storage.writer.folder import FolderWriter
-from steadytune.storage.writer.leftovers import Leftovers
+from steadytune.storage.writer.leftovers import Leftovers, PostponedGarbage
 
 FAULTS = [
     *("driver crashes", "power cuts", "signals", "failed writes", "torn writes"),
@@ -148,6 +148,10 @@ def delete_what_the_journal_does_not_know(monkeypatch):
     monkeypatch.setattr(Leftovers, "_may_be_newer", lambda *arguments: False)
 
 
+def forget_the_garbage_of_finished_trials(monkeypatch):
+    monkeypatch.setattr(PostponedGarbage, "delete", lambda self: None)
+
+
 def resume_a_plug_in_from_nothing(monkeypatch):
     monkeypatch.setattr(PluginState, "load", lambda self, data: None)
 
@@ -183,6 +187,7 @@ def wait_for_a_trial_that_the_user_has_paused(monkeypatch):
         (rebuild_no_exports, "exported (an)?other"),
         (look_for_no_fence, "before (its )?record"),
         (delete_what_the_journal_does_not_know, "though a newer journal owned it"),
+        (forget_the_garbage_of_finished_trials, "garbage is left"),
         (resume_a_plug_in_from_nothing, "lost count|forgotten"),
         (resume_a_callback_from_nothing, "a callback lost its state"),
         (forget_which_requests_were_answered, "a request was applied twice"),

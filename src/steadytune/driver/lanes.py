@@ -21,6 +21,7 @@ class Lane(enum.Enum):
     STORE = enum.auto()  # makes staged checkpoints durable
     FETCH = enum.auto()  # gets an attempt's folder and checkpoint ready
     DELETE = enum.auto()  # deletes from the store
+    SWEEP = enum.auto()  # deletes what earlier drivers left in the folders of finished trials
     DISCARD = enum.auto()  # drops local copies of what belongs in a bucket
     UPLOAD = enum.auto()  # copies trials' other files to a bucket
     EXPORT = enum.auto()  # writes result.json and similar files

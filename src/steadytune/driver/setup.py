@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 from steadytune._version import __version__
 from steadytune.backends.base import Workers
-from steadytune.config import ResumeConfig
+from steadytune.config import ResumeConfig, ResumeType
 from steadytune.controller import recovery
 from steadytune.controller.controller import Controller
 from steadytune.controller.events import Begin
@@ -34,7 +34,7 @@ from steadytune.driver.hooks.searcher import SearcherUpdates
 from steadytune.driver.hooks.snapshots import Saver, Snapshots, load_snapshot, pickling_saver
 from steadytune.driver.hooks.trials import TrialViews
 from steadytune.driver.idle_scheduler import IdleSchedulerWarning
-from steadytune.driver.lanes import Lanes
+from steadytune.driver.lanes import Lane, Lanes
 from steadytune.driver.loop import Clock, Driver, Listener
 from steadytune.driver.methods import TuningMethods
 from steadytune.driver.requests import RequestReader
@@ -356,7 +356,8 @@ class RunSetup:
             restarts=restarts,
             reopen=self._reopen,
         )
-        writer.take_over(self._reader, state, definition_key)
+        resumes_finished = self._resume.finished is ResumeType.RESUME
+        garbage = writer.take_over(self._reader, state, definition_key, resumes_finished)
         # These are deleted only once this driver is recorded. Until then, entries that an earlier
         # one kept on its machine may yet reach the journal, and name them.
         old_pickles = unused_pickles(writer.run, state)
@@ -377,6 +378,8 @@ class RunSetup:
             log.warning("%s", warning)
         driver.begin(begin, waiting)
         driver.delete(old_pickles)
+        if garbage:  # Finding it takes a listing for each trial, which no other need wait for.
+            driver.lanes.submit(Lane.SWEEP, garbage.delete)
 
     def _rebuild_exports(self, goes_on: Callable[[TrialState], bool]) -> None:
         """After a kill this looks at every trial's files, so trials need not wait for it."""

@@ -10,6 +10,7 @@ from steadytune.storage.journal.base import Journal
 from steadytune.storage.journal.reader import Reader
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Store
+from steadytune.storage.writer.leftovers import PostponedGarbage
 
 
 class RunWriter(Protocol):
@@ -33,11 +34,14 @@ class RunWriter(Protocol):
         `state` is the fold of what `reader` has read. `read_on` folds any later entries into it.
         """
 
-    def take_over(self, reader: Reader, state: RunState, definition: str) -> None:
+    def take_over(
+        self, reader: Reader, state: RunState, definition: str, resumes_finished: bool
+    ) -> PostponedGarbage | None:
         """Open the journal for writing, and sweep what earlier drivers left half done.
 
         `definition` is the key that this driver's `Opened` record will name. No other driver uses
-        the same key, so it also identifies this driver.
+        the same key, so it also identifies this driver. `sweep` explains the last argument, and
+        what is returned.
         """
 
     def local_folder(self, folder: str) -> str:

@@ -21,6 +21,7 @@ from steadytune.storage.stores.base import Disk
 from steadytune.storage.stores.retrying import RetryingBucket
 from steadytune.storage.writer import workspace
 from steadytune.storage.writer.file_sync import TrialFiles, is_copy
+from steadytune.storage.writer.leftovers import PostponedGarbage
 from steadytune.storage.writer.staging import LocalStaging
 from steadytune.storage.writer.sweep import sweep
 from steadytune.storage.writer.workspace import OWNER
@@ -90,15 +91,18 @@ class BucketWriter:
         spooled = decode_entry(kept.line)
         return stored.time == spooled.time and stored.records == spooled.records
 
-    def take_over(self, reader: Reader, state: RunState, definition: str) -> None:
+    def take_over(
+        self, reader: Reader, state: RunState, definition: str, resumes_finished: bool
+    ) -> PostponedGarbage | None:
         self._uploaded = set(state.checkpoints)
-        sweep(self.run, state, self.journal.confirm)
+        postponed = sweep(self.run, state, self.journal.confirm, resumes_finished)
         self._sweep_workspace(state)
         # The workspace stays the last driver's too, in case this one is never recorded.
         self.local.put(OWNER, f"{state.opened.definition} {definition}".encode())
         self.files.inherit(trial.created.folder for trial in state.trials.values())
         self._spool = Spool(self.local, state.entries)
         self.journal.spool = self._spool
+        return postponed
 
     def _sweep_workspace(self, state: RunState) -> None:
         """Leave only what the run's last driver left here, and the journal accounts for."""

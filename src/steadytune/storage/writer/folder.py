@@ -13,6 +13,7 @@ from steadytune.storage.manifest import restore_executables, restore_folders, ve
 from steadytune.storage.run import Run
 from steadytune.storage.stores.base import Disk
 from steadytune.storage.writer.base import started_together
+from steadytune.storage.writer.leftovers import PostponedGarbage
 from steadytune.storage.writer.sweep import sweep
 
 
@@ -42,7 +43,9 @@ class FolderWriter:
         if self._journal is None and state.drivers and not state.closed:
             self._journal = FolderJournal(self._disk, reader, read_on)
 
-    def take_over(self, reader: Reader, state: RunState, definition: str) -> None:
+    def take_over(
+        self, reader: Reader, state: RunState, definition: str, resumes_finished: bool
+    ) -> PostponedGarbage | None:
         def expect_no_more() -> None:
             # The run was new or closed when it was read, so any further entry is a rival's.
             if next(reader.entries(), None):
@@ -50,7 +53,7 @@ class FolderWriter:
 
         if self._journal is None:
             self._journal = FolderJournal(self._disk, reader, expect_no_more)
-        sweep(self.run, state, self._journal.confirm)
+        return sweep(self.run, state, self._journal.confirm, resumes_finished)
 
     def local_folder(self, folder: str) -> str:
         return self._disk.locate(folder)

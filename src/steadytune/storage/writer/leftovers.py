@@ -45,12 +45,18 @@ class Leftovers:
     - `signs` shows that the journal has lost entries. It gives each key's reason.
     """
 
-    def __init__(self, run: Run, state: RunState, every_trial: bool = False) -> None:
-        """Without `every_trial`, it passes over trials that nothing can have touched."""
+    def __init__(
+        self, run: Run, state: RunState, every_trial: bool = False, may_postpone: bool = False
+    ) -> None:
+        """Without `every_trial`, it passes over trials that nothing can have touched.
+
+        With `may_postpone`, those that can hold only garbage are left to `postponed`.
+        """
         self.garbage: list[str] = []
         self.unowned: list[str] = []
         self.overwritable: list[str] = []
         self.signs: dict[str, str] = {}
+        self.postponed: PostponedGarbage | None = None
         self._run = run
         self._store = run.store
         self._state = state
@@ -58,7 +64,7 @@ class Leftovers:
             self._find_drafts()
         if state.drivers:
             self._find_unknown_trials()
-            self._look_into_trials(every_trial)
+            self._choose_trials(every_trial, may_postpone)
         if self.signs:
             self.unowned += unused_pickles(run, state)
 
@@ -76,7 +82,8 @@ class Leftovers:
     def _find_unknown_trials(self) -> None:
         known = {trial.created.folder for trial in self._state.trials.values()}
         names = [name for name in self._store.children("") if name not in known]
-        for name, is_lost in zip(names, self._map(self._is_lost_trial, names), strict=True):
+        are_lost = _map(self._store, self._is_lost_trial, names)
+        for name, is_lost in zip(names, are_lost, strict=True):
             if is_lost:
                 self.unowned.append(name)
                 self.signs[name] = "the journal lacks this trial"
@@ -105,13 +112,26 @@ class Leftovers:
             return result if isinstance(result, dict) else {}
         return {}
 
-    def _look_into_trials(self, every_trial: bool) -> None:
-        """Compare the folders of the trials that the journal knows with what it says of them."""
+    def _choose_trials(self, every_trial: bool, may_postpone: bool) -> None:
+        """Look into the folders of as few of the journal's trials as is safe."""
         trials = list(self._state.trials.values())
-        if not every_trial and not self.signs:
-            trials = list(filter(self._may_have_leftovers, trials))
+        if every_trial or self.signs:
+            self._look_into(trials, every_trial)
+            return
+        self._look_into([trial for trial in trials if _may_go_on(trial)])
+        ended = [trial for trial in trials if not _may_go_on(trial) and self._is_unswept(trial)]
+        if self.signs or not may_postpone:
+            self._look_into(ended)
+        elif ended:
+            self.postponed = PostponedGarbage(self._store, self._state, ended)
+
+    def _is_unswept(self, trial: TrialState) -> bool:
+        return trial.driver > self._state.tidy or trial.id in self._state.unswept
+
+    def _look_into(self, trials: list[TrialState], every_trial: bool = False) -> None:
+        """Compare the folders of these trials with what the journal says of them."""
         folders = [trial.created.folder for trial in trials]
-        listings = list(self._map(self._store.children, folders))
+        listings = list(_map(self._store, self._store.children, folders))
         for trial, names in zip(trials, listings, strict=True):
             self._check_unstarted(trial, names)
             self._sort_checkpoints(trial, names)
@@ -128,13 +148,6 @@ class Leftovers:
             if trial.next_status not in FINISHED or folder in folders_with_signs:
                 others = [name for name in names if not CHECKPOINT_NAME.fullmatch(name)]
                 self.overwritable += [f"{folder}/{name}" for name in others]
-
-    def _may_have_leftovers(self, trial: TrialState) -> bool:
-        state = self._state
-        if trial.driver > state.tidy or trial.status not in FINISHED or trial.id in state.unswept:
-            return True
-        # A driver whose entries are missing may have retried a failed trial, or raised a limit.
-        return trial.status is r.Status.ERROR or (trial.cause is r.Cause.LIMIT and trial.is_saved)
 
     def _check_unstarted(self, trial: TrialState, names: list[str]) -> None:
         """A trial that never started has nothing in its folder but exports."""
@@ -184,7 +197,7 @@ class Leftovers:
 
     def _compare_results(self, trials: list[TrialState]) -> None:
         """Find the trials that have exported a later iteration than the journal ever held."""
-        exported = self._map(self._unexplained_iteration, trials)
+        exported = _map(self._store, self._unexplained_iteration, trials)
         ahead = {}
         for trial, iteration in zip(trials, exported, strict=True):
             latest = trial.last.iteration if trial.last else 0
@@ -211,11 +224,47 @@ class Leftovers:
             return 0
         return iteration
 
-    def _map(self, function: Callable[[_In], _Out], items: list[_In]) -> Iterator[_Out]:
-        """Like `map`, and in parallel in a bucket, where each call waits for a request."""
-        if isinstance(self._store, Disk):
-            return map(function, items)
-        return ordered_map(function, items)
+
+class PostponedGarbage:
+    """What ended attempts have left in the folders of trials that are over.
+
+    No entry can ever record it, so any thread may delete it while the run goes on.
+    """
+
+    def __init__(self, store: Store, state: RunState, trials: list[TrialState]) -> None:
+        self._store = store
+        self._kept = set(state.checkpoints)
+        self._attempts = {trial.created.folder: trial.attempts for trial in trials}
+
+    def delete(self) -> None:
+        folders = list(self._attempts)
+        listings = _map(self._store, self._store.children, folders)
+        garbage = []
+        for folder, names in zip(folders, listings, strict=True):
+            for name in filter(CHECKPOINT_NAME.fullmatch, names):
+                key = f"{folder}/{name}"
+                _, attempt = _number_and_attempt(name.removesuffix(PARTIAL))
+                if attempt <= self._attempts[folder] and key not in self._kept:
+                    garbage.append(key)
+        if garbage:
+            self._store.delete(garbage)
+
+
+def _may_go_on(trial: TrialState) -> bool:
+    """Whether this driver may write to its folder, or one whose entries are missing may have.
+
+    Either may retry a failed trial, or raise a limit.
+    """
+    if trial.status is not r.Status.TERMINATED or trial.decision:
+        return True
+    return trial.cause is r.Cause.LIMIT and trial.is_saved
+
+
+def _map(store: Store, function: Callable[[_In], _Out], items: list[_In]) -> Iterator[_Out]:
+    """Like `map`, and in parallel in a bucket, where each call waits for a request."""
+    if isinstance(store, Disk):
+        return map(function, items)
+    return ordered_map(function, items)
 
 
 def unused_pickles(run: Run, state: RunState) -> list[str]:

@@ -15,15 +15,25 @@ from steadytune.experiment.state import RunState
 from steadytune.storage.run import SET_ASIDE, Run
 from steadytune.storage.stores.base import Disk, Store
 from steadytune.storage.stores.retrying import RetryingBucket
-from steadytune.storage.writer.leftovers import Leftovers, with_retries
+from steadytune.storage.writer.leftovers import Leftovers, PostponedGarbage, with_retries
 
 
-def sweep(run: Run, state: RunState, confirm: Callable[[], None]) -> None:
-    """Tidy up after earlier drivers. `confirm` raises unless this one is still the writer."""
+def sweep(
+    run: Run, state: RunState, confirm: Callable[[], None], resumes_finished: bool
+) -> PostponedGarbage | None:
+    """Tidy up after earlier drivers, as far as is due before a trial starts. Returns the rest.
+
+    `confirm` raises unless this driver is still the writer. `resumes_finished` says that it will
+    run the finished trials again, so that none of them can wait.
+    """
+    found = Leftovers(run, state, every_trial=resumes_finished, may_postpone=True)
+    if found.garbage or found.unowned or found.overwritable:
+        _clear_away(run, found, confirm)
+    return found.postponed
+
+
+def _clear_away(run: Run, found: Leftovers, confirm: Callable[[], None]) -> None:
     store = run.store
-    found = Leftovers(run, state)
-    if not (found.garbage or found.unowned or found.overwritable):
-        return
     number = len(store.children(run.key(SET_ASIDE))) + 1
     # The token keeps a driver that is overtaken from writing over what its successor set aside.
     aside = run.key(f"{SET_ASIDE}/{number}-{secrets.token_hex(3)}")
