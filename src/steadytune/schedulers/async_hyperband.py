@@ -5,8 +5,8 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from sortedcontainers import SortedList
 
 from steadytune.errors import check_number, refuses_unknown_arguments
@@ -77,15 +77,15 @@ class AsyncHyperBandScheduler(Ranking):
 ASHAScheduler = AsyncHyperBandScheduler
 
 
-class _Arrival(NamedTuple):
-    """A trial's result at a rung."""
+class _Arrival(Struct, frozen=True, gc=False):
+    """A trial's result at a rung. There are many, and the collector need not visit them."""
 
     rung: int
     lateness: int  # how many factors of `SAME_TIME` it came after the rung
     score: float  # signed so that greater is better
 
 
-class _Mark(NamedTuple):
+class _Mark(Struct, frozen=True, gc=False):
     """An arrival, and how many results its trial had then, so that a rewind can take it back."""
 
     length: int
@@ -212,8 +212,9 @@ class _Halving(Policy):
         arrival = self._arrival(trial.id, step)
         if arrival is None:
             return CONTINUE
-        rung, lateness, score = arrival
-        earlier = self._scores[self._bracket[trial.id], rung].scores_until(lateness)
+        rung = arrival.rung
+        score = arrival.score
+        earlier = self._scores[self._bracket[trial.id], rung].scores_until(arrival.lateness)
         if not earlier:
             return CONTINUE
         cut_off = _quantile(earlier, self._quantile)
