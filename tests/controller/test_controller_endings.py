@@ -10,7 +10,7 @@ from steadytune.controller import events
 from steadytune.controller.controller import IDLE_LIMIT_S
 from steadytune.controller.live_attempts import MAX_GRACE_S, MIN_GRACE_S
 from steadytune.experiment.records import Cause, Fault
-from steadytune.schedulers.policy import Pause
+from steadytune.schedulers.policy import Pause, Stop
 from steadytune.worker.messages import Returned
 
 A0 = "a/checkpoint_000000"
@@ -109,6 +109,18 @@ def test_a_worker_that_does_not_exit_when_told_to_is_killed():
     run = BareRun(stop={"training_iteration": 1}).start("a")
     run.report("a")
     assert run.wait(MAX_GRACE_S) == []
+    assert run.wait(1) == ["Kill a"]
+
+
+@pytest.mark.parametrize("stall_timeout_s", [None, 5])
+def test_a_stopped_worker_keeps_the_time_for_a_copy_only_until_it_has_reported(stall_timeout_s):
+    run = BareRun(stall_timeout_s=stall_timeout_s).start("a")
+    run.policy.planned.append(("a", Stop("from outside")))
+    assert "Decided a TERMINATED pruned" in run.suggest(None)
+    assert run.reserve("a", 10) == ["Reply a ROOM"]
+    assert run.wait(MAX_GRACE_S + 1) == []
+    assert run.report("a", save=True) == [f"Delete {A0}", "Reply a STOP"]
+    assert run.wait(stall_timeout_s or MAX_GRACE_S) == []
     assert run.wait(1) == ["Kill a"]
 
 

@@ -98,6 +98,12 @@ class MessageHandler:
         if isinstance(message, messages.Report | messages.Saved | messages.Reserve):
             recorder.command(Reply(incoming.trial, incoming.attempt, Answer.STOP))
 
+    def _dismiss(self, live: LiveAttempt, message: messages.Report | messages.Saved) -> None:
+        """Turn away a worker that is to end. It no longer needs the time that it had for a copy."""
+        live.last_heard_at = self._live_attempts.clock
+        self._live_attempts.shorten_deadline(live)
+        self._turn_away(messages.AttemptMessage(live.trial.id, live.trial.attempts, message))
+
     def _report(self, live: LiveAttempt, report: messages.Report) -> None:
         """Judge a result. Then record and answer it, or first ask the worker for a checkpoint."""
         trial = live.trial
@@ -109,7 +115,7 @@ class MessageHandler:
         if has_had_its_chance and not (report.checkpoint or report.is_last or trial.decision):
             self._endings.decide(trial, self._interruption() or CONTINUE)
         if trial.decision:
-            self._turn_away(messages.AttemptMessage(trial.id, attempt.number, report))
+            self._dismiss(live, report)
             return
         if attempt.worker is None:  # the state learns of the worker when this result is recorded
             attempt = structs.replace(attempt, worker=live.worker)
@@ -208,7 +214,7 @@ class MessageHandler:
             self._accept(live, report, saved, decision)
         elif live.is_killed or is_just_cloned:
             # After a clone, this checkpoint would take the donor's place as the restore point.
-            self._turn_away(messages.AttemptMessage(trial.id, trial.attempts, saved))
+            self._dismiss(live, saved)
         else:  # a callback asked for it
             self._stage(live, saved)
             self._live_attempts.answer(live)
