@@ -142,6 +142,14 @@ def rebuild_no_exports(monkeypatch):
 
 def look_for_no_fence(monkeypatch):
     monkeypatch.setattr(FolderJournal, "_look_for_fence", lambda self: None)
+    write = World.write
+
+    def write_over(world, key, data, is_late):
+        """Two drivers also overwrite checkpoints, which must not hide the check of the replies."""
+        world.local.files.pop(key, None)
+        write(world, key, data, is_late)
+
+    monkeypatch.setattr(World, "write", write_over)
 
 
 def delete_what_the_journal_does_not_know(monkeypatch):
@@ -185,7 +193,7 @@ def wait_for_a_trial_that_the_user_has_paused(monkeypatch):
         (act_before_the_group_is_committed, "before (its )?record"),
         (repeat_a_batch_as_if_none_of_it_was_written, "exported other"),
         (rebuild_no_exports, "exported (an)?other"),
-        (look_for_no_fence, "before (its )?record|is overwritten"),
+        (look_for_no_fence, "before (its )?record"),
         (delete_what_the_journal_does_not_know, "though a newer journal owned it"),
         (forget_the_garbage_of_finished_trials, "garbage is left"),
         (resume_a_plug_in_from_nothing, "lost count|forgotten"),
