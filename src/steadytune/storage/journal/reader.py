@@ -25,7 +25,7 @@ from steadytune.storage.journal.format import (
     segment_key,
 )
 from steadytune.storage.stores.base import Disk, Store
-from steadytune.storage.stores.parallel import ordered_map
+from steadytune.storage.stores.parallel import map_for
 
 
 class Piece(NamedTuple):
@@ -72,8 +72,7 @@ class Reader:
             pieces = self._unread_pieces()
             if self._may_grow:
                 pieces.insert(0, self._growing_piece())
-            fetch = map if isinstance(self.store, Disk) else ordered_map
-            files = zip(pieces, fetch(self._get, pieces), strict=True)
+            files = zip(pieces, map_for(self.store, self._get, pieces), strict=True)
             # How much of a segment counts is in the header of the one that follows.
             pairs = itertools.pairwise(itertools.chain(files, [(_NO_PIECE, b"")]))
             for (piece, data), (following, following_data) in pairs:

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from steadytune.storage.stores.base import Disk, Store
+
 WIDTH = 8  # how many requests run at once
 
 _In = TypeVar("_In")
@@ -50,6 +52,13 @@ def ordered_map(function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterat
             future.cancel()
         for _ in range(width):
             tasks.put(None)
+
+
+def map_for(store: Store, function: Callable[[_In], _Out], items: Sequence[_In]) -> Iterator[_Out]:
+    """Like `map`, and in parallel in a bucket, where each call waits for a request."""
+    if isinstance(store, Disk):
+        return map(function, items)
+    return ordered_map(function, items)
 
 
 def for_each(function: Callable[[_In], object], items: Sequence[_In]) -> None:

@@ -23,13 +23,12 @@ from steadytune.storage.exports.trial_files import EXPORTS, RESULTS
 from steadytune.storage.manifest import METADATA
 from steadytune.storage.run import JOURNAL, LOCK, OBJECTS, PICKLES, RUNS, Run, folder_stem
 from steadytune.storage.stores.base import Disk, Store
-from steadytune.storage.stores.parallel import ordered_map
+from steadytune.storage.stores.parallel import map_for
 from steadytune.storage.stores.retrying import RetryingBucket
 
 # The name of a trial's folder, unless `trial_dirname_creator` gives another.
 _DEFAULT_FOLDER = re.compile(r"(?P<stem>\w+)_(?P<trial_id>(?P<run_id>[0-9a-f]+)_\d{5,})", re.ASCII)
 
-_In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
@@ -82,7 +81,7 @@ class Leftovers:
     def _find_unknown_trials(self) -> None:
         known = {trial.created.folder for trial in self._state.trials.values()}
         names = [name for name in self._store.children("") if name not in known]
-        are_lost = _map(self._store, self._is_lost_trial, names)
+        are_lost = map_for(self._store, self._is_lost_trial, names)
         for name, is_lost in zip(names, are_lost, strict=True):
             if is_lost:
                 self.unowned.append(name)
@@ -131,7 +130,7 @@ class Leftovers:
     def _look_into(self, trials: list[TrialState], every_trial: bool = False) -> None:
         """Compare the folders of these trials with what the journal says of them."""
         folders = [trial.created.folder for trial in trials]
-        listings = list(_map(self._store, self._store.children, folders))
+        listings = list(map_for(self._store, self._store.children, folders))
         for trial, names in zip(trials, listings, strict=True):
             self._check_unstarted(trial, names)
             self._sort_checkpoints(trial, names)
@@ -197,7 +196,7 @@ class Leftovers:
 
     def _compare_results(self, trials: list[TrialState]) -> None:
         """Find the trials that have exported a later iteration than the journal ever held."""
-        exported = _map(self._store, self._unexplained_iteration, trials)
+        exported = map_for(self._store, self._unexplained_iteration, trials)
         ahead = {}
         for trial, iteration in zip(trials, exported, strict=True):
             latest = trial.last.iteration if trial.last else 0
@@ -238,7 +237,7 @@ class PostponedGarbage:
 
     def delete(self) -> None:
         folders = list(self._attempts)
-        listings = _map(self._store, self._store.children, folders)
+        listings = map_for(self._store, self._store.children, folders)
         garbage = []
         for folder, names in zip(folders, listings, strict=True):
             for name in filter(CHECKPOINT_NAME.fullmatch, names):
@@ -258,13 +257,6 @@ def _may_go_on(trial: TrialState) -> bool:
     if trial.status is not r.Status.TERMINATED or trial.decision:
         return True
     return trial.cause is r.Cause.LIMIT and trial.is_saved
-
-
-def _map(store: Store, function: Callable[[_In], _Out], items: list[_In]) -> Iterator[_Out]:
-    """Like `map`, and in parallel in a bucket, where each call waits for a request."""
-    if isinstance(store, Disk):
-        return map(function, items)
-    return ordered_map(function, items)
 
 
 def unused_pickles(run: Run, state: RunState) -> list[str]:
