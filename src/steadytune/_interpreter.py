@@ -2,12 +2,16 @@
 
 import json
 import os
+import socket
 import sys
 from collections.abc import Callable
 
 # Options of Linux's prctl.
 SET_DEATH_SIGNAL = 1  # send this process a signal when its parent dies
 SET_SUBREAPER = 36  # make this process the parent of its orphaned descendants
+
+# For each send to another process. A script may let that signal end it, and the peer may have died.
+NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 def command(module: str, function: str, *arguments: int | str) -> list[str]:

@@ -20,7 +20,8 @@ import secrets
 import socket
 from typing import Any
 
-from steadytune.worker.channel import NO_SIGPIPE, Channel
+from steadytune._interpreter import NO_SIGPIPE
+from steadytune.worker.channel import Channel
 
 NONCE_BYTES = 32
 PROOF_BYTES = 32

@@ -8,8 +8,9 @@ import selectors
 import socket
 from collections.abc import Callable
 
+from steadytune._interpreter import NO_SIGPIPE
 from steadytune.backends.handshake import CALLER, LISTENER, NONCE_BYTES, PROOF_BYTES, Keys
-from steadytune.worker.channel import NO_SIGPIPE, Channel
+from steadytune.worker.channel import Channel
 
 # A further caller takes the place of the oldest, so silent ones use up no files and block nobody.
 _MAX_CALLERS = 64

@@ -12,10 +12,8 @@ from typing import Any, Self
 
 import msgspec
 
+from steadytune._interpreter import NO_SIGPIPE
 from steadytune.worker.messages import Message
-
-# For each send to another process. A script may let that signal end it, and the peer may have died.
-NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 _LENGTH = struct.Struct("!Q")
 _unpack = msgspec.msgpack.Decoder(Message).decode

@@ -16,7 +16,6 @@ from typing import Any
 from steadytune import _interpreter
 from steadytune.backends import orphans
 from steadytune.backends.local.orders import MESSAGE
-from steadytune.worker.channel import NO_SIGPIPE
 from steadytune.worker.faults.interruptions import STOP_SIGNALS
 
 _TEMPLATE = "steadytune.backends.local.template"
@@ -82,7 +81,7 @@ class TemplateHandle:
         # `socket.send_fds` would do, but it ignores the flags that it is given.
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors)
         with contextlib.suppress(ConnectionError):  # reading will tell that it has died
-            self.control.sendmsg([MESSAGE.pack(number, order)], [rights], NO_SIGPIPE)
+            self.control.sendmsg([MESSAGE.pack(number, order)], [rights], _interpreter.NO_SIGPIPE)
 
     def close(self) -> None:
         """Hang up, so that the template kills its workers and exits. Kill it if it does not."""

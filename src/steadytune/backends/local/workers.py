@@ -17,6 +17,7 @@ import time
 from dataclasses import dataclass
 from typing import IO
 
+from steadytune._interpreter import NO_SIGPIPE
 from steadytune.backends.base import CLEANUP_S
 from steadytune.backends.local import gpus, orders
 from steadytune.backends.local.failures import describe_exit, failure_from_exit, failure_to_start
@@ -24,7 +25,7 @@ from steadytune.backends.local.machine import Grant, LocalPool, threads_for
 from steadytune.backends.local.template_handle import TemplateHandle
 from steadytune.errors import TuneError
 from steadytune.experiment.records import Resources
-from steadytune.worker.channel import NO_SIGPIPE, Channel
+from steadytune.worker.channel import Channel
 from steadytune.worker.faults.interruptions import NOTE, STOP_SIGNALS
 from steadytune.worker.faults.output import Output
 from steadytune.worker.messages import (

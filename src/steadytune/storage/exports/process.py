@@ -21,7 +21,6 @@ from steadytune.storage.exports.changes import Batch
 from steadytune.storage.exports.trial_files import ExportFiles
 
 _LENGTH = struct.Struct("!Q")
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # A script may let that signal end it.
 
 
 class ExportProcess:
@@ -103,7 +102,7 @@ def serve(descriptor: int, driver: int, root: str, with_events: bool) -> None:
 
 def _send(connection: socket.socket, message: object) -> None:
     data = msgspec.msgpack.encode(message)
-    connection.sendall(_LENGTH.pack(len(data)) + data, _NO_SIGPIPE)
+    connection.sendall(_LENGTH.pack(len(data)) + data, _interpreter.NO_SIGPIPE)
 
 
 def _receive(connection: socket.socket) -> bytearray:

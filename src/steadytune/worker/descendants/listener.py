@@ -17,11 +17,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from steadytune._interpreter import NO_SIGPIPE
 from steadytune.checkpoint import Checkpoint
 from steadytune.errors import TuneError
 from steadytune.experiment.values import MAX_REPORT_BYTES, decode
 from steadytune.worker import session as sessions
-from steadytune.worker.channel import NO_SIGPIPE
 from steadytune.worker.descendants import client, ranks
 from steadytune.worker.descendants.rank_checkpoints import KEPT_FOLDERS, Call, RankCheckpoints
 from steadytune.worker.descendants.rendezvous import Rendezvous
