@@ -50,6 +50,69 @@ def test_a_handler_that_trials_cannot_use_is_named_once_if_they_log(run, tmp_pat
     assert output_of(tmp_path) == ["kept\n" * logs] * 2
 
 
+MEDDLING_LIBRARIES = {
+    "site-packages/client.py": """
+        import logging
+        log = logging.getLogger("client")
+    """,
+    "site-packages/tracker.py": """
+        import io, logging
+
+        class Loud(logging.Formatter):
+            def format(self, record):
+                return record.getMessage().upper()
+
+        def hide_secrets(record):
+            return "secret" not in record.getMessage()
+
+        def set_up():
+            handler = logging.StreamHandler(io.StringIO())
+            handler.setFormatter(Loud())
+            logging.getLogger("database").addHandler(handler)
+            logging.getLogger("client").addFilter(hide_secrets)
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("logger", "output"), [(None, ""), ("database", "PLAIN\nSECRET\n"), ("client", "plain\n")]
+)
+def test_a_library_that_set_up_others_loggers_is_imported_only_to_log(
+    run, tmp_path, logger, output
+):
+    source = f"""
+        import logging, client, tracker
+        tracker.set_up()
+
+        def train(config):
+            import client
+            before = "tracker" in sys.modules
+            if {logger!r}:
+                logging.getLogger({logger!r}).error("plain")
+                logging.getLogger({logger!r}).error("secret")
+            return {{"got": [before, "tracker" in sys.modules]}}
+
+        show(search(train))
+    """
+    got = run(source, MEDDLING_LIBRARIES, "spawn", warnings=int(logger == "database"))
+    assert got == [[False, logger is not None]]
+    assert output_of(tmp_path) == [output]
+
+
+@pytest.mark.heavy
+def test_a_trial_does_not_import_mlflow_because_its_driver_has(run):
+    source = """
+        import mlflow
+
+        def train(config):
+            import urllib3
+            return {"got": "mlflow" in sys.modules}
+
+        show(search(train))
+    """
+    assert run(source, method="spawn") == [False]
+
+
 @both_methods
 def test_warnings_filters_and_numpys_error_handling_reach_trials(run, method):
     source = """

@@ -104,11 +104,10 @@ class LogSetup:
                 logger.setLevel(spec.level)
             logger.propagate = spec.propagate
             logger.disabled = spec.disabled
-            if spec.filters and not (package and logger.filters):
-                try:
-                    logger.filters = main_module.loads(spec.filters)
-                except Exception as error:
-                    tell_not_carried(f"filters on the logger {logger.name!r}", error)
+            if spec.filters and not package:
+                logger.filters = _load_filters(logger.name, spec.filters)
+            elif spec.filters and not logger.filters:
+                logger.addFilter(_FiltersOnDemand(logger.name, spec.filters))
             logger.handlers = [
                 self._handler(index, logger, made, is_library=bool(package))
                 for index in spec.handlers
@@ -220,6 +219,33 @@ def _make_handler(spec: _HandlerSpec) -> logging.Handler:
     return _StandIn(spec)
 
 
+def _load_filters(logger_name: str, pickled: bytes) -> list[Any]:
+    try:
+        return list(main_module.loads(pickled))
+    except Exception as error:
+        tell_not_carried(f"filters on the logger {logger_name!r}", error)
+        return []
+
+
+class _FiltersOnDemand(logging.Filterer):
+    """The filters on a library's logger, which are loaded for the first record.
+
+    They may be from another library, as MLflow's on urllib3 is, which takes seconds to import.
+    """
+
+    def __init__(self, logger_name: str, pickled: bytes) -> None:
+        super().__init__()
+        self._logger_name = logger_name
+        self._pickled = pickled
+        self._is_loaded = False
+
+    def filter(self, record: logging.LogRecord) -> Any:
+        if not self._is_loaded:
+            self.filters = _load_filters(self._logger_name, self._pickled)
+            self._is_loaded = True
+        return super().filter(record)
+
+
 class _StandIn(logging.StreamHandler):  # type: ignore[type-arg]
     """Writes to the trial's output in place of a handler that is out of its reach."""
 
@@ -227,10 +253,15 @@ class _StandIn(logging.StreamHandler):  # type: ignore[type-arg]
         super().__init__()
         self._what = f"{spec.kind} for {spec.file}" if spec.file else spec.kind
         self.setLevel(spec.level)
-        with contextlib.suppress(Exception):
-            self.setFormatter(main_module.loads(spec.formatter or b""))
+        # Loading it may import a library, so that waits until there is a record to format.
+        self._pickled_formatter = spec.formatter
 
     def emit(self, record: logging.LogRecord) -> None:
+        pickled = self._pickled_formatter
+        self._pickled_formatter = None
+        if pickled and not self.formatter:
+            with contextlib.suppress(Exception):
+                self.setFormatter(main_module.loads(pickled))
         notices.tell(
             f"cannot use the script's logging handler, a {self._what}, from its own process. "
             "Those lines go to the trial's output instead. Add the handler inside the trainable."
